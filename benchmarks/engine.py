@@ -1,0 +1,134 @@
+"""The engine against Protego: CPU time and memory on real or generated files.
+
+python benchmarks/engine.py [FOLDER_OR_ARCHIVE]
+"""
+
+import argparse
+import gc
+import random
+import re
+import shutil
+import statistics
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+from protego import Protego
+
+from scrapy_robots_rfc import RobotsTxt
+
+AGENT = "AcmeBot"
+WORDS = ["blog", "cart", "de", "help", "item", "media", "news", "search", "shop", "tag", "user"]
+
+
+def ours(body, urls):
+    robots = RobotsTxt.parse(body)
+    for url in urls:
+        robots.policy(AGENT).allows(url)
+    return robots
+
+
+def protego(body, urls):
+    robots = Protego.parse(body.decode("utf-8-sig", "ignore"))  # as Scrapy calls it
+    for url in urls:
+        robots.can_fetch(url, AGENT)
+    return robots
+
+
+def engines():
+    found = {"ours": ours, "Protego": protego}
+    try:
+        from fastrobots import Robots
+    except ImportError:
+        return found
+
+    def fastrobots(body, urls):
+        robots = Robots.parse(body.decode("utf-8-sig", "ignore"))
+        for url in urls:
+            robots.allowed(url, AGENT)
+
+    return {**found, "fastrobots": fastrobots}
+
+
+def random_path(rng):
+    return "/" + "/".join(rng.choices(WORDS, k=rng.randint(1, 4)))
+
+
+def generated_file(rng):
+    lines = []
+    for agent in ["*", *(f"bot{n}" for n in range(rng.choice([0, 0, 1, 3, 12])))]:
+        lines.append(f"User-agent: {agent}")
+        for _ in range(int(rng.lognormvariate(2.3, 1.4))):
+            tail = rng.choice(["", "/", "/", f"-{rng.randrange(999)}", "*?sort=", "/*.pdf$"])
+            lines.append(f"{rng.choice(['Allow', *['Disallow'] * 6])}: {random_path(rng)}{tail}")
+    return "\n".join(lines).encode()
+
+
+def read_files(source):
+    if source.is_dir():
+        return [path.read_bytes() for path in sorted(source.rglob("*")) if path.is_file()]
+    with tempfile.TemporaryDirectory() as folder:
+        safely = {} if source.suffix == ".zip" else {"filter": "data"}
+        shutil.unpack_archive(source, folder, **safely)
+        return read_files(Path(folder))
+
+
+def urls_for(body, rng):
+    """Return 100 distinct URLs: a quarter near the file's own rules, a tenth with escapes."""
+    ruled = [path.decode() for path in re.findall(rb"llow: *(/[\w/.-]*)", body)]
+    urls = []
+    for n in range(100):
+        path = rng.choice(ruled) if ruled and n % 4 == 1 else random_path(rng)
+        query = "?q=caf%C3%A9" if n % 10 == 9 else rng.choice(["", "", ".html", "?page=2&sort=a"])
+        urls.append(f"https://example.com{path}/{n}{query}")
+    return urls
+
+
+def cpu_time(engine, work):
+    start = time.process_time()
+    for body, urls in work:
+        engine(body, urls)
+    return time.process_time() - start
+
+
+def compare(title, work, rounds):
+    times = {name: [] for name in engines()}
+    for _ in range(rounds):
+        for name, engine in engines().items():
+            times[name].append(cpu_time(engine, work))
+    print(title)
+    for name, taken in times.items():
+        ratio = statistics.median(p / t for p, t in zip(times["Protego"], taken, strict=True))
+        print(f"  {name:11}{statistics.median(taken) / len(work) * 1e6:7.0f} us/file {ratio:5.1f}x")
+
+
+def bytes_kept(engine, work):
+    gc.collect()
+    tracemalloc.start()
+    # A fresh copy of each body, so that keeping it is counted.
+    kept = [engine(bytes(bytearray(body)), urls) for body, urls in work]
+    gc.collect()
+    size = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return size / len(kept)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", nargs="?", type=Path)
+    parser.add_argument("--rounds", type=int, default=7)
+    args = parser.parse_args()
+    rng = random.Random(9309)
+    bodies = read_files(args.source) if args.source else [generated_file(rng) for _ in range(1000)]
+    work = [(body, urls_for(body, rng)) for body in bodies]
+    print(f"{len(bodies)} files, {sum(map(len, bodies)):,} bytes; medians of {args.rounds} rounds")
+    compare("Parse + 1 check", [(body, urls[:1]) for body, urls in work], args.rounds)
+    compare("Parse + 100 URLs", work, args.rounds)
+    mine, theirs = bytes_kept(ours, work), bytes_kept(protego, work)
+    print(f"Memory kept per file\n  ours {mine:,.0f} B, Protego {theirs:,.0f} B", end="")
+    print(f": {theirs / mine:.1f}x less")
+
+
+if __name__ == "__main__":
+    main()

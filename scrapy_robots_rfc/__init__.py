@@ -1,0 +1,37 @@
+"""RFC 9309 robots.txt rules and Crawl-delay for Scrapy."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._rfc.robots import Policy, RobotsTxt, Verdict
+
+__all__ = [
+    "Addon",
+    "Policy",
+    "RfcRobotParser",
+    "RobotsForbidden",
+    "RobotsTxt",
+    "RobotsTxtMiddleware",
+    "Verdict",
+    "request_forbidden",
+]
+
+if TYPE_CHECKING:
+    from ._crawl.addon import Addon
+    from ._crawl.forbidden import RobotsForbidden, request_forbidden
+    from ._crawl.middleware import RobotsTxtMiddleware
+    from ._crawl.parser import RfcRobotParser
+else:
+    # Loaded on first use, so that the engine alone does not import Scrapy.
+    _LAZY = {
+        "Addon": "addon",
+        "RfcRobotParser": "parser",
+        "RobotsForbidden": "forbidden",
+        "RobotsTxtMiddleware": "middleware",
+        "request_forbidden": "forbidden",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"._crawl.{_LAZY[name]}", __name__), name)

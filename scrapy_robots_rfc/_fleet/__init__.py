@@ -1,0 +1,1 @@
+"""Copies and turns shared through Redis. Imported only when a Redis URL is set."""

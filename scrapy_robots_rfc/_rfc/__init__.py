@@ -1,0 +1,1 @@
+"""RFC 9309 as pure functions and values: no Scrapy, no I/O, no clock."""

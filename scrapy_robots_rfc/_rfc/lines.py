@@ -1,0 +1,85 @@
+"""How bytes become lines and lines become fields (RFC 9309 2.2).
+
+The parser and the linter both search with the patterns built here, so they read a line alike.
+"""
+
+import codecs
+import re
+import sys
+from collections.abc import Iterator
+
+from w3lib.encoding import read_bom
+
+SIZE_LIMIT = 2 * 1024 * 1024
+
+# Field names with their accepted misspellings.
+_AGENT = rb"user[- ]?agent"
+_DISALLOW = rb"disallow|dissallow|dissalow|disalow|diasllow|disallaw"
+_DELAY = rb"crawl[- ]?delay"
+_RATE = rb"request-rate"
+_SITEMAP = rb"site-?map"
+
+# Possessive where `re` can: giving blanks back never helps, and indented HTML has many.
+_BLANKS = rb"[ \t\v\f]*+" if sys.version_info >= (3, 11) else rb"[ \t\v\f]*"
+# A colon, or else the blank in a line of exactly two words ("user agent x" has three).
+_SEPARATOR = rb"(?:_:_|(?<! agent)(?<! delay)(?=\s)_(?=[^\s#]+_(?:[#\n]|\Z)))".replace(b"_", _BLANKS)
+_VALUE = rb"([^#\n]*)"  # with its trailing blanks: leaving them out would backtrack
+
+
+def _field(names: bytes, value: bytes = b"") -> re.Pattern[bytes]:
+    # A literal first byte lets `re` jump from line to line; "^" would try every byte.
+    return re.compile(rb"\n%b(?:%b)%b%b" % (_BLANKS, names, _SEPARATOR, value), re.IGNORECASE)
+
+
+def agent_line(value: bytes) -> re.Pattern[bytes]:
+    """Find `User-agent` lines whose value starts as the given pattern."""
+    return _field(_AGENT, value)
+
+
+AGENT = _field(_AGENT)
+RULE = _field(rb"(allow)|" + _DISALLOW, _VALUE)  # groups: "allow" or empty, value
+DELAY = _field(rb"(%b)|%b" % (_RATE, _DELAY), _VALUE)  # groups: "request-rate" or empty, value
+SITEMAP = _field(_SITEMAP, _VALUE)
+_ANY_FIELD = _field(
+    rb"(?P<user_agent>%b)|(?P<allow>allow)|(?P<disallow>%b)|(?P<crawl_delay>%b)"
+    rb"|(?P<request_rate>%b)|(?P<sitemap>%b)" % (_AGENT, _DISALLOW, _DELAY, _RATE, _SITEMAP)
+)
+
+
+def read_text(body: bytes) -> bytes:
+    """Return the part of a file that counts, with one LF before every line."""
+    # One byte more shows whether the limit falls exactly at a line end.
+    text = body[: SIZE_LIMIT + 1]
+    encoding, bom = read_bom(text)
+    if encoding and bom and bom != codecs.BOM_UTF8:
+        text = text[len(bom) :].decode(encoding, "replace").encode()
+    elif text.startswith(b"\xef"):
+        text = re.sub(rb"\A\xef(?:\xbb\xbf?)?", b"", text, count=1)
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if len(body) > SIZE_LIMIT:
+        text = text[: text.rfind(b"\n") + 1]
+    return b"\n" + text
+
+
+def line_at(text: bytes, start: int) -> bytes:
+    """Return the line after the LF at `start`, without its comment and outer blanks."""
+    end = text.find(b"\n", start + 1)
+    return text[start + 1 : end if end >= 0 else None].partition(b"#")[0].strip()
+
+
+def each_line(text: bytes) -> Iterator[tuple[int, bytes, str | None, bytes, bytes]]:
+    """Yield number, line, field (None if skipped), field name as written, and value."""
+    for number, whole in enumerate(text.split(b"\n")):
+        if not (line := whole.partition(b"#")[0].strip()):
+            continue
+        found = _ANY_FIELD.match(b"\n" + line)
+        if found and found.lastgroup:
+            field = found.lastgroup.replace("_", "-")
+            yield number, line, field, found[found.lastgroup], line[found.end() - 1 :]
+        else:
+            yield number, line, None, b"", b""
+
+
+def to_str(raw: bytes) -> str:
+    return raw.decode("utf-8", "backslashreplace")

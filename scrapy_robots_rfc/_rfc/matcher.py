@@ -1,0 +1,144 @@
+"""Longest-match search over one agent's rules (RFC 9309 2.2.2, 2.2.3)."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+
+from .spelling import fold_query, patterns_of, rooted
+
+# No index spares us a look at each wildcard rule, so their number is what bounds a check.
+WILDCARD_LIMIT = 5000
+
+# When a URL is worth a suffix array. A longer one would take too much memory to sort.
+_INDEX_PAST_RULES = 200
+_INDEX_LENGTHS = range(256, 4096)
+
+# A rank packs a rule into one integer, so that the greater rank is the rule that wins:
+# by length, then Allow over Disallow, then the earlier rule.
+ALLOW = 1 << 19  # 2 MiB holds fewer rules than this
+NO_RULE = ALLOW  # an Allow of no length
+_PLACES = ALLOW - 1
+_LENGTH = ALLOW << 1
+
+
+def rank_place(rank: int) -> int:
+    """Return the rule's index in the list that the matcher was built from."""
+    return _PLACES - (rank & _PLACES)
+
+
+class TooComplex(Exception):
+    """The rules hold more than `WILDCARD_LIMIT` wildcards."""
+
+
+class Matcher:
+    __slots__ = ("_parents", "_prefixes", "_ranks", "_wild")
+
+    def __init__(self, rules: list[tuple[bytes, bytes]]) -> None:
+        """Index rules given as (non-empty if Allow, value)."""
+        prefixes = {"": NO_RULE}  # matches every URL, so a search always ends
+        wild: dict[str, int] = {}
+        place = ALLOW
+        patterns = patterns_of([value.rstrip() for _, value in rules])
+        for (allow, _), pattern in zip(rules, patterns, strict=False):
+            place -= 1
+            # The comparison is a cheap `startswith("/")`.
+            if not "/" <= pattern < "0" and not (pattern := rooted(pattern, bool(allow))):
+                continue
+            rank = len(pattern) * _LENGTH + (place + ALLOW if allow else place)
+            table = prefixes
+            if "*" in pattern:
+                pattern = pattern.rstrip("*")
+                if "*" in pattern:
+                    table = wild
+            if table.setdefault(pattern, rank) < rank:
+                table[pattern] = rank
+        self._index_wildcards(wild)
+        self._index_prefixes(prefixes)
+
+    def _index_prefixes(self, rank_of: dict[str, int]) -> None:
+        """Sort the prefixes, and link each to the longest other one that it starts with."""
+        self._prefixes = prefixes = tuple(sorted(rank_of))
+        ranks = [rank_of[prefix] for prefix in prefixes]
+        parents = [0] * len(prefixes)
+        for at, prefix in enumerate(prefixes[1:], 1):
+            parent = at - 1
+            while parent and not prefix.startswith(prefixes[parent]):
+                parent = parents[parent]
+            if parent:
+                parents[at] = parent
+                ranks[at] = max(ranks[at], ranks[parent])  # "/a***" outranks "/ab"
+        self._ranks = array("q", ranks)
+        self._parents = array("i", parents)
+
+    def _index_wildcards(self, rank_of: dict[str, int]) -> None:
+        """Key each rule by its longest literal, which a matching URL has to contain."""
+        if "".join(rank_of).count("*") > WILDCARD_LIMIT:
+            raise TooComplex
+        self._wild = tuple(
+            [(max(text.split("*"), key=len), rank, text) for text, rank in rank_of.items()]
+        )
+
+    def best(self, target: str) -> int:
+        """Return the rank of the rule that decides a target in compared form."""
+        folded = fold_query(target) if "%2F" in target else target
+        # Every matching prefix is the URL's sorted predecessor, or a prefix of that one.
+        prefixes = self._prefixes
+        at = bisect_right(prefixes, folded) - 1
+        while at and not folded.startswith(prefixes[at]):
+            at = self._parents[at]
+        best = self._ranks[at]
+        if not self._wild:
+            return best
+        either = target if folded is target else target + folded
+        if len(self._wild) > _INDEX_PAST_RULES and len(target) in _INDEX_LENGTHS:
+            indexed = {text: _Indexed(text) for text in {target, folded, either}}
+            target, folded, either = indexed[target], indexed[folded], indexed[either]
+        for key, rank, pattern in self._wild:
+            if key in either and rank > best and _fits(pattern, target, folded):
+                best = rank
+        return best
+
+    def size(self) -> int:
+        """Estimate the bytes kept, from above."""
+        prefixes = sum(map(len, self._prefixes)) + 80 * len(self._prefixes)
+        return prefixes + sum(2 * len(pattern) + 240 for _, _, pattern in self._wild)
+
+
+def _fits(pattern: str, target: str, folded: str) -> bool:
+    """Match a wildcard rule. Each literal takes its leftmost place, so nothing is tried twice."""
+    text = folded if "?" in pattern else target
+    first, *rest = pattern.split("*")
+    if not text.startswith(first):
+        return False
+    at = len(first)
+    for literal in rest:
+        at = text.find(literal, at)
+        if at < 0:
+            return False
+        at += len(literal)
+    return True
+
+
+class _Indexed(str):
+    """A URL with a suffix array.
+
+    `str.find` is quadratic on repetitive text such as "aaaa", and a site writes both its rules
+    and its links. With many rules and a long URL, one sort makes every search a bisection.
+    """
+
+    def __init__(self, text: str) -> None:
+        suffixes = [text[at:] for at in range(len(text) + 1)]
+        self._starts = sorted(range(len(suffixes)), key=suffixes.__getitem__)
+        self._suffixes = [suffixes[at] for at in self._starts]
+        self._sorted_starts: dict[tuple[int, int], list[int]] = {}
+
+    def __contains__(self, literal: str) -> bool:  # type: ignore[override]
+        at = bisect_left(self._suffixes, literal)
+        return at < len(self._suffixes) and self._suffixes[at].startswith(literal)
+
+    def find(self, literal: str, start: int) -> int:  # type: ignore[override]
+        low = bisect_left(self._suffixes, literal)
+        high = bisect_left(self._suffixes, literal + "\x7f", low)
+        if (starts := self._sorted_starts.get((low, high))) is None:
+            starts = self._sorted_starts[low, high] = sorted(self._starts[low:high])
+        at = bisect_left(starts, start)
+        return starts[at] if at < len(starts) else -1
