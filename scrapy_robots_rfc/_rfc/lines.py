@@ -22,7 +22,9 @@ _SITEMAP = rb"site-?map"
 # Possessive where `re` can: giving blanks back never helps, and indented HTML has many.
 _BLANKS = rb"[ \t\v\f]*+" if sys.version_info >= (3, 11) else rb"[ \t\v\f]*"
 # A colon, or else the blank in a line of exactly two words ("user agent x" has three).
-_SEPARATOR = rb"(?:_:_|(?<! agent)(?<! delay)(?=\s)_(?=[^\s#]+_(?:[#\n]|\Z)))".replace(b"_", _BLANKS)
+_SEPARATOR = rb"(?:_:_|(?<! agent)(?<! delay)(?=\s)_(?=[^\s#]+_(?:[#\n]|\Z)))".replace(
+    b"_", _BLANKS
+)
 _VALUE = rb"([^#\n]*)"  # with its trailing blanks: leaving them out would backtrack
 
 

@@ -63,9 +63,9 @@ class Matcher:
             parent = at - 1
             while parent and not prefix.startswith(prefixes[parent]):
                 parent = parents[parent]
-            if parent:
-                parents[at] = parent
-                ranks[at] = max(ranks[at], ranks[parent])  # "/a***" outranks "/ab"
+            parents[at] = parent
+            if ranks[parent] > ranks[at]:  # "/a***" outranks "/ab"
+                ranks[at] = ranks[parent]
         self._ranks = array("q", ranks)
         self._parents = array("i", parents)
 

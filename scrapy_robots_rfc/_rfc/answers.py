@@ -1,0 +1,72 @@
+"""What an answer for robots.txt means (RFC 9309 2.3.1)."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from urllib.parse import urljoin, urlsplit
+
+from w3lib.url import safe_url_string
+
+from .display import public_url
+from .origins import origin_of
+
+MAX_REDIRECTS = 5
+
+_MAX_AGE = re.compile(r'(?:^|,)\s*max-age\s*=\s*"?(\d{1,12})', re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """The outcome of one attempt: rules, no rules, or a problem."""
+
+    url: str  # after redirects
+    status: int | None = None
+    body: bytes | None = None  # only where it holds rules
+    problem: str | None = None  # why robots.txt is unreachable
+    error: BaseException | None = None
+    absent: bool = False  # the name does not resolve, or the port refuses connections
+    max_age: float | None = None
+    retry_after: float | None = None
+    source: str = "site"  # or "httpcache" or "redis"
+
+    @property
+    def digest(self) -> str | None:
+        return None if self.body is None else hashlib.sha256(self.body).hexdigest()
+
+
+def has_rules(status: int) -> bool:
+    return 200 <= status < 300
+
+
+def is_unreachable(status: int) -> bool:
+    """Whether the server failed (2.3.1.4), as against having no file (2.3.1.3)."""
+    return status == 429 or not 200 <= status < 500
+
+
+def next_hop(url: str, status: int, location: bytes | None) -> str | None:
+    """Return where a redirect leads, if that is somewhere we can ask (2.3.1.2)."""
+    if not 300 <= status < 400 or not location or not location.strip():
+        return None
+    try:
+        target = public_url(urljoin(url, safe_url_string(location.strip())))
+        usable = urlsplit(target).scheme in ("http", "https") and origin_of(target)
+    except ValueError:
+        return None
+    return target if usable else None
+
+
+def max_age_in(cache_control: str) -> float | None:
+    found = _MAX_AGE.search(cache_control)
+    return float(found[1]) if found else None
+
+
+def retry_after_in(value: str, unix_time: float) -> float | None:
+    """Return the seconds that a `Retry-After` header asks for, as a count or as a date."""
+    if value.strip().isdecimal():
+        return float(value)
+    try:
+        date = parsedate_tz(value)
+        return mktime_tz(date) - unix_time if date else None
+    except (ValueError, OverflowError):
+        return None

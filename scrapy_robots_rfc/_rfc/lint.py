@@ -1,0 +1,231 @@
+"""Where a robots.txt is read otherwise than its author is likely to think."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+from urllib.parse import quote_from_bytes
+
+from w3lib.encoding import read_bom
+
+from . import lines
+from .delays import seconds_in
+from .display import printable, public_url
+from .matcher import WILDCARD_LIMIT
+from .names import name_in
+from .robots import RobotsTxt
+from .spelling import patterns_of, rooted
+
+RFC_SIZE = 500 * 1024
+
+# Fields that other crawlers define. We skip them, and their authors expect that.
+_EXTENSIONS = re.compile(
+    rb"(?:host|clean-param|content-signal|content-usage|license|acap-[\w-]+)\s*:", re.IGNORECASE
+)
+_HTML = re.compile(
+    rb"^[ \t]*(?:<[^\n]{0,200}?)?<(?:!doctype\s+html|html|head|body|meta|script)\b", re.I | re.M
+)
+_FIELD_NAME = re.compile(rb"([\w-]+)\s*:(?!//)")
+_FULL_URL = re.compile(rb"(?:https?|ftp)://[^/?]*/?(.*)", re.IGNORECASE)
+_PLAIN_DELAY = re.compile(rb"\d*\.?\d*")
+_VISIBLE = bytes(range(0x21, 0x7F))
+_GROUPS_COMPARED = 20
+
+
+class Finding(NamedTuple):
+    line: int
+    code: str
+    message: str
+
+
+@dataclass(eq=False)
+class _Group:
+    names: set[str] = field(default_factory=set)
+    has_rules: bool = False
+    wildcards: int = 0
+    first_line: int = 0
+    delay_line: int = 0  # a delay since the last User-agent line
+
+
+def _quoted(raw: bytes) -> str:
+    return f'"{printable(lines.to_str(raw), 80)}"'
+
+
+def lint(body: bytes) -> list[Finding]:
+    text = lines.read_text(body)
+    findings = [*_whole_file(body, text), *_Walk(body).findings(text)]
+    if html := _HTML.search(text):
+        # Each line of the page would be a finding of its own.
+        findings = [finding for finding in findings if finding.code not in ("skipped", "not-utf8")]
+        line = text.count(b"\n", 0, html.start())
+        message = "this is an HTML page, and its markup is skipped; serve plain text, or a 404"
+        findings.append(Finding(line, "html", message))
+    return sorted(findings)
+
+
+def _whole_file(body: bytes, text: bytes) -> Iterator[Finding]:
+    encoding, bom = read_bom(body)
+    if encoding and bom != codecs.BOM_UTF8:
+        message = f"read as {encoding.upper()}, which most crawlers cannot; save the file as UTF-8"
+        yield Finding(1, "not-utf8", message)
+    elif not bom and re.match(rb"\xef(?![\x80-\xbf]{2})", body):
+        yield Finding(1, "not-utf8", "a broken byte order mark is skipped; save the file as UTF-8")
+    if len(body) > RFC_SIZE:
+        yield Finding(
+            lines.read_text(body[:RFC_SIZE]).count(b"\n"),
+            "too-large",
+            "the file passes 500 KiB here, where other crawlers may stop reading; shorten it",
+        )
+    if len(body) > lines.SIZE_LIMIT:
+        message = "the file passes 2 MiB here, so this line and the rest are not read; shorten it"
+        yield Finding(text.count(b"\n"), "too-large", message)
+
+
+class _Walk:
+    """One pass over the lines, as the parser's own patterns read them."""
+
+    def __init__(self, body: bytes) -> None:
+        self._robots = RobotsTxt.parse(body)
+        self._groups: list[_Group] = []
+        self._reported: set[bytes] = set()
+        self._seen: dict[tuple[str, bool], dict[_Group, int]] = {}
+
+    def findings(self, text: bytes) -> Iterator[Finding]:
+        for number, line, name, written, value in lines.each_line(text):
+            for code, message in self._line(number, line, name, written, value):
+                yield Finding(number, code, message)
+        yield from self._too_complex()
+
+    def _line(
+        self, number: int, line: bytes, name: str | None, written: bytes, value: bytes
+    ) -> Iterator[tuple[str, str]]:
+        if name is None:
+            yield from self._skipped(line)
+            return
+        proper = name.capitalize()
+        try:
+            value.decode()
+        except UnicodeDecodeError:
+            escaped = _quoted(quote_from_bytes(value, _VISIBLE).encode())
+            yield "not-utf8", f"bytes that are not UTF-8 are read as {escaped}; save it as UTF-8"
+        if written.lower() != name.encode():
+            yield "typo", f'{_quoted(written)} is read as "{proper}"; write "{proper}"'
+        if not line[len(written) :].lstrip().startswith(b":"):
+            fixed = _quoted(b"%b: %b" % (proper.encode(), value))
+            yield "missing-colon", f"read as if it had a colon; write {fixed}"
+
+        if name == "user-agent":
+            yield from self._agent(number, value)
+        elif name == "sitemap":
+            return
+        elif not self._groups:
+            advice = 'put a line such as "User-agent: *" above it'
+            yield "no-group", f"{proper} before any User-agent line is ignored; {advice}"
+        elif name in ("allow", "disallow"):
+            yield from self._rule(number, proper, value)
+        else:
+            self._groups[-1].delay_line = number
+            yield from _delay(proper, value)
+
+    def _first(self, kind: bytes) -> bool:
+        first = kind not in self._reported
+        self._reported.add(kind)
+        return first
+
+    def _skipped(self, line: bytes) -> Iterator[tuple[str, str]]:
+        known = "User-agent, Allow, Disallow, Crawl-delay or Sitemap"
+        advice = f'write {known} and a colon, or start the line with "#"'
+        name = _FIELD_NAME.match(line)
+        if not name:
+            yield "skipped", f"{_quoted(line)} is skipped; {advice}"
+        # A file with one Noindex line often has hundreds.
+        elif not _EXTENSIONS.match(line) and self._first(name[1].lower()):
+            yield "skipped", f"every {_quoted(name[1])} line is skipped; {advice}"
+
+    def _agent(self, number: int, value: bytes) -> Iterator[tuple[str, str]]:
+        if not self._groups or self._groups[-1].has_rules:
+            self._groups.append(_Group(first_line=number))
+        group = self._groups[-1]
+        if group.delay_line:
+            yield (
+                "joined-groups",
+                f"the delay on line {group.delay_line} does not end a group, so the agents above"
+                ' it also get what follows here; add "Disallow:" after that delay',
+            )
+            group.delay_line = 0
+        name = name_in(value)
+        if name is None:
+            advice = 'write "*", or a name of letters, digits, "_", "-" and "."'
+            yield "agent-name", f"{_quoted(value)} names no crawler; {advice}"
+            return
+        group.names.add(name.lower())
+        rest, reading = value[len(name) :], f'{_quoted(value)} names only "{printable(name, 80)}"'
+        if re.match(rb"\s*,\s*\w" if name != "*" else rb"\s*\S", rest):
+            yield "agent-name", f"{reading}; write one name on each line"
+        # Copied block lists are full of these, so the first stands for all.
+        elif re.match(rb"\s+\w", rest) and self._first(b"two words"):
+            yield "agent-name", f"{reading}, as a blank ends any name; write the product token"
+
+    def _rule(self, number: int, proper: str, value: bytes) -> Iterator[tuple[str, str]]:
+        group, allow = self._groups[-1], proper == "Allow"
+        group.has_rules = True
+        [strict] = patterns_of([value])
+        pattern = rooted(strict, allow)
+        if pattern != strict:
+            shown = public_url(value.decode("latin-1")).encode("latin-1")
+            reading = "is ignored" if allow else f"is read as {_quoted(b'/' + shown)}"
+            url = _FULL_URL.fullmatch(value)
+            fixed = _quoted(b"%b: /%b" % (proper.encode(), url[1] if url else value))
+            code, where = ("full-url", " in that host's file") if url else ("missing-slash", "")
+            yield code, f"{_quoted(shown)} {reading}; write {fixed}{where}"
+        elif re.search(rb"\s/", value):
+            yield "several-paths", f"{_quoted(value)} is read as one path; write one on each line"
+        if not pattern:
+            return
+        group.wildcards += pattern.count("*")
+        if other := self._opposite(pattern, allow, group):
+            yield (
+                "tie",
+                f"line {other} says the opposite for {_quoted(value)}, and Allow wins a tie;"
+                " remove one of the two",
+            )
+        self._seen.setdefault((pattern, allow), {}).setdefault(group, number)
+
+    def _opposite(self, pattern: str, allow: bool, group: _Group) -> int | None:
+        """Return the line of the opposite rule, here or in a group that is merged with this."""
+        others = self._seen.get((pattern, not allow), {})
+        for other in islice(reversed(others), _GROUPS_COMPARED):
+            if other is group or not other.names.isdisjoint(group.names):
+                return others[other]
+        return None
+
+    def _too_complex(self) -> Iterator[Finding]:
+        wildcards: dict[str, int] = {}
+        suspects: dict[_Group, str] = {}
+        for group in self._groups:
+            for name in sorted(group.names):
+                before = wildcards.get(name, 0)
+                wildcards[name] = before + group.wildcards
+                if before <= WILDCARD_LIMIT < wildcards[name]:
+                    suspects.setdefault(group, name)
+        for group, name in islice(suspects.items(), _GROUPS_COMPARED):
+            if self._robots.policy(name).too_complex:
+                yield Finding(
+                    group.first_line,
+                    "too-complex",
+                    f'more than {WILDCARD_LIMIT} wildcards for "{printable(name, 80)}" are read as'
+                    " disallowing everything; write fewer",
+                )
+
+
+def _delay(proper: str, value: bytes) -> Iterator[tuple[str, str]]:
+    is_rate = proper == "Request-rate"
+    seconds = seconds_in(value, is_rate)
+    if seconds is None:
+        example = "Request-rate: 1/10s" if is_rate else "Crawl-delay: 10"
+        yield "bad-delay", f'{_quoted(value)} is ignored; write a value as in "{example}"'
+    elif not is_rate and not _PLAIN_DELAY.fullmatch(value):
+        fixed = f"Crawl-delay: {seconds:g}"
+        yield "loose-delay", f'{_quoted(value)} is read as {seconds:g} seconds; write "{fixed}"'

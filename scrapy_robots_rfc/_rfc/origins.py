@@ -1,0 +1,35 @@
+"""Which robots.txt governs a URL (RFC 9309 2.3)."""
+
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
+
+
+class Origin(NamedTuple):
+    name: str  # such as "https://example.com": no default port, no user name or password
+    host: str
+
+    @property
+    def robots_url(self) -> str:
+        return f"{self.name}/robots.txt"
+
+
+@lru_cache(maxsize=1024)
+def origin_at(scheme: str, netloc: str) -> Origin | None:
+    """Return None for a scheme that has no robots.txt; raise ValueError for a bad address."""
+    if scheme not in _DEFAULT_PORTS:
+        return None
+    parts = urlsplit(f"//{netloc}")
+    if not (host := parts.hostname):
+        raise ValueError("the URL has no host")
+    address = f"[{host}]" if ":" in host else host
+    if parts.port not in (None, _DEFAULT_PORTS[scheme]):
+        address += f":{parts.port}"
+    return Origin(f"{scheme}://{address}", host)
+
+
+def origin_of(url: str) -> Origin | None:
+    parts = urlsplit(url)
+    return origin_at(parts.scheme, parts.netloc)

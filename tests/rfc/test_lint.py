@@ -1,0 +1,70 @@
+import pytest
+
+from scrapy_robots_rfc._rfc.lint import lint
+from tests.data import real_files
+
+ALL = b"User-agent: *\n"
+CLEAN = (
+    b"# caf\xe9\nUser-agent: a/1.0\nUser-agent: b\nDisallow: /x\nAllow: /y\nCrawl-delay: 0.5\n\n"
+    b"User-agent: *\nRequest-rate: 1/5s\nAllow: /x\nDisallow: *.pdf$\nDisallow:\n"
+    b"Host: a.test\nSitemap: https://a.test/s.xml\n"
+)
+
+
+@pytest.mark.parametrize("body", [b"", CLEAN, b"\xef\xbb\xbf" + CLEAN.replace(b"\n", b" \r\n")])
+def test_clean_files(body):
+    assert lint(body) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "code", "says"),
+    [
+        (
+            ALL + b"Disallow: admin",
+            2,
+            "missing-slash",
+            'read as "/admin"; write "Disallow: /admin"',
+        ),
+        (ALL + b"Allow: open", 2, "missing-slash", 'is ignored; write "Allow: /open"'),
+        (ALL + b"Disallow: https://u:p@a.test/x", 2, "full-url", '"https://a.test/x" is read as'),
+        (ALL + b"Dissallow: /x", 2, "typo", 'write "Disallow"'),
+        (b"user agent: *", 1, "typo", 'write "User-agent"'),
+        (ALL + b"Disallow /x", 2, "missing-colon", 'write "Disallow: /x"'),
+        (b"Disallow: /x\n" + ALL, 1, "no-group", "is ignored"),
+        (b"Crawl-delay: 1\n" + ALL, 1, "no-group", "is ignored"),
+        (ALL + b"Crawl-delay: soon", 2, "bad-delay", '"soon" is ignored'),
+        (ALL + b"Request-rate: 0/1", 2, "bad-delay", "Request-rate: 1/10s"),
+        (ALL + b"Crawl-delay: 0,5", 2, "loose-delay", 'write "Crawl-delay: 0.5"'),
+        (ALL + b"Disallow: /caf\xe9", 2, "not-utf8", '"/caf%E9"'),
+        (ALL.decode().encode("utf-16"), 1, "not-utf8", "UTF-16"),
+        (b"\xef\xbb" + ALL, 1, "not-utf8", "byte order mark"),
+        (b"\n<!DOCTYPE html>\n<html>\n<p>Not found</p>", 2, "html", "HTML page"),
+        (ALL + (b"#" * 1023 + b"\n") * 600, 501, "too-large", "500 KiB"),
+        (ALL + b"Allow: /%61\nDisallow: /a", 3, "tie", "line 2"),
+        (ALL + b"Allow: /a\n" + ALL + b"Disallow: /a", 4, "tie", "Allow wins"),
+        (ALL + b"Crawl-delay: 1\n\nUser-agent: b\nDisallow: /", 4, "joined-groups", "line 2"),
+        (ALL + b"Noindex: /a\nnoindex: /b", 2, "skipped", 'every "Noindex" line'),
+        (ALL + b"\x1b[2J", 2, "skipped", '"\\x1b[2J" is skipped'),
+        (b"User-agent: a, b", 1, "agent-name", 'names only "a"'),
+        (b"User-agent: Acme Bot\nUser-agent: Other Bot", 1, "agent-name", 'names only "Acme"'),
+        (b"User-agent: *bot", 1, "agent-name", "names no crawler"),
+        (ALL + b"Disallow: /a /b", 2, "several-paths", "read as one path"),
+        (ALL + b"Disallow: /" + b"*a" * 5001, 1, "too-complex", "5000 wildcards"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_finding(body, line, code, says):
+    [finding] = lint(body)
+    assert (finding.line, finding.code) == (line, code)
+    assert says in finding.message
+
+
+def test_a_file_past_our_own_limit():
+    found = lint(ALL + (b"#" * 1023 + b"\n") * 3000)
+    assert [(f.line, f.code) for f in found] == [(501, "too-large"), (2049, "too-large")]
+
+
+def test_most_real_files_are_clean():
+    findings = {host: lint(body) for host, body in real_files().items()}
+    assert sum(map(bool, findings.values())) < len(findings) / 4
+    assert [finding.code for finding in findings["www.salesforce.com"]] == ["html"]
