@@ -1,0 +1,22 @@
+"""How a dropped request is reported to the spider."""
+
+from scrapy.exceptions import IgnoreRequest
+
+#: Signal sent for each dropped request, with the arguments `request` and `error`.
+request_forbidden = object()
+
+
+class RobotsForbidden(IgnoreRequest):
+    """A request that was not sent, because of what robots.txt says or because it is unreachable."""
+
+    def __init__(
+        self, reason: str, agent: str, rule: str | None = None, line: int | None = None
+    ) -> None:
+        super().__init__("Forbidden by robots.txt")
+        self.reason = reason
+        self.agent = agent
+        self.rule = rule
+        self.line = line
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.reason, self.agent, self.rule, self.line)

@@ -1,0 +1,182 @@
+"""The scheduler's priority queue: hosts that cannot be served now keep their backlog here.
+
+Requests are kept in lanes, one for each origin and downloader slot. A lane sleeps while a
+request that it sent ahead waits for rules or for the host's turn, so it needs no clock.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import OrderedDict
+from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from scrapy import Request
+
+from .._rfc.origins import Origin, origin_of
+from .addon import guard_of
+from .guard import origin_for
+from .internals import NamedQueues
+from .lobby import ROOM_WITH_OUR_QUEUE
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+# Lane names are stored in JOBDIR. Any other name is a slot's, as the stock queue writes it.
+_NAME_V1 = "rfc1"
+
+
+@dataclass(slots=True, eq=False)
+class _Lane:
+    name: str
+    slot: str
+    host: str
+    origin: Origin | None
+    size: int = 0
+    ticket: int | None = None  # its valid entry among the lanes that are awake
+
+
+def _lane_named(name: str) -> _Lane:
+    version, *rest = name.split(" ", 2)
+    if version == _NAME_V1 and rest and (origin := origin_of(rest[0])):
+        return _Lane(name, rest[1] if len(rest) > 1 else origin.host, origin.host, origin)
+    return _Lane(name, name, name, None)
+
+
+class PoliteQueue(NamedQueues):
+    def __init__(self, crawler: Crawler, *args: Any, **kwargs: Any) -> None:
+        super().__init__(crawler, *args, **kwargs)
+        self._guard = guard_of(crawler)
+        self._guard.queues.append(self)
+        self._guard.lobby.room = ROOM_WITH_OUR_QUEUE
+        self._lanes: dict[str, _Lane] = {}
+        self._lanes_of: dict[str, list[_Lane]] = {}
+        # Slots in the order of their turns, each with a heap of its lanes by priority.
+        self._awake: OrderedDict[str, list[tuple[int, int, _Lane]]] = OrderedDict()
+        # Per host, a request on its way through the middlewares that will have to wait.
+        self._scouts: dict[str, Request] = {}
+        self._tickets = count()
+        self._size = 0
+        for name, size in self.sizes().items():
+            if not size:
+                self.discard(name)
+                continue
+            lane = self._add(_lane_named(name))
+            lane.size = size
+            self._size += size
+            self._rouse(lane)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def backlog(self, host: str, origin: Origin | None = None) -> int:
+        lanes = self._lanes_of.get(host, ())
+        return sum(lane.size for lane in lanes if origin in (None, lane.origin))
+
+    def wake(self, host: str) -> None:
+        for lane in self._lanes_of.get(host, ()):
+            if lane.ticket is None:
+                self._rouse(lane)
+                self._guard.engine.wake()
+
+    def push(self, request: Request) -> None:
+        name = slot = self._guard.engine.slot_key(request)
+        if origin := self._judged_origin(request):
+            name = f"{_NAME_V1} {origin.name}" + ("" if slot == origin.host else f" {slot}")
+        lane = self._lanes.get(name)
+        outranks = lane is None or request.priority > self.top_priority(name)
+        self.push_to(name, request)
+        lane = lane or self._add(_Lane(name, slot, origin.host if origin else slot, origin))
+        lane.size += 1
+        self._size += 1
+        if outranks:
+            self._rouse(lane)
+
+    def pop(self) -> Request | None:
+        self._recall_scouts()
+        while self._awake:
+            slot = self._least_busy_slot()
+            heap = self._awake[slot]
+            _, ticket, lane = heapq.heappop(heap)
+            if heap:
+                self._awake.move_to_end(slot)
+            else:
+                del self._awake[slot]
+            if ticket != lane.ticket:
+                continue
+            lane.ticket = None
+            if not self._must_sleep(lane) and (request := self._take(lane)):
+                return request
+        return None
+
+    def _judged_origin(self, request: Request) -> Origin | None:
+        try:
+            origin = origin_for(request)
+        except ValueError:  # the middleware fails the request, which reaches its errback
+            return None
+        return None if origin is None or self._guard.exemption(request, origin) else origin
+
+    def _add(self, lane: _Lane) -> _Lane:
+        self._lanes[lane.name] = lane
+        self._lanes_of.setdefault(lane.host, []).append(lane)
+        return lane
+
+    def _remove(self, lane: _Lane) -> None:
+        self.discard(lane.name)
+        del self._lanes[lane.name]
+        self._lanes_of[lane.host].remove(lane)
+        if not self._lanes_of[lane.host]:
+            del self._lanes_of[lane.host]
+
+    def _rouse(self, lane: _Lane) -> None:
+        heap = self._awake.setdefault(lane.slot, [])
+        if heap and heap[0][2] is lane:
+            heapq.heappop(heap)
+        lane.ticket = next(self._tickets)
+        heapq.heappush(heap, (-self.top_priority(lane.name), lane.ticket, lane))
+
+    def _least_busy_slot(self) -> str:
+        """Choose as the stock queue does. Few slots can be busy, so the scan ends early."""
+        best, least = "", None
+        for slot in self._awake:
+            if not (load := self._guard.engine.slot_load(slot)):
+                return slot
+            if least is None or load < least:
+                best, least = slot, load
+        return best
+
+    def _must_sleep(self, lane: _Lane) -> bool:
+        return (
+            lane.host in self._scouts
+            or (lane.origin is not None and self._guard.rules.is_pending(lane.origin))
+            or self._guard.pacer.has_ahead(lane.host, self.top_priority(lane.name))
+        )
+
+    def _take(self, lane: _Lane) -> Request | None:
+        request = self.pop_from(lane.name)
+        if request is None:  # an empty inner queue, left by a push that failed
+            self._rouse(lane)
+            return None
+        lane.size -= 1
+        self._size -= 1
+        if lane.size:
+            self._rouse(lane)
+        else:
+            self._remove(lane)
+
+        guard, origin = self._guard, lane.origin
+        if lane.name == lane.slot:  # the stock queue's lanes mix origins: go by the latest
+            origin = self._judged_origin(request)
+            lane.origin = origin = origin if origin and origin.host == lane.host else None
+        if guard.pacer.delay(lane.host) or (origin and not guard.rules.current(origin)):
+            self._scouts[lane.host] = request
+        return request
+
+    def _recall_scouts(self) -> None:
+        guard = self._guard
+        for host, request in list(self._scouts.items()):
+            settled = request in guard.lobby.guests or request in guard.seats.taken
+            if settled or not guard.engine.is_downloading(request):
+                del self._scouts[host]
+                self.wake(host)

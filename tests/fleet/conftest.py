@@ -1,0 +1,26 @@
+import os
+import shutil
+
+import pytest
+
+from tests.fleet.server import RedisServer
+
+
+@pytest.fixture
+def start_redis(tmp_path):
+    if not shutil.which("redis-server"):
+        (pytest.fail if os.environ.get("REQUIRE_REDIS") else pytest.skip)("no redis-server on PATH")
+    servers = []
+
+    def start(*options):
+        servers.append(RedisServer(tmp_path, *options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def server(start_redis):
+    return start_redis()

@@ -1,0 +1,66 @@
+"""The spider that tests crawl with. `python -m tests.spiders SPEC` runs it in a process."""
+
+import json
+import sys
+from pathlib import Path
+
+import scrapy
+from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
+
+from tests import loopback
+
+SETTINGS = {
+    "ADDONS": {"scrapy_robots_rfc.Addon": 100},
+    "USER_AGENT": "AcmeBot/1.0",
+    "REMOTE_CONTROL_ENABLED": False,
+    "TELNETCONSOLE_ENABLED": False,
+}
+
+
+class Recorder(scrapy.Spider):
+    """Requests `targets`, follows links, and keeps how each request ended."""
+
+    name = "recorder"
+
+    def __init__(self, targets=(), **kwargs):
+        super().__init__(**kwargs)
+        self.targets, self.responses, self.failures = targets, [], []
+
+    async def start(self):
+        for target in self.targets:
+            request = scrapy.Request(target) if isinstance(target, str) else target
+            yield request.replace(callback=self.parse, errback=self.failed)
+
+    def parse(self, response, **kwargs):
+        self.responses.append(response)
+        if isinstance(response, scrapy.http.TextResponse):
+            yield from response.follow_all(css="a", errback=self.failed)
+            for source in response.css("img::attr(src)").getall():
+                yield {"file_urls": [response.urljoin(source)]}
+
+    def failed(self, failure):
+        self.failures.append(failure)
+
+
+def main(spec_path):
+    loopback.confine()
+    spec = json.loads(Path(spec_path).read_text())
+    settings = {**SETTINGS, "LOG_LEVEL": "INFO", **spec["settings"]}
+    process = (CrawlerProcess if "TWISTED_REACTOR" in settings else AsyncCrawlerProcess)(settings)
+    crawler = process.create_crawler(Recorder)
+    process.crawl(crawler, targets=spec["targets"])
+    process.start()
+    spider = crawler.spider
+    result = {
+        "ok": [response.url for response in spider.responses],
+        "failed": {
+            f.request.url: getattr(f.value, "reason", repr(f.value)) for f in spider.failures
+        },
+        "stats": crawler.stats.get_stats(),
+        "redis_imported": "redis" in sys.modules,
+    }
+    Path(spec_path).with_suffix(".out").write_text(json.dumps(result, default=str))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
