@@ -1,0 +1,77 @@
+"""`scrapy robots`: its options, and the way from an error to an exit status.
+
+Every `scrapy` command imports this module, so the subcommands are imported only when run.
+"""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+
+from scrapy.commands import ScrapyCommand
+
+from .terminal import InputError, complain
+
+_SUBCOMMANDS = {
+    "check": ("[URL ...] [options]", "Say whether URLs may be fetched, and by which rule"),
+    "lint": ("FILE|URL [options]", "Find lines that are not read as they seem to be meant"),
+    "audit": ("LOG [options]", "Judge an audit log's URLs again, and sum it up"),
+}
+
+
+class Command(ScrapyCommand):
+    requires_project = False
+    requires_crawler_process = False
+
+    def syntax(self) -> str:
+        return "check|lint|audit [options]"
+
+    def short_desc(self) -> str:
+        return "Check URLs against robots.txt, lint a robots.txt, or verify an audit log"
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        choices = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
+        check, lint, audit = (
+            choices.add_parser(
+                name,
+                prog=f"scrapy robots {name}",
+                usage=f"%(prog)s {usage}",
+                help=about,
+                description=about,
+            )
+            for name, (usage, about) in _SUBCOMMANDS.items()
+        )
+        check.add_argument("--file", help="judge by this robots.txt, offline; paths are then fine")
+        check.add_argument("--urls", metavar="FILE", help="a URL on each line; - for stdin")
+        check.add_argument("--agent", metavar="NAME", help="a token, a User-Agent or a,list")
+        check.add_argument("--spider", metavar="NAME", help="use this spider's identity")
+        check.add_argument(
+            "-a", action="append", default=[], metavar="NAME=VALUE", help="an argument for --spider"
+        )
+        check.add_argument("--json", action="store_true", help="print a JSON object on each line")
+        check.add_argument(
+            "--expect", choices=["allow", "disallow"], help="exit 0 only if every URL gets this"
+        )
+        audit.add_argument("--urls", action="store_true", help="print the blocked URLs alone")
+        for subcommand in (check, lint, audit):
+            super().add_options(subcommand)
+
+    def run(self, args: list[str], opts: argparse.Namespace) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # there is nothing to save
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        subcommand = import_module(f".{opts.subcommand}", __package__)
+        try:
+            if unknown := [arg for arg in args if arg.startswith("-")]:
+                raise InputError(f"unknown option {unknown[0]}; see --help")
+            self.exitcode = subcommand.run(args, opts, self.settings)
+            sys.stdout.flush()
+        except InputError as error:
+            complain(str(error))
+            self.exitcode = 2
+        except BrokenPipeError:
+            # Python would report the closed pipe again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            self.exitcode = 141  # as a shell reports SIGPIPE

@@ -1,0 +1,133 @@
+"""Acting as the project's crawl would, without crawling."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.crawler import AsyncCrawlerProcess, Crawler, CrawlerProcess
+from scrapy.settings import Settings, default_settings
+from scrapy.spiderloader import get_spider_loader
+from scrapy.utils.conf import arglist_to_dict
+from scrapy.utils.misc import load_object
+from twisted.internet.defer import Deferred
+
+from .._crawl.addon import Addon, guard_of
+from .._crawl.config import PREFIX, Config, SetupError
+from .._crawl.guard import Guard, origin_for
+from .._crawl.identity import KEY, Identity
+from .._rfc.display import describe
+from .._rfc.origins import Origin
+from .terminal import InputError
+
+# The downloader stays the project's. Whatever would wait, store or report is off.
+_FORCED: dict[str, Any] = {
+    "ROBOTSTXT_OBEY": True,
+    PREFIX + "HOLD": 0,
+    PREFIX + "AUDIT_FILE": None,
+    PREFIX + "REDIS_URL": None,
+    "HTTPCACHE_ENABLED": False,
+    "JOBDIR": None,
+    "LOG_STDOUT": False,
+    "SCHEDULER": default_settings.SCHEDULER,
+    "DUPEFILTER_CLASS": default_settings.DUPEFILTER_CLASS,
+    "STATS_CLASS": default_settings.STATS_CLASS,
+    "EXTENSIONS": {},
+    "EXTENSIONS_BASE": {},
+    "ITEM_PIPELINES": {},
+    "SPIDER_MIDDLEWARES": {},
+}
+_QUIET = {"LOG_ENABLED": False, "LOG_FILE": None}
+_ABOVE_SPIDER, _ABOVE_COMMAND_LINE = 35, 45
+
+_HOST = re.compile(r"[\w.:%-]+")
+
+
+def request_for(url: str) -> tuple[Request, Origin]:
+    """Build the request that a spider would for this URL, or raise ValueError."""
+    if not re.match(r"(?:https?|ftp)://", url, re.IGNORECASE):
+        raise ValueError("it does not start with http://, https:// or ftp://")
+    try:
+        request = Request(url)
+        origin = origin_for(request)
+    except ValueError:  # its message may quote part of a password
+        origin = None
+    if origin is None or not _HOST.fullmatch(origin.host):
+        raise ValueError("its host or port is not valid")
+    return request, origin
+
+
+class Project:
+    def __init__(self, settings: Settings, spider: str | None = None, args: Sequence[str] = ()):
+        self._attributes: dict[str, Any] = {}
+        self._settings = self._adopt(settings, spider, args) if spider else settings.copy()
+        self._settings.setdict(_QUIET, _ABOVE_SPIDER)
+        self._settings.setdict(_FORCED, _ABOVE_COMMAND_LINE)
+        try:
+            addons = self._settings.getdict("ADDONS")
+            addons = {key: at for key, at in addons.items() if load_object(key) is not Addon}
+            self._settings.set("ADDONS", {**addons, Addon: 100}, _ABOVE_COMMAND_LINE)
+            crawler = Crawler(Spider, self._settings)
+            crawler.addons.load_settings(crawler.settings)  # one of them may set the User-Agent
+            self.config = Config.read(crawler.settings)
+            self.tokens = Identity(crawler.settings).tokens(Spider("robots", **self._attributes))
+        except Exception as error:
+            raise _setup_failure(error) from None
+
+    def _adopt(self, settings: Settings, name: str, args: Sequence[str]) -> Settings:
+        """Build the spider only to learn its identity and settings. It never runs."""
+        try:
+            loader = get_spider_loader(settings)
+            if name not in loader.list():
+                known = ", ".join(sorted(loader.list())) or "none here; is this a project's folder?"
+                raise InputError(f"no spider is named {name} (spiders: {known})")
+            if not all("=" in arg for arg in args):
+                raise InputError("-a takes NAME=VALUE")
+            crawler = Crawler(loader.load(name), settings)
+            spider = crawler.spidercls.from_crawler(crawler, **arglist_to_dict(list(args)))
+        except InputError:
+            raise
+        except Exception as error:
+            message = f"cannot build spider {name} ({describe(error)}); -a passes arguments to it"
+            raise InputError(message) from None
+        keys = (KEY, "user_agent")
+        self._attributes = {key: getattr(spider, key) for key in keys if hasattr(spider, key)}
+        return crawler.settings
+
+    def online(self, work: Callable[[Guard], Awaitable[None]]) -> None:
+        """Run `work` inside a crawl that has no requests of its own."""
+        errors: list[BaseException] = []
+
+        class Runner(Spider):
+            name = "robots"
+
+            async def start(self) -> AsyncIterator[Any]:
+                try:
+                    await work(guard_of(self.crawler))
+                except Exception as error:
+                    errors.append(error)
+                return
+                yield
+
+        def failed_to_start(error: BaseException | None) -> None:
+            if error:
+                errors.append(_setup_failure(error))
+
+        reactor = self._settings.getbool("TWISTED_REACTOR_ENABLED")
+        process = (CrawlerProcess if reactor else AsyncCrawlerProcess)(self._settings)
+        crawl = process.crawl(Runner, **self._attributes)
+        if isinstance(crawl, Deferred):
+            crawl.addErrback(lambda failure: failed_to_start(failure.value))
+        else:
+            crawl.add_done_callback(lambda task: failed_to_start(task.exception()))
+        process.start(install_signal_handlers=False)
+        if errors:
+            raise errors[0]
+
+
+def _setup_failure(error: BaseException) -> InputError:
+    if isinstance(error, SetupError):
+        return InputError(str(error))
+    return InputError(f"the project's settings do not load ({describe(error)})")

@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.crawling import ROOT
+
+SCRAPY = "from tests import loopback; loopback.confine(); import scrapy.cmdline as c; c.execute()"
+SPIDER = """
+import scrapy
+
+class Shop(scrapy.Spider):
+    name = "shop"
+    custom_settings = {"USER_AGENT": "ShopBot/1"}
+
+class Picky(scrapy.Spider):
+    name = "picky"
+
+    def __init__(self, who):
+        self.robotstxt_user_agent = who
+"""
+
+
+@pytest.fixture
+def scrapy(tmp_path):
+    """Run the `scrapy` command in the test's folder."""
+
+    def start(*args, **options):
+        command = [sys.executable, "-c", SCRAPY, *map(str, args)]
+        environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        return subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes, **options)
+
+    def run(*args, stdin=b""):
+        process = start(*args)
+        out, err = (text.decode() for text in process.communicate(stdin, timeout=90))
+        assert "Traceback" not in err, err
+        return process.returncode, out, err
+
+    run.start = start
+    return run
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "scrapy.cfg").write_text("[settings]\ndefault = settings\n")
+    (tmp_path / "spiders.py").write_text(SPIDER)
+    (tmp_path / "settings.py").write_text(
+        'ADDONS = {"scrapy_robots_rfc.Addon": 100}\n'
+        'SPIDER_MODULES = ["spiders"]\n'
+        'USER_AGENT = "ProjectBot/1"\n'
+        'FEEDS = {"items.json": {"format": "json"}}\n'
+        'ROBOTSTXT_RFC_AUDIT_FILE = "audit.jsonl"\n'
+        "TELNETCONSOLE_ENABLED = REMOTE_CONTROL_ENABLED = False\n"
+    )
+    return tmp_path

@@ -1,0 +1,37 @@
+"""`scrapy robots lint`, and Scrapy's own commands under the add-on."""
+
+from tests.web import Reply, rules
+
+
+def test_lint_a_file(scrapy, tmp_path):
+    (tmp_path / "bad.txt").write_text(rules("Disallow: admin"))
+    (tmp_path / "good.txt").write_text(rules("Disallow: /admin"))
+    finding = 'bad.txt:2: missing-slash: "admin" is read as "/admin"; write "Disallow: /admin"\n'
+    assert scrapy("robots", "lint", "bad.txt") == (1, finding, "")
+    assert scrapy("robots", "lint", "good.txt") == (0, "", "")
+
+
+def test_lint_a_site(scrapy, web):
+    site = web.site(rules("Disallow: admin"), {"/draft.txt": Reply(status=404)})
+    status, out, _ = scrapy("robots", "lint", site.url("/page"))
+    assert (status, out.split(" ")[0]) == (1, site.url("/robots.txt:2:"))
+    status, _, err = scrapy("robots", "lint", site.url("/draft.txt"))
+    assert status == 2
+    assert "HTTP 404" in err
+    assert site.paths == ["/robots.txt", "/draft.txt"]
+
+
+def test_fetch(scrapy, web, project):
+    site = web.site(rules("Disallow: /shut", "Crawl-delay: 0.1"))
+    assert scrapy("fetch", site.url("/open"))[1] == "ok\n"
+    assert "Every request was forbidden" in scrapy("fetch", site.url("/shut"))[2]
+    assert site.fetched == ["/open"]
+
+
+def test_shell(scrapy, web, project):
+    site = web.site(rules("Disallow: /shut", "Crawl-delay: 0.1"))
+    code = f"(response.status, fetch({site.url('/shut')!r}), fetch({site.url('/b')!r}))[0]"
+    _, out, err = scrapy("shell", site.url("/a"), "-c", code)
+    assert out == "200\n"
+    assert "Forbidden by robots.txt" in err
+    assert site.paths == ["/robots.txt", "/a", "/b"]
