@@ -22,7 +22,8 @@ def fill(line, head=ALL):
     for n in count():
         body += line(n)
         if len(body) > SIZE:
-            return bytes(body[:SIZE])
+            break
+    return bytes(body[:SIZE])
 
 
 def times(number, line):

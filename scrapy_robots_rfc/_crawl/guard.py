@@ -54,7 +54,7 @@ class Guard:
         self._identity.tokens(crawler.spider)  # a bad spider attribute stops the crawl here
         self.report = Report(crawler, config)
         self.engine = Engine(crawler)
-        self.seats = Seats(self.engine)
+        self.seats = Seats(self.engine, clock)
         self.lobby = lobby = Lobby(self.engine, self.seats, clock)
         self.fetcher = Fetcher(crawler, lobby)
         self.queues: list[PoliteQueue] = []

@@ -67,6 +67,11 @@ class Lobby:
         """Each hanging fetch holds a socket."""
         return self.fetches >= max(_LEAST_FETCH_LIMIT, 4 * self._seats.limit)
 
+    @property
+    def meeting(self) -> bool:
+        """Whether a fetch has begun so recently that its cause still has its seat."""
+        return bool(self._in_grace)
+
     async def stay(self, request: Request, host: str, wait: Wait, seat: str = "lend") -> Any:
         """Await `wait` for a request that is to "lend" its seat, "keep" it or lend it "later"."""
         guest = Guest(request, host, wait, self._clock(), self.is_direct(request))

@@ -11,6 +11,7 @@ from .rules import Rules
 from .seats import Seats
 
 _FIRST_LINE_AFTER = 5.0
+_MOMENT = 0.15  # between two downloads of a busy crawl
 _HOSTS_SHOWN = 3
 
 
@@ -41,14 +42,10 @@ class Progress:
         self._clock = clock
         self._interval = interval
         self._due = clock() + min(_FIRST_LINE_AFTER, interval)
-        self._quiet_since = clock()
 
     def tick(self) -> None:
         now = self._clock()
-        if self._seats.taken or not self._lobby.guests:
-            self._quiet_since = now
-        # One quiet tick is only the moment between two downloads.
-        if now < self._due or now - self._quiet_since < 0.15:
+        if now < self._due or not self._seats.quiet_for(_MOMENT) or not self._lobby.guests:
             return
         self._due = now + self._interval
         counts = Counter(guest.host for guest in self._lobby.guests.values())

@@ -7,7 +7,7 @@ request that it sent ahead waits for rules or for the host's turn, so it needs n
 from __future__ import annotations
 
 import heapq
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 # Lane names are stored in JOBDIR. Any other name is a slot's, as the stock queue writes it.
 _NAME_V1 = "rfc1"
+
+_RUN_OF_DEAD_HOSTS = 8
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +58,7 @@ class PoliteQueue(NamedQueues):
         self._awake: OrderedDict[str, list[tuple[int, int, _Lane]]] = OrderedDict()
         # Per host, a request on its way through the middlewares that will have to wait.
         self._scouts: dict[str, Request] = {}
+        self._deferred: deque[_Lane] = deque()
         self._tickets = count()
         self._size = 0
         for name, size in self.sizes().items():
@@ -95,7 +98,8 @@ class PoliteQueue(NamedQueues):
 
     def pop(self) -> Request | None:
         self._recall_scouts()
-        while self._awake:
+        self._resume_deferred()
+        while self._awake or self._resume_deferred():
             slot = self._least_busy_slot()
             heap = self._awake[slot]
             _, ticket, lane = heapq.heappop(heap)
@@ -106,9 +110,33 @@ class PoliteQueue(NamedQueues):
             if ticket != lane.ticket:
                 continue
             lane.ticket = None
-            if not self._must_sleep(lane) and (request := self._take(lane)):
+            if self._must_sleep(lane):
+                continue
+            if lane.origin and self._going_gently() and not self._guard.rules.current(lane.origin):
+                self._deferred.append(lane)
+            elif request := self._take(lane):
                 return request
         return None
+
+    def _going_gently(self) -> bool:
+        """Whether a new host has to wait until the one before it has been tried.
+
+        Dead hosts fail at once, so a run of them would take all the CPU from hosts that work.
+        """
+        guard = self._guard
+        return (
+            guard.rules.dead_in_a_row >= _RUN_OF_DEAD_HOSTS
+            and (bool(self._scouts) or guard.lobby.meeting)
+            and not guard.seats.quiet_for(1)
+        )
+
+    def _resume_deferred(self) -> bool:
+        while self._deferred and not self._going_gently():
+            lane = self._deferred.popleft()
+            if lane.size and lane.ticket is None:
+                self._rouse(lane)
+                return True
+        return False
 
     def _judged_origin(self, request: Request) -> Origin | None:
         try:

@@ -65,6 +65,7 @@ class Rules:
         self._httpcache = settings.getbool("HTTPCACHE_ENABLED")
         self._next_retry = clock()
         self.replaying = self._httpcache and settings.getbool("HTTPCACHE_IGNORE_MISSING")
+        self.dead_in_a_row = 0  # among first attempts
         self.jobs: dict[str, dict[str, Job]] = {}  # by host, then by origin
 
     def current(self, origin: Origin, live: bool = False) -> Entry | None:
@@ -177,6 +178,8 @@ class Rules:
             await self._space_out_retry()
             timeout = max(job.hold_ends - self._clock(), _SHORTEST_TIMEOUT)
         answer = await self._fetcher.fetch(job.origin.robots_url, job.cause, timeout)
+        if job.hold_ends is None:
+            self.dead_in_a_row = self.dead_in_a_row + 1 if answer.absent else 0
         ttl, hold = self._config.cache_ttl, self._config.hold
         if not answer.problem:
             entry = freshness.after_success(answer, self._clock(), ttl)

@@ -4,6 +4,7 @@ A waiting request lends its seat to the engine, and needs a free one again befor
 """
 
 from collections import deque
+from collections.abc import Callable
 
 from scrapy import Request
 
@@ -12,8 +13,10 @@ from .waits import Wait
 
 
 class Seats:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
         self._engine = engine
+        self._clock = clock
+        self._last_freed = float("-inf")
         self._lent = 0
         self._line: deque[tuple[Request, Wait]] = deque()
         self.taken: set[Request] = set()
@@ -31,6 +34,10 @@ class Seats:
         """CONCURRENT_REQUESTS as it stands now; 0 is no limit."""
         return max(self._engine.seats - self._lent, 0)
 
+    def quiet_for(self, seconds: float) -> bool:
+        """Whether no page has been downloading for that long."""
+        return not self.taken and self._clock() - self._last_freed > seconds
+
     def take(self, request: Request) -> bool:
         if 0 < self.limit <= len(self.taken):
             return False
@@ -42,6 +49,8 @@ class Seats:
         self._line.append((request, wait))
 
     def free(self, request: Request) -> None:
-        self.taken.discard(request)
+        if request in self.taken:
+            self.taken.remove(request)
+            self._last_freed = self._clock()
         while self._line and (self._line[0][1].ended or self.take(self._line[0][0])):
             self._line.popleft()[1].end()
