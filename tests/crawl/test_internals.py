@@ -1,11 +1,13 @@
 """Scrapy's non-public parts are where `internals` expects them, and are used nowhere else."""
 
 import re
+from pathlib import Path
 
 from scrapy import Request
 
+import scrapy_robots_rfc
 from scrapy_robots_rfc._crawl.internals import Engine, proxy_meta
-from tests.crawling import ROOT, crawl
+from tests.crawling import crawl
 from tests.spiders import Recorder
 
 
@@ -47,5 +49,5 @@ def test_proxy_meta(web, monkeypatch):
 
 def test_one_module_holds_them_all():
     private = re.compile(r"engine\._slot|\.downloader\.|pqueues|curprio|_auth_proxy|scrapy\.core")
-    sources = (ROOT / "scrapy_robots_rfc").rglob("*.py")
+    sources = Path(scrapy_robots_rfc.__file__).parent.rglob("*.py")
     assert [path.name for path in sources if private.search(path.read_text())] == ["internals.py"]
