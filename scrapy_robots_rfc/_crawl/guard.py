@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from scrapy import Request, signals
+from scrapy.utils.asyncio import call_later
 from scrapy.utils.httpobj import urlparse_cached
 
 from .._rfc.answers import Answer
@@ -192,7 +193,8 @@ class Guard:
         if entry and (held or not entry.robots):
             self.report.outage_over(origin, entry, held, self.clock())
         self.pacer.set_refreshed(origin.host, True)
-        self._wake_queues(origin.host)
+        # After the waiters have resumed, so that they keep their place ahead of the backlog.
+        call_later(0, self._wake_queues, origin.host)
 
     # The queues
 

@@ -109,7 +109,6 @@ class Rules:
             del jobs[job.origin.name]
             if not jobs:
                 del self.jobs[job.origin.host]
-            # The waiters first, so that they stay ahead of what the queue sends next.
             for wait in job.waits:
                 wait.end(Closing() if isinstance(result, Closing) else result)
             self._listener.on_done(job, result if isinstance(result, Entry) else None)
