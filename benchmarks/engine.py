@@ -17,6 +17,9 @@ from pathlib import Path
 from protego import Protego
 
 from scrapy_robots_rfc import RobotsTxt
+from scrapy_robots_rfc._crawl.copies import Copies
+from scrapy_robots_rfc._rfc.answers import Answer
+from scrapy_robots_rfc._rfc.freshness import after_success
 
 AGENT = "AcmeBot"
 WORDS = ["blog", "cart", "de", "help", "item", "media", "news", "search", "shop", "tag", "user"]
@@ -39,14 +42,14 @@ def protego(body, urls):
 def engines():
     found = {"ours": ours, "Protego": protego}
     try:
-        from fastrobots import Robots
+        from fastrobots import Robots, url_path
     except ImportError:
         return found
 
     def fastrobots(body, urls):
         robots = Robots.parse(body.decode("utf-8-sig", "ignore"))
         for url in urls:
-            robots.allowed(url, AGENT)
+            robots.allowed(url_path(url), AGENT)
 
     return {**found, "fastrobots": fastrobots}
 
@@ -103,15 +106,33 @@ def compare(title, work, rounds):
         print(f"  {name:11}{statistics.median(taken) / len(work) * 1e6:7.0f} us/file {ratio:5.1f}x")
 
 
-def bytes_kept(engine, work):
+def cache_ours(files):
+    cache = Copies(100_000, time.monotonic)
+    for origin, body, urls in files:
+        entry = after_success(Answer(origin, 200, body), time.monotonic(), 86400)
+        for url in urls:
+            entry.robots.policy(AGENT).allows(url)
+        cache.keep(origin, entry)
+    return cache
+
+
+def cache_protego(files):
+    return {origin: protego(body, urls) for origin, body, urls in files}
+
+
+def bytes_kept(cache, work):
     gc.collect()
     tracemalloc.start()
     # A fresh copy of each body, so that keeping it is counted.
-    kept = [engine(bytes(bytearray(body)), urls) for body, urls in work]
+    kept = cache(
+        (f"https://h{n}.example", bytes(bytearray(body)), urls)
+        for n, (body, urls) in enumerate(work)
+    )
     gc.collect()
     size = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    return size / len(kept)
+    del kept
+    return size / len(work)
 
 
 def main():
@@ -123,10 +144,10 @@ def main():
     bodies = read_files(args.source) if args.source else [generated_file(rng) for _ in range(1000)]
     work = [(body, urls_for(body, rng)) for body in bodies]
     print(f"{len(bodies)} files, {sum(map(len, bodies)):,} bytes; medians of {args.rounds} rounds")
-    compare("Parse + 1 check", [(body, urls[:1]) for body, urls in work], args.rounds)
+    compare("Parse + 1 check", [(body, [rng.choice(urls)]) for body, urls in work], args.rounds)
     compare("Parse + 100 URLs", work, args.rounds)
-    mine, theirs = bytes_kept(ours, work), bytes_kept(protego, work)
-    print(f"Memory kept per file\n  ours {mine:,.0f} B, Protego {theirs:,.0f} B", end="")
+    mine, theirs = bytes_kept(cache_ours, work), bytes_kept(cache_protego, work)
+    print(f"Memory kept per origin\n  ours {mine:,.0f} B, Protego {theirs:,.0f} B", end="")
     print(f": {theirs / mine:.1f}x less")
 
 

@@ -15,6 +15,7 @@ SIZE = 2 * 1024 * 1024
 ALL = b"User-agent: *\n"
 RUN_OF_A = [f"https://example.com/{'a' * 2000}{n}" for n in range(20)]
 ONE_B = [f"https://example.com/{'a' * 1500}b{'a' * 500}{n}" for n in range(20)]
+ESCAPED = [f"https://example.com/{'a' * 960}{'*' * 1050}{n}" for n in range(20)]
 
 
 def fill(line, head=ALL):
@@ -54,7 +55,13 @@ SHAPES = {
         ALL
         + times(2500, lambda n: b"Allow: /*%bb%b*b\n" % (b"a" * (600 + n % 50), b"a" * (n // 50)))
     ),
-    "2,000 nested prefixes": lambda: fill(lambda n: b"Allow: /" + b"a" * n + b"\n"),
+    "200 very long near misses": lambda: (
+        ALL + times(200, lambda n: b"Allow: /*%bbaa\n" % (b"a" * (900 + n)))
+    ),
+    "5,000 short near misses (at the limit)": lambda: (
+        ALL + times(5000, lambda n: b"Allow: /*%b%04daa\n" % (b"a" * 90, n))
+    ),
+    "2,000 nested prefixes": lambda: fill(lambda n: b"Disallow: /" + b"a" * n + b"\n"),
     "blanks before a line": lambda: ALL + b" " * (SIZE - 99) + b"x\nDisallow: /a",
     "blanks after a field name": lambda: ALL + b"Disallow" + b" " * (SIZE - 99) + b"x y",
     "blanks inside a rule": lambda: ALL + b"Disallow: /a" + b" " * (SIZE - 99) + b"b",
@@ -72,7 +79,7 @@ def cpu_time(body, urls):
     start = time.process_time()
     policy = RobotsTxt.parse(body).policy("AcmeBot")
     for url in urls:
-        policy.allows(url)
+        policy.allows(url) or policy.explain(url)  # as a crawl does
     return time.process_time() - start
 
 
@@ -81,7 +88,7 @@ def measure(name):
     resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
     base, body = plain(), SHAPES[name]()
     pairs = [
-        (max(cpu_time(body, RUN_OF_A), cpu_time(body, ONE_B)), cpu_time(base, RUN_OF_A))
+        (max(cpu_time(body, urls) for urls in (RUN_OF_A, ONE_B, ESCAPED)), cpu_time(base, RUN_OF_A))
         for _ in range(3)
     ]
     ratio = statistics.median(shape / plain for shape, plain in pairs)

@@ -76,12 +76,12 @@ def _table(blocked: Counter[tuple[str, str, str]]) -> None:
 def _records(path: str) -> Iterator[tuple[int, dict[str, Any] | None]]:
     """Yield each line's record, or None for a line that is none and was not cut by a kill."""
     cut: list[int] = []  # a kill explains these only if the log ends or a new run starts next
-    is_log = False
+    is_log = ended = False
     with open_file(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_RECORD), b""), 1):
             if len(line) == _LONGEST_RECORD:
                 raise InputError(f"{path} is no audit log: line {number} is longer than 16 MiB")
-            line = line.removeprefix(b"\xef\xbb\xbf").strip()
+            ended, line = line.endswith(b"\n"), line.strip()
             if not line:
                 continue
             record = _parse(line)
@@ -91,9 +91,8 @@ def _records(path: str) -> Iterator[tuple[int, dict[str, Any] | None]]:
             if not is_log and not (record and "v" in record and "type" in record):
                 raise InputError(f"{path} is no audit log: line {number} is not one of its records")
             if record and record.get("v", VERSION) != VERSION:
-                raise InputError(
-                    f"{path}:{number}: this release reads format version {VERSION} only"
-                )
+                version = json.dumps(record["v"])
+                raise InputError(f"{path}:{number}: the format version is {version}, not {VERSION}")
             is_log = True
             if record and record.get("type") == "run":
                 _excuse(path, cut)
@@ -102,8 +101,11 @@ def _records(path: str) -> Iterator[tuple[int, dict[str, Any] | None]]:
             cut.clear()
             yield number, record
     if not is_log:
-        raise InputError(f"{path} is no audit log: it holds no record")
-    _excuse(path, cut)
+        raise InputError(f"{path} is no audit log: it holds no whole record on a line of its own")
+    if ended:  # a kill leaves no line end
+        yield from ((earlier, None) for earlier in cut)
+    else:
+        _excuse(path, cut)
 
 
 def _parse(line: bytes) -> dict[str, Any] | None:

@@ -27,6 +27,8 @@ from .project import Project, request_for
 from .terminal import InputError, batches_of_lines, complain, read_robots, say
 
 _NO_HOST = "http://robots.invalid"  # lets a bare path be spelled as a request's would be
+# Wider than a URL's syntax allows, since an unescaped password is what often breaks it.
+_MAYBE_LOGIN = re.compile(r"\A(\w+://|)[^/:@]*:(?!//).*@")
 
 
 class _Target(NamedTuple):
@@ -64,6 +66,8 @@ class _Check:
 
     def offline(self, robots: RobotsTxt) -> None:
         self._note_cut(self._opts.file, robots)
+        if not robots._has_groups():
+            complain(f"{self._opts.file} has no User-agent line, so it allows everything")
         for batch in self._batches():
             for target in batch:
                 url = target.request.url.partition("#")[0]
@@ -119,8 +123,10 @@ class _Check:
         if number and not url:
             return None
         try:
-            if re.search("[\ud800-\udfff]", url):
-                raise ValueError("it is not UTF-8")
+            if re.search("[\0\ud800-\udfff]", url):
+                raise ValueError("it is not UTF-8 text")
+            if re.search(r"\s\w+://", url):
+                raise ValueError("it holds a second URL")
             if url.startswith("/") and self._opts.file is None:
                 raise ValueError("a bare path needs --file")
             request, origin = request_for(_NO_HOST + url if url.startswith("/") else url)
@@ -128,7 +134,7 @@ class _Check:
             self.bad_input = True
             source = "standard input" if self._opts.urls == "-" else self._opts.urls
             where = f"{source}, line {number}: " if number else ""
-            shown = printable(re.sub(r"\A(\w+://)?.*@", r"\1", url), 200)
+            shown = printable(_MAYBE_LOGIN.sub(r"\1", url), 200)
             complain(f'{where}"{shown}" is no URL: {error}')
             return None
         request.meta[KEY] = self._tokens

@@ -71,7 +71,11 @@ class Command(ScrapyCommand):
         except InputError as error:
             complain(str(error))
             self.exitcode = 2
-        except BrokenPipeError:
-            # Python would report the closed pipe again when it flushes at exit.
+        except OSError as error:
+            # Python would report failed output again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            self.exitcode = 141  # as a shell reports SIGPIPE
+            if isinstance(error, BrokenPipeError):
+                self.exitcode = 141  # as a shell reports SIGPIPE
+            else:
+                complain(str(error))
+                self.exitcode = 2

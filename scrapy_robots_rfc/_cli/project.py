@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 from scrapy import Request, Spider
@@ -17,7 +19,7 @@ from twisted.internet.defer import Deferred
 from .._crawl.addon import Addon, guard_of
 from .._crawl.config import PREFIX, Config, SetupError
 from .._crawl.guard import Guard, origin_for
-from .._crawl.identity import KEY, Identity
+from .._crawl.identity import Identity
 from .._rfc.display import describe
 from .._rfc.origins import Origin
 from .terminal import InputError
@@ -61,7 +63,7 @@ def request_for(url: str) -> tuple[Request, Origin]:
 
 class Project:
     def __init__(self, settings: Settings, spider: str | None = None, args: Sequence[str] = ()):
-        self._attributes: dict[str, Any] = {}
+        self._spider = Spider("robots")
         self._settings = self._adopt(settings, spider, args) if spider else settings.copy()
         self._settings.setdict(_QUIET, _ABOVE_SPIDER)
         self._settings.setdict(_FORCED, _ABOVE_COMMAND_LINE)
@@ -72,7 +74,7 @@ class Project:
             crawler = Crawler(Spider, self._settings)
             crawler.addons.load_settings(crawler.settings)  # one of them may set the User-Agent
             self.config = Config.read(crawler.settings)
-            self.tokens = Identity(crawler.settings).tokens(Spider("robots", **self._attributes))
+            self.tokens = Identity(crawler.settings).tokens(self._spider)
         except Exception as error:
             raise _setup_failure(error) from None
 
@@ -86,22 +88,30 @@ class Project:
             if not all("=" in arg for arg in args):
                 raise InputError("-a takes NAME=VALUE")
             crawler = Crawler(loader.load(name), settings)
-            spider = crawler.spidercls.from_crawler(crawler, **arglist_to_dict(list(args)))
+            with redirect_stdout(sys.stderr):
+                self._spider = crawler.spidercls.from_crawler(
+                    crawler, **arglist_to_dict(list(args))
+                )
         except InputError:
             raise
         except Exception as error:
             message = f"cannot build spider {name} ({describe(error)}); -a passes arguments to it"
             raise InputError(message) from None
-        keys = (KEY, "user_agent")
-        self._attributes = {key: getattr(spider, key) for key in keys if hasattr(spider, key)}
         return crawler.settings
 
     def online(self, work: Callable[[Guard], Awaitable[None]]) -> None:
         """Run `work` inside a crawl that has no requests of its own."""
         errors: list[BaseException] = []
+        spider = self._spider
 
         class Runner(Spider):
-            name = "robots"
+            """Shows middlewares the spider's attributes, but runs none of its hooks."""
+
+            name = spider.name
+            closed = None
+
+            def __getattr__(self, name: str) -> Any:
+                return getattr(spider, name)
 
             async def start(self) -> AsyncIterator[Any]:
                 try:
@@ -116,8 +126,11 @@ class Project:
                 errors.append(_setup_failure(error))
 
         reactor = self._settings.getbool("TWISTED_REACTOR_ENABLED")
-        process = (CrawlerProcess if reactor else AsyncCrawlerProcess)(self._settings)
-        crawl = process.crawl(Runner, **self._attributes)
+        try:
+            process = (CrawlerProcess if reactor else AsyncCrawlerProcess)(self._settings)
+            crawl = process.crawl(Runner)
+        except Exception as error:
+            raise _setup_failure(error) from None
         if isinstance(crawl, Deferred):
             crawl.addErrback(lambda failure: failed_to_start(failure.value))
         else:
@@ -130,4 +143,4 @@ class Project:
 def _setup_failure(error: BaseException) -> InputError:
     if isinstance(error, SetupError):
         return InputError(str(error))
-    return InputError(f"the project's settings do not load ({describe(error)})")
+    return InputError(f"the settings do not work ({describe(error)})")

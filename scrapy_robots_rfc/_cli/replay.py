@@ -7,6 +7,7 @@ from typing import IO, Any
 
 from cachetools import LRUCache
 
+from .._rfc.answers import has_rules, is_unreachable
 from .._rfc.names import tokens_of
 from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
@@ -27,15 +28,20 @@ class Replay:
         self._parsed: LRUCache[str, tuple[int, RobotsTxt]] = LRUCache(
             _PARSED_BYTES, lambda kept: kept[0] + 500
         )
-        self._answers: set[tuple[str, str | None]] = set()
-        self._unreachable: set[str] = set()
+        # By run and origin: the last good answer, and whether a failure has followed it.
+        self._latest: dict[tuple[str, str], str | None] = {}
+        self._failing: set[tuple[str, str]] = set()
 
     def robots(self, record: dict[str, Any]) -> None:
-        origin, digest = record["origin"], record["sha256"]
+        origin, status, digest = record["origin"], record["status"], record["sha256"]
+        source = record["run"], origin
         if record["error"] is not None:
-            self._unreachable.add(origin)
+            self._failing.add(source)
             return
-        self._answers.add((origin, digest))
+        if status is not None and (is_unreachable(status) or has_rules(status) != bool(digest)):
+            raise Mismatch(f"the answer recorded for {origin} does not fit HTTP {status}")
+        self._failing.discard(source)
+        self._latest[source] = digest
         if "body" in record:
             body = base64.b64decode(record["body"], validate=True)
             if hashlib.sha256(body).hexdigest() != digest:
@@ -51,7 +57,7 @@ class Replay:
             raise ValueError("no robots.txt governs this URL")
         if record["verdict"] == "exempt":
             return
-        robots = self._file_for(url, origin.name, record["sha256"], record["reason"])
+        robots = self._file_for((record["run"], origin.name), record)
         ruling = rule_on(robots, tokens_of(record["agent"]), url, record["max_crawl_delay"])
         verdict = ruling.verdict()
         now = [
@@ -64,19 +70,19 @@ class Replay:
         if now != then:
             raise Mismatch(f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}")
 
-    def _file_for(
-        self, url: str, origin: str, digest: str | None, reason: str | None
-    ) -> RobotsTxt | None:
-        answered = (origin, digest) in self._answers
-        if digest is None and (reason == "unreachable" or not answered):
-            if origin in self._unreachable:
-                return None
-        elif answered and digest is None:
+    def _file_for(self, source: tuple[str, str], record: dict[str, Any]) -> RobotsTxt | None:
+        """Return the file that a verdict cites, which has to be its run's latest for the origin."""
+        digest = record["sha256"]
+        cited = source in self._latest and self._latest[source] == digest
+        without_copy = record["reason"] == "unreachable" or not cited
+        if digest is None and source in self._failing and without_copy:
+            return None
+        if cited and digest is None:
             return RobotsTxt.parse(b"")
-        elif answered and digest in self._bodies:
-            if digest not in self._parsed:
-                start, size = self._bodies[digest]
-                self._spool.seek(start)
-                self._parsed[digest] = size, RobotsTxt.parse(self._spool.read(size))
-            return self._parsed[digest][1]
-        raise Mismatch(f"{url}: the robots.txt answer that it was judged by is not in the log")
+        if not cited or digest not in self._bodies:
+            raise Mismatch(f"{record['url']}: not judged by the latest robots.txt in the log")
+        if digest not in self._parsed:
+            start, size = self._bodies[digest]
+            self._spool.seek(start)
+            self._parsed[digest] = size, RobotsTxt.parse(self._spool.read(size))
+        return self._parsed[digest][1]

@@ -1,14 +1,16 @@
 """Input and output of the subcommands."""
 
-import codecs
 import io
+import os
 import sys
 from collections.abc import Iterator
+from select import select
 
-from .._rfc.display import printable
+from .._rfc.display import printable, without_logins
 from .._rfc.lines import SIZE_LIMIT
 
-LONGEST_LINE = 1024 * 1024
+_LONGEST_LINE = 1024 * 1024
+_BATCH = 1000  # the origins in a batch are fetched side by side
 
 
 class InputError(Exception):
@@ -20,15 +22,16 @@ def say(text: str) -> None:
 
 
 def complain(text: str) -> None:
-    sys.stdout.flush()
-    print(f"scrapy robots: {printable(text, 1000)}", file=sys.stderr)
+    print(f"scrapy robots: {printable(without_logins(text), 1000)}", file=sys.stderr)
 
 
-def open_file(path: str) -> io.BufferedReader:
+def open_file(path: str | int) -> io.BufferedReader:
     try:
         return open(path, "rb")
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        raise InputError(
+            f"cannot read {'standard input' if path == 0 else path}: {error.strerror}"
+        ) from None
 
 
 def read_robots(path: str) -> bytes:
@@ -37,17 +40,19 @@ def read_robots(path: str) -> bytes:
 
 
 def batches_of_lines(path: str) -> Iterator[list[tuple[int, str]]]:
-    """Yield numbered lines as they arrive, so that a pipe gets its answers as it goes."""
-    utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
-    decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
-    number, rest = 1, ""
-    with open(sys.stdin.fileno(), "rb", closefd=False) if path == "-" else open_file(path) as file:
-        while chunk := file.read1(64 * 1024):
-            if b"\0" in chunk:
-                raise InputError(f"{path} is not UTF-8 text; save it as UTF-8, not UTF-16")
-            *whole, rest = (rest + decoder.decode(chunk)).split("\n")
-            yield list(enumerate(whole, number))
-            number += len(whole)
-            if len(rest) > LONGEST_LINE:
+    """Yield numbered lines in batches that end early if a pipe has no more for now."""
+    binary = open_file(0 if path == "-" else path)
+    with io.TextIOWrapper(binary, "utf-8-sig", "surrogateescape") as file:
+        batch = []
+        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+            if len(line) == _LONGEST_LINE:
                 raise InputError(f"{path}: line {number} is longer than 1 MiB")
-        yield [(number, rest + decoder.decode(b"", final=True))]
+            batch.append((number, line))
+            if len(batch) == _BATCH or not _has_more(file):
+                yield batch
+                batch = []
+        yield batch
+
+
+def _has_more(file: io.TextIOWrapper) -> bool:
+    return file.seekable() or (os.name == "posix" and bool(select([file], [], [], 0)[0]))

@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import re
+import secrets
 from collections.abc import Mapping
 from datetime import datetime, timezone
 from pathlib import Path
@@ -54,6 +55,7 @@ class AuditLog:
         self._report = report
         self._bodies: LRUCache[str, bool] = LRUCache(_BODIES_REMEMBERED)
         self._failing = False
+        self._run = secrets.token_hex(6)  # processes may append to one file side by side
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             # Unbuffered: each record is one append, whole even if the process is killed next.
@@ -122,7 +124,8 @@ class AuditLog:
 
     def _append(self, kind: str, fields: Mapping[str, object]) -> None:
         time = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-        line = json.dumps({"v": VERSION, "type": kind, "time": time, **fields}).encode() + b"\n"
+        head = {"v": VERSION, "type": kind, "run": self._run, "time": time}
+        line = json.dumps({**head, **fields}).encode() + b"\n"
         if self._mid_line:  # left by a kill or a full disk
             line = b"\n" + line
         while line:

@@ -192,8 +192,9 @@ class Rules:
             delay = self._listener.on_copy(job, entry)
             if entry.outage:  # or every turn of a delayed host would go to another attempt
                 entry.until += delay
-        await self._copies.write(job.origin.name, entry, answer)
+        # Recorded first: once it is written, any request can be judged by it.
         await self._listener.on_answer(job, answer, entry)
+        await self._copies.write(job.origin.name, entry, answer)
         return entry
 
     async def _space_out_retry(self) -> None:

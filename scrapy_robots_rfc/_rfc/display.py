@@ -11,6 +11,11 @@ def public_url(url: str) -> str:
     return _USERINFO.sub(r"\1", url)
 
 
+def without_logins(text: str) -> str:
+    """Remove the user name and password from each URL in a text."""
+    return re.sub(r"(?<=://)[^\s/?#]*@", "", text)
+
+
 def printable(text: str, limit: int | None = None) -> str:
     """Escape whatever a terminal would act on, and shorten the text to `limit`."""
     if limit and len(text) > limit:

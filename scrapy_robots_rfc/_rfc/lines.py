@@ -48,15 +48,24 @@ _ANY_FIELD = _field(
 )
 
 
+def byte_order_mark(body: bytes) -> tuple[str | None, bytes]:
+    """Return the encoding that a file's first bytes announce, and those bytes."""
+    encoding, bom = read_bom(body)
+    if encoding and bom:
+        return encoding, bom
+    # The first one or two bytes of UTF-8's.
+    if body[:2] == b"\xef\xbb":
+        return None, body[:2]
+    return None, b"\xef" if body[:1] == b"\xef" else b""
+
+
 def read_text(body: bytes) -> bytes:
     """Return the part of a file that counts, with one LF before every line."""
     # One byte more shows whether the limit falls exactly at a line end.
-    text = body[: SIZE_LIMIT + 1]
-    encoding, bom = read_bom(text)
-    if encoding and bom and bom != codecs.BOM_UTF8:
-        text = text[len(bom) :].decode(encoding, "replace").encode()
-    elif text.startswith(b"\xef"):
-        text = re.sub(rb"\A\xef(?:\xbb\xbf?)?", b"", text, count=1)
+    encoding, bom = byte_order_mark(body)
+    text = body[len(bom) : SIZE_LIMIT + 1]
+    if encoding and bom != codecs.BOM_UTF8:
+        text = text.decode(encoding, "replace").encode()
     if b"\r" in text:
         text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if len(body) > SIZE_LIMIT:

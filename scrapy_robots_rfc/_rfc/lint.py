@@ -8,11 +8,9 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
-from w3lib.encoding import read_bom
-
 from . import lines
 from .delays import seconds_in
-from .display import printable, public_url
+from .display import printable, without_logins
 from .matcher import WILDCARD_LIMIT
 from .names import name_in
 from .robots import RobotsTxt
@@ -27,8 +25,11 @@ _EXTENSIONS = re.compile(
 _HTML = re.compile(
     rb"^[ \t]*(?:<[^\n]{0,200}?)?<(?:!doctype\s+html|html|head|body|meta|script)\b", re.I | re.M
 )
+_WHOLE_PAGE = re.compile(rb"<(?:!doctype|html|body)\b", re.IGNORECASE)
 _FIELD_NAME = re.compile(rb"([\w-]+)\s*:(?!//)")
 _FULL_URL = re.compile(rb"(?:https?|ftp)://[^/?]*/?(.*)", re.IGNORECASE)
+# What gets put around a path: quotes, no-break spaces, "./" or a host.
+_DRESSING = re.compile(rb"""\A(?:["' ]|\xc2\xa0)*(?:\.|www\.[\w.-]+(?=/))?/|\A["']|["']\Z""")
 _PLAIN_DELAY = re.compile(rb"\d*\.?\d*")
 _VISIBLE = bytes(range(0x21, 0x7F))
 _GROUPS_COMPARED = 20
@@ -46,17 +47,18 @@ class _Group:
     has_rules: bool = False
     wildcards: int = 0
     first_line: int = 0
-    delay_line: int = 0  # a delay since the last User-agent line
+    between: str = ""  # a line that is no rule, since the last User-agent line
 
 
 def _quoted(raw: bytes) -> str:
-    return f'"{printable(lines.to_str(raw), 80)}"'
+    return f'"{printable(without_logins(lines.to_str(raw)), 80)}"'
 
 
 def lint(body: bytes) -> list[Finding]:
     text = lines.read_text(body)
     findings = [*_whole_file(body, text), *_Walk(body).findings(text)]
-    if html := _HTML.search(text):
+    # Among real rules, a stray tag is just a line that is skipped.
+    if (html := _HTML.search(text)) and (_WHOLE_PAGE.search(text) or not lines.AGENT.search(text)):
         # Each line of the page would be a finding of its own.
         findings = [finding for finding in findings if finding.code not in ("skipped", "not-utf8")]
         line = text.count(b"\n", 0, html.start())
@@ -66,11 +68,11 @@ def lint(body: bytes) -> list[Finding]:
 
 
 def _whole_file(body: bytes, text: bytes) -> Iterator[Finding]:
-    encoding, bom = read_bom(body)
+    encoding, bom = lines.byte_order_mark(body)
     if encoding and bom != codecs.BOM_UTF8:
         message = f"read as {encoding.upper()}, which most crawlers cannot; save the file as UTF-8"
         yield Finding(1, "not-utf8", message)
-    elif not bom and re.match(rb"\xef(?![\x80-\xbf]{2})", body):
+    elif bom and not encoding:
         yield Finding(1, "not-utf8", "a broken byte order mark is skipped; save the file as UTF-8")
     if len(body) > RFC_SIZE:
         yield Finding(
@@ -101,6 +103,10 @@ class _Walk:
     def _line(
         self, number: int, line: bytes, name: str | None, written: bytes, value: bytes
     ) -> Iterator[tuple[str, str]]:
+        if self._groups and name not in ("user-agent", "allow", "disallow"):
+            self._groups[
+                -1
+            ].between = f"{name.capitalize() if name else 'the text'} on line {number}"
         if name is None:
             yield from self._skipped(line)
             return
@@ -126,7 +132,6 @@ class _Walk:
         elif name in ("allow", "disallow"):
             yield from self._rule(number, proper, value)
         else:
-            self._groups[-1].delay_line = number
             yield from _delay(proper, value)
 
     def _first(self, kind: bytes) -> bool:
@@ -148,13 +153,13 @@ class _Walk:
         if not self._groups or self._groups[-1].has_rules:
             self._groups.append(_Group(first_line=number))
         group = self._groups[-1]
-        if group.delay_line:
+        if group.between:
             yield (
                 "joined-groups",
-                f"the delay on line {group.delay_line} does not end a group, so the agents above"
-                ' it also get what follows here; add "Disallow:" after that delay',
+                f"{group.between} does not end a group, so the agents above it also get what"
+                ' follows here; add "Disallow:" after that line',
             )
-            group.delay_line = 0
+            group.between = ""
         name = name_in(value)
         if name is None:
             advice = 'write "*", or a name of letters, digits, "_", "-" and "."'
@@ -162,8 +167,8 @@ class _Walk:
             return
         group.names.add(name.lower())
         rest, reading = value[len(name) :], f'{_quoted(value)} names only "{printable(name, 80)}"'
-        if re.match(rb"\s*,\s*\w" if name != "*" else rb"\s*\S", rest):
-            yield "agent-name", f"{reading}; write one name on each line"
+        if re.match(rb"\s*,\s*\w|[\x80-\xff]" if name != "*" else rb"\s*\S", rest):
+            yield "agent-name", f"{reading}; write one ASCII name on each line"
         # Copied block lists are full of these, so the first stands for all.
         elif re.match(rb"\s+\w", rest) and self._first(b"two words"):
             yield "agent-name", f"{reading}, as a blank ends any name; write the product token"
@@ -174,12 +179,12 @@ class _Walk:
         [strict] = patterns_of([value])
         pattern = rooted(strict, allow)
         if pattern != strict:
-            shown = public_url(value.decode("latin-1")).encode("latin-1")
-            reading = "is ignored" if allow else f"is read as {_quoted(b'/' + shown)}"
+            reading = "is ignored" if allow else f"is read as {_quoted(b'/' + value)}"
             url = _FULL_URL.fullmatch(value)
-            fixed = _quoted(b"%b: /%b" % (proper.encode(), url[1] if url else value))
+            path = url[1] if url else _DRESSING.sub(b"", value)
+            fixed = _quoted(b"%b: /%b" % (proper.encode(), path))
             code, where = ("full-url", " in that host's file") if url else ("missing-slash", "")
-            yield code, f"{_quoted(shown)} {reading}; write {fixed}{where}"
+            yield code, f"{_quoted(value)} {reading}; write {fixed}{where}"
         elif re.search(rb"\s/", value):
             yield "several-paths", f"{_quoted(value)} is read as one path; write one on each line"
         if not pattern:
@@ -227,5 +232,6 @@ def _delay(proper: str, value: bytes) -> Iterator[tuple[str, str]]:
         example = "Request-rate: 1/10s" if is_rate else "Crawl-delay: 10"
         yield "bad-delay", f'{_quoted(value)} is ignored; write a value as in "{example}"'
     elif not is_rate and not _PLAIN_DELAY.fullmatch(value):
-        fixed = f"Crawl-delay: {seconds:g}"
-        yield "loose-delay", f'{_quoted(value)} is read as {seconds:g} seconds; write "{fixed}"'
+        number = f"{seconds:f}".rstrip("0").rstrip(".")
+        advice = f'write "Crawl-delay: {number}"'
+        yield "loose-delay", f"{_quoted(value)} is read as {number} seconds; {advice}"

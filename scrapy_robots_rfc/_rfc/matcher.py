@@ -8,9 +8,10 @@ from .spelling import fold_query, patterns_of, rooted
 # No index spares us a look at each wildcard rule, so their number is what bounds a check.
 WILDCARD_LIMIT = 5000
 
-# When a URL is worth a suffix array. A longer one would take too much memory to sort.
-_INDEX_PAST_RULES = 200
-_INDEX_LENGTHS = range(256, 4096)
+# A URL gets a suffix array once its length times that of the wildcard rules passes this.
+_INDEX_PAST_WORK = 16_000_000
+# Scrapy's longest URL with every byte escaped. Sorting takes memory by the square of this.
+_INDEX_LONGEST = 3 * 2083 + 1
 
 # A rank packs a rule into one integer, so that the greater rank is the rule that wins:
 # by length, then Allow over Disallow, then the earlier rule.
@@ -30,7 +31,7 @@ class TooComplex(Exception):
 
 
 class Matcher:
-    __slots__ = ("_parents", "_prefixes", "_ranks", "_wild")
+    __slots__ = ("_parents", "_prefixes", "_ranks", "_wild", "_wild_length")
 
     def __init__(self, rules: list[tuple[bytes, bytes]]) -> None:
         """Index rules given as (non-empty if Allow, value)."""
@@ -71,8 +72,10 @@ class Matcher:
 
     def _index_wildcards(self, rank_of: dict[str, int]) -> None:
         """Key each rule by its longest literal, which a matching URL has to contain."""
-        if "".join(rank_of).count("*") > WILDCARD_LIMIT:
+        joined = "".join(rank_of)
+        if joined.count("*") > WILDCARD_LIMIT:
             raise TooComplex
+        self._wild_length = len(joined)
         self._wild = tuple(
             [(max(text.split("*"), key=len), rank, text) for text, rank in rank_of.items()]
         )
@@ -88,10 +91,11 @@ class Matcher:
         best = self._ranks[at]
         if not self._wild:
             return best
+        if self._wild_length * len(target) > _INDEX_PAST_WORK and len(target) <= _INDEX_LONGEST:
+            indexed = {text: _Indexed(text) for text in {target, folded}}
+            texts = indexed[target], indexed[folded]
+            return max([best, *(rank for _, rank, rule in self._wild if _fits(rule, *texts))])
         either = target if folded is target else target + folded
-        if len(self._wild) > _INDEX_PAST_RULES and len(target) in _INDEX_LENGTHS:
-            indexed = {text: _Indexed(text) for text in {target, folded, either}}
-            target, folded, either = indexed[target], indexed[folded], indexed[either]
         for key, rank, pattern in self._wild:
             if key in either and rank > best and _fits(pattern, target, folded):
                 best = rank
@@ -122,7 +126,7 @@ class _Indexed(str):
     """A URL with a suffix array.
 
     `str.find` is quadratic on repetitive text such as "aaaa", and a site writes both its rules
-    and its links. With many rules and a long URL, one sort makes every search a bisection.
+    and its links. With long rules and a long URL, one sort makes every search a bisection.
     """
 
     def __init__(self, text: str) -> None:
@@ -131,12 +135,10 @@ class _Indexed(str):
         self._suffixes = [suffixes[at] for at in self._starts]
         self._sorted_starts: dict[tuple[int, int], list[int]] = {}
 
-    def __contains__(self, literal: str) -> bool:  # type: ignore[override]
-        at = bisect_left(self._suffixes, literal)
-        return at < len(self._suffixes) and self._suffixes[at].startswith(literal)
-
     def find(self, literal: str, start: int) -> int:  # type: ignore[override]
         low = bisect_left(self._suffixes, literal)
+        if low == len(self._suffixes) or not self._suffixes[low].startswith(literal):
+            return -1
         high = bisect_left(self._suffixes, literal + "\x7f", low)
         if (starts := self._sorted_starts.get((low, high))) is None:
             starts = self._sorted_starts[low, high] = sorted(self._starts[low:high])

@@ -16,7 +16,8 @@ _CATCH_ALL = rb"\*(?![^\s#])"
 _LIST_ITEM = re.compile(rf"\s*(?:\*|{_NAME_CHARS}+(?:/[^\s();]*)?)?\s*")
 _COMPATIBLE = re.compile(r"\bcompatible\s*;\s*([^\s;,()]+)", re.IGNORECASE)
 _WORD_OR_BRACKET = re.compile(r"[()]|[^\s;,()]+")
-_CONTACT = re.compile(r"://|@|^www\.", re.IGNORECASE)
+# A word's leading name, unless it begins an address or is mere punctuation.
+_PRODUCT = re.compile(rf"(?!www\.|[._-]*(?![\w.-]))({_NAME_CHARS}+)(?!{_NAME_CHARS}|://|@)", re.I)
 _BOILERPLATE = re.compile(
     "mozilla|applewebkit|khtml|like|gecko|chrome|chromium|headlesschrome|crios|safari|firefox"
     "|fxios|version|mobile|edge?|edga|edgios|opr|opera|presto|msie|trident|samsungbrowser"
@@ -60,7 +61,7 @@ def _token_in_header(header: str) -> str:
 
 
 def _products(words: list[str]) -> list[str]:
-    return [name[0] for word in words if (name := _NAME.match(word)) and not _CONTACT.search(word)]
+    return [product[1] for word in words if (product := _PRODUCT.match(word))]
 
 
 @lru_cache(maxsize=256)

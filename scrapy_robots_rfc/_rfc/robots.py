@@ -144,6 +144,9 @@ class RobotsTxt:
         self._policies[name] = policy
         return policy
 
+    def _has_groups(self) -> bool:
+        return bool(lines.AGENT.search(self._text))
+
     def _size(self) -> int:
         """Estimate the bytes kept, from above."""
         kept = self._policies.items()

@@ -19,6 +19,24 @@ class Picky(scrapy.Spider):
 
     def __init__(self, who):
         self.robotstxt_user_agent = who
+        print("not JSON")
+
+class Regional(scrapy.Spider):
+    name = "regional"
+    header = "Regional/1"
+    custom_settings = {"DOWNLOADER_MIDDLEWARES": {"spiders.ByRegion": 400}}
+
+    def closed(self, reason):
+        print("not JSON")
+
+class ByRegion:
+    @classmethod
+    def from_crawler(cls, crawler):
+        cls.crawler = crawler
+        return cls()
+
+    def process_request(self, request):
+        request.headers["User-Agent"] = self.crawler.spider.header
 """
 
 

@@ -45,9 +45,10 @@ def test_a_crawl_is_recorded_and_reproduces(scrapy, web, tmp_path):
     assert answers[down.url()]["error"] == "HTTP 503"
     requests = {record["url"]: record for record in records(log, "request")}
     assert len(requests) == 7
-    assert requests[site.url("/shut")] | {"time": None} == {
+    assert requests[site.url("/shut")] | {"time": None, "run": None} == {
         "v": 1,
         "type": "request",
+        "run": None,
         "time": None,
         "url": site.url("/shut"),
         "referer": site.url("/"),
@@ -89,7 +90,9 @@ def test_a_version_1_log_opens(scrapy):
         ('"https://a.test/shut"', '"https://b.test/shut"', [3]),
         ('"line": 2', '"line": 1', [3]),
         ('"body": "VXNl', '"body": "WXNl', [2, 3, 4]),
-        ('"error": "HTTP 503"', '"error": null', [6]),
+        ('"error": "HTTP 503"', '"error": null', [5, 6]),
+        ('"robots", "run": "5f', '"robots", "run": "00', [3, 4, 6]),
+        ('"exempt_hosts"', '"exempt_hosts",', [7]),
         ('"verdict": "allow", ', "", [4]),
         ('"verdict": "allow", ', "}", [4]),
     ],

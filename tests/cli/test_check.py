@@ -47,6 +47,7 @@ def test_an_unreachable_site_meets_no_expectation(scrapy, web):
         ([], "ProjectBot", "ProjectBot/1"),
         (["--agent", "Given"], "Given", "ProjectBot/1"),
         (["--spider", "shop"], "ShopBot", "ShopBot/1"),
+        (["--spider", "regional"], "ProjectBot", "Regional/1"),
         (["--spider", "picky", "-a", "who=Given"], "Given", "ProjectBot/1"),
     ],
 )
@@ -116,6 +117,11 @@ def test_a_closed_pipe_is_no_error(scrapy, tmp_path):
         assert process.stderr.read() == b""
 
 
+def test_a_file_without_groups_gets_a_note(scrapy, tmp_path):
+    (tmp_path / "robots.txt").write_text("/a\n/b\n")
+    assert "no User-agent line" in scrapy(*OFFLINE, "/a")[2]
+
+
 def test_control_characters_are_escaped(scrapy, tmp_path):
     (tmp_path / "robots.txt").write_text(rules("Disallow: /\x1b\x9b"), "utf-8")
     assert "Disallow: /\\x1b\\x9b (line 2)" in scrapy(*OFFLINE, "/%1B%C2%9B")[1]
@@ -131,9 +137,13 @@ def test_control_characters_are_escaped(scrapy, tmp_path):
         (["check", "--file", "missing", "/"], "cannot read missing"),
         (["check", "--file", "robots.txt", "--urls", "-"], "holds no URL"),
         (["check", "--nope", "http://127.0.0.1/"], "unknown option --nope"),
-        (["check", "--spider", "nope", "http://127.0.0.1/"], "picky, shop"),
+        (["check", "--spider", "nope", "http://127.0.0.1/"], "picky, regional, shop"),
         (["check", "--spider", "picky", "http://127.0.0.1/"], "-a passes arguments"),
         (["check", "-s", "ROBOTSTXT_RFC_CACHE_TTL=x", "http://127.0.0.1/"], "CACHE_TTL must be"),
+        (["check", "-L", "bogus", "http://127.0.0.1/"], "bogus"),
+        (["check", "--file", "robots.txt", "http://a.test/ http://b.test/"], "a second URL"),
+        (["check", "--file", "robots.txt", "a.test/@bob"], '"a.test/@bob" is no URL'),
+        (["check", "--file", "http://u:secret@a.test/", "/"], "cannot read http://a.test/"),
         (["lint"], "one FILE or URL"),
         (["audit", "robots.txt"], "no audit log"),
     ],

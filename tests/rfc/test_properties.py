@@ -8,6 +8,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from scrapy_robots_rfc import RobotsTxt
+from scrapy_robots_rfc._rfc import matcher
 from scrapy_robots_rfc._rfc.lint import lint
 
 PIECES = [*"aab//?=$~: é%", "%61", "%2F", "%2f", "%3F", "%2A", "%24", "%25", "%c3%a9", "%7E"]
@@ -107,7 +108,8 @@ def test_no_content_raises(body, agent, url):
         assert all(finding.line >= 1 and finding.message.isprintable() for finding in lint(body))
 
 
-def test_long_urls_against_many_wildcards_equal_a_regular_expression():
+def test_the_suffix_array_equals_a_regular_expression(monkeypatch):
+    monkeypatch.setattr(matcher, "_INDEX_PAST_WORK", 0)
     rng = random.Random(9309)
 
     def word(length):
