@@ -89,10 +89,12 @@ class Fetcher:
         """Make one attempt, as the request `cause` would. `cache_only` asks HTTPCACHE alone."""
         home = origin_of(url)
         source = "httpcache" if cache_only else "site"
+        request = cause
         try:
             for hops_left in range(answers.MAX_REDIRECTS, -1, -1):
                 hop = _Hop(origin_of(url) != home, cache_only)
-                response = await self._download(_request(url, cause, hop, timeout))
+                request = _request(url, cause, hop, timeout)
+                response = await self._download(request)
                 target = answers.next_hop(url, response.status, response.headers.get("Location"))
                 if not target or not hops_left:
                     break
@@ -101,8 +103,14 @@ class Fetcher:
         except (Abandoned, Closing):
             raise Closing from None
         except Exception as error:
-            absent = isinstance(error, _ABSENT)
-            return Answer(url, problem=describe(error), error=_bare(error), absent=absent)
+            proxied = bool(request.meta.get("proxy"))
+            return Answer(
+                url,
+                problem=describe(error) + (", through a proxy" if proxied else ""),
+                error=_bare(error),
+                absent=isinstance(error, _ABSENT),
+                proxied=proxied,
+            )
 
     async def _download(self, request: Request) -> Response:
         assert self._crawler.engine

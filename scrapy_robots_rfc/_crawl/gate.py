@@ -14,11 +14,12 @@ from scrapy import Request, signals
 from scrapy.http import Response
 
 from .._rfc.origins import Origin
+from . import handback
 from .addon import guard_of
 from .fetcher import HOP, NotCached
 from .forbidden import RobotsForbidden
 from .guard import origin_for
-from .waits import Closing, Wait
+from .waits import Closing, Recalled, Wait
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -39,18 +40,32 @@ class Gate:
     async def process_request(self, request: Request) -> Request | None:
         if (origin := origin_for(request)) is None:
             return None
-        guard = self._guard
         try:
             await self._admit(request, origin)
         except BaseException as error:
-            guard.pacer.release(request, used=False)
-            guard.seats.free(request)
-            if isinstance(error, (Closing, NotCached, RobotsForbidden)):
-                self._withdraw(request, origin)
-            if isinstance(error, Closing):
-                return guard.hand_back(request)
+            if returned := self._turn_back(request, origin, error):
+                return returned
             raise
         return None
+
+    def process_exception(self, request: Request, exception: Exception) -> Request | None:
+        if not isinstance(exception, Recalled):  # from its slot, by a delay learnt late
+            return None
+        origin = origin_for(request)
+        return self._turn_back(request, origin, exception) if origin else handback.mark(request)
+
+    def _turn_back(self, request: Request, origin: Origin, error: BaseException) -> Request | None:
+        """Undo what a request took on its way here. Return it if the scheduler is to have it."""
+        guard = self._guard
+        guard.pacer.release(request, used=False)
+        guard.seats.free(request)
+        if isinstance(error, (Closing, NotCached, Recalled, RobotsForbidden)):
+            guard.engine.uncount(request)
+            if HOP not in request.meta:
+                guard.report.count("exempt" if guard.exemption(request, origin) else "allowed", -1)
+        if isinstance(error, Recalled):
+            return handback.mark(request)
+        return guard.hand_back(request) if isinstance(error, Closing) else None
 
     def process_response(self, request: Request, response: Response) -> Response:
         if HOP in request.meta:
@@ -62,8 +77,10 @@ class Gate:
         for_robots = HOP in request.meta
         if for_robots:
             guard.fetcher.last_touch(request)
-        elif guard.rules.replaying and not guard.exemption(request, origin):
-            await self._judge_again(request, origin)  # this one bypasses the replayed cache
+        else:
+            guard.identity.note_header(request)
+            if guard.rules.replaying and not guard.exemption(request, origin):
+                await self._judge_again(request, origin)  # this one bypasses the replayed cache
 
         # A redirect keeps its source's slot, where it would sit out another host's delay.
         slot = request.meta.get("download_slot")
@@ -102,13 +119,6 @@ class Gate:
         rules = self._guard.rules
         entry = rules.current(origin, live=True) or await rules.wait_for(origin, request, live=True)
         self._guard.enforce(request, origin, entry, again=True)
-
-    def _withdraw(self, request: Request, origin: Origin) -> None:
-        """Take a request that did not leave out of the counts that it passed on its way here."""
-        guard = self._guard
-        guard.engine.uncount(request)
-        if HOP not in request.meta:
-            guard.report.count("exempt" if guard.exemption(request, origin) else "allowed", -1)
 
     def _reached(self, request: Request) -> None:
         self._guard.pacer.feed_slot(request.meta["download_slot"])

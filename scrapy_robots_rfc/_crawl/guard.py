@@ -51,8 +51,8 @@ class Guard:
         self.crawler = crawler
         self.clock = clock
         self.config = config = Config.read(settings)
-        self._identity = Identity(settings)
-        self._identity.tokens(crawler.spider)  # a bad spider attribute stops the crawl here
+        self.identity = Identity(settings)
+        self.identity.tokens(crawler.spider)  # a bad spider attribute stops the crawl here
         self.report = Report(crawler, config)
         self.engine = Engine(crawler)
         self.seats = Seats(self.engine, clock)
@@ -97,11 +97,12 @@ class Guard:
         return copies, SharedTurns(link, config.max_crawl_delay, self.clock)
 
     def _opened(self) -> None:
-        tokens = ", ".join(self._identity.tokens(self.crawler.spider))
+        tokens = ", ".join(self.identity.tokens(self.crawler.spider))
         self.report.log(logging.INFO, "Obeying robots.txt (RFC 9309) as %s", tokens)
 
     async def _closed(self) -> None:
         self.lobby.close()
+        self.pacer.close()
         await self._tasks.join()
         self.report.summary()
         if self._link:
@@ -112,7 +113,7 @@ class Guard:
     # Judging
 
     def tokens(self, request: Request) -> tuple[str, ...]:
-        return self._identity.tokens(self.crawler.spider, request)
+        return self.identity.tokens(self.crawler.spider, request)
 
     def exemption(self, request: Request, origin: Origin) -> str | None:
         if request.meta.get("dont_obey_robotstxt"):
@@ -185,11 +186,14 @@ class Guard:
     def on_hold(self, job: Job, entry: Entry) -> None:
         self.report.hold(job.origin, entry, self.clock())
 
+    def on_open(self, job: Job) -> None:
+        self._wake_queues(job.origin.host)
+
     def on_done(self, job: Job, entry: Entry | None) -> None:
         origin, held = job.origin, job.hold_ends is not None
         if held:
             queued = sum(queue.backlog(origin.host, origin) for queue in self.queues)
-            self.report.count("held", len(job.waits) + queued)
+            self.report.count("held", len(job.waiters) + queued)
         if entry and (held or not entry.robots):
             self.report.outage_over(origin, entry, held, self.clock())
         self.pacer.set_refreshed(origin.host, True)

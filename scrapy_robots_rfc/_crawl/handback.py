@@ -1,4 +1,4 @@
-"""Returning a waiting request to the scheduler when the crawl closes."""
+"""Returning a waiting request to the scheduler."""
 
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest

@@ -1,6 +1,7 @@
 """Who a request speaks for."""
 
 from typing import Any
+from weakref import WeakSet
 
 from scrapy import Request, Spider
 from scrapy.http import Headers
@@ -10,6 +11,9 @@ from .._rfc.names import ANYONE, tokens_of
 from .config import SetupError
 
 KEY = "robotstxt_user_agent"
+
+# A User-Agent that a later middleware set. It travels with redirects and retries, into JOBDIR too.
+_SET_LATER = "_robotstxt_rfc_later_header_v1"
 
 
 def _checked(name: str, agent: Any) -> tuple[str, ...]:
@@ -27,6 +31,14 @@ class Identity:
             "User-Agent"
         )
         self._user_agent = settings["USER_AGENT"]
+        self._usual_header = self._default_header or str(self._user_agent).encode()
+        self._with_own_header: WeakSet[Request] = WeakSet()
+
+    def note_header(self, request: Request) -> None:
+        """After the other middlewares: keep a header of theirs from changing who we are."""
+        header = request.headers.get(b"User-Agent")
+        if header and header != self._usual_header and request not in self._with_own_header:
+            request.meta[_SET_LATER] = header.decode("latin-1")
 
     def tokens(self, spider: Spider | None, request: Request | None = None) -> tuple[str, ...]:
         if request is not None and (agent := request.meta.get(KEY)):
@@ -36,7 +48,10 @@ class Identity:
         if self._configured:
             return self._configured
         if request is not None and b"User-Agent" in request.headers:
-            return tokens_of(request.headers.get(b"User-Agent") or ANYONE)
+            own = request.headers.get(b"User-Agent") or b""
+            if own.decode("latin-1") != request.meta.get(_SET_LATER):
+                self._with_own_header.add(request)
+                return tokens_of(own)
         # What Scrapy's header middlewares, which run after us, will send.
         header = self._default_header or getattr(spider, "user_agent", self._user_agent)
         return _checked("USER_AGENT", header or ANYONE)

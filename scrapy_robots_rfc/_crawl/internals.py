@@ -78,6 +78,24 @@ class Engine:
 
         return undo
 
+    def slot_delay(self, key: str) -> float:
+        """Return the wait that a slot would impose next, jitter included."""
+        slot = self._crawler.engine.downloader.slots.get(key)
+        return float(slot.download_delay()) if slot else 0.0
+
+    def skip_slot_delay(self, key: str) -> None:
+        """Let the next request through a slot at once: it has waited outside."""
+        slot = self._crawler.engine.downloader.slots.get(key)
+        if slot and not slot.queue:
+            slot.close()  # cancels its timer
+            slot.lastseen = 0
+
+    def empty_slot(self, key: str, error: type[Exception]) -> None:
+        """Fail the requests that are queued in a slot and have not left."""
+        slot = self._crawler.engine.downloader.slots.get(key)
+        while slot and slot.queue:
+            slot.queue.pop()[1].errback(error())
+
     def uncount(self, request: Request) -> None:
         """Take back what DownloaderStats counted for a request that did not leave after all."""
         stats = self._crawler.stats

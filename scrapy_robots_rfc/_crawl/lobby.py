@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakSet
 
 from scrapy import Request
@@ -16,8 +16,8 @@ from .waits import Closing, Wait
 
 # How many scheduled requests may wait here without a seat. Our queue sends about one for each
 # host. Any other sends its whole backlog, which would then be in memory and lost in a kill.
-ROOM_WITH_OUR_QUEUE = 10_000
-ROOM = 2_000
+_ROOM_WITH_OUR_QUEUE = 10_000
+_ROOM = 2_000
 
 # The request that causes a fetch keeps its seat this long, so that healthy hosts are met at
 # the rate CONCURRENT_REQUESTS sets and only slow ones go beyond it.
@@ -26,6 +26,9 @@ _LEAST_FETCH_LIMIT = 400
 # A request that no scheduler can take back gets this long to leave once the crawl is closing.
 _CLOSING_GRACE = 0.4
 _TICK = 0.1
+
+# What a waiting request does with its seat. "later" lends it once a fetch's grace is over.
+Seat = Literal["lend", "keep", "later"]
 
 
 @dataclass(slots=True, eq=False)
@@ -52,7 +55,7 @@ class Lobby:
         self.guests: dict[Request, Guest] = {}
         self.handed_back: WeakSet[Request] = WeakSet()
         self.fetches = 0
-        self.room = ROOM
+        self.has_our_queue = False
         self.on_tick: Callable[[], None] | None = None
 
     def is_direct(self, request: Request) -> bool:
@@ -72,8 +75,8 @@ class Lobby:
         """Whether a fetch has begun so recently that its cause still has its seat."""
         return bool(self._in_grace)
 
-    async def stay(self, request: Request, host: str, wait: Wait, seat: str = "lend") -> Any:
-        """Await `wait` for a request that is to "lend" its seat, "keep" it or lend it "later"."""
+    async def stay(self, request: Request, host: str, wait: Wait, seat: Seat) -> Any:
+        """Await `wait` for a request. A closing crawl ends it with `Closing`."""
         guest = Guest(request, host, wait, self._clock(), self.is_direct(request))
         if self._engine.closing and not guest.direct:
             wait.end(Closing())
@@ -99,7 +102,7 @@ class Lobby:
 
     def _lend(self, guest: Guest) -> None:
         if not guest.direct:
-            if self._room_used >= self.room:
+            if self._room_used >= (_ROOM_WITH_OUR_QUEUE if self.has_our_queue else _ROOM):
                 self._without_room[guest] = None
                 return
             self._room_used += 1

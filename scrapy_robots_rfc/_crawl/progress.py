@@ -53,7 +53,7 @@ class Progress:
         rows = [self._row(host, count, now) for host, count in counts.most_common(_HOSTS_SHOWN)]
         if len(counts) > _HOSTS_SHOWN:
             rows.append(f"{len(counts) - _HOSTS_SHOWN} more hosts")
-        message = "Only waiting, with %d requests: %s"
+        message = "Only waiting, with %d request(s): %s"
         self._report.log(logging.INFO, message, counts.total(), "; ".join(rows))
 
     def _row(self, host: str, count: int, now: float) -> str:

@@ -18,7 +18,6 @@ from .._rfc.origins import Origin, origin_of
 from .addon import guard_of
 from .guard import origin_for
 from .internals import NamedQueues
-from .lobby import ROOM_WITH_OUR_QUEUE
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -39,6 +38,9 @@ class _Lane:
     ticket: int | None = None  # its valid entry among the lanes that are awake
 
 
+_Heap = list[tuple[int, int, _Lane]]  # by negated priority, then by ticket
+
+
 def _lane_named(name: str) -> _Lane:
     version, *rest = name.split(" ", 2)
     if version == _NAME_V1 and rest and (origin := origin_of(rest[0])):
@@ -51,11 +53,13 @@ class PoliteQueue(NamedQueues):
         super().__init__(crawler, *args, **kwargs)
         self._guard = guard_of(crawler)
         self._guard.queues.append(self)
-        self._guard.lobby.room = ROOM_WITH_OUR_QUEUE
+        self._guard.lobby.has_our_queue = True
         self._lanes: dict[str, _Lane] = {}
-        self._lanes_of: dict[str, list[_Lane]] = {}
+        self._lanes_of: dict[str, set[_Lane]] = {}
+        # By host, then origin. A host may have thousands: some spiders give each request a slot.
+        self._asleep: dict[str, dict[Origin | None, _Heap]] = {}
         # Slots in the order of their turns, each with a heap of its lanes by priority.
-        self._awake: OrderedDict[str, list[tuple[int, int, _Lane]]] = OrderedDict()
+        self._awake: OrderedDict[str, _Heap] = OrderedDict()
         # Per host, a request on its way through the middlewares that will have to wait.
         self._scouts: dict[str, Request] = {}
         self._deferred: deque[_Lane] = deque()
@@ -78,10 +82,16 @@ class PoliteQueue(NamedQueues):
         return sum(lane.size for lane in lanes if origin in (None, lane.origin))
 
     def wake(self, host: str) -> None:
-        for lane in self._lanes_of.get(host, ()):
-            if lane.ticket is None:
-                self._rouse(lane)
-                self._guard.engine.wake()
+        # A delayed host takes one request at a time, and each one brings another call here.
+        only_the_best = self._guard.pacer.delay(host)
+        for heap in self._asleep.get(host, {}).values():
+            while heap:
+                lane = heapq.heappop(heap)[2]
+                if lane.size and lane.ticket is None:
+                    self._rouse(lane)
+                    self._guard.engine.wake()
+                    if only_the_best:
+                        break
 
     def push(self, request: Request) -> None:
         name = slot = self._guard.engine.slot_key(request)
@@ -111,8 +121,11 @@ class PoliteQueue(NamedQueues):
                 continue
             lane.ticket = None
             if self._must_sleep(lane):
-                continue
-            if lane.origin and self._going_gently() and not self._guard.rules.current(lane.origin):
+                asleep = self._asleep.setdefault(lane.host, {}).setdefault(lane.origin, [])
+                heapq.heappush(asleep, (-self.top_priority(lane.name), ticket, lane))
+            elif (
+                lane.origin and self._going_gently() and not self._guard.rules.current(lane.origin)
+            ):
                 self._deferred.append(lane)
             elif request := self._take(lane):
                 return request
@@ -147,7 +160,7 @@ class PoliteQueue(NamedQueues):
 
     def _add(self, lane: _Lane) -> _Lane:
         self._lanes[lane.name] = lane
-        self._lanes_of.setdefault(lane.host, []).append(lane)
+        self._lanes_of.setdefault(lane.host, set()).add(lane)
         return lane
 
     def _remove(self, lane: _Lane) -> None:
@@ -156,6 +169,7 @@ class PoliteQueue(NamedQueues):
         self._lanes_of[lane.host].remove(lane)
         if not self._lanes_of[lane.host]:
             del self._lanes_of[lane.host]
+            self._asleep.pop(lane.host, None)
 
     def _rouse(self, lane: _Lane) -> None:
         heap = self._awake.setdefault(lane.slot, [])

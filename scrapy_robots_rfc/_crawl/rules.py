@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from scrapy import Request
@@ -17,11 +17,10 @@ from .._rfc.origins import Origin
 from .config import Config
 from .copies import Copies
 from .fetcher import Fetcher
-from .lobby import Lobby
+from .lobby import Lobby, Seat
+from .pacer import SIBLING_WAIT
 from .waits import Closing, Tasks, Wait
 
-# How long a fetch waits for one on another port or scheme of its host, which may bring a delay.
-_SIBLING_WAIT = 2.0
 # Retries are spread out, so that hundreds of dead hosts do not take the CPU all at once.
 _RETRY_SPACING = 0.02
 _SHORTEST_TIMEOUT = 5.0
@@ -31,6 +30,7 @@ class Listener(Protocol):
     async def on_answer(self, job: Job, answer: Answer, entry: Entry) -> None: ...
     def on_copy(self, job: Job, entry: Entry) -> float: ...
     def on_hold(self, job: Job, entry: Entry) -> None: ...
+    def on_open(self, job: Job) -> None: ...
     def on_done(self, job: Job, entry: Entry | None) -> None: ...
 
 
@@ -39,8 +39,10 @@ class Job:
     origin: Origin
     cause: Request
     replay: bool
-    waits: list[Wait] = field(default_factory=list)
+    waiters: list[tuple[Request, Wait]]
     hold_ends: float | None = None
+    retries: int = 0
+    wants_another: bool = False  # a request that may come with another proxy
 
 
 class Rules:
@@ -76,18 +78,23 @@ class Rules:
         return None if entry.is_holding(self._config.hold) else entry
 
     def is_pending(self, origin: Origin) -> bool:
-        return origin.name in self.jobs.get(origin.host, ())
+        """Whether a request for the origin would only wait."""
+        job = self.jobs.get(origin.host, {}).get(origin.name)
+        return job is not None and not job.wants_another
 
     async def wait_for(self, origin: Origin, request: Request, live: bool = False) -> Entry:
         """Return an entry to judge by. `live` refuses one that is good only for a replay."""
         while True:
-            wait, seat = Wait(), "lend"
+            wait = Wait()
+            seat: Seat = "lend"
             jobs = self.jobs.setdefault(origin.host, {})
-            if origin.name in jobs:
-                jobs[origin.name].waits.append(wait)
+            if job := jobs.get(origin.name):
+                job.waiters.append((request, wait))
+                job.wants_another = False
             else:
                 sibling = next(reversed(jobs.values()), None)
-                job = jobs[origin.name] = Job(origin, request, self.replaying and not live, [wait])
+                replay = self.replaying and not live
+                job = jobs[origin.name] = Job(origin, request, replay, [(request, wait)])
                 self._tasks.start(self._run(job, sibling))
                 seat = "later"
             entry: Entry = await self._lobby.stay(request, origin.host, wait, seat)
@@ -109,12 +116,12 @@ class Rules:
             del jobs[job.origin.name]
             if not jobs:
                 del self.jobs[job.origin.host]
-            for wait in job.waits:
+            for _, wait in job.waiters:
                 wait.end(Closing() if isinstance(result, Closing) else result)
             self._listener.on_done(job, result if isinstance(result, Entry) else None)
 
     async def _let_finish(self, sibling: Job | None) -> None:
-        deadline = self._clock() + _SIBLING_WAIT
+        deadline = self._clock() + SIBLING_WAIT
         while sibling and self.is_pending(sibling.origin) and sibling.hold_ends is None:
             if self._clock() > deadline:
                 break
@@ -175,10 +182,16 @@ class Rules:
         began, timeout = self._clock(), math.inf
         if job.hold_ends is not None:
             await self._space_out_retry()
+            # The waiters take turns as the cause, so that one dead proxy cannot fail them all.
+            job.retries += 1
+            job.cause = job.waiters[job.retries % len(job.waiters)][0]
             timeout = max(job.hold_ends - self._clock(), _SHORTEST_TIMEOUT)
         answer = await self._fetcher.fetch(job.origin.robots_url, job.cause, timeout)
         if job.hold_ends is None:
             self.dead_in_a_row = self.dead_in_a_row + 1 if answer.absent else 0
+        if answer.proxied and job.cause.meta.get("proxy"):
+            job.wants_another = True
+            self._listener.on_open(job)
         ttl, hold = self._config.cache_ttl, self._config.hold
         if not answer.problem:
             entry = freshness.after_success(answer, self._clock(), ttl)

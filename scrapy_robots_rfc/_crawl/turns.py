@@ -27,6 +27,9 @@ class Turns:
         if used:
             self.note(host)
 
+    async def withdraw(self, host: str) -> None:
+        """Stop waiting for a turn that `take` has refused."""
+
     def note(self, host: str) -> None:
         """Record that the host has just had a request."""
         self._last[host] = self._clock()

@@ -15,6 +15,10 @@ class Closing(Exception):
     """The crawl is closing, so this wait will not end in the usual way."""
 
 
+class Recalled(Exception):
+    """This request is to go back to the scheduler, and come again later."""
+
+
 class Wait:
     """One coroutine's wait for one result. An exception given as the result is raised."""
 

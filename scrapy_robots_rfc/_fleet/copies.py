@@ -69,7 +69,8 @@ class SharedCopies(Copies):
 
     async def write(self, origin: str, entry: Entry, answer: Answer) -> None:
         await super().write(origin, entry, answer)
-        await self._link.call(self._put, origin, entry, answer)
+        if not answer.proxied:  # one worker's dead proxy is no outage for the others
+            await self._link.call(self._put, origin, entry, answer)
 
     async def release(self, origin: str) -> None:
         self._link.let_go(origin)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from scrapy.utils.asyncio import CallLaterResult, call_later, run_in_thread
+from scrapy.utils.asyncio import CallLaterResult, call_later, is_asyncio_available
 
 from .._crawl.config import PREFIX, SetupError
 from .._crawl.report import Report
-from .._crawl.waits import Tasks
+from .._crawl.waits import Tasks, Wait
 from .._rfc.display import describe
 
 T = TypeVar("T")
@@ -34,7 +36,7 @@ _FAULTS = (redis.RedisError, OSError)
 def _connect(url: str) -> redis.Redis:
     try:
         parts = urlsplit(url)
-        if "@" in parts.path + parts.fragment or ("@" in parts.query and "=" not in parts.query):
+        if "@" in parts.path + parts.query + parts.fragment:
             raise ValueError  # part of the password would be taken for the address
         if parts.scheme != "unix" and not (parts.path.strip("/") or "0").isdecimal():
             raise ValueError  # redis-py would use database 0 without a word
@@ -64,11 +66,13 @@ class Link:
         self._timer: CallLaterResult | None = None
         self._tasks = Tasks()
         self._closed = False
+        # Scrapy's own pool may be full of DNS look-ups or uploads, and a lease cannot wait.
+        self._threads = ThreadPoolExecutor(4, "robotstxt-redis")
         where = self.client.connection_pool.connection_kwargs
         self._address = where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}"
         try:
             self._probe()  # blocks, but only an error raised while starting can stop a crawl
-        except (*_FAULTS, TypeError) as error:  # TypeError: an unknown option in the URL
+        except Exception as error:  # a bad option in the URL can raise anything
             self.client.close()
             message = f"{PREFIX}REDIS_URL: cannot use Redis at {self._address} ({describe(error)})"
             raise SetupError(message) from None
@@ -76,13 +80,24 @@ class Link:
     def _probe(self) -> None:
         self.client.eval(_PROBE, 1, KEYS + "probe")
 
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        future = self._threads.submit(work)
+        if is_asyncio_available():
+            return await asyncio.wrap_future(future)
+        from twisted.internet import reactor
+
+        done = Wait()
+        future.add_done_callback(lambda _: reactor.callFromThread(done.end))
+        await done
+        return future.result()
+
     async def call(self, work: Callable[..., T], *args: Any) -> T | None:
         """Return `work(*args)`, or None while Redis is away."""
         if not self._up:
             return None
         try:
             # Calls that queued behind a time-out do not each sit through their own.
-            return await run_in_thread(lambda: work(*args) if self._up else None)
+            return await self._in_thread(lambda: work(*args) if self._up else None)
         except _FAULTS as error:
             self._report.count("redis/errors")
             if self._up:
@@ -111,7 +126,7 @@ class Link:
     async def _upkeep(self) -> None:
         try:
             if not self._up:
-                await run_in_thread(self._probe)
+                await self._in_thread(self._probe)
                 self._up = True
                 self._report.log(logging.INFO, "Redis at %s is back.", self._address)
             await self.call(
@@ -128,4 +143,5 @@ class Link:
         if self._timer:
             self._timer.cancel()
         await self._tasks.join()
+        self._threads.shutdown(wait=False)
         self.client.close()

@@ -26,6 +26,7 @@ class Answer:
     problem: str | None = None  # why robots.txt is unreachable
     error: BaseException | None = None
     absent: bool = False  # the name does not resolve, or the port refuses connections
+    proxied: bool = False  # so `error` may be the proxy's and not the site's
     max_age: float | None = None
     retry_after: float | None = None
     source: str = "site"  # or "httpcache" or "redis"

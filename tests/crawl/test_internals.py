@@ -26,6 +26,10 @@ def test_the_engine_and_downloader(web):
             assert slot.download_delay() == 5
             undo()
             assert slot.download_delay() == 0
+            assert engine.slot_delay(site.host) == 0
+            engine.skip_slot_delay(site.host)
+            engine.empty_slot(site.host, ValueError)
+            assert (slot.lastseen, slot.latercall, len(slot.queue)) == (0, None, 0)
             engine.add_seats(1)
             assert engine.seats == 8
             engine.wake()

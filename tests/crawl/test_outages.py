@@ -4,6 +4,7 @@ import threading
 from urllib.parse import urlsplit
 
 import pytest
+from scrapy import Request
 
 from scrapy_robots_rfc._rfc import freshness
 from tests.crawling import STOCK_QUEUE, crawl
@@ -79,7 +80,16 @@ def test_a_waiting_crawl_says_so(web):
     down, slow = web.site(DOWN), web.site(rules("Crawl-delay: 100"))
     settings = {"LOGSTATS_INTERVAL": 0.5, "CLOSESPIDER_TIMEOUT": 3}
     lines = crawl([*down.urls(4), *slow.urls(7)], settings).logged("INFO")
-    waiting = [line for line in lines if line.startswith("Only waiting, with 11 requests")]
+    waiting = [line for line in lines if line.startswith("Only waiting, with 11 request(s)")]
     assert len(waiting) >= 2
     assert f"{slow.host} (7, Crawl-delay 100 s, about 12 min left)" in waiting[-1]
     assert f"{down.host} (4, robots.txt unreachable, held up to" in waiting[-1]
+
+
+@pytest.mark.parametrize("queue", [{}, STOCK_QUEUE])
+def test_one_dead_proxy_fails_only_its_own_request(web, queue):
+    proxies = [web.dead_url(), web.dead_url(), *[web.site().url()] * 4]
+    requests = [Request(f"http://a.test/{n}", meta={"proxy": one}) for n, one in enumerate(proxies)]
+    result = crawl(requests, {"RETRY_ENABLED": False, **queue})
+    assert sorted(result.ok) == [f"http://a.test/{n}" for n in range(2, 6)]
+    assert "through a proxy" in result.logged("WARNING")[0]

@@ -1,5 +1,7 @@
 """Crawl-delay is a floor at the server."""
 
+import asyncio
+
 import pytest
 from scrapy import Request, signals
 
@@ -205,3 +207,25 @@ def test_idle_hosts_are_freed_but_no_running_delay_is_forgotten(web, monkeypatch
     )
     assert list(guard_of(result.crawler).pacer._hosts) == [busy.host]
     assert min(gaps(busy.hits)) >= DELAY
+
+
+class Dawdles:
+    async def process_request(self, request):
+        await asyncio.sleep(0.01)
+
+
+def test_a_sweep_between_verdict_and_gate_keeps_the_delay(web, monkeypatch):
+    monkeypatch.setattr(pacer, "_SWEEP_EVERY", 1)
+    site = web.site(SLOW)
+
+    class Spider(Recorder):
+        async def parse(self, response):
+            await asyncio.sleep(1.2)
+            self.crawler.engine.downloader._slot_gc(age=-60)
+            downloads = map(self.crawler.engine.download_async, map(Request, site.urls(3)))
+            await asyncio.gather(*downloads)
+
+    settings = {"ROBOTSTXT_RFC_MAX_CRAWL_DELAY": DELAY, "DOWNLOADER_MIDDLEWARES": {Dawdles: 500}}
+    crawl([site.url("/")], settings, Spider)
+    assert len(site.hits) == 5
+    assert min(gaps(site.hits)) >= DELAY

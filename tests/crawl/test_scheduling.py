@@ -130,7 +130,7 @@ def test_rules_and_delay_hold_with_no_extra_trips(web, scheduling):
 
 
 def test_a_backlog_past_the_lobbys_room_loses_nothing(web, monkeypatch):
-    monkeypatch.setattr(lobby, "ROOM", 3)
+    monkeypatch.setattr(lobby, "_ROOM", 3)
     site = web.site(rules("Crawl-delay: 0.02"))
     result = crawl(site.urls(40), {"CONCURRENT_REQUESTS": 4, **STOCK_QUEUE})
     assert sorted(result.ok) == sorted(site.urls(40))
@@ -231,3 +231,19 @@ def test_an_idle_wait_does_not_spin(web, scheduling):
     counted = {signals.scheduler_empty: lambda: polls.append(None)}
     crawl(web.site(NEVER).urls(5), settings, signals=counted)
     assert len(polls) < 40
+
+
+def test_priorities_that_keep_rising(web):
+    class Spider(Recorder):
+        def parse(self, response):
+            depth = response.request.priority
+            if "/next" in response.url and depth < 20:
+                yield response.follow(f"/side{depth}", priority=depth + 1)
+                yield response.follow(f"/next{depth + 2}", priority=depth + 2)
+
+    site = web.site(rules("Crawl-delay: 0.4"))
+    result = crawl([site.url("/next0")], spider=Spider)
+    down, up = range(0, 21, 2), range(18, -1, -2)
+    assert site.fetched == [*(f"/next{n}" for n in down), *(f"/side{n}" for n in up)]
+    assert result.stats["robotstxt/allowed"] == 21
+    assert not any(response.request.dont_filter for response in result.responses)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import pickle
+import time
 import tracemalloc
 
 import pytest
@@ -41,7 +42,7 @@ def test_one_sigint_ends_every_kind_of_wait_and_a_resume_loses_nothing(web, tmp_
     urls = [url for site in sites for url in site.urls(3)]
     settings = {"JOBDIR": str(tmp_path / "job"), "LOGSTATS_INTERVAL": 0.2, **RUNTIMES[runtime]}
     worker = Worker(tmp_path, urls, settings)
-    wait_until(lambda: "with 9 requests" in worker.log and all(site.hits for site in sites))
+    wait_until(lambda: "with 9 request(s)" in worker.log and all(site.hits for site in sites))
     stopped = worker.interrupt()
     assert (stopped["ok"], stopped["failed"]) == ([], {})
     assert stopped["stats"]["elapsed_time_seconds"] < 25  # the hanging fetch would take 30
@@ -161,3 +162,40 @@ def test_a_cancelled_download_leaks_no_turn(web):
 
     crawl([site.url("/first")], spider=Spider)
     assert site.fetched == ["/first", "/last"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"DOWNLOAD_DELAY": 100}], ids=["hanging", "in_slot"])
+def test_a_stop_while_a_fetch_has_the_hosts_turn(web, settings):
+    first = web.site(rules("Crawl-delay: 0.1", "Disallow: /shut"))
+    second = web.site(HANG, host=first.host)
+    began = time.monotonic()
+    crawl([first.url("/shut"), second.url("/")], {"CLOSESPIDER_TIMEOUT": 2, **settings})
+    assert time.monotonic() - began < 25  # the fetch would take 30
+
+
+def test_a_delay_learnt_late_recalls_what_is_queued_in_the_slot(web, tmp_path):
+    free = web.site("", {"*": Reply(after=0.3)})
+    slow = web.site(Reply(NEVER, after=0.8), host=free.host)
+
+    class Spider(Recorder):
+        async def start(self):
+            yield Request(free.url("/"))
+
+        async def parse(self, response):
+            if response.url == free.url("/"):
+                yield Request(slow.url("/"))
+                while not slow.hits:
+                    await asyncio.sleep(0.01)
+                # Behind that fetch, the slot fills with requests that have no delay.
+                for url in free.urls(10):
+                    yield Request(url)
+
+    settings = {"JOBDIR": str(tmp_path), "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+    first = crawl([], {"CLOSESPIDER_TIMEOUT": 3, **settings}, Spider)
+    assert len(free.fetched) < 11
+    assert first.stats["downloader/request_count"] == len(free.hits + slow.hits)
+    slow.pages["/robots.txt"] = ""
+    free.pages["*"] = "ok"
+    crawl([], settings, Spider)
+    assert sorted(free.fetched) == sorted(["/", *(f"/p{n}" for n in range(10))])
+    assert slow.fetched == ["/"]

@@ -216,3 +216,19 @@ def test_a_url_with_no_usable_address_reaches_its_errback(web):
     result = crawl(spider=Spider)
     assert [str(error) for error in result.errors] == ["the URL has no host"]
     assert result.ok == [site.url("/")]
+
+
+class Disguises:
+    def process_request(self, request):
+        request.headers.setdefault("User-Agent", "Mozilla/5.0")
+
+
+@pytest.mark.parametrize(
+    ("headers", "agent"), [({}, "AcmeBot"), ({"User-Agent": "header"}, "header")]
+)
+def test_a_redirect_speaks_for_the_same_agent_as_its_source(web, headers, agent):
+    text = "User-agent: AcmeBot\nUser-agent: header\nDisallow: /shut"
+    site = web.site(text, {"/": redirect("/again"), "/again": redirect("/shut")})
+    request = Request(site.url("/"), headers=headers)
+    [error] = crawl([request], {"DOWNLOADER_MIDDLEWARES": {Disguises: 400}}).errors
+    assert (error.agent, site.fetched) == (agent, ["/", "/again"])

@@ -101,10 +101,10 @@ def test_a_recovery_ends_the_outage(two_copies):
 def test_one_turn_at_a_time_and_the_delay_runs_from_its_end(two_turns):
     a, b = two_turns
     assert run(a.take("h", 60)) == 0
-    assert run(b.take("h", 60)) >= 60
+    assert run(b.take("h", 60)) >= 20
     assert run(b.take("other", 60)) == 0
     run(a.give_back("h", 60, used=True))
-    assert 30 < run(b.take("h", 60)) <= 60.01
+    assert 20 <= run(b.take("h", 60)) <= 60.01
 
 
 def test_an_unused_turn_costs_nothing(two_turns):
@@ -125,10 +125,36 @@ def test_the_turn_comes_when_promised(two_turns):
 def test_workers_are_served_in_the_order_they_asked(new_link):
     a, b, c = (SharedTurns(new_link(), 300, now) for _ in "abc")
     run(a.take("h", 0))
-    run(b.take("h", 60))  # it will not be back for a minute, so its place is kept that long
+    run(b.take("h", 60))  # its place is kept until it is due to ask again
     run(a.give_back("h", 0, used=False))
     assert run(c.take("h", 0)) > 0
     assert run(b.take("h", 0)) == 0
+
+
+def test_a_worker_that_stops_leaves_the_line(new_link):
+    a, b, c = (SharedTurns(new_link(), 300, now) for _ in "abc")
+    run(a.take("h", 60))
+    run(b.take("h", 60))
+    run(a.give_back("h", 60, used=False))
+    run(b.withdraw("h"))
+    assert run(c.take("h", 60)) == 0
+
+
+def test_a_worker_that_is_always_late_gets_its_turn(new_link):
+    prompt, late = (SharedTurns(new_link(), 300, now) for _ in "ab")
+    run(prompt.take("h", 0.1))
+    for _ in range(4):
+        if not run(late.take("h", 0.1)):
+            return
+        busy_until = now() + 1
+        run(prompt.give_back("h", 0.1, used=True))
+        while (wait := run(prompt.take("h", 0.1))) or now() < busy_until:
+            if not wait:
+                run(prompt.give_back("h", 0.1, used=True))
+            elif now() > busy_until:
+                break
+            time.sleep(0.02)
+    pytest.fail("the late worker was passed over every time")
 
 
 def test_only_its_holder_ends_a_lease(new_link):

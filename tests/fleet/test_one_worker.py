@@ -7,10 +7,11 @@ import sys
 import time
 
 import pytest
+from scrapy import Request, signals
 from twisted.internet.task import LoopingCall
 
 from tests.crawling import crawl
-from tests.web import Reply, gaps, in_turn, rules
+from tests.web import HANG, Reply, gaps, in_turn, rules
 
 SHUT = rules("Disallow: /shut")
 
@@ -91,6 +92,8 @@ def test_pages_of_a_host_with_no_delay_cost_no_round_trip(web, server):
         "redis://:hunter2@127.0.0.1:{dead}",
         "redis://:hunter2@127.0.0.1:{port}",
         "redis://127.0.0.1:{port}?password=hunter2&nope=1",
+        "redis://127.0.0.1:{port}?retry=3",
+        "redis://127.0.0.1:{port}?hunter2=x@127.0.0.1",
     ],
 )
 def test_no_redis_at_start_stops_the_crawl(web, start_redis, url):
@@ -130,3 +133,42 @@ def test_a_frozen_redis_blocks_nothing_and_is_rejoined(web, server):
     assert "Lost Redis" in warning
     assert result.stats["robotstxt/redis/errors"] >= 1
     assert any("is back" in line for line in result.logged("INFO"))
+
+
+def test_a_hanging_port_blocks_neither_its_sibling_nor_the_stop(web, server):
+    hung = web.site(HANG)
+    healthy = web.site(host=hung.host)
+    began = time.monotonic()
+    crawl([hung.url("/"), healthy.url("/")], using(server, CLOSESPIDER_PAGECOUNT=2))
+    assert healthy.fetched == ["/"]
+    assert time.monotonic() - began < 25  # the hanging fetch would take 30
+
+
+def test_a_delay_is_shared_before_any_page_is_fetched(web, server):
+    first = web.site(SHUT + "Crawl-delay: 1.5")
+    second = web.site(SHUT, host=first.host)
+    for site in (first, second):
+        crawl([site.url("/shut")], using(server))
+    assert gaps(first.hits + second.hits)[0] >= 1.5
+
+
+def test_a_dead_proxy_is_not_shared_as_an_outage(web, server):
+    site, settings = web.site(), using(server, ROBOTSTXT_RFC_HOLD=0)
+    request = Request(site.url("/"), meta={"proxy": web.dead_url()})
+    assert crawl([request], settings).reasons == ["unreachable"]
+    assert crawl([site.url("/")], settings).ok == [site.url("/")]
+
+
+def test_a_longer_delay_of_our_own_is_served_without_the_lease(web, server):
+    site, free = web.site(rules("Crawl-delay: 0.1")), []
+
+    def look():
+        turn = server.client.get(f"robotstxt_rfc:v1:turn:{site.host}")
+        free.append(turn is None or "holder" not in json.loads(turn))
+
+    looking = LoopingCall(look)
+    watch = {signals.spider_opened: lambda: looking.start(0.05) and None}
+    crawl(site.urls(3), using(server, DOWNLOAD_DELAY=2), signals=watch)
+    looking.stop()
+    assert min(gaps(site.hits)) >= 1  # 2 s, with jitter
+    assert free.count(True) > free.count(False)
