@@ -174,8 +174,8 @@ def test_a_stop_while_a_fetch_has_the_hosts_turn(web, settings):
 
 
 def test_a_delay_learnt_late_recalls_what_is_queued_in_the_slot(web, tmp_path):
-    free = web.site("", {"*": Reply(after=0.3)})
-    slow = web.site(Reply(NEVER, after=0.8), host=free.host)
+    free = web.site()
+    slow = web.site(Reply(NEVER, after=0.4), host=free.host)
 
     class Spider(Recorder):
         async def start(self):
@@ -190,12 +190,11 @@ def test_a_delay_learnt_late_recalls_what_is_queued_in_the_slot(web, tmp_path):
                 for url in free.urls(10):
                     yield Request(url)
 
-    settings = {"JOBDIR": str(tmp_path), "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
-    first = crawl([], {"CLOSESPIDER_TIMEOUT": 3, **settings}, Spider)
+    settings = {"JOBDIR": str(tmp_path), "DOWNLOAD_DELAY": 0.3}
+    first = crawl([], {"CLOSESPIDER_TIMEOUT": 4, **settings}, Spider)
     assert len(free.fetched) < 11
     assert first.stats["downloader/request_count"] == len(free.hits + slow.hits)
     slow.pages["/robots.txt"] = ""
-    free.pages["*"] = "ok"
     crawl([], settings, Spider)
     assert sorted(free.fetched) == sorted(["/", *(f"/p{n}" for n in range(10))])
     assert slow.fetched == ["/"]
