@@ -31,16 +31,15 @@ class TooComplex(Exception):
 
 
 class Matcher:
-    __slots__ = ("_parents", "_prefixes", "_ranks", "_wild", "_wild_length")
+    __slots__ = ("_index_from", "_parents", "_prefixes", "_ranks", "_wild")
 
     def __init__(self, rules: list[tuple[bytes, bytes]]) -> None:
         """Index rules given as (non-empty if Allow, value)."""
         prefixes = {"": NO_RULE}  # matches every URL, so a search always ends
         wild: dict[str, int] = {}
-        place = ALLOW
-        patterns = patterns_of([value.rstrip() for _, value in rules])
-        for (allow, _), pattern in zip(rules, patterns, strict=False):
-            place -= 1
+        kinds, values = zip(*rules, strict=True) if rules else ((), ())
+        patterns = patterns_of(map(bytes.rstrip, values))
+        for place, allow, pattern in zip(range(_PLACES, 0, -1), kinds, patterns, strict=False):
             # The comparison is a cheap `startswith("/")`.
             if not "/" <= pattern < "0" and not (pattern := rooted(pattern, bool(allow))):
                 continue
@@ -58,7 +57,7 @@ class Matcher:
     def _index_prefixes(self, rank_of: dict[str, int]) -> None:
         """Sort the prefixes, and link each to the longest other one that it starts with."""
         self._prefixes = prefixes = tuple(sorted(rank_of))
-        ranks = [rank_of[prefix] for prefix in prefixes]
+        ranks = list(map(rank_of.__getitem__, prefixes))
         parents = [0] * len(prefixes)
         for at, prefix in enumerate(prefixes[1:], 1):
             parent = at - 1
@@ -75,10 +74,13 @@ class Matcher:
         joined = "".join(rank_of)
         if joined.count("*") > WILDCARD_LIMIT:
             raise TooComplex
-        self._wild_length = len(joined)
+        self._index_from = _INDEX_PAST_WORK // (len(joined) + 1)  # a URL's length
         self._wild = tuple(
             [(max(text.split("*"), key=len), rank, text) for text, rank in rank_of.items()]
         )
+
+    def allows_all(self) -> bool:
+        return not self._wild and all(rank & ALLOW for rank in self._ranks)
 
     def best(self, target: str) -> int:
         """Return the rank of the rule that decides a target in compared form."""
@@ -91,15 +93,18 @@ class Matcher:
         best = self._ranks[at]
         if not self._wild:
             return best
-        if self._wild_length * len(target) > _INDEX_PAST_WORK and len(target) <= _INDEX_LONGEST:
-            indexed = {text: _Indexed(text) for text in {target, folded}}
-            texts = indexed[target], indexed[folded]
-            return max([best, *(rank for _, rank, rule in self._wild if _fits(rule, *texts))])
+        if self._index_from < len(target) <= _INDEX_LONGEST:
+            return max(best, self._best_wildcard_by_index(target, folded))
         either = target if folded is target else target + folded
         for key, rank, pattern in self._wild:
             if key in either and rank > best and _fits(pattern, target, folded):
                 best = rank
         return best
+
+    def _best_wildcard_by_index(self, target: str, folded: str) -> int:
+        indexed = {text: _Indexed(text) for text in {target, folded}}
+        texts = indexed[target], indexed[folded]
+        return max((rank for _, rank, rule in self._wild if _fits(rule, *texts)), default=0)
 
     def size(self) -> int:
         """Estimate the bytes kept, from above."""

@@ -28,7 +28,7 @@ class Verdict:
 class Policy:
     """What one file asks of one agent. Get it from `RobotsTxt.policy`."""
 
-    __slots__ = ("_group", "_matcher", "_places", "_size", "_text", "crawl_delay")
+    __slots__ = ("_group", "_matcher", "_open", "_places", "_rule_count", "_text", "crawl_delay")
 
     crawl_delay: float | None
 
@@ -47,7 +47,12 @@ class Policy:
             self._matcher = Matcher(rules)
         except TooComplex:
             self._matcher = None
-        self._size = 600 + 9 * len(rules) + (self._matcher.size() if self._matcher else 0)
+        self._rule_count = len(rules)
+        # Many files have nothing to disallow, and then no URL needs reading.
+        self._open = self._matcher is not None and self._matcher.allows_all()
+
+    def _size(self) -> int:
+        return 600 + 9 * self._rule_count + (self._matcher.size() if self._matcher else 0)
 
     @property
     def too_complex(self) -> bool:
@@ -56,10 +61,12 @@ class Policy:
 
     def allows(self, url: str | bytes) -> bool:
         """Return whether an absolute URL or a path may be fetched."""
-        target = target_of(url)
-        if target == ROBOTS_TARGET:
+        if self._open:
             return True
-        return self._matcher is not None and self._matcher.best(target) & ALLOW != 0
+        target = target_of(url)
+        if self._matcher is not None and self._matcher.best(target) & ALLOW:
+            return True
+        return target == ROBOTS_TARGET
 
     def explain(self, url: str | bytes) -> Verdict:
         """Judge as `allows` does, and name the deciding rule."""
@@ -150,7 +157,7 @@ class RobotsTxt:
     def _size(self) -> int:
         """Estimate the bytes kept, from above."""
         kept = self._policies.items()
-        return len(self._text) + sum(100 + len(n) + (p._size if p else 0) for n, p in kept)
+        return len(self._text) + sum(100 + len(n) + (p._size() if p else 0) for n, p in kept)
 
 
 _NO_RULES = Policy(b"", None, [])

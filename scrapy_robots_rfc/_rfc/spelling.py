@@ -5,6 +5,7 @@ escaped where they are literal, and the delimiters keep whichever spelling they 
 """
 
 import re
+from collections.abc import Iterable
 from itertools import product
 from string import hexdigits
 
@@ -12,9 +13,10 @@ from string import hexdigits
 END = "\0"
 
 _VISIBLE = bytes(range(0x21, 0x7F))
+_VISIBLE_LINES = _VISIBLE + b"\n"
 _ESCAPED = [f"%{octet:02X}" for octet in range(256)]
 # Tables for `str.translate`. A line feed parts one rule from the next, and `*` is a wildcard.
-_RULE_OCTETS = [chr(n) if n in _VISIBLE + b"\n" else _ESCAPED[n] for n in range(256)]
+_RULE_OCTETS = [chr(n) if n in _VISIBLE_LINES else _ESCAPED[n] for n in range(256)]
 _URL_OCTETS = [chr(n) if n in _VISIBLE and n not in b"*" else _ESCAPED[n] for n in range(256)]
 _ESCAPES = {
     a + b: chr(n) if (n := int(a + b, 16)) in _VISIBLE and n not in b"%*#/?&=;+" else _ESCAPED[n]
@@ -50,11 +52,11 @@ def target_of(url: str | bytes) -> str:
     return "/" + _settle_escapes(found[1].decode("latin-1").translate(_URL_OCTETS)) + END
 
 
-def patterns_of(values: list[bytes]) -> list[str]:
+def patterns_of(values: Iterable[bytes]) -> list[str]:
     """Return rule values in compared form. One pass over them all beats one pass each."""
     joined = b"\n".join(values) + b"\n"
     text = joined.decode("latin-1")
-    if joined.translate(None, _VISIBLE + b"\n"):
+    if joined.translate(None, _VISIBLE_LINES):
         text = text.translate(_RULE_OCTETS)
     text = _settle_escapes(text.replace("$\n", END + "\n"))
     patterns = text.split("\n")[:-1]
