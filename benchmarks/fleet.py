@@ -60,7 +60,8 @@ def origins(sites, client, settings, hosts=1000):
         )
     for kind in ("copy", "turn"):
         size = statistics.mean(map(client.memory_usage, client.keys(f"*:{kind}:*")))
-        print(f"A {kind} key takes {size:.0f} bytes (the file has {len(RULES)})")
+        print(f"A {kind} key takes {size:.0f} bytes")
+    print(f"The file has {len(RULES)} bytes")
 
 
 def main():

@@ -141,7 +141,7 @@ class Fetcher:
 
     def first_touch(self, request: Request, response: Response) -> Response:
         """Bound the body before another middleware inflates or stores it."""
-        headers = response.headers.copy()
+        headers = response.headers
         encoding = b",".join(headers.getlist("Content-Encoding")).strip().lower()
         body = response.body
         if not answers.has_rules(response.status):
@@ -156,7 +156,8 @@ class Fetcher:
             request.meta["download_maxsize"] = SIZE_LIMIT
         # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
         request.meta["dont_cache"] = answers.is_unreachable(response.status)
-        return response.replace(body=body[: SIZE_LIMIT + 1], headers=headers)
+        body = body[: SIZE_LIMIT + 1]
+        return response if body == response.body else response.replace(body=body)
 
 
 def _request(url: str, cause: Request, hop: _Hop, timeout: float) -> Request:

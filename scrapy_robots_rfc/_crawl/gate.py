@@ -104,14 +104,17 @@ class Gate:
         while True:
             await pacer.turn(request, origin.host, place, "keep" if for_robots else "lend")
             # The line may have outlasted the copy that allowed this request.
-            if (judged_by := guard.judged_by.get(request)) is None:
+            if request not in guard.judged_by:
                 return
-            latest = guard.copies.peek(origin.name) or judged_by
-            if latest.until > guard.clock() or pacer.just_refreshed(origin.host):
+            fetched, until = guard.judged_by[request]
+            latest = guard.copies.peek(origin.name)
+            if (latest.until if latest else until) > guard.clock() or pacer.just_refreshed(
+                origin.host
+            ):
                 break
             pacer.release(request, used=False)
             await self._judge_again(request, origin)
-        if latest is not judged_by and latest.robots:
+        if latest and latest.robots and latest.fetched != fetched:
             guard.enforce(request, origin, latest, again=True)
         pacer.set_refreshed(origin.host, False)
 

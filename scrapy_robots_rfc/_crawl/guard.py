@@ -59,8 +59,9 @@ class Guard:
         self.lobby = lobby = Lobby(self.engine, self.seats, clock)
         self.fetcher = Fetcher(crawler, lobby)
         self.queues: list[PoliteQueue] = []
-        # For requests in a host's line, which may outlast the copy that allowed them.
-        self.judged_by: WeakKeyDictionary[Request, Entry] = WeakKeyDictionary()
+        # For requests in a host's line, which may outlast the copy that allowed them: when that
+        # was fetched and when it expires. The copy itself has to stay free to leave the cache.
+        self.judged_by: WeakKeyDictionary[Request, tuple[float, float]] = WeakKeyDictionary()
         self._tasks = tasks = Tasks()
         self._link: Link | None = None
         self.copies, turns = self._stores()
@@ -148,7 +149,7 @@ class Guard:
             if not again:
                 self.report.count("allowed")
             if self.pacer.delay(origin.host):
-                self.judged_by[request] = entry
+                self.judged_by[request] = entry.fetched, entry.until
             return
         verdict = ruling.verdict()
         error = RobotsForbidden(ruling.reason, ruling.agent, verdict.rule, verdict.line)

@@ -21,7 +21,7 @@ _ROOM = 2_000
 
 # The request that causes a fetch keeps its seat this long, so that healthy hosts are met at
 # the rate CONCURRENT_REQUESTS sets and only slow ones go beyond it.
-_FETCH_GRACE = 0.15
+_FETCH_GRACE = 0.08
 _LEAST_FETCH_LIMIT = 400
 # A request that no scheduler can take back gets this long to leave once the crawl is closing.
 _CLOSING_GRACE = 0.4
