@@ -1,10 +1,9 @@
 """Outages hold, then drop."""
 
-import threading
 from urllib.parse import urlsplit
 
 import pytest
-from scrapy import Request
+from scrapy import Request, signals
 
 from scrapy_robots_rfc._rfc import freshness
 from tests.crawling import STOCK_QUEUE, crawl
@@ -32,8 +31,13 @@ def test_a_short_outage_loses_nothing(web, queue):
 def test_a_server_that_comes_up_late(web):
     url = web.dead_url("/x")
     address = urlsplit(url)
-    threading.Timer(1.5, web.site, ["", {}, address.hostname, address.port]).start()
-    result = crawl([url])
+    started = []
+
+    def come_up():
+        if not started:
+            started.append(web.site(host=address.hostname, port=address.port))
+
+    result = crawl([url], signals={signals.request_left_downloader: come_up})
     assert result.ok == [url]
     assert "up to 10 s" in result.logged("WARNING")[0]
 

@@ -194,7 +194,7 @@ def test_delays_can_be_switched_off(web):
 
 
 def test_idle_hosts_are_freed_but_no_running_delay_is_forgotten(web, monkeypatch):
-    monkeypatch.setattr(pacer, "_SWEEP_EVERY", 0)
+    monkeypatch.setattr(pacer, "_SWEEP_EVERY", 0.2)
     idle, busy = web.site(SLOW), web.site(SLOW)
 
     def collect_slots(spider):

@@ -150,7 +150,7 @@ def test_an_inline_download_fails_at_close(web):
 
 
 def test_a_cancelled_download_leaks_no_turn(web):
-    site = web.site(rules("Crawl-delay: 0.5"))
+    site = web.site(rules("Crawl-delay: 2"))
 
     class Spider(Recorder):
         async def parse(self, response):

@@ -113,7 +113,7 @@ def test_redis_restarts_under_three_workers(web, start_redis, fleet):
     site = web.site(fleet.together(SLOW))
     settings = {**scrapy_redis(schedulers), "ROBOTSTXT_RFC_REDIS_URL": ours.url}
     queues = [{"SCHEDULER_QUEUE_KEY": f"requests{n}"} for n in range(3)]
-    workers = fleet(lambda n: [*site.urls(28, f"/{n}-"), site.url("/shut")], settings, queues)
+    workers = fleet(lambda n: [*site.urls(40, f"/{n}-"), site.url("/shut")], settings, queues)
     wait_until(lambda: len(site.fetched) >= 3)
     ours.stop()
     wait_until(lambda: all("Lost Redis" in worker.log for worker in workers))
@@ -122,11 +122,11 @@ def test_redis_restarts_under_three_workers(web, start_redis, fleet):
     rejoined = time.monotonic() + 2 * DELAY
     for n, worker in enumerate(workers):
         result = worker.finish()
-        assert len(result["ok"]) == 28
+        assert len(result["ok"]) == 40
         assert result["stats"]["robotstxt/redis/errors"] >= 1
         assert worker.log.count("Lost Redis") == 1
         assert min(gaps(hit for hit in site.hits if sender(hit) == n)) >= DELAY
-    assert len(set(site.paths)) == len(site.paths) == 85
+    assert len(set(site.paths)) == len(site.paths) == 121
     assert min(gaps(hit for hit in site.hits if hit.time > rejoined)) >= DELAY
 
 
