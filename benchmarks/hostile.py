@@ -67,6 +67,7 @@ SHAPES = {
     "blanks inside a rule": lambda: ALL + b"Disallow: /a" + b" " * (SIZE - 99) + b"b",
     "blanks after User-agent": lambda: b"User-agent:" + b" " * (SIZE - 99) + b"acmebots",
     "empty lines": lambda: ALL + b"\n" * (SIZE - 99) + b"Disallow: /a",
+    "one-letter lines": lambda: ALL + b"u\n" * (SIZE // 2 - 99) + b"Disallow: /a",
     "140,000 User-agent: * lines": lambda: ALL * 140_000 + b"Disallow: /a",
     "a group for each rule": lambda: fill(lambda n: b"useragent:*\nallow:/%d\n" % n),
     "shortest rules": lambda: fill(lambda n: b"allow:/%x\n" % n),

@@ -30,7 +30,8 @@ _VALUE = rb"([^#\n]*)"  # with its trailing blanks: leaving them out would backt
 
 def _field(names: bytes, value: bytes = b"") -> re.Pattern[bytes]:
     # A literal first byte lets `re` jump from line to line; "^" would try every byte.
-    return re.compile(rb"\n%b(?:%b)%b%b" % (_BLANKS, names, _SEPARATOR, value), re.IGNORECASE)
+    # The look-ahead leaves an empty line before any field name is tried.
+    return re.compile(rb"\n(?!\n)%b(?:%b)%b%b" % (_BLANKS, names, _SEPARATOR, value), re.IGNORECASE)
 
 
 def agent_line(value: bytes) -> re.Pattern[bytes]:
