@@ -1,0 +1,1 @@
+"""State that processes share: copies of robots.txt, turns and pauses."""
