@@ -3,6 +3,9 @@
 import math
 import re
 
+from . import groups, lines
+from .chunks import find_each
+
 _NUMBER = rb"(\d+(?:[.,]\d*)?|[.,]\d+)"
 _DELAY = re.compile(_NUMBER + rb"(?:\s*s)?", re.IGNORECASE)
 _RATE = re.compile(_NUMBER + rb"\s*/\s*" + _NUMBER + rb"(?:\s*([smhd]))?", re.IGNORECASE)
@@ -25,3 +28,21 @@ def seconds_in(value: bytes, is_rate: bool) -> float | None:
     else:
         return None
     return seconds if math.isfinite(seconds) else None
+
+
+def longest_delay(text: bytes, spans: groups.Spans) -> float | None:
+    """Return the largest usable delay in the given parts of a file."""
+    longest = None
+    for span in spans:
+        for line in find_each(lines.DELAY, text, *span):
+            if (delay := seconds_in(line[2], bool(line[1]))) is not None:
+                longest = max(delay, longest or 0.0)
+    return longest
+
+
+def delay_for(text: bytes, name: str, spans: groups.Spans) -> float | None:
+    """Return a name's delay, given its groups."""
+    # Most groups have no delay, and then its owners need not be worked out.
+    if longest_delay(text, spans) is None:
+        return None
+    return longest_delay(text, groups.spans(text, name, lines.RULE_OR_DELAY))

@@ -1,21 +1,29 @@
 """Finding the groups for one name without reading the others (RFC 9309 2.2.1)."""
 
-from collections.abc import Iterator
+import re
 
 from . import lines
-from .names import lines_naming
+from .chunks import search
+from .names import lines_naming, names_in
+
+Spans = list[tuple[int, int]]
 
 
-def spans(text: bytes, name: str) -> Iterator[tuple[int, int]]:
-    """Yield, for each group that has the name, the text from that line to the group's end.
+def spans(text: bytes, name: str, closing: re.Pattern[bytes] = lines.RULE) -> Spans:
+    """Return, for each group that has the name, the text from that line to the group's end.
 
-    Starting at our own line leaves out a delay that was meant for agents named earlier.
+    A `closing` line ends a run of `User-agent` lines, and the next of those ends the group. For
+    rules, only a rule does. For delays, a delay does too.
     """
     naming = lines_naming(name)
+    found = []
     end = 0
-    while ours := naming.search(text, end):
-        # Only a rule ends a run of User-agent lines, and the next such line ends the group.
-        rule = lines.RULE.search(text, ours.end())
-        following = lines.AGENT.search(text, rule.end()) if rule else None
+    while ours := search(naming, text, end):
+        end = ours.end()
+        if ours[1] and name not in names_in(ours[1]):
+            continue
+        closed = search(closing, text, end)
+        following = search(lines.AGENT, text, closed.end()) if closed else None
         end = following.start() if following else len(text)
-        yield ours.start(), end
+        found.append((ours.start(), end))
+    return found

@@ -7,10 +7,17 @@ import codecs
 import re
 import sys
 from collections.abc import Iterator
+from functools import cache
 
 from w3lib.encoding import read_bom
 
 SIZE_LIMIT = 2 * 1024 * 1024
+
+# A line end that stands for a tag. The file's own have all become LF, so line numbers can skip it.
+ADDED_END = b"\r\n"
+
+# The fields that `fields` can be asked for.
+OTHER_FIELDS = ("content-signal", "content-usage", "license", "visit-time")
 
 # Field names with their accepted misspellings.
 _AGENT = rb"user[- ]?agent"
@@ -20,7 +27,7 @@ _RATE = rb"request-rate"
 _SITEMAP = rb"site-?map"
 
 # Possessive where `re` can: giving blanks back never helps, and indented HTML has many.
-_BLANKS = rb"[ \t\v\f]*+" if sys.version_info >= (3, 11) else rb"[ \t\v\f]*"
+_BLANKS = rb"[ \t\v\f\r]*+" if sys.version_info >= (3, 11) else rb"[ \t\v\f\r]*"
 # A colon, or else the blank in a line of exactly two words ("user agent x" has three).
 _SEPARATOR = rb"(?:_:_|(?<! agent)(?<! delay)(?=\s)_(?=[^\s#]+_(?:[#\n]|\Z)))".replace(
     b"_", _BLANKS
@@ -42,11 +49,27 @@ def agent_line(value: bytes) -> re.Pattern[bytes]:
 AGENT = _field(_AGENT)
 RULE = _field(rb"(allow)|" + _DISALLOW, _VALUE)  # groups: "allow" or empty, value
 DELAY = _field(rb"(%b)|%b" % (_RATE, _DELAY), _VALUE)  # groups: "request-rate" or empty, value
+RULE_OR_DELAY = _field(b"|".join([b"allow", _DISALLOW, _DELAY, _RATE]))
 SITEMAP = _field(_SITEMAP, _VALUE)
+NEEDS_NO_GROUP = _field(b"|".join([_SITEMAP, *map(str.encode, OTHER_FIELDS)]), _VALUE)
+# Matches a line, without its LF, as far as the start of a path or URL.
+BEFORE_ADDRESS = re.compile(
+    rb"\s*(?:allow|%b|%b|license)\b\s*(?::\s*)?" % (_DISALLOW, _SITEMAP), re.IGNORECASE
+)
 _ANY_FIELD = _field(
     rb"(?P<user_agent>%b)|(?P<allow>allow)|(?P<disallow>%b)|(?P<crawl_delay>%b)"
     rb"|(?P<request_rate>%b)|(?P<sitemap>%b)" % (_AGENT, _DISALLOW, _DELAY, _RATE, _SITEMAP)
 )
+
+
+@cache
+def other_fields(names: tuple[str, ...]) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """Find the named fields (groups: name, value), and the lines that close a list of owners."""
+    if not names or not set(names) <= set(OTHER_FIELDS):
+        raise ValueError(f"expected some of {OTHER_FIELDS}, not {names}")
+    wanted = "|".join(names).encode()
+    closing = b"|".join([b"allow", _DISALLOW, _DELAY, _RATE, wanted])
+    return _field(b"(%b)" % wanted, _VALUE), _field(closing)
 
 
 def byte_order_mark(body: bytes) -> tuple[str | None, bytes]:
@@ -80,9 +103,27 @@ def line_at(text: bytes, start: int) -> bytes:
     return text[start + 1 : end if end >= 0 else None].partition(b"#")[0].strip()
 
 
+class LineCounter:
+    """The file's own line numbers, for offsets that are asked for in rising order."""
+
+    def __init__(self, text: bytes) -> None:
+        self._text = text
+        self._counted = self._number = 0
+
+    def number_at(self, start: int) -> int:
+        """Return the number of the line after the LF at `start`."""
+        text, counted = self._text, self._counted
+        self._number += text.count(b"\n", counted, start + 1) - text.count(b"\r", counted, start)
+        self._counted = start + 1
+        return self._number
+
+
 def each_line(text: bytes) -> Iterator[tuple[int, bytes, str | None, bytes, bytes]]:
     """Yield number, line, field (None if skipped), field name as written, and value."""
-    for number, whole in enumerate(text.split(b"\n")):
+    following = 0
+    for whole in text.split(b"\n"):
+        number = following
+        following += not whole.endswith(b"\r")  # see ADDED_END
         if not (line := whole.partition(b"#")[0].strip()):
             continue
         found = _ANY_FIELD.match(b"\n" + line)

@@ -8,13 +8,13 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
-from . import lines
+from . import lines, pasted
 from .delays import seconds_in
 from .display import printable, without_logins
 from .matcher import WILDCARD_LIMIT
-from .names import name_in
+from .names import written_names
 from .robots import RobotsTxt
-from .spelling import patterns_of, rooted
+from .spelling import patterns_of, rooted, split_url
 
 RFC_SIZE = 500 * 1024
 
@@ -28,8 +28,8 @@ _HTML = re.compile(
 _WHOLE_PAGE = re.compile(rb"<(?:!doctype|html|body)\b", re.IGNORECASE)
 _FIELD_NAME = re.compile(rb"([\w-]+)\s*:(?!//)")
 _FULL_URL = re.compile(rb"(?:https?|ftp)://[^/?]*/?(.*)", re.IGNORECASE)
-# What gets put around a path: quotes, no-break spaces, "./" or a host.
-_DRESSING = re.compile(rb"""\A(?:["' ]|\xc2\xa0)*(?:\.|www\.[\w.-]+(?=/))?/|\A["']|["']\Z""")
+# What gets put around a path: quotes, "./" or a host.
+_DRESSING = re.compile(rb"""\A["' ]*(?:\.|www\.[\w.-]+(?=/))?/|\A["']|["']\Z""")
 _PLAIN_DELAY = re.compile(rb"\d*\.?\d*")
 _VISIBLE = bytes(range(0x21, 0x7F))
 _GROUPS_COMPARED = 20
@@ -48,6 +48,8 @@ class _Group:
     wildcards: int = 0
     first_line: int = 0
     between: str = ""  # a line that is no rule, since the last User-agent line
+    delay_line: int = 0  # the latest
+    earlier_delay_line: int = 0  # one that a User-agent line has followed
 
 
 def _quoted(raw: bytes) -> str:
@@ -56,9 +58,10 @@ def _quoted(raw: bytes) -> str:
 
 def lint(body: bytes) -> list[Finding]:
     text = lines.read_text(body)
-    findings = [*_whole_file(body, text), *_Walk(body).findings(text)]
+    tidy = pasted.tidied(text)
+    findings = [*_whole_file(body, text), *_pasted(text), *_Walk(body).findings(tidy)]
     # Among real rules, a stray tag is just a line that is skipped.
-    if (html := _HTML.search(text)) and (_WHOLE_PAGE.search(text) or not lines.AGENT.search(text)):
+    if (html := _HTML.search(text)) and (_WHOLE_PAGE.search(text) or not lines.AGENT.search(tidy)):
         # Each line of the page would be a finding of its own.
         findings = [finding for finding in findings if finding.code not in ("skipped", "not-utf8")]
         line = text.count(b"\n", 0, html.start())
@@ -83,6 +86,31 @@ def _whole_file(body: bytes, text: bytes) -> Iterator[Finding]:
     if len(body) > lines.SIZE_LIMIT:
         message = "the file passes 2 MiB here, so this line and the rest are not read; shorten it"
         yield Finding(text.count(b"\n"), "too-large", message)
+
+
+def _pasted(text: bytes) -> Iterator[Finding]:
+    """Report tags and odd blanks on the lines whose reading they change."""
+    for number, line in enumerate(text.split(b"\n")):
+        if line.isascii() and b"<" not in line:
+            continue
+        split = pasted.with_tags_as_line_ends(b"\n" + line)
+        tidy = pasted.tidied(split)
+        if not _fields_in(tidy):
+            continue
+        if _fields_in(pasted.with_plain_blanks(line)) != _fields_in(tidy):
+            message = "<br> and <pre> are read as line ends, unlike elsewhere; write plain lines"
+            yield Finding(number, "html-tag", message)
+        if _fields_in(split) != _fields_in(tidy):
+            yield Finding(
+                number,
+                "odd-blank",
+                "a no-break space, zero-width space or byte order mark is read as a blank, unlike"
+                " elsewhere; remove it",
+            )
+
+
+def _fields_in(text: bytes) -> list[bytes]:
+    return [line for _, line, name, _, _ in lines.each_line(text) if name]
 
 
 class _Walk:
@@ -132,7 +160,18 @@ class _Walk:
         elif name in ("allow", "disallow"):
             yield from self._rule(number, proper, value)
         else:
+            yield from self._delay_owners(number, proper)
             yield from _delay(proper, value)
+
+    def _delay_owners(self, number: int, proper: str) -> Iterator[tuple[str, str]]:
+        group = self._groups[-1]
+        group.delay_line = number
+        if earlier := group.earlier_delay_line:
+            yield (
+                "delay-owner",
+                f"{proper} is read as only for the agents named after line {earlier}, but others"
+                ' may give it to the whole group; add "Disallow:" after that line',
+            )
 
     def _first(self, kind: bytes) -> bool:
         first = kind not in self._reported
@@ -160,15 +199,21 @@ class _Walk:
                 ' follows here; add "Disallow:" after that line',
             )
             group.between = ""
-        name = name_in(value)
-        if name is None:
+        group.earlier_delay_line = group.delay_line
+        names = written_names(value)
+        if not names:
             advice = 'write "*", or a name of letters, digits, "_", "-" and "."'
             yield "agent-name", f"{_quoted(value)} names no crawler; {advice}"
             return
-        group.names.add(name.lower())
-        rest, reading = value[len(name) :], f'{_quoted(value)} names only "{printable(name, 80)}"'
-        if re.match(rb"\s*,\s*\w|[\x80-\xff]" if name != "*" else rb"\s*\S", rest):
-            yield "agent-name", f"{reading}; write one ASCII name on each line"
+        group.names.update(map(str.lower, names))
+        name, advice = names[0].encode("utf-8", "surrogateescape"), "one ASCII name on each line"
+        rest, reading = value[len(name) :], f"{_quoted(value)} names only {_quoted(name)}"
+        if len(names) > 1:
+            yield "agent-name", f"{_quoted(value)} is read as a list; write {advice}"
+        elif not name.isascii():
+            yield "agent-name", f"{_quoted(name)} is read whole, unlike elsewhere; write {advice}"
+        elif re.match(rb"\s*,\s*\w|[\x80-\xff]" if name != b"*" else rb"\s*\S", rest):
+            yield "agent-name", f"{reading}; write {advice}"
         # Copied block lists are full of these, so the first stands for all.
         elif re.match(rb"\s+\w", rest) and self._first(b"two words"):
             yield "agent-name", f"{reading}, as a blank ends any name; write the product token"
@@ -182,6 +227,9 @@ class _Walk:
             reading = "is ignored" if allow else f"is read as {_quoted(b'/' + value)}"
             url = _FULL_URL.fullmatch(value)
             path = url[1] if url else _DRESSING.sub(b"", value)
+            if not allow and (whole := split_url(strict)):
+                host = printable(whole[0] + whole[1], 80)
+                reading = f'is read as {_quoted(b"/" + path)} on "{host}" only'
             fixed = _quoted(b"%b: /%b" % (proper.encode(), path))
             code, where = ("full-url", " in that host's file") if url else ("missing-slash", "")
             yield code, f"{_quoted(value)} {reading}; write {fixed}{where}"

@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 
-from .spelling import fold_query, patterns_of, rooted
+from .spelling import fold_query, patterns_of, rooted, split_url
 
 # No index spares us a look at each wildcard rule, so their number is what bounds a check.
 WILDCARD_LIMIT = 5000
@@ -30,27 +30,49 @@ class TooComplex(Exception):
     """The rules hold more than `WILDCARD_LIMIT` wildcards."""
 
 
+def matchers_for(rules: list[tuple[bytes, bytes]]) -> tuple["Matcher", "Matcher | None"]:
+    """Index rules given as (non-empty if Allow, value): those for paths, and whole URLs if any.
+
+    A whole URL is indexed as its host followed by its path, and ranks as its path does.
+    """
+    paths: tuple[dict[str, int], dict[str, int]] = {"": NO_RULE}, {}
+    urls: tuple[dict[str, int], dict[str, int]] = {"": NO_RULE}, {}
+    kinds, values = zip(*rules, strict=True) if rules else ((), ())
+    patterns = patterns_of(map(bytes.rstrip, values))
+    for place, allow, pattern in zip(range(_PLACES, 0, -1), kinds, patterns, strict=False):
+        table, wild = paths
+        rank = place + ALLOW if allow else place
+        # The comparison is a cheap `startswith("/")`.
+        if "/" <= pattern < "0":
+            rank += len(pattern) * _LENGTH
+        elif not allow and (url := split_url(pattern)):
+            host, port, path = url
+            if "*" in host + port:
+                continue
+            rank += len(path) * _LENGTH
+            pattern = host + port + path
+            table, wild = urls
+        elif pattern := rooted(pattern, bool(allow)):
+            rank += len(pattern) * _LENGTH
+        else:
+            continue
+        if "*" in pattern:
+            pattern = pattern.rstrip("*")
+            if "*" in pattern:
+                table = wild
+        if table.setdefault(pattern, rank) < rank:
+            table[pattern] = rank
+    if "".join([*paths[1], *urls[1]]).count("*") > WILDCARD_LIMIT:
+        raise TooComplex
+    return Matcher(*paths), Matcher(*urls) if len(urls[0]) > 1 or urls[1] else None
+
+
 class Matcher:
+    """An index of ranked patterns."""
+
     __slots__ = ("_index_from", "_parents", "_prefixes", "_ranks", "_wild")
 
-    def __init__(self, rules: list[tuple[bytes, bytes]]) -> None:
-        """Index rules given as (non-empty if Allow, value)."""
-        prefixes = {"": NO_RULE}  # matches every URL, so a search always ends
-        wild: dict[str, int] = {}
-        kinds, values = zip(*rules, strict=True) if rules else ((), ())
-        patterns = patterns_of(map(bytes.rstrip, values))
-        for place, allow, pattern in zip(range(_PLACES, 0, -1), kinds, patterns, strict=False):
-            # The comparison is a cheap `startswith("/")`.
-            if not "/" <= pattern < "0" and not (pattern := rooted(pattern, bool(allow))):
-                continue
-            rank = len(pattern) * _LENGTH + (place + ALLOW if allow else place)
-            table = prefixes
-            if "*" in pattern:
-                pattern = pattern.rstrip("*")
-                if "*" in pattern:
-                    table = wild
-            if table.setdefault(pattern, rank) < rank:
-                table[pattern] = rank
+    def __init__(self, prefixes: dict[str, int], wild: dict[str, int]) -> None:
         self._index_wildcards(wild)
         self._index_prefixes(prefixes)
 
@@ -72,8 +94,6 @@ class Matcher:
     def _index_wildcards(self, rank_of: dict[str, int]) -> None:
         """Key each rule by its longest literal, which a matching URL has to contain."""
         joined = "".join(rank_of)
-        if joined.count("*") > WILDCARD_LIMIT:
-            raise TooComplex
         self._index_from = _INDEX_PAST_WORK // (len(joined) + 1)  # a URL's length
         self._wild = tuple(
             [(max(text.split("*"), key=len), rank, text) for text, rank in rank_of.items()]

@@ -10,9 +10,11 @@ Agent = str | bytes | Iterable[str | bytes]
 
 ANYONE = "*"
 
-_NAME_CHARS = r"[A-Za-z0-9_.-]"
-_NAME = re.compile(_NAME_CHARS + "+")
-_CATCH_ALL = rb"\*(?![^\s#])"
+# Letters and digits of any script, with the accents and vowel signs that `\w` leaves out, and the
+# bytes that are letters in a file saved as Latin-1.
+_NAME_CHARS = r"[\w.\-\u0300-\u036f\u0900-\u0eff\udcc0-\udcff]"
+_LEADING_NAME = re.compile(rf"\*(?![^ \t\v\f\r])|{_NAME_CHARS}+")
+_TOKEN = re.compile(rf"\*|{_NAME_CHARS}*")
 _LIST_ITEM = re.compile(rf"\s*(?:\*|{_NAME_CHARS}+(?:/[^\s();]*)?)?\s*")
 _COMPATIBLE = re.compile(r"\bcompatible\s*;\s*([^\s;,()]+)", re.IGNORECASE)
 _WORD_OR_BRACKET = re.compile(r"[()]|[^\s;,()]+")
@@ -39,7 +41,7 @@ def tokens_of(agent: Agent) -> tuple[str, ...]:
 
 @lru_cache(maxsize=256)
 def _tokens_in(agent: str | bytes) -> tuple[str, ...]:
-    text = agent.decode("latin-1") if isinstance(agent, bytes) else agent
+    text = agent.decode("utf-8", "replace") if isinstance(agent, bytes) else agent
     items = text.split(",")
     if len(items) > 1 and all(map(_LIST_ITEM.fullmatch, items)):
         return tuple(_token_in_header(item) for item in items if item.strip()) or (ANYONE,)
@@ -66,15 +68,28 @@ def _products(words: list[str]) -> list[str]:
 
 @lru_cache(maxsize=256)
 def lines_naming(name: str) -> re.Pattern[bytes]:
-    """Find the `User-agent` lines that name a token, or the catch-all."""
+    """Find the `User-agent` lines that may name a token, or the catch-all.
+
+    Group 1 holds a value with a comma or a byte outside ASCII, which is for `names_in` to read.
+    """
     if name == ANYONE:
-        return lines.agent_line(_CATCH_ALL)
-    return lines.agent_line(f"{re.escape(name)}(?!{_NAME_CHARS})".encode())
+        plain = rb"\*(?![^\s#])"
+    else:
+        plain = re.escape(name.encode("utf-8", "surrogatepass")) + rb"(?![\w.\x80-\xff-])"
+    return lines.agent_line(rb"(?:%b|([^#\n,\x80-\xff]*[,\x80-\xff][^#\n]*))" % plain)
 
 
-def name_in(value: bytes) -> str | None:
-    """Return the name that a `User-agent` value gives, if any."""
-    if re.match(_CATCH_ALL, value):
-        return ANYONE
-    name = _NAME.match(value.decode("latin-1"))
-    return name[0] if name else None
+def names_in(value: bytes) -> list[str]:
+    """Return the names that a `User-agent` value gives, in lower case."""
+    return [name.lower() for name in written_names(value)]
+
+
+def written_names(value: bytes) -> list[str]:
+    """Return each token of a list with commas, or else the value's leading name, if any."""
+    text = value.strip().decode("utf-8", "surrogateescape")
+    if "," in text:
+        items = [item.strip() for item in text.split(",")]
+        if all(_TOKEN.fullmatch(item) for item in items):
+            return [item for item in items if item]
+    name = _LEADING_NAME.match(text)
+    return [name[0]] if name else []

@@ -5,11 +5,13 @@ from __future__ import annotations
 from array import array
 from dataclasses import dataclass
 
-from . import groups, lines
-from .delays import seconds_in
-from .matcher import ALLOW, NO_RULE, Matcher, TooComplex, rank_place
+from . import fields, groups, lines
+from .chunks import find_each, search
+from .delays import delay_for
+from .matcher import ALLOW, NO_RULE, Matcher, TooComplex, matchers_for, rank_place
 from .names import ANYONE, Agent, tokens_of
-from .spelling import END, target_of
+from .pasted import tidied
+from .spelling import END, resolved, split_url, target_of
 
 ROBOTS_TARGET = "/robots.txt" + END
 
@@ -28,7 +30,16 @@ class Verdict:
 class Policy:
     """What one file asks of one agent. Get it from `RobotsTxt.policy`."""
 
-    __slots__ = ("_group", "_matcher", "_open", "_places", "_rule_count", "_text", "crawl_delay")
+    __slots__ = (
+        "_by_host",
+        "_group",
+        "_matcher",
+        "_open",
+        "_places",
+        "_rule_count",
+        "_text",
+        "crawl_delay",
+    )
 
     crawl_delay: float | None
 
@@ -36,23 +47,24 @@ class Policy:
         self._text = text
         self._group = group
         self._places: tuple[array[int], array[int]] | None = None
-        ours = b"".join([text[start:end] for start, end in spans])
-        self.crawl_delay = None
-        for rate, value in lines.DELAY.findall(ours):
-            if (delay := seconds_in(value, bool(rate))) is not None:
-                self.crawl_delay = max(delay, self.crawl_delay or 0.0)
-        rules = lines.RULE.findall(ours)
+        self.crawl_delay = delay_for(text, group, spans) if group else None
+        rules = lines.RULE.findall(b"".join([text[start:end] for start, end in spans]))
         self._matcher: Matcher | None
         try:
-            self._matcher = Matcher(rules)
+            self._matcher, self._by_host = matchers_for(rules)
         except TooComplex:
-            self._matcher = None
+            self._matcher = self._by_host = None
         self._rule_count = len(rules)
         # Many files have nothing to disallow, and then no URL needs reading.
-        self._open = self._matcher is not None and self._matcher.allows_all()
+        self._open = self._matcher is not None and self._matcher.allows_all() and not self._by_host
 
     def _size(self) -> int:
-        return 600 + 9 * self._rule_count + (self._matcher.size() if self._matcher else 0)
+        indexes = sum(matcher.size() for matcher in (self._matcher, self._by_host) if matcher)
+        return 600 + 9 * self._rule_count + indexes
+
+    def _fields(self, names: tuple[str, ...]) -> list[fields.FieldLine]:
+        """Return the lines of other fields that are for everyone or for this agent."""
+        return fields.for_group(self._text, self._group, names)
 
     @property
     def too_complex(self) -> bool:
@@ -61,36 +73,49 @@ class Policy:
 
     def allows(self, url: str | bytes) -> bool:
         """Return whether an absolute URL or a path may be fetched."""
-        if self._open:
-            return True
-        target = target_of(url)
-        if self._matcher is not None and self._matcher.best(target) & ALLOW:
-            return True
-        return target == ROBOTS_TARGET
+        return self._open or self._deciding_rank(url) & ALLOW != 0
 
     def explain(self, url: str | bytes) -> Verdict:
         """Judge as `allows` does, and name the deciding rule."""
-        target = target_of(url)
-        if target == ROBOTS_TARGET or self._matcher is None:
-            return Verdict(target == ROBOTS_TARGET)
-        if (rank := self._matcher.best(target)) == NO_RULE:
-            return Verdict(True)
+        rank = self._deciding_rank(url)
+        if rank == NO_RULE or self._matcher is None:
+            return Verdict(rank == NO_RULE)
         starts, numbers = self._places or self._find_places()
         place = rank_place(rank)
         rule = lines.to_str(lines.line_at(self._text, starts[place]))
         return Verdict(rank & ALLOW != 0, rule, numbers[place])
 
+    def _deciding_rank(self, url: str | bytes) -> int:
+        """Judge a URL as written and, if that passes, as the server will resolve it."""
+        target = target_of(url)
+        rank = self._rank(url, target)
+        if "/." in target and rank & ALLOW and (served := resolved(target)) != target:
+            other = self._rank(url, served)
+            return rank if other & ALLOW else other
+        return rank
+
+    def _rank(self, url: str | bytes, target: str) -> int:
+        if target == ROBOTS_TARGET:
+            return NO_RULE
+        if self._matcher is None:
+            return 0
+        rank = self._matcher.best(target)
+        if self._by_host:
+            text = url if isinstance(url, str) else url.decode("utf-8", "replace")
+            if whole := split_url(text.strip()):
+                host, port, _ = whole
+                # A rule that gives no port holds on every port.
+                rank = max(rank, *(self._by_host.best(at + target) for at in {host, host + port}))
+        return rank
+
     def _find_places(self) -> tuple[array[int], array[int]]:
         """Find each rule's offset and line number. Most policies are never asked."""
-        assert self._group
         starts, numbers = array("i"), array("i")
-        counted = number = 0
-        for span in groups.spans(self._text, self._group):
-            for rule in lines.RULE.finditer(self._text, *span):
-                number += self._text.count(b"\n", counted, rule.start() + 1)
-                counted = rule.start() + 1
+        counter = lines.LineCounter(self._text)
+        for span in groups.spans(self._text, self._group) if self._group else ():
+            for rule in find_each(lines.RULE, self._text, *span):
                 starts.append(rule.start())
-                numbers.append(number)
+                numbers.append(counter.number_at(rule.start()))
         self._places = starts, numbers
         return self._places
 
@@ -98,13 +123,14 @@ class Policy:
 class RobotsTxt:
     """A robots.txt file. Groups are read when an agent first needs them."""
 
-    __slots__ = ("_last", "_policies", "_text", "truncated")
+    __slots__ = ("__weakref__", "_last", "_policies", "_text", "truncated")
 
     truncated: bool
 
     def __init__(self, text: bytes, truncated: bool) -> None:
         self._text = text
-        self._policies: dict[str, Policy | None] = {}  # None: no group has this name
+        # By name, or None if no group has it. That of `*` is for every such agent.
+        self._policies: dict[str, Policy | None] = {}
         self._last: tuple[object, Policy] = _NO_LAST
         self.truncated = truncated
 
@@ -113,9 +139,9 @@ class RobotsTxt:
         """Read the first 2 MiB of a file. No content makes this raise."""
         if isinstance(body, str):
             body = body[: lines.SIZE_LIMIT + 1].encode("utf-8", "surrogatepass")
-        text = lines.read_text(body)
-        if not lines.AGENT.search(text):  # often a large HTML page, and not worth keeping
-            text = b"".join(line[0] for line in lines.SITEMAP.finditer(text))
+        text = tidied(lines.read_text(body))
+        if not search(lines.AGENT, text):  # often a large HTML page, and not worth keeping
+            text = fields.without_groups(text)
         return cls(text, len(body) > lines.SIZE_LIMIT)
 
     @property
@@ -134,31 +160,54 @@ class RobotsTxt:
         return policy
 
     def _choose(self, tokens: tuple[str, ...]) -> Policy:
-        for name in map(str.lower, (*tokens, ANYONE)):
-            if policy := self._policies[name] if name in self._policies else self._read(name):
-                return policy
-        return _NO_RULES
+        names = [*map(str.lower, tokens), ANYONE]
+        kept = self._policies
+        for name in names:
+            if name not in kept:
+                if len(kept) >= _NAMES_KEPT:  # a crawl may bring a new agent with every request
+                    self._policies = kept = {ours: kept[ours] for ours in names if ours in kept}
+                kept[name] = self._read(name)
+            if (policy := kept[name]) and policy._group:
+                break
+        assert policy  # there is always one for anyone
+        return policy
 
     def _read(self, name: str) -> Policy | None:
         # Most files do not mention us, and `in` finds that out faster than a pattern.
-        mentioned = name == ANYONE or name.encode() in self._text.lower()
-        spans = list(groups.spans(self._text, name)) if mentioned else []
-        policy = Policy(self._text, name, spans) if spans else None
-        # A crawl may bring a new agent with every request.
-        kept = self._policies
-        if len(kept) >= _NAMES_KEPT:
-            self._policies = {ANYONE: kept[ANYONE]} if ANYONE in kept else {}
-        self._policies[name] = policy
+        mentioned = name == ANYONE or not name.isascii() or name.encode() in self._text.lower()
+        spans = groups.spans(self._text, name) if mentioned else []
+        policy = None
+        if spans or name == ANYONE:
+            policy = Policy(self._text, name if spans else None, spans)
         return policy
 
+    def _is_ready(self, tokens: tuple[str, ...]) -> bool:
+        """Whether `_prepare` has nothing left to do for these tokens."""
+        kept = self._policies
+        for name in map(str.lower, (*tokens, ANYONE)):
+            if name not in kept:
+                return False
+            if (policy := kept[name]) and policy._group:
+                return policy._places is not None
+        return True
+
+    def _prepare(self, tokens: tuple[str, ...]) -> None:
+        """Do all the work that an agent's first check would. Safe in a thread."""
+        policy = self.policy(tokens)
+        if policy._places is None:
+            policy._find_places()
+
+    def _fields(self, names: tuple[str, ...]) -> list[fields.FieldLine]:
+        """Return the lines of other fields, whichever group they stand in."""
+        return fields.anywhere(self._text, names)
+
     def _has_groups(self) -> bool:
-        return bool(lines.AGENT.search(self._text))
+        return bool(search(lines.AGENT, self._text))
 
     def _size(self) -> int:
         """Estimate the bytes kept, from above."""
-        kept = self._policies.items()
+        kept = self._policies.copy().items()  # a thread may be adding to it
         return len(self._text) + sum(100 + len(n) + (p._size() if p else 0) for n, p in kept)
 
 
-_NO_RULES = Policy(b"", None, [])
-_NO_LAST = (object(), _NO_RULES)
+_NO_LAST = (object(), Policy(b"", None, []))

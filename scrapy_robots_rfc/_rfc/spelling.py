@@ -6,8 +6,10 @@ escaped where they are literal, and the delimiters keep whichever spelling they 
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import product
 from string import hexdigits
+from urllib.parse import unquote
 
 # Closes every URL and stands for a rule's final `$`, which makes the anchor a plain literal.
 END = "\0"
@@ -31,6 +33,12 @@ _AUTHORITY = r"[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*"
 _PLAIN = r"[!\"$&-)+-~]*"
 _PLAIN_URL = re.compile(rf"{_AUTHORITY}(/{_PLAIN}(?:%{_SETTLED}{_PLAIN})*)").fullmatch
 _ANY_URL = re.compile(rf"(?:{_AUTHORITY})?/?([^#]*)".encode())
+# Groups: host, port, the rest.
+_WHOLE_URL = re.compile(
+    r"(?:https?|ftp)://(?:[^/?#]*@)?(\[[^/?#\]]*\]|[^/?#:\0]*)(?::([^/?#\0]*))?/?(.*)",
+    re.IGNORECASE | re.DOTALL,
+)
+_LONGEST_HOST = 253 * 12  # with every letter as four escapes
 
 
 def _settle_escapes(text: str) -> str:
@@ -74,3 +82,30 @@ def rooted(pattern: str, allow: bool) -> str:
     if not pattern or pattern[0] in "/*":
         return pattern
     return "" if allow else "/" + pattern
+
+
+def resolved(target: str) -> str:
+    """Remove a target's `.` and `..` segments as a server does (RFC 3986 5.2.4)."""
+    path, mark, query = target.removesuffix(END).partition("?")
+    segments = path.split("/")[1:]
+    kept: list[str] = []
+    for segment in segments:
+        if segment == "..":
+            del kept[-1:]
+        elif segment != ".":
+            kept.append(segment)
+    if segments[-1] in (".", ".."):
+        kept.append("")
+    return "/" + "/".join(kept) + mark + query + END
+
+
+def split_url(url: str) -> tuple[str, str, str] | None:
+    """Return a whole URL's host, its `:port` unless that is a default, and its path and query."""
+    if not (found := _WHOLE_URL.match(url)):
+        return None
+    host = unquote(found[1][:_LONGEST_HOST]).lower().rstrip(".")
+    if not host.isascii():
+        with suppress(UnicodeError):  # then it is no host that can be fetched
+            host = host.encode("idna").decode()
+    port = (found[2] or "").lstrip("0")
+    return host, "" if port in ("", "80", "443") else f":{port}", "/" + found[3]

@@ -2,11 +2,13 @@
 
 import gc
 import tracemalloc
+import weakref
 
 import pytest
 
 from scrapy_robots_rfc import RobotsTxt, Verdict
 from scrapy_robots_rfc._crawl import copies
+from scrapy_robots_rfc._rfc import groups
 from scrapy_robots_rfc._rfc.freshness import Entry
 from scrapy_robots_rfc._rfc.matcher import WILDCARD_LIMIT
 
@@ -83,3 +85,23 @@ def test_the_cache_is_bounded_in_bytes(monkeypatch):
     for n in range(10):
         cache.keep(str(n), Entry(1, RobotsTxt.parse(ALL + "#" * 2_000_000)))
     assert [n for n in range(10) if cache.peek(str(n))] == [7, 8, 9]
+
+
+@pytest.mark.parametrize("text", [ALL + "Disallow: /a", "User-agent: b\nDisallow: /a"])
+def test_a_prepared_file_has_no_work_left(text, monkeypatch):
+    robots = RobotsTxt.parse(text)
+    assert not robots._is_ready(("a", "B"))
+    robots._prepare(("a", "B"))
+    assert robots._is_ready(("a", "B"))
+    assert not robots._is_ready(("c",))
+    monkeypatch.delattr(groups, "spans")
+    assert robots.policy(("a", "B")).explain("/a").line == 2
+
+
+def test_a_parsed_file_can_be_shared_weakly():
+    robots = RobotsTxt.parse(ALL)
+    robots.policy("a")
+    shared = weakref.WeakValueDictionary(digest=robots)
+    assert shared["digest"] is robots
+    del robots
+    assert not shared

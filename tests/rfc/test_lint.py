@@ -26,14 +26,19 @@ def test_clean_files(body):
             'read as "/admin"; write "Disallow: /admin"',
         ),
         (ALL + b"Allow: open", 2, "missing-slash", 'is ignored; write "Allow: /open"'),
-        (ALL + b"Disallow: https://u:p@a.test/x", 2, "full-url", '"https://a.test/x" is read as'),
+        (ALL + b"Disallow: https://u:p@a.test/x", 2, "full-url", 'read as "/x" on "a.test" only'),
         (ALL + b'Disallow: "/a"', 2, "missing-slash", 'write "Disallow: /a"'),
-        (ALL + b"Disallow:\xc2\xa0/a", 2, "missing-slash", 'write "Disallow: /a"'),
+        (ALL + b"Disallow:\xc2\xa0/a", 2, "odd-blank", "no-break space"),
+        (ALL + b"\xef\xbb\xbfDisallow: /a", 2, "odd-blank", "byte order mark"),
+        (b"\nUser-agent: *<br>Disallow: /a<BR />", 2, "html-tag", "read as line ends"),
+        (b"# a<br>\n" + ALL + b"Allow: open", 3, "missing-slash", "is ignored"),
+        (ALL + b"Allow: https://a.test/x", 2, "full-url", "is ignored"),
+        (b"User-agent: a, b (c)", 1, "agent-name", 'names only "a"'),
         (ALL + b"Sitemap http://u:p@a.test/", 2, "missing-colon", "Sitemap: http://a.test/"),
         (ALL + b"Crawl-delay: 1234567s", 2, "loose-delay", 'write "Crawl-delay: 1234567"'),
         (ALL + b"Sitemap: /s\nUser-agent: b", 3, "joined-groups", "Sitemap on line 2"),
         (b"<meta name=x>\n" + ALL, 1, "skipped", "<meta"),
-        ("User-agent: Bücherbot".encode(), 1, "agent-name", 'names only "B"'),
+        ("User-agent: Bücherbot".encode(), 1, "agent-name", "is read whole"),
         (ALL + b"Dissallow: /x", 2, "typo", 'write "Disallow"'),
         (b"user agent: *", 1, "typo", 'write "User-agent"'),
         (ALL + b"Disallow /x", 2, "missing-colon", 'write "Disallow: /x"'),
@@ -52,7 +57,7 @@ def test_clean_files(body):
         (ALL + b"Crawl-delay: 1\n\nUser-agent: b\nDisallow: /", 4, "joined-groups", "line 2"),
         (ALL + b"Noindex: /a\nnoindex: /b", 2, "skipped", 'every "Noindex" line'),
         (ALL + b"\x1b[2J", 2, "skipped", '"\\x1b[2J" is skipped'),
-        (b"User-agent: a, b", 1, "agent-name", 'names only "a"'),
+        (b"User-agent: a, b", 1, "agent-name", "is read as a list"),
         (b"User-agent: Acme Bot\nUser-agent: Other Bot", 1, "agent-name", 'names only "Acme"'),
         (b"User-agent: *bot", 1, "agent-name", "names no crawler"),
         (ALL + b"Disallow: /a /b", 2, "several-paths", "read as one path"),
@@ -64,6 +69,11 @@ def test_finding(body, line, code, says):
     [finding] = lint(body)
     assert (finding.line, finding.code) == (line, code)
     assert says in finding.message
+
+
+def test_a_delay_that_others_may_give_to_the_whole_group():
+    found = lint(ALL + b"Crawl-delay: 1\nUser-agent: b\nCrawl-delay: 9")
+    assert [(f.line, f.code) for f in found] == [(3, "joined-groups"), (4, "delay-owner")]
 
 
 def test_a_file_past_our_own_limit():

@@ -1,0 +1,44 @@
+import pytest
+
+from scrapy_robots_rfc import RobotsTxt
+
+SIGNALS = ("content-signal", "content-usage")
+FILE = """Content-Signal: everyone
+User-agent: a
+CONTENT-USAGE : for a # only
+User-agent: b
+Content-Signal: for b
+Disallow: /
+License: /b.xml
+User-agent: *
+Allow: /<br>Content-Signal: for the rest
+"""
+
+
+@pytest.mark.parametrize(
+    ("agent", "own"),
+    [
+        ("a", (3, "content-usage", "for a", True)),
+        ("b", (5, "content-signal", "for b", True)),
+        ("c", (9, "content-signal", "for the rest", True)),
+    ],
+)
+def test_lines_belong_to_a_group_as_a_delay_does(agent, own):
+    policy = RobotsTxt.parse(FILE).policy(agent)
+    assert policy._fields(SIGNALS) == [(1, "content-signal", "everyone", False), own]
+
+
+def test_they_do_not_end_a_group_for_rules():
+    assert not RobotsTxt.parse(FILE).policy("a").allows("/")
+
+
+@pytest.mark.parametrize("rest", ["", "User-agent: other\nContent-Signal: theirs"])
+def test_without_a_group_of_ours(rest):
+    robots = RobotsTxt.parse("<p>\n\nLicense: /l<br>Content-Signal: x\n" + rest)
+    assert robots.policy("a")._fields(SIGNALS) == [(3, "content-signal", "x", False)]
+    assert robots._fields(("license",)) == [(3, "license", "/l", False)]
+
+
+def test_a_field_that_is_not_kept_is_refused():
+    with pytest.raises(ValueError, match="noindex"):
+        RobotsTxt.parse(FILE)._fields(("noindex",))
