@@ -1,0 +1,113 @@
+"""Crawls in their own process, with any spider, a limit on open files, or another release."""
+
+import json
+import resource
+import signal
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+from scrapy.crawler import AsyncCrawlerProcess
+from scrapy.utils.misc import load_object
+
+from tests import loopback
+from tests.spiders import SETTINGS, Recorder
+
+ROOT = Path(__file__).parents[1]
+
+
+class Process:
+    """One running crawl. `source` is a folder to import the plugin from."""
+
+    def __init__(
+        self,
+        folder,
+        targets=(),
+        settings=None,
+        spider=Recorder,
+        open_files=None,
+        source=None,
+        **arguments,
+    ):
+        spec = {
+            "spider": f"{spider.__module__}.{spider.__name__}",
+            "arguments": {"targets": targets, **arguments},
+            "settings": settings or {},
+            "open_files": open_files,
+            "source": source,
+        }
+        self._spec = Path(folder, f"{uuid.uuid4().hex}.json")
+        self._spec.write_text(json.dumps(spec, default=str))
+        command = [sys.executable, "-m", "tests.processes", self._spec]
+        with self._spec.with_suffix(".log").open("wb") as log:
+            self.process = subprocess.Popen(command, cwd=ROOT, stderr=log)
+
+    @property
+    def log(self):
+        return self._spec.with_suffix(".log").read_text()
+
+    def logged(self, level):
+        return [line for line in self.log.splitlines() if f"] {level}: " in line]
+
+    def finish(self, seconds=60, errors=False):
+        """Wait for the end. Unless `errors` is set, anything logged as an error fails the test."""
+        try:
+            self.process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise AssertionError(f"still running after {seconds} s:\n{self.log[-3000:]}") from None
+        assert self.process.returncode == 0, self.log[-3000:]
+        assert errors or not self.logged("ERROR"), self.logged("ERROR")[:3]
+        return json.loads(self._spec.with_suffix(".out").read_text())
+
+    def interrupt(self, seconds=20, errors=False):
+        self.process.send_signal(signal.SIGINT)
+        return self.finish(seconds, errors)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Start a `Process` that cannot outlive the test."""
+    started = []
+
+    def start(*args, **options):
+        started.append(Process(tmp_path, *args, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+
+
+def main(spec_path):
+    loopback.confine()
+    spec = json.loads(spec_path.read_text())
+    if spec["source"]:
+        sys.path.insert(0, spec["source"])
+    if spec["open_files"]:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (spec["open_files"], spec["open_files"]))
+    with spec_path.with_suffix(".out").open("w") as out:  # the crawl may use up all descriptors
+        process = AsyncCrawlerProcess({**SETTINGS, "LOG_LEVEL": "INFO", **spec["settings"]})
+        crawler = process.create_crawler(load_object(spec["spider"]))
+        process.crawl(crawler, **spec["arguments"])
+        process.start()
+        spider = crawler.spider
+        result = {
+            "ok": [response.url for response in spider.responses],
+            "failed": {
+                f.request.url: getattr(f.value, "reason", repr(f.value)) for f in spider.failures
+            },
+            "stats": crawler.stats.get_stats(),
+            "plugin": getattr(sys.modules.get("scrapy_robots_rfc"), "__file__", None),
+        }
+        json.dump(result, out, default=str)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
