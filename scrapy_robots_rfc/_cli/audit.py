@@ -1,121 +1,103 @@
-"""`scrapy robots audit`: whether a log's verdicts follow from the bytes that it holds."""
+"""`scrapy robots audit`: whether the verdicts in logs follow from the bytes that they hold."""
 
 import argparse
-import json
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
-from urllib.parse import urlsplit
 
 from scrapy.settings import Settings
 
-from .._crawl.audit import VERSION
-from .._crawl.report import cause_of
-from .replay import Mismatch, Replay
-from .terminal import InputError, complain, open_file, say
-
-_LONGEST_RECORD = 16 * 1024 * 1024
-_RECORD_START = b'{"v": '
+from .files import name_of, stdin_once
+from .records import Record, records_in
+from .replay import Mismatch, Replay, Revised
+from .terminal import InputError, complain, say, say_json
+from .totals import Totals
 
 
 def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    if len(paths) != 1:
-        raise InputError("audit takes one LOG")
-    [path] = paths
-    verdicts: Counter[str] = Counter()
-    blocked: Counter[tuple[str, str, str]] = Counter()
-    answers = failures = 0
-    with tempfile.TemporaryFile() as spool:
-        replay = Replay(spool)
-        for number, record in _records(path):
-            try:
-                if record is None:
-                    raise Mismatch("this line is no record")
-                if record["type"] == "robots":
-                    answers += 1
-                    replay.robots(record)
-                elif record["type"] == "request":
-                    verdicts[record["verdict"]] += 1
-                    if record["verdict"] == "disallow":
-                        blocked[_row(record)] += 1
-                        if opts.urls:
-                            say(record["url"])
-                    replay.request(record)
-                elif record["type"] != "run":
-                    raise Mismatch("this record is of no known type")
-            except (Mismatch, AttributeError, KeyError, TypeError, ValueError) as error:
-                failures += 1
-                why = error if isinstance(error, Mismatch) else f"a damaged record ({error!r})"
-                (complain if opts.urls else say)(f"{path}:{number}: {why}")
-    if not opts.urls:
-        say(
-            f"robots.txt answers: {answers}. Requests: {verdicts['disallow']} dropped,"
-            f" {verdicts['exempt']} exempt, {verdicts['allow']} recorded as allowed."
-        )
-        _table(blocked)
-        say(f"Records that do not reproduce: {failures}." if failures else "All records reproduce.")
-    return 1 if failures else 0
+    if not paths:
+        raise InputError("audit takes at least one LOG; - is standard input")
+    stdin_once(paths)
+    audit = _Audit(opts)
+    for path in dict.fromkeys(paths):
+        audit.read(path)
+    audit.sum_up()
+    return audit.status
 
 
-def _row(record: dict[str, Any]) -> tuple[str, str, str]:
-    reason = str(record["reason"])
-    host = urlsplit(record["url"]).hostname or ""
-    return host, reason, cause_of(reason, record["rule"], record["line"])
+class _Audit:
+    """One run of the command: the sum of the logs read, and what was wrong with them."""
 
+    def __init__(self, opts: argparse.Namespace) -> None:
+        self._as_json: bool = opts.json
+        self._only_urls: bool = opts.urls
+        self._totals = Totals()
+        self._logs: list[str] = []
+        self._unread: list[str] = []
+        self._counts: Counter[str] = Counter()
+        self._remarks: dict[str, list[dict[str, Any]]] = {"failures": [], "notes": []}
 
-def _table(blocked: Counter[tuple[str, str, str]]) -> None:
-    if not blocked:
-        return
-    width = max(4, *(len(host) for host, _, _ in blocked))
-    say(f"{'dropped':>8}  {'host':{width}}  {'reason':11}  rule")
-    for (host, reason, cause), count in blocked.most_common():
-        say(f"{count:8}  {host:{width}}  {reason:11}  {cause}")
+    @property
+    def status(self) -> int:
+        return 2 if self._unread else 1 if self._counts["failures"] else 0
 
+    def read(self, path: str) -> None:
+        """Verify a log by its own evidence alone. One that breaks off adds nothing to the sum."""
+        name, totals = name_of(path), Totals()
+        try:
+            with tempfile.TemporaryFile() as spool:
+                replay = Replay(spool)
+                for number, record in records_in(path):
+                    if remark := self._take(record, totals, replay):
+                        self._remark(name, number, *remark)
+        except InputError as error:
+            complain(str(error))
+            self._unread.append(name)
+        else:
+            self._logs.append(name)
+            self._totals.add(totals)
 
-def _records(path: str) -> Iterator[tuple[int, dict[str, Any] | None]]:
-    """Yield each line's record, or None for a line that is none and was not cut by a kill."""
-    cut: list[int] = []  # a kill explains these only if the log ends or a new run starts next
-    is_log = ended = False
-    with open_file(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_RECORD), b""), 1):
-            if len(line) == _LONGEST_RECORD:
-                raise InputError(f"{path} is no audit log: line {number} is longer than 16 MiB")
-            ended, line = line.endswith(b"\n"), line.strip()
-            if not line:
-                continue
-            record = _parse(line)
-            if record is None and _RECORD_START.startswith(line[: len(_RECORD_START)]):
-                cut.append(number)
-                continue
-            if not is_log and not (record and "v" in record and "type" in record):
-                raise InputError(f"{path} is no audit log: line {number} is not one of its records")
-            if record and record.get("v", VERSION) != VERSION:
-                version = json.dumps(record["v"])
-                raise InputError(f"{path}:{number}: the format version is {version}, not {VERSION}")
-            is_log = True
-            if record and record.get("type") == "run":
-                _excuse(path, cut)
-            else:
-                yield from ((earlier, None) for earlier in cut)
-            cut.clear()
-            yield number, record
-    if not is_log:
-        raise InputError(f"{path} is no audit log: it holds no whole record on a line of its own")
-    if ended:  # a kill leaves no line end
-        yield from ((earlier, None) for earlier in cut)
-    else:
-        _excuse(path, cut)
-
-
-def _parse(line: bytes) -> dict[str, Any] | None:
-    try:
-        record = json.loads(line)
-    except (RecursionError, ValueError):
+    def _take(
+        self, record: Record | None, totals: Totals, replay: Replay
+    ) -> tuple[str, str] | None:
+        """Count and verify a record. Return the kind and text of a remark, if it needs one."""
+        if record is None:
+            return "failures", "this line is no record"
+        try:
+            totals.count(record)
+            if self._only_urls and record["type"] == "request" and record["verdict"] == "disallow":
+                say(record["url"])
+            replay.verify(record)
+        except Revised as difference:
+            return "notes", f"now read differently: {difference}"
+        except Mismatch as error:
+            return "failures", str(error)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            return "failures", f"a damaged record ({error!r})"
         return None
-    return record if isinstance(record, dict) else None
 
+    def _remark(self, name: str, number: int, kind: str, text: str) -> None:
+        self._counts[kind] += 1
+        if self._as_json:
+            self._remarks[kind].append({"file": name, "line": number, "message": text})
+        else:
+            label = "note: " if kind == "notes" else ""
+            (complain if self._only_urls else say)(f"{name}:{number}: {label}{text}")
 
-def _excuse(path: str, numbers: list[int]) -> None:
-    for number in numbers:
-        complain(f"{path}:{number}: skipped a record that was cut short when its run ended")
+    def sum_up(self) -> None:
+        if self._as_json:
+            head = {"ok": not self.status, "logs": self._logs, "unread": self._unread}
+            say_json({**head, **self._totals.fields(), **self._remarks})
+            return
+        if self._only_urls or not self._logs:
+            return
+        for line in self._totals.lines():
+            say(line)
+        if notes := self._counts["notes"]:
+            say(f"Version 1 records that this release reads differently: {notes}.")
+        if failures := self._counts["failures"]:
+            say(f"Records that do not reproduce: {failures}.")
+        if self._unread:
+            say(f"Logs that could not be read, and are left out: {len(self._unread)}.")
+        if not self.status:
+            say("All other records reproduce." if notes else "All records reproduce.")

@@ -3,38 +3,23 @@
 from __future__ import annotations
 
 import argparse
-import json
-import re
 import sys
-from collections.abc import Iterator
-from itertools import chain
-from typing import NamedTuple
 
-from scrapy import Request
 from scrapy.settings import Settings
 
-from .._crawl.guard import Guard
-from .._crawl.identity import KEY
-from .._crawl.report import cause_of
-from .._crawl.waits import Tasks
-from .._rfc.display import printable, public_url
-from .._rfc.freshness import Entry
 from .._rfc.names import tokens_of
 from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
-from .._rfc.rulings import Ruling, rule_on
-from .project import Project, request_for
-from .terminal import InputError, batches_of_lines, complain, read_robots, say
-
-_NO_HOST = "http://robots.invalid"  # lets a bare path be spelled as a request's would be
-# Wider than a URL's syntax allows, since an unescaped password is what often breaks it.
-_MAYBE_LOGIN = re.compile(r"\A(\w+://|)[^/:@]*:(?!//).*@")
-
-
-class _Target(NamedTuple):
-    shown: str
-    request: Request
-    origin: Origin
+from .._rfc.rulings import Ruling
+from . import views
+from .crawl import Copy, Crawl
+from .files import name_of, read_robots, stdin_once
+from .lists import Lists
+from .project import Project
+from .sites import Sites, account_of, fetch_file
+from .targets import Target, is_url
+from .terminal import InputError, complain
+from .views import Outcome
 
 
 def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
@@ -42,140 +27,109 @@ def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
         raise InputError("give URLs to check, or --urls FILE")
     if opts.a and not opts.spider:
         raise InputError("-a goes with --spider")
-    if opts.agent is not None and not opts.agent.strip():
+    if not all(agent.strip() for agent in opts.agent):
         raise InputError("--agent is empty")
-    project = Project(settings, opts.spider, opts.a)
-    check = _Check(urls, opts, project)
-    if opts.file is not None:
-        check.offline(RobotsTxt.parse(read_robots(opts.file)))
-    else:
-        project.online(check.online)
-    if not check.judged and not check.bad_input:
-        raise InputError(f"{opts.urls} holds no URL")
-    return 2 if check.bad_input else int(check.unexpected)
+    stdin_once([opts.file, opts.against, *opts.urls])
+    lists = Lists(urls, opts.urls, paths=opts.file is not None)
+    check = _Check(opts, Project(settings, opts.spider, opts.a), lists)
+    check.run()
+    if not check.judged and not lists.bad_input:
+        raise InputError(f"{', '.join(map(name_of, opts.urls))} holds no URL")
+    if opts.against is not None and check.judged:
+        complain(f"{check.changed} of {check.judged} verdicts change")
+    return 2 if lists.bad_input else int(check.unexpected)
+
+
+def _read(path: str) -> RobotsTxt:
+    robots, name = RobotsTxt.parse(read_robots(path)), name_of(path)
+    if robots.truncated:
+        complain(f"{name} is longer than 2 MiB; only the lines before that limit are read")
+    if not robots._has_groups():
+        complain(f"{name} has no User-agent line, so it allows everything")
+    return robots
+
+
+def _view(opts: argparse.Namespace, several_agents: bool) -> views.View:
+    if opts.json:
+        return views.Json()
+    if opts.against is not None:
+        return views.Changes(several_agents)
+    return (views.Table if several_agents else views.Lines)(opts.file and name_of(opts.file))
 
 
 class _Check:
-    def __init__(self, urls: list[str], opts: argparse.Namespace, project: Project) -> None:
-        self._urls = urls
-        self._opts = opts
-        self._config = project.config
-        self._tokens = tokens_of(opts.agent) if opts.agent else project.tokens
-        self._delays: dict[str, float] = {}
-        self.judged = self.bad_input = self.unexpected = False
+    """One run of the command: the files that it judges by, and how the verdicts came out."""
 
-    def offline(self, robots: RobotsTxt) -> None:
-        self._note_cut(self._opts.file, robots)
-        if not robots._has_groups():
-            complain(f"{self._opts.file} has no User-agent line, so it allows everything")
-        for batch in self._batches():
-            for target in batch:
-                url = target.request.url.partition("#")[0]
-                # Scrapy drops a bare "?", but a rule's author may want to try one.
-                if target.shown.partition("#")[0].endswith("?") and "?" not in url:
-                    url += "?"
-                self._print(target, rule_on(robots, self._tokens, url, self._config.delay_limit))
+    def __init__(self, opts: argparse.Namespace, project: Project, lists: Lists) -> None:
+        self._project = project
+        self._terms = project.terms
+        self._lists = lists
+        self._local = lists.local()
+        self._agents = list(dict.fromkeys(map(tokens_of, opts.agent))) or [project.terms.tokens]
+        self._view = _view(opts, len(self._agents) > 1)
+        self._expected: str | None = opts.expect
+        self._file = None if opts.file is None else _read(opts.file)
+        self._old_url: str | None = opts.against if is_url(opts.against or "") else None
+        self._old = None if opts.against is None or self._old_url else _read(opts.against)
+        self._exempt: set[str] = set()
+        self.judged = self.changed = 0
+        self.unexpected = False
 
-    async def online(self, guard: Guard) -> None:
-        for batch in self._batches():
-            entries = await self._fetch_all(guard, batch)
-            for target in batch:
-                entry = entries.get(target.origin)
-                if entry is None:
-                    self._print(target, Ruling(target.shown, self._tokens, None, None), exempt=True)
-                    continue
-                problem = entry.outage.problem if entry.outage else None
-                self._print(target, guard.rule(target.request, target.origin, entry), problem)
+    def run(self) -> None:
+        if self._file and not self._old_url:
+            for batch in self._local:
+                self._judge(batch, {})
+            if not self._lists.needs_network:
+                return
+        self._project.online(self._online)
 
-    async def _fetch_all(self, guard: Guard, batch: list[_Target]) -> dict[Origin, Entry]:
-        entries: dict[Origin, Entry] = {}
-        wanted = {t.origin: t.request for t in batch if not self._config.exempts(t.origin.host)}
-        todo = iter(wanted.items())
+    async def _online(self, crawl: Crawl) -> None:
+        sites = Sites(crawl)
+        if self._old_url:
+            url, answer = await fetch_file(crawl, self._old_url)
+            complain(account_of(url, answer))
+            self._old = RobotsTxt.parse(answer.body or b"")
+        for batch in self._local:
+            self._judge(batch, await sites.copies(filter(self._needs_copy, batch)))
+        async for batch in self._lists.remote(crawl.crawler):
+            self._judge(batch, await sites.copies(filter(self._needs_copy, batch)))
+        sites.tell()
 
-        async def fetch() -> None:
-            for origin, request in todo:
-                entry = guard.rules.current(origin)
-                if entry is None:
-                    entry = await guard.rules.wait_for(origin, request)
-                    self._note_cut(origin.robots_url, entry.robots)
-                entries[origin] = entry
+    def _needs_copy(self, target: Target) -> bool:
+        host = target.origin.host
+        if self._file or host in self._exempt:
+            return False
+        if self._terms.exempts(host):
+            self._exempt.add(host)
+            complain(f"{host} is exempt, so its robots.txt is not fetched")
+        return host not in self._exempt
 
-        tasks = Tasks()
-        for _ in range(min(guard.seats.limit or len(wanted), len(wanted))):
-            tasks.start(fetch())
-        await tasks.join()
-        if missing := wanted.keys() - entries.keys():
-            raise InputError(f"could not ask {missing.pop().robots_url}; -L ERROR shows why")
-        return entries
+    def _judge(self, batch: list[Target], copies: dict[Origin, Copy]) -> None:
+        # Agent by agent, since a parsed file keeps the rules of only a few agents at a time.
+        columns = [[self._outcome(t, tokens, copies) for t in batch] for tokens in self._agents]
+        for target, *outcomes in zip(batch, *columns, strict=True):
+            self.judged += len(outcomes)
+            # A site that is down does not show that its rules are as expected.
+            self.unexpected |= any(one.ruling.reason == "unreachable" for one in outcomes)
+            expected = self._expected
+            if self._old:
+                outcomes = [one for one in outcomes if one.was and one.was.word != one.word]
+                self.changed += len(outcomes)
+            else:
+                expected = expected or "allow"
+            self.unexpected |= any(one.word != expected for one in outcomes)
+            self._view.show(target, outcomes)
+        sys.stdout.flush()
 
-    def _note_cut(self, name: str, robots: RobotsTxt | None) -> None:
-        if robots and robots.truncated:
-            complain(f"{name} is longer than 2 MiB; only the lines before that limit are read")
-
-    def _batches(self) -> Iterator[list[_Target]]:
-        listed = batches_of_lines(self._opts.urls) if self._opts.urls else ()
-        for lines in chain([[(0, url) for url in self._urls]], listed):
-            yield [target for line in lines if (target := self._target(*line))]
-            sys.stdout.flush()
-
-    def _target(self, number: int, line: str) -> _Target | None:
-        url = line.strip()
-        if number and not url:
-            return None
-        try:
-            if re.search("[\0\ud800-\udfff]", url):
-                raise ValueError("it is not UTF-8 text")
-            if re.search(r"\s\w+://", url):
-                raise ValueError("it holds a second URL")
-            if url.startswith("/") and self._opts.file is None:
-                raise ValueError("a bare path needs --file")
-            request, origin = request_for(_NO_HOST + url if url.startswith("/") else url)
-        except ValueError as error:
-            self.bad_input = True
-            source = "standard input" if self._opts.urls == "-" else self._opts.urls
-            where = f"{source}, line {number}: " if number else ""
-            shown = printable(_MAYBE_LOGIN.sub(r"\1", url), 200)
-            complain(f'{where}"{shown}" is no URL: {error}')
-            return None
-        request.meta[KEY] = self._tokens
-        return _Target(public_url(url), request, origin)
-
-    def _print(
-        self, target: _Target, ruling: Ruling, problem: str | None = None, exempt: bool = False
-    ) -> None:
-        verdict = ruling.verdict()
-        word = "allow" if verdict.allowed else "disallow"
-        self.judged = True
-        # A site that is down does not show that its rules are as expected.
-        self.unexpected |= word != (self._opts.expect or "allow") or ruling.reason == "unreachable"
-        if self._opts.json:
-            record = {
-                "url": target.shown,
-                "allowed": verdict.allowed,
-                "reason": "exempt_hosts" if exempt else ruling.reason,
-                "rule": verdict.rule,
-                "line": verdict.line,
-                "agent": ruling.agent,
-                "group": ruling.group,
-                "crawl_delay": ruling.crawl_delay,
-                "error": problem,
-            }
-            print(json.dumps(record))
-            return
-
-        host, delay = target.origin.host, ruling.crawl_delay
-        if delay and delay > self._delays.get(host, 0):
-            self._delays[host] = delay
-            where = self._opts.file if target.origin.name == _NO_HOST else host
-            say(f"# {where}: Crawl-delay {delay:g} s")
-        if exempt:
-            why = "in ROBOTSTXT_RFC_EXEMPT_HOSTS"
-        elif ruling.reason or verdict.rule:
-            why = cause_of(ruling.reason or "rule", verdict.rule, verdict.line)
-        else:
-            why = "no rule"
-        if ruling.policy:
-            why += f", group {ruling.group}" if ruling.group else f", no group for {ruling.agent}"
-        elif problem:
-            why += f" ({problem})"
-        say(f"{word:8}  {target.shown}  {why}")
+    def _outcome(
+        self, target: Target, tokens: tuple[str, ...], copies: dict[Origin, Copy]
+    ) -> Outcome:
+        if target.origin.host in self._exempt:
+            return Outcome(Ruling(target.shown, tokens, None, None), exempt=True)
+        url = target.request.url.partition("#")[0]
+        # Scrapy drops a bare "?", but a rule's author may want to try one.
+        if self._file and target.shown.partition("#")[0].endswith("?") and "?" not in url:
+            url += "?"
+        robots, problem = Copy(self._file) if self._file else copies[target.origin]
+        was = Outcome(self._terms.rule(self._old, tokens, url)) if self._old else None
+        return Outcome(self._terms.rule(robots, tokens, url), problem, was=was)

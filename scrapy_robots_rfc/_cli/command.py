@@ -16,8 +16,8 @@ from .terminal import InputError, complain
 
 _SUBCOMMANDS = {
     "check": ("[URL ...] [options]", "Say whether URLs may be fetched, and by which rule"),
-    "lint": ("FILE|URL [options]", "Find lines that are not read as they seem to be meant"),
-    "audit": ("LOG [options]", "Judge an audit log's URLs again, and sum it up"),
+    "lint": ("FILE|URL|- ... [options]", "Find lines that are not read as they seem to be meant"),
+    "audit": ("LOG|- ... [options]", "Judge the URLs in audit logs again, and sum them up"),
 }
 
 
@@ -44,17 +44,39 @@ class Command(ScrapyCommand):
             for name, (usage, about) in _SUBCOMMANDS.items()
         )
         check.add_argument("--file", help="judge by this robots.txt, offline; paths are then fine")
-        check.add_argument("--urls", metavar="FILE", help="a URL on each line; - for stdin")
-        check.add_argument("--agent", metavar="NAME", help="a token, a User-Agent or a,list")
+        check.add_argument(
+            "--against",
+            metavar="OLD",
+            help="list only what this older file or URL judges otherwise",
+        )
+        check.add_argument(
+            "--urls",
+            action="append",
+            default=[],
+            metavar="FILE|URL",
+            help="a URL on each line, a sitemap or a sitemap index, gzipped or not; - for stdin",
+        )
+        check.add_argument(
+            "--agent",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help="a token, a User-Agent or a,list; repeat it for a table",
+        )
         check.add_argument("--spider", metavar="NAME", help="use this spider's identity")
         check.add_argument(
             "-a", action="append", default=[], metavar="NAME=VALUE", help="an argument for --spider"
         )
-        check.add_argument("--json", action="store_true", help="print a JSON object on each line")
         check.add_argument(
             "--expect", choices=["allow", "disallow"], help="exit 0 only if every URL gets this"
         )
-        audit.add_argument("--urls", action="store_true", help="print the blocked URLs alone")
+        for subcommand in (check, lint):
+            subcommand.add_argument(
+                "--json", action="store_true", help="a JSON object on each line"
+            )
+        form = audit.add_mutually_exclusive_group()
+        form.add_argument("--urls", action="store_true", help="print the blocked URLs alone")
+        form.add_argument("--json", action="store_true", help="print one JSON object")
         for subcommand in (check, lint, audit):
             super().add_options(subcommand)
 
@@ -64,7 +86,7 @@ class Command(ScrapyCommand):
             sys.stdout.reconfigure(errors="backslashreplace")
         subcommand = import_module(f".{opts.subcommand}", __package__)
         try:
-            if unknown := [arg for arg in args if arg.startswith("-")]:
+            if unknown := [arg for arg in args if arg.startswith("-") and arg != "-"]:
                 raise InputError(f"unknown option {unknown[0]}; see --help")
             self.exitcode = subcommand.run(args, opts, self.settings)
             sys.stdout.flush()

@@ -1,46 +1,62 @@
 """`scrapy robots lint`."""
 
 import argparse
-from urllib.parse import urlsplit
 
 from scrapy.settings import Settings
 
-from .._crawl.guard import Guard
-from .._rfc.answers import Answer
-from .._rfc.display import public_url
 from .._rfc.lint import lint
-from .project import Project, request_for
-from .terminal import InputError, read_robots, say
+from .crawl import Crawl
+from .files import name_of, read_robots, stdin_once
+from .project import Project
+from .sites import fetch_file
+from .targets import is_url
+from .terminal import InputError, complain, progress, say, say_json
 
 
 def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    if len(sources) != 1:
-        raise InputError("lint takes one FILE or URL")
-    [name] = sources
-    name, body = _download(name, settings) if "://" in name else (name, read_robots(name))
+    if not sources:
+        raise InputError("lint takes at least one FILE or URL; - is standard input")
+    stdin_once(sources)
+    sources = list(dict.fromkeys(sources))
+    statuses: list[int] = []
+
+    def refuse(error: InputError) -> int:
+        complain(str(error))
+        return 2
+
+    def lint_file(path: str) -> int:
+        try:
+            return _report(name_of(path), read_robots(path), opts.json)
+        except InputError as error:
+            return refuse(error)
+
+    async def lint_url(crawl: Crawl, source: str) -> int:
+        try:
+            with progress("robots.txt", len(sources), len(statuses)):
+                url, answer = await fetch_file(crawl, source)
+            if answer.body is None:
+                why = f"gives HTTP {answer.status}: no file, so everything is allowed"
+                raise InputError(f"{url} {why}")
+            return _report(url, answer.body, opts.json)
+        except InputError as error:
+            return refuse(error)
+
+    async def online(crawl: Crawl) -> None:
+        for source in sources:
+            statuses.append(await lint_url(crawl, source) if is_url(source) else lint_file(source))
+
+    if any(map(is_url, sources)):
+        Project(settings).online(online)
+    else:
+        statuses.extend(map(lint_file, sources))
+    return max(statuses)
+
+
+def _report(name: str, body: bytes, as_json: bool) -> int:
     findings = lint(body)
-    for finding in findings:
-        say(f"{name}:{finding.line}: {finding.code}: {finding.message}")
+    for line, code, message in findings:
+        if as_json:
+            say_json({"file": name, "line": line, "code": code, "message": message})
+        else:
+            say(f"{name}:{line}: {code}: {message}")
     return 1 if findings else 0
-
-
-def _download(source: str, settings: Settings) -> tuple[str, bytes]:
-    try:
-        request, origin = request_for(source)
-    except ValueError as error:
-        raise InputError(f"that is no URL: {error}") from None
-    # A draft may be published under another name; any other URL stands for its site.
-    is_file = urlsplit(request.url).path.endswith(".txt")
-    url = public_url(request.url) if is_file else origin.robots_url
-    answers: list[Answer] = []
-
-    async def fetch(guard: Guard) -> None:
-        answers.append(await guard.fetcher.fetch(url, request))
-
-    Project(settings).online(fetch)
-    [answer] = answers
-    if answer.problem:
-        raise InputError(f"{url} is unreachable ({answer.problem})")
-    if answer.body is None:
-        raise InputError(f"{url} gives HTTP {answer.status}: no file, so everything is allowed")
-    return url, answer.body

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
-from scrapy import Request, Spider
+from scrapy import Spider
 from scrapy.crawler import AsyncCrawlerProcess, Crawler, CrawlerProcess
 from scrapy.settings import Settings, default_settings
 from scrapy.spiderloader import get_spider_loader
@@ -16,20 +15,13 @@ from scrapy.utils.conf import arglist_to_dict
 from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
 
-from .._crawl.addon import Addon, guard_of
-from .._crawl.config import PREFIX, Config, SetupError
-from .._crawl.guard import Guard, origin_for
-from .._crawl.identity import Identity
 from .._rfc.display import describe
-from .._rfc.origins import Origin
+from .crawl import FORCED, Addon, Crawl, SetupError, Terms
 from .terminal import InputError
 
 # The downloader stays the project's. Whatever would wait, store or report is off.
 _FORCED: dict[str, Any] = {
-    "ROBOTSTXT_OBEY": True,
-    PREFIX + "HOLD": 0,
-    PREFIX + "AUDIT_FILE": None,
-    PREFIX + "REDIS_URL": None,
+    **FORCED,
     "HTTPCACHE_ENABLED": False,
     "JOBDIR": None,
     "LOG_STDOUT": False,
@@ -44,24 +36,10 @@ _FORCED: dict[str, Any] = {
 _QUIET = {"LOG_ENABLED": False, "LOG_FILE": None}
 _ABOVE_SPIDER, _ABOVE_COMMAND_LINE = 35, 45
 
-_HOST = re.compile(r"[\w.:%-]+")
-
-
-def request_for(url: str) -> tuple[Request, Origin]:
-    """Build the request that a spider would for this URL, or raise ValueError."""
-    if not re.match(r"(?:https?|ftp)://", url, re.IGNORECASE):
-        raise ValueError("it does not start with http://, https:// or ftp://")
-    try:
-        request = Request(url)
-        origin = origin_for(request)
-    except ValueError:  # its message may quote part of a password
-        origin = None
-    if origin is None or not _HOST.fullmatch(origin.host):
-        raise ValueError("its host or port is not valid")
-    return request, origin
-
 
 class Project:
+    """The settings and the spider that a command acts for."""
+
     def __init__(self, settings: Settings, spider: str | None = None, args: Sequence[str] = ()):
         self._spider = Spider("robots")
         self._settings = self._adopt(settings, spider, args) if spider else settings.copy()
@@ -73,8 +51,7 @@ class Project:
             self._settings.set("ADDONS", {**addons, Addon: 100}, _ABOVE_COMMAND_LINE)
             crawler = Crawler(Spider, self._settings)
             crawler.addons.load_settings(crawler.settings)  # one of them may set the User-Agent
-            self.config = Config.read(crawler.settings)
-            self.tokens = Identity(crawler.settings).tokens(self._spider)
+            self.terms = Terms(crawler.settings, self._spider)
         except Exception as error:
             raise _setup_failure(error) from None
 
@@ -99,7 +76,7 @@ class Project:
             raise InputError(message) from None
         return crawler.settings
 
-    def online(self, work: Callable[[Guard], Awaitable[None]]) -> None:
+    def online(self, work: Callable[[Crawl], Awaitable[None]]) -> None:
         """Run `work` inside a crawl that has no requests of its own."""
         errors: list[BaseException] = []
         spider = self._spider
@@ -115,7 +92,7 @@ class Project:
 
             async def start(self) -> AsyncIterator[Any]:
                 try:
-                    await work(guard_of(self.crawler))
+                    await work(Crawl(self.crawler))
                 except Exception as error:
                     errors.append(error)
                 return

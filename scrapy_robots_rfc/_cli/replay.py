@@ -3,15 +3,19 @@
 import base64
 import hashlib
 import json
-from typing import IO, Any
+from collections.abc import Callable
+from typing import IO
+from urllib.parse import urlsplit
 
 from cachetools import LRUCache
 
 from .._rfc.answers import has_rules, is_unreachable
 from .._rfc.names import tokens_of
 from .._rfc.origins import origin_of
+from .._rfc.revisions import reads_differently
 from .._rfc.robots import RobotsTxt
 from .._rfc.rulings import rule_on
+from .records import Record
 
 _PARSED_BYTES = 16 * 1024 * 1024
 
@@ -20,7 +24,13 @@ class Mismatch(Exception):
     """A record that the log's own evidence does not support."""
 
 
+class Revised(Exception):
+    """A version 1 record that differs, where the release that wrote it read things otherwise."""
+
+
 class Replay:
+    """What one log has shown so far, which its next record has to follow from."""
+
     def __init__(self, spool: IO[bytes]) -> None:
         """`spool` takes the bodies, which for a broad crawl do not fit in memory."""
         self._spool = spool
@@ -31,8 +41,20 @@ class Replay:
         # By run and origin: the last good answer, and whether a failure has followed it.
         self._latest: dict[tuple[str, str], str | None] = {}
         self._failing: set[tuple[str, str]] = set()
+        self._checks: dict[str, Callable[[Record], None]] = {
+            "run": lambda record: None,
+            "robots": self._robots,
+            "request": self._request,
+        }
 
-    def robots(self, record: dict[str, Any]) -> None:
+    def verify(self, record: Record) -> None:
+        """Raise `Mismatch` or `Revised` unless the record reproduces."""
+        check = self._checks.get(record["type"])
+        if check is None:
+            raise Mismatch("this record is of no known type")
+        check(record)
+
+    def _robots(self, record: Record) -> None:
         origin, status, digest = record["origin"], record["status"], record["sha256"]
         source = record["run"], origin
         if record["error"] is not None:
@@ -51,13 +73,16 @@ class Replay:
         elif digest is not None and digest not in self._bodies:
             raise Mismatch(f"the bytes of {origin}'s robots.txt are not in the log")
 
-    def request(self, record: dict[str, Any]) -> None:
+    def _request(self, record: Record) -> None:
         url, origin = record["url"], origin_of(record["url"])
         if origin is None:
             raise ValueError("no robots.txt governs this URL")
         if record["verdict"] == "exempt":
             return
-        robots = self._file_for((record["run"], origin.name), record)
+        name = origin.name
+        if record["v"] == 1:  # `example.com.` had a copy of its own
+            name = name.replace(f"//{origin.host}", f"//{urlsplit(url).hostname}", 1)
+        robots = self._file_for((record["run"], name), record)
         ruling = rule_on(robots, tokens_of(record["agent"]), url, record["max_crawl_delay"])
         verdict = ruling.verdict()
         now = [
@@ -67,10 +92,16 @@ class Replay:
             verdict.line,
         ]
         then = [record[key] for key in ("verdict", "reason", "rule", "line")]
-        if now != then:
-            raise Mismatch(f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}")
+        if now == then:
+            return
+        difference = f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}"
+        if record["v"] == 1 and record["sha256"] is not None:
+            body = self._body(record["sha256"])
+            if reads_differently(body, url, record["agent"]):
+                raise Revised(difference)
+        raise Mismatch(difference)
 
-    def _file_for(self, source: tuple[str, str], record: dict[str, Any]) -> RobotsTxt | None:
+    def _file_for(self, source: tuple[str, str], record: Record) -> RobotsTxt | None:
         """Return the file that a verdict cites, which has to be its run's latest for the origin."""
         digest = record["sha256"]
         cited = source in self._latest and self._latest[source] == digest
@@ -82,7 +113,11 @@ class Replay:
         if not cited or digest not in self._bodies:
             raise Mismatch(f"{record['url']}: not judged by the latest robots.txt in the log")
         if digest not in self._parsed:
-            start, size = self._bodies[digest]
-            self._spool.seek(start)
-            self._parsed[digest] = size, RobotsTxt.parse(self._spool.read(size))
+            body = self._body(digest)
+            self._parsed[digest] = len(body), RobotsTxt.parse(body)
         return self._parsed[digest][1]
+
+    def _body(self, digest: str) -> bytes:
+        start, size = self._bodies[digest]
+        self._spool.seek(start)
+        return self._spool.read(size)

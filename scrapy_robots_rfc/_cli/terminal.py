@@ -1,16 +1,13 @@
-"""Input and output of the subcommands."""
+"""What the subcommands print."""
 
-import io
-import os
+import json
 import sys
-from collections.abc import Iterator
-from select import select
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from .._rfc.display import printable, without_logins
-from .._rfc.lines import SIZE_LIMIT
 
-_LONGEST_LINE = 1024 * 1024
-_BATCH = 1000  # the origins in a batch are fetched side by side
+_MANY = 5  # fewer steps than this are over before a count could be read
 
 
 class InputError(Exception):
@@ -21,38 +18,31 @@ def say(text: str) -> None:
     print(printable(text))
 
 
+def say_json(record: object) -> None:
+    print(json.dumps(record))
+
+
 def complain(text: str) -> None:
+    sys.stdout.flush()  # keeps the order where both streams go to one place
     print(f"scrapy robots: {printable(without_logins(text), 1000)}", file=sys.stderr)
 
 
-def open_file(path: str | int) -> io.BufferedReader:
+@contextmanager
+def progress(what: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+    """Show a count on a terminal, and erase it afterwards. Each call adds one to it."""
+    shown = total >= _MANY and sys.stderr.isatty()
+
+    def draw(text: str) -> None:
+        if shown:
+            print(f"\r{text}\r", end="", file=sys.stderr, flush=True)
+
+    def advance() -> None:
+        nonlocal done
+        done += 1
+        draw(f"{what}: {done} of {total}")
+
+    draw(f"{what}: {done} of {total}")
     try:
-        return open(path, "rb")
-    except OSError as error:
-        raise InputError(
-            f"cannot read {'standard input' if path == 0 else path}: {error.strerror}"
-        ) from None
-
-
-def read_robots(path: str) -> bytes:
-    with open_file(path) as file:
-        return file.read(SIZE_LIMIT + 1)
-
-
-def batches_of_lines(path: str) -> Iterator[list[tuple[int, str]]]:
-    """Yield numbered lines in batches that end early if a pipe has no more for now."""
-    binary = open_file(0 if path == "-" else path)
-    with io.TextIOWrapper(binary, "utf-8-sig", "surrogateescape") as file:
-        batch = []
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
-            if len(line) == _LONGEST_LINE:
-                raise InputError(f"{path}: line {number} is longer than 1 MiB")
-            batch.append((number, line))
-            if len(batch) == _BATCH or not _has_more(file):
-                yield batch
-                batch = []
-        yield batch
-
-
-def _has_more(file: io.TextIOWrapper) -> bool:
-    return file.seekable() or (os.name == "posix" and bool(select([file], [], [], 0)[0]))
+        yield advance
+    finally:
+        draw(" " * len(f"{what}: {total} of {total}"))

@@ -48,7 +48,7 @@ def scrapy(tmp_path):
         command = [sys.executable, "-c", SCRAPY, *map(str, args)]
         environment = {**os.environ, "PYTHONPATH": str(ROOT)}
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        return subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes, **options)
+        return subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes | options)
 
     def run(*args, stdin=b""):
         process = start(*args)

@@ -1,8 +1,12 @@
 import json
+import os
+import pty
+from contextlib import suppress
 
 import pytest
 
-from tests.web import Reply, rules
+from scrapy_robots_rfc._cli.targets import target_for
+from tests.web import Reply, redirect, rules
 
 ROBOTS = rules("Disallow: /shut", "Allow: /shut/open", "Crawl-delay: 2", "Disallow: /*?$")
 BY_AGENT = "".join(f"User-agent: {n}\nDisallow: /\n" for n in ("ProjectBot", "ShopBot", "Given"))
@@ -25,7 +29,11 @@ def test_online(scrapy, web):
         f"allow     {urls[2]}  Allow: /shut/open (line 3), group *",
         f"allow     {urls[3]}  no rule, group *",
     ]
-    assert (status, err) == (1, "")
+    assert status == 1
+    assert err.splitlines() == [
+        f"scrapy robots: {site.url('/robots.txt')}: HTTP 200, {len(ROBOTS)} bytes",
+        f"scrapy robots: {down.url('/robots.txt')}: unreachable (HTTP 503)",
+    ]
     assert site.paths == down.paths == ["/robots.txt"]
 
 
@@ -133,7 +141,10 @@ def test_control_characters_are_escaped(scrapy, tmp_path):
         ([], "SUBCOMMAND"),
         (["check"], "give URLs"),
         (["check", "/path"], "needs --file"),
-        (["check", "a.test/x"], "http://"),
+        (["check", "admin/x"], "http://"),
+        (["check", "robots.txt"], "it is a file"),
+        (["check", "--file", "-", "--urls", "-"], "only once"),
+        (["check", "--file", "robots.txt", "--against", "missing", "/"], "cannot read missing"),
         (["check", "--file", "missing", "/"], "cannot read missing"),
         (["check", "--file", "robots.txt", "--urls", "-"], "holds no URL"),
         (["check", "--nope", "http://127.0.0.1/"], "unknown option --nope"),
@@ -142,7 +153,7 @@ def test_control_characters_are_escaped(scrapy, tmp_path):
         (["check", "-s", "ROBOTSTXT_RFC_CACHE_TTL=x", "http://127.0.0.1/"], "CACHE_TTL must be"),
         (["check", "-L", "bogus", "http://127.0.0.1/"], "bogus"),
         (["check", "--file", "robots.txt", "http://a.test/ http://b.test/"], "a second URL"),
-        (["check", "--file", "robots.txt", "a.test/@bob"], '"a.test/@bob" is no URL'),
+        (["check", "--file", "robots.txt", "a/@bob"], '"a/@bob" is no URL'),
         (["check", "--file", "http://u:secret@a.test/", "/"], "cannot read http://a.test/"),
         (["lint"], "one FILE or URL"),
         (["audit", "robots.txt"], "no audit log"),
@@ -152,3 +163,121 @@ def test_mistakes(scrapy, project, args, says):
     status, _, err = scrapy("robots", *args)
     assert status == 2
     assert says in err
+
+
+@pytest.mark.parametrize(
+    ("typed", "url"),
+    [
+        ("example.com/page?a=1", "https://example.com/page?a=1"),
+        ("Example.com", "https://Example.com"),
+        ("bücher.example/x", "https://bücher.example/x"),
+        ("a.test/to?u=http://b.test/", "https://a.test/to?u=http://b.test/"),
+        ("a.test:443/@bob", "https://a.test:443/@bob"),
+        ("a.test:8000/", "http://a.test:8000/"),
+        ("localhost/x", "http://localhost/x"),
+        ("127.0.0.1/x", "http://127.0.0.1/x"),
+        ("[::1]:8000", "http://[::1]:8000"),
+    ],
+)
+def test_a_missing_scheme_is_filled_in(typed, url):
+    assert target_for(typed, paths=False).shown == url
+
+
+@pytest.mark.parametrize(
+    "typed", ["url", "a/b.html", "../a", "mailto:me@a.test", "me@a.test", "a.test:x/", "12:30"]
+)
+def test_what_is_no_address_gets_no_scheme(typed):
+    with pytest.raises(ValueError, match="does not start with"):
+        target_for(typed, paths=True)
+
+
+def test_it_says_how_each_site_answered(scrapy, web):
+    accounts = {
+        web.site(
+            Reply(status=403)
+        ): ": HTTP 403, which counts as no file, so everything is allowed",
+        web.site("<!DOCTYPE html><p>Hi"): ": HTTP 200, an HTML page with no rules, so everything",
+        web.site(""): ": HTTP 200, 0 bytes, no User-agent line, so everything is allowed",
+        web.site(redirect("/robots.txt")): ": HTTP 302, a redirect that leads to no file",
+        web.site(redirect("/r"), {"/r": ROBOTS}): ", redirected to http://",
+    }
+    status, out, err = scrapy("robots", "check", *(f"{s.host}:{s.port}/a" for s in accounts))
+    assert (status, out.count("allow     http://")) == (0, 5)
+    for line, (site, account) in zip(err.splitlines(), accounts.items(), strict=True):
+        assert line.startswith(f"scrapy robots: {site.url('/robots.txt')}{account}")
+
+
+def test_an_exempt_host_is_not_asked(scrapy, web):
+    site = web.site(ROBOTS)
+    setting = f"ROBOTSTXT_RFC_EXEMPT_HOSTS={site.host}"
+    status, _, err = scrapy("robots", "check", "-s", setting, *site.urls(2, "/shut"))
+    assert (status, err.count("is exempt"), site.hits) == (0, 1, [])
+
+
+def test_several_agents(scrapy, web):
+    site = web.site("User-agent: LongNamedBot\nDisallow: /a\n\n" + ROBOTS)
+    args = ["--agent", "LongNamedBot/2", "--agent", "b", site.url("/a"), site.url("/shut")]
+    status, out, _ = scrapy("robots", "check", *args)
+    assert out.splitlines() == [
+        f"# {site.host}: Crawl-delay 2 s for b",
+        "LongNamedBot  b         URL",
+        f"disallow      allow     {site.url('/a')}",
+        f"allow         disallow  {site.url('/shut')}",
+    ]
+    assert (status, site.paths) == (1, ["/robots.txt"])
+    records = map(json.loads, scrapy("robots", "check", "--json", *args)[1].splitlines())
+    assert [(record["agent"], record["line"]) for record in records] == [
+        ("LongNamedBot", 2),
+        ("b", None),
+        ("LongNamedBot", None),
+        ("b", 5),
+    ]
+
+
+def test_progress_is_for_terminals(scrapy, web):
+    urls = [web.site().url("/") for _ in range(6)]
+    ours, theirs = pty.openpty()
+    shown = b""
+    with scrapy.start("robots", "check", *urls, stderr=theirs) as process, suppress(OSError):
+        os.close(theirs)
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    assert b"\rrobots.txt: 3 of 6\r" in shown
+    assert b"6 of 6\r\r" + b" " * len("robots.txt: 6 of 6") + b"\r" in shown
+    assert "\r" not in scrapy("robots", "check", *urls)[2]
+
+
+OLD = rules("Disallow: /old", "Disallow: /shut/a")
+
+
+def test_against_lists_only_changes(scrapy, tmp_path):
+    (tmp_path / "old.txt").write_text(OLD)
+    status, out, err = scrapy(*OFFLINE, "--against", "old.txt", "/shut/a", "/shut/b", "/old", "/")
+    assert out.splitlines() == [
+        "allow -> disallow  /shut/b  Disallow: /shut (line 2), group *; was no rule, group *",
+        "disallow -> allow  /old  no rule, group *; was Disallow: /old (line 2), group *",
+    ]
+    assert (status, err) == (1, "scrapy robots: 2 of 4 verdicts change\n")
+    assert scrapy(*OFFLINE, "--against", "old.txt", "/shut/a", "/")[:2] == (0, "")
+    assert scrapy(*OFFLINE, "--against", "old.txt", "--expect", "allow", "/old", "/shut/a")[0] == 0
+
+
+def test_a_draft_against_the_published_file(scrapy, web):
+    site = web.site("User-agent: a\nDisallow: /shut\n")
+    args = ["--against", site.url(), "--agent", "a", "--agent", "b", "--json", "/shut"]
+    status, out, _ = scrapy(*OFFLINE, *args)
+    record = json.loads(out)
+    assert (status, record["agent"], record["allowed"]) == (1, "b", False)
+    assert record["was"]["allowed"] is True
+    status, out, err = scrapy(*OFFLINE, "--against", web.dead_url(), "/")
+    assert (status, out, "is unreachable" in err) == (2, "", True)
+
+
+def test_the_published_file_against_an_old_one(scrapy, web):
+    site = web.site(OLD)
+    out = scrapy("robots", "check", "--against", "robots.txt", site.url("/old"), site.url("/"))[1]
+    assert [line.split("  ")[:2] for line in out.splitlines()] == [
+        ["allow -> disallow", site.url("/old")]
+    ]

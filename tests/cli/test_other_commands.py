@@ -1,5 +1,7 @@
 """`scrapy robots lint`, and Scrapy's own commands under the add-on."""
 
+import json
+
 from tests.web import Reply, rules
 
 
@@ -19,6 +21,24 @@ def test_lint_a_site(scrapy, web):
     assert status == 2
     assert "HTTP 404" in err
     assert site.paths == ["/robots.txt", "/draft.txt"]
+
+
+def test_lint_several_sources_as_json(scrapy, web, tmp_path):
+    site = web.site(rules("Disallow: /a", "Dissallow: /b"))
+    (tmp_path / "good.txt").write_text(rules("Disallow: /admin"))
+    sources = ["missing.txt", "-", site.url("/"), "good.txt"]
+    stdin = rules("Disallow: admin").encode()
+    status, out, err = scrapy("robots", "lint", "--json", *sources, stdin=stdin)
+    first, second = map(json.loads, out.splitlines())
+    assert first == {
+        "file": "standard input",
+        "line": 2,
+        "code": "missing-slash",
+        "message": '"admin" is read as "/admin"; write "Disallow: /admin"',
+    }
+    assert (second["file"], second["line"], second["code"]) == (site.url("/robots.txt"), 3, "typo")
+    assert (status, "cannot read missing.txt" in err) == (2, True)
+    assert scrapy("robots", "lint", "-", "good.txt", stdin=stdin)[0] == 1
 
 
 def test_fetch(scrapy, web, project):

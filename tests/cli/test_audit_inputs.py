@@ -1,0 +1,86 @@
+"""`scrapy robots audit` on many logs, and on each version of the format."""
+
+import base64
+import gzip
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+LOG = Path(__file__).with_name("audit-v1.jsonl").read_bytes()
+AS_VERSION_2 = LOG.replace(b'"v": 1', b'"v": 2')
+
+
+def test_many_logs_are_summed_up(scrapy, tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(AS_VERSION_2)
+    (tmp_path / "b.jsonl.gz").write_bytes(gzip.compress(LOG))
+    status, out, _ = scrapy("robots", "audit", "a.jsonl", "b.jsonl.gz", "-", stdin=LOG)
+    assert out.splitlines() == [
+        "robots.txt answers: 6. Requests: 6 dropped, 3 exempt, 3 recorded as allowed.",
+        " dropped  host    reason       rule",
+        "       3  a.test  rule         Disallow: /shut (line 2)",
+        "       3  c.test  unreachable  robots.txt is unreachable",
+        "All records reproduce.",
+    ]
+    assert status == 0
+
+
+def test_a_log_that_cannot_be_read_does_not_stop_the_rest(scrapy, tmp_path):
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(LOG)[:-9])
+    status, out, err = scrapy("robots", "audit", "cut.gz", "missing", "-", stdin=LOG)
+    assert (status, "2 dropped" in out) == (2, True)
+    assert out.endswith("Logs that could not be read, and are left out: 2.\n")
+    assert "cut.gz is a damaged gzip file" in err
+
+
+def test_json(scrapy):
+    stdin = gzip.compress(LOG.replace(b'"line": 2', b'"line": 1'))
+    status, out, _ = scrapy("robots", "audit", "--json", "-", stdin=stdin)
+    result = json.loads(out)
+    [failure] = result.pop("failures")
+    assert (status, failure["file"], failure["line"]) == (1, "standard input", 3)
+    row = {"verdict": "disallow", "count": 1}
+    assert result == {
+        "ok": False,
+        "logs": ["standard input"],
+        "unread": [],
+        "answers": 2,
+        "requests": {"allow": 1, "exempt": 1, "disallow": 2},
+        "by_rule": [
+            {**row, "host": "a.test", "reason": "rule", "rule": "Disallow: /shut", "line": 1},
+            {**row, "host": "c.test", "reason": "unreachable", "rule": None, "line": None},
+        ],
+        "notes": [],
+    }
+
+
+def allowed_by(body, version, origin="https://a.test"):
+    """Return a log which says that `body` allowed /shut."""
+    _, robots, _, request = map(json.loads, LOG.splitlines()[:4])
+    both = {"v": version, "sha256": hashlib.sha256(body).hexdigest()}
+    robots |= {**both, "origin": origin, "body": base64.b64encode(body).decode()}
+    request |= {**both, "url": origin + "/shut"}
+    return f"{json.dumps(robots)}\n{json.dumps(request)}\n".encode()
+
+
+LISTED = b"User-agent: OtherBot, AcmeBot\nDisallow: /shut\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "version", "status", "last"),
+    [
+        (LISTED, 1, 0, "All other records reproduce."),
+        (LISTED, 2, 1, "Records that do not reproduce: 1."),
+        (b"User-agent: AcmeBot\nDisallow: /shut\n", 1, 1, "Records that do not reproduce: 1."),
+    ],
+)
+def test_only_version_1_is_excused_by_a_new_reading(scrapy, body, version, status, last):
+    code, out, _ = scrapy("robots", "audit", "-", stdin=allowed_by(body, version))
+    assert (code, out.splitlines()[-1]) == (status, last)
+    assert out.startswith("standard input:2: note: ") is (status == 0)
+
+
+def test_version_1_kept_a_copy_for_a_host_with_a_final_dot(scrapy):
+    log = allowed_by(b"User-agent: *\nDisallow: /x\n", 1, "https://a.test.")
+    assert scrapy("robots", "audit", "-", stdin=log)[0] == 0

@@ -1,0 +1,126 @@
+"""Sitemaps as the list of URLs for `check`."""
+
+import gzip
+import json
+
+import pytest
+
+from scrapy_robots_rfc._cli import sitemaps
+from scrapy_robots_rfc._cli.terminal import InputError
+from tests.web import Reply, gaps, redirect, rules
+
+HEAD = '<?xml version="1.0" encoding="UTF-8"?>\n'
+NAMESPACE = 'xmlns="http://www.sitemaps.org/schemas/sitemap/0.9"'
+
+
+def urlset(*urls, root="urlset", entry="url"):
+    entries = "".join(f"<{entry}><loc>{url}</loc></{entry}>\n" for url in urls)
+    return f"{HEAD}<{root} {NAMESPACE}>\n{entries}</{root}>\n".encode()
+
+
+def index(*urls):
+    return urlset(*urls, root="sitemapindex", entry="sitemap")
+
+
+@pytest.fixture
+def check(scrapy, tmp_path):
+    """Return the status, each URL's verdict and stderr."""
+    (tmp_path / "robots.txt").write_text(rules("Disallow: /shut"))
+
+    def run(*args, **options):
+        status, out, err = scrapy("robots", "check", "--json", *args, **options)
+        return status, [(r["url"], r["allowed"]) for r in map(json.loads, out.splitlines())], err
+
+    return run
+
+
+CLEAN = urlset("https://a.test/é?a&amp;b")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        CLEAN,
+        b"\xef\xbb\xbf\r\n  " + CLEAN.replace(b"\n", b"\r\n"),
+        CLEAN.decode().replace("UTF-8", "UTF-16").encode("utf-16"),
+        CLEAN.decode().replace("UTF-8", "ISO-8859-1").encode("latin-1"),
+        urlset("\n <![CDATA[https://a.test/é?a&b]]>\n"),
+        CLEAN.replace(b"</url>", b"<image:image><image:loc>x</image:loc></image:image></url>"),
+        "<s:urlset><s:url><s:LOC>https://a.test/é?a&#38;b</s:LOC></s:url></s:urlset>".encode(),
+    ],
+)
+def test_sitemaps_as_they_are_written(body):
+    assert [url for _, url in sitemaps.parse(body, "s").locations] == ["https://a.test/é?a&b"]
+
+
+@pytest.mark.parametrize(
+    ("body", "says"),
+    [
+        (b"\n\n" + urlset("https://a.test/?a&b"), "line 5 is no sitemap: broken XML"),
+        (CLEAN[:-12], "broken XML"),
+        (b"<!DOCTYPE html><html>", "it has <html>"),
+        (b'<!DOCTYPE urlset [<!ENTITY a "b">]><urlset/>', "entities"),
+        (CLEAN.replace(b"UTF-8", b"nope"), "encoding"),
+        (b"<urlset>" + b"<a>" * 99, "nested"),
+    ],
+)
+def test_what_is_no_sitemap_is_refused(body, says):
+    with pytest.raises(InputError, match=says):
+        sitemaps.parse(body, "s")
+
+
+def test_files_and_standard_input(check, tmp_path):
+    (tmp_path / "a.xml").write_bytes(urlset("https://a.test/shut", "nonsense"))
+    (tmp_path / "b.gz").write_bytes(gzip.compress(b"/b\n"))
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(CLEAN)[:-9])
+    sources = [f"--urls={name}" for name in ("a.xml", "cut.gz", "b.gz", "-")]
+    stdin = gzip.compress(urlset("https://a.test/c"))
+    status, verdicts, err = check("--file", "robots.txt", *sources, stdin=stdin)
+    assert verdicts == [("https://a.test/shut", False), ("/b", True), ("https://a.test/c", True)]
+    assert 'a.xml, line 4: "nonsense" is no URL' in err
+    assert "cut.gz is a damaged gzip file" in err
+    assert status == 2
+
+
+def test_an_index_on_a_site(check, web):
+    site = web.site(rules("Disallow: /shut", "Crawl-delay: 0.2"))
+    site.pages |= {
+        "/index.xml": index(*map(site.url, ["/a.xml.gz", "/index.xml", "/b.txt", "/a.xml.gz"])),
+        "/a.xml.gz": gzip.compress(urlset(site.url("/shut"))),
+        "/b.txt": Reply(gzip.compress(site.url("/b").encode()), 200, {"Content-Encoding": "gzip"}),
+    }
+    status, verdicts, err = check("--urls", site.url("/index.xml"))
+    assert (status, verdicts) == (1, [(site.url("/shut"), False), (site.url("/b"), True)])
+    assert site.paths == ["/robots.txt", "/index.xml", "/a.xml.gz", "/b.txt"]
+    assert min(gaps(site.hits[1:])) >= 0.2
+    assert err.count("robots.txt: HTTP 200") == 1
+
+
+def test_a_sitemap_is_subject_to_the_live_robots_txt(check, web, tmp_path):
+    pages = {
+        "/moved.xml": redirect("/hidden/2.xml"),
+        "/gone.xml": Reply(status=404),
+        "/good.xml": urlset("https://a.test/hidden"),
+    }
+    site, down = web.site(rules("Disallow: /hidden"), pages), web.site(Reply(status=503))
+    children = [*map(site.url, ["/hidden/1.xml", *pages]), down.url("/s.xml"), "robots.txt"]
+    (tmp_path / "index.xml").write_bytes(index(*children))
+    status, verdicts, err = check("--file", "robots.txt", "--urls", "index.xml")
+    assert (status, verdicts) == (2, [("https://a.test/hidden", True)])
+    assert (site.fetched, down.fetched) == (list(pages), [])
+    assert err.count("Disallow: /hidden") == 2
+    assert "gone.xml (HTTP 404)" in err
+    assert 'line 8: "robots.txt" is no URL' in err
+
+
+def test_limits(check, web, tmp_path):
+    large = gzip.compress(b"<urlset>" + b" " * sitemaps.SIZE_LIMIT, 1)
+    (tmp_path / "large.gz").write_bytes(large)
+    site = web.site("", {"/large.gz": large, "*": lambda hit: index(site.url(hit.path + "x"))})
+    (tmp_path / "many.xml").write_bytes(index(*site.urls(50_001)))
+    sources = ["large.gz", "many.xml", site.url("/large.gz"), site.url("/x")]
+    status, _, err = check(*(f"--urls={source}" for source in sources))
+    assert (status, err.count("large.gz is longer than 50 MiB")) == (2, 2)
+    assert "above 50000" in err
+    assert "nested more than 3 deep" in err
+    assert site.fetched == ["/large.gz", "/x", "/xx", "/xxx", "/xxxx"]
