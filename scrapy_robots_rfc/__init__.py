@@ -13,6 +13,7 @@ __all__ = [
     "RobotsTxt",
     "RobotsTxtMiddleware",
     "Verdict",
+    "page_directives",
     "request_forbidden",
 ]
 
@@ -21,17 +22,19 @@ if TYPE_CHECKING:
     from ._crawl.forbidden import RobotsForbidden, request_forbidden
     from ._crawl.middleware import RobotsTxtMiddleware
     from ._crawl.parser import RfcRobotParser
+    from ._pages.responses import page_directives
 else:
     # Loaded on first use, so that the engine alone does not import Scrapy.
     _LAZY = {
-        "Addon": "addon",
-        "RfcRobotParser": "parser",
-        "RobotsForbidden": "forbidden",
-        "RobotsTxtMiddleware": "middleware",
-        "request_forbidden": "forbidden",
+        "Addon": "._crawl.addon",
+        "RfcRobotParser": "._crawl.parser",
+        "RobotsForbidden": "._crawl.forbidden",
+        "RobotsTxtMiddleware": "._crawl.middleware",
+        "page_directives": "._pages.responses",
+        "request_forbidden": "._crawl.forbidden",
     }
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"._crawl.{_LAZY[name]}", __name__), name)
+        return getattr(import_module(_LAZY[name], __name__), name)

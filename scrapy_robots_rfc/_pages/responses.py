@@ -1,0 +1,40 @@
+"""Handing a response's headers and meta tags to the pure readers."""
+
+from collections.abc import Iterator
+
+from scrapy.http import HtmlResponse, Response, XmlResponse
+
+from .._rfc.names import ANYONE, Agent, tokens_of
+from .._signals.directives import PageDirectives
+from .._signals.page import HEADERS, Page
+
+
+def page_directives(response: Response, agent: Agent | None = None) -> PageDirectives:
+    """Return what a response's `X-Robots-Tag` headers and robots meta tags ask of an agent."""
+    tokens = tokens_of(_agent_of(response) if agent is None else agent)
+    return page_of(response, tokens).directives()
+
+
+def page_of(response: Response, tokens: tuple[str, ...]) -> Page:
+    headers = response.headers
+    lines = [(name, line.decode("latin-1")) for name in HEADERS for line in headers.getlist(name)]
+    is_image = (headers.get("Content-Type") or b"").lstrip().lower().startswith(b"image/")
+    return Page(lines, _meta_tags(response), tokens, is_image)
+
+
+def _agent_of(response: Response) -> Agent:
+    request = response.request
+    return (request.headers.get("User-Agent") if request else None) or ANYONE
+
+
+def _meta_tags(response: Response) -> Iterator[tuple[str, str]]:
+    # The response keeps its selector, so a callback that selects does not parse again.
+    if isinstance(response, HtmlResponse):
+        tags = response.selector.root.iter("meta")
+    elif isinstance(response, XmlResponse) and b"http://www.w3.org/1999/xhtml" in response.body:
+        tags = response.selector.root.iter("{http://www.w3.org/1999/xhtml}meta")
+    else:
+        return
+    for tag in tags:
+        if (name := tag.get("name")) and (content := tag.get("content")):
+            yield name, content

@@ -1,0 +1,66 @@
+"""A refusal as plain data for the audit log, and the check of such a record."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from .._rfc.fields import FieldLine
+from .._rfc.purposes import PURPOSES, Statement
+from .._rfc.usage import Usage
+from .page import Page
+from .tdmrep import TdmRep
+
+NOFOLLOW = "nofollow"
+
+_SOURCES = ("robots.txt", "tdmrep.json", "header", "meta")
+
+
+class Refusal(NamedTuple):
+    """A site's no to one purpose, or to following a page's links."""
+
+    refused: str  # a purpose, or NOFOLLOW
+    statement: Statement
+
+    def to_record(self) -> dict[str, Any]:
+        record = {"refused": self.refused, **self.statement._asdict()}
+        return {key: value for key, value in record.items() if value not in (None, False)}
+
+    @classmethod
+    def from_record(cls, record: object) -> "Refusal":
+        """Raise ValueError, with the cause, for what `to_record` cannot have written."""
+        if not isinstance(record, Mapping):
+            raise ValueError("the refusal is not an object")
+        for key in ("name", "value"):
+            if not isinstance(record.get(key), str):
+                raise ValueError(f'the refusal has no text under "{key}"')
+        for key, known in (("refused", (*PURPOSES, NOFOLLOW)), ("source", _SOURCES)):
+            if record.get(key) not in known:
+                raise ValueError(f'the refusal\'s "{key}" is not one of {", ".join(known)}')
+        if (line := record.get("line")) is not None and type(line) is not int:
+            raise ValueError('the refusal\'s "line" is not a whole number')
+        text = record["source"], record["name"], record["value"]
+        return cls(record["refused"], Statement(False, *text, line, record.get("image") is True))
+
+    def holds(self, url: str, tokens: Iterable[str]) -> bool:
+        """Read the quoted text again, and return whether it refuses this URL to this agent."""
+        _, source, name, value, _, image = self.statement
+        pair = [(name, value)]
+        page = Page(pair * (source == "header"), pair * (source == "meta"), tokens, image)
+        if self.refused == NOFOLLOW:
+            again = page.saying(NOFOLLOW)
+        elif source == "robots.txt":
+            again = Usage([FieldLine(0, name, value, True)]).statement(self.refused, url)
+        elif source == "tdmrep.json":
+            again = TdmRep(pair).statement(self.refused, url)
+        else:
+            again = page.statement(self.refused)
+        return again is not None and not again.allowed
+
+
+def first_refusal(
+    purposes: Iterable[str], ask: Callable[[str], Statement | None]
+) -> Refusal | None:
+    """Ask one source about each purpose, and return the first no."""
+    for purpose in purposes:
+        if (statement := ask(purpose)) and not statement.allowed:
+            return Refusal(purpose, statement)
+    return None

@@ -1,0 +1,171 @@
+"""tdmrep.json, headers and tags, and the record of each kind of refusal."""
+
+import json
+from functools import partial
+
+import pytest
+from scrapy.http import Response
+
+from scrapy_robots_rfc import RobotsTxt
+from scrapy_robots_rfc._pages.responses import page_of
+from scrapy_robots_rfc._rfc.purposes import PURPOSES
+from scrapy_robots_rfc._signals import tdmrep
+from scrapy_robots_rfc._signals.refusals import NOFOLLOW, Refusal, first_refusal
+from scrapy_robots_rfc._signals.tdmrep import TdmRep
+from tests.signals.helpers import response_with
+
+URL, US = "https://example.com/a/b.jpg", ("AcmeBot",)
+AI = {"ai-input", "ai-train"}
+TDM = {*AI, "mining"}
+
+
+def file_of(*rules):
+    return json.dumps([{"location": path, "tdm-reservation": value} for path, value in rules])
+
+
+def page(headers=(), **tags):
+    html = "".join(f'<meta name="{k.replace("_", "-")}" content="{v}">' for k, v in tags.items())
+    return page_of(response_with(headers, html), US)
+
+
+def image(*headers):
+    return page_of(response_with([("Content-Type", "Image/PNG"), *headers], cls=Response), US)
+
+
+def robots(lines):
+    return partial(RobotsTxt.parse(b"User-agent: *\n" + lines).policy(US)._statement, url=URL)
+
+
+@pytest.mark.parametrize(
+    ("rules", "answer"),
+    [
+        ([], None),
+        ([("/", 1), ("/a/", 0)], False),
+        ([("/a/", 0), ("/", 1)], True),
+        ([("/a/", 1), ("/a/", 0)], False),
+        ([("/a/*.jpg$", 0), ("/a/b.jpg", 1)], True),
+        ([("*", 1), ("/a", 0)], False),
+        ([("/A/", 1), ("/a$", 1), ("", 1), (None, 1)], None),
+        ([(" /%61/ ", "1")], False),
+        ([("a/", 0), ("a/", 1)], False),
+        ([("/x\n/a", 0), ("/", 1)], False),
+        ([("/a", 2), ("/", 1)], None),
+        ([("/", True)], None),
+    ],
+)
+def test_the_first_location_holds(rules, answer):
+    statement = TdmRep.parse(file_of(*rules).encode()).statement("mining", URL)
+    assert (statement and statement.allowed) is answer
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+def test_a_file_as_people_save_it(encoding):
+    text = '\r\n[ 7, {"é": "\\"' + "[" * 99 + '", "location": "/",\r\n"tdm-reservation": 1} ]\r\n'
+    file = TdmRep.parse(text.encode(encoding))
+    assert {one for one in PURPOSES if file.statement(one, URL)} == TDM
+    assert {one for one in PURPOSES if tdmrep.can_refuse([one])} == TDM
+
+
+def nested(depth):
+    return file_of(("/", 1))[:-1] + "," + "[" * (depth - 1) + "]" * depth
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        (file_of(("/", 1)).ljust(tdmrep.SIZE_LIMIT), None),
+        (file_of(("/", 1)).ljust(tdmrep.SIZE_LIMIT + 1), "larger than 512 KiB"),
+        (nested(tdmrep.NESTING_LIMIT), None),
+        (nested(tdmrep.NESTING_LIMIT + 1), "nested more than 16 deep"),
+        ("[" * 400_000, "nested more than 16 deep"),
+        (file_of(("/", 1), ("*a" * 5001, 1)), "more than 5000 wildcards"),
+        (file_of(("/", 1))[1:-1], "not a JSON array"),
+        ("<html>Not found", "not JSON"),
+        ("", "not JSON"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_broken_file_says_nothing_and_why(text, problem):
+    file = TdmRep.parse(text.encode())
+    assert (file.statement("mining", URL) is None) == bool(problem)
+    assert problem in file.problem if problem else file.problem is None
+
+
+@pytest.mark.parametrize(
+    ("said", "refused"),
+    [
+        (page(), set()),
+        (page([("Content-Signal", "search=no"), ("content-signal", "search=yes")]), {"search"}),
+        (page([("Content-Usage", "train-ai=n"), ("Content-Usage", "ai-use=n")]), AI),
+        (page([("Content-Usage", "train-ai=n"), ("Content-Usage", "train-ai=y")]), set()),
+        (page([("Content-Usage", "train-ai=no")]), set()),
+        (page([("TDM-Reservation", " 1 ")]), TDM),
+        (page([("TDM-Reservation", "0"), ("TDM-Reservation", "1")]), TDM),
+        (page([("TDM-Reservation", "10")]), set()),
+        (page([("TDM-Reservation", "1")], tdm_reservation="0"), set()),
+        (page([("TDM-Reservation", "1")], tdm_reservation="maybe"), TDM),
+        (page([("TDM-Reservation", "0")], tdm_reservation="1"), TDM),
+        (page([("Content-Signal", "ai-train=yes")], tdm_reservation="0", acmebot="noai"), AI),
+        (page([("X-Robots-Tag", "otherbot: noai, acmebot: none")]), set()),
+        (page(content_signal="search=no", robots="noimageai"), set()),
+        (image(("X-Robots-Tag", "noimageai")), AI),
+    ],
+)
+def test_what_a_response_refuses(said, refused):
+    assert {one for one in PURPOSES if first_refusal([one], said.statement)} == refused
+
+
+LONG = ", x=1" * 1000
+
+
+@pytest.mark.parametrize(
+    ("ask", "rule"),
+    [
+        (robots(b"content-signal: /a ai-train=no # x"), "Content-Signal: /a ai-train=no"),
+        (robots(b"Content-Usage: /a train-ai=n" + LONG.encode()), "Content-Usage: /a train-ai=n"),
+        (robots(b"Content-Usage: /" + b"*z" * 5001 + b" train-ai=n"), "Content-Usage: train-ai=n"),
+        (
+            partial(TdmRep.parse(file_of(("/a", 1)).encode()).statement, url=URL),
+            '{"location": "/a", "tdm-reservation": 1}',
+        ),
+        (page([("Content-Usage", "train-ai=n, a")]).statement, "Content-Usage: train-ai=n, a"),
+        (page([("Content-Signal", "ai-train=no" + LONG)]).statement, "Content-Signal: ai-train=no"),
+        (page([("tdm-reservation", "1")]).statement, "Tdm-Reservation: 1"),
+        (page(AcmeBot="NoAI, all").statement, '<meta name="acmebot" content="NoAI, all">'),
+        (page(robots="noai" + LONG).statement, '<meta name="robots" content="noai">'),
+        (image(("X-Robots-Tag", "noimageai")).statement, "X-Robots-Tag: noimageai"),
+    ],
+)
+def test_a_refusal_is_verified_from_its_record(ask, rule):
+    refusal = first_refusal(["search", "ai-train"], ask)
+    assert (refusal.refused, refusal.statement.rule) == ("ai-train", rule)
+    record = json.loads(json.dumps(refusal.to_record()))
+    assert Refusal.from_record(record) == refusal
+    assert refusal.holds(URL, US)
+    for change in ({"refused": "search"}, {"value": "0"}, {"name": "/other"}):
+        assert not Refusal.from_record(record | change).holds(URL, US)
+
+
+def test_a_record_holds_only_for_its_url_agent_and_type():
+    by_path = first_refusal(["search"], robots(b"Content-Usage: /a search=n"))
+    assert by_path.to_record() == {
+        "refused": "search",
+        "source": "robots.txt",
+        "name": "content-usage",
+        "value": "/a search=n",
+        "line": 2,
+    }
+    assert not by_path.holds("https://example.com/b", US)
+    by_agent = Refusal(NOFOLLOW, page([("X-Robots-Tag", "acmebot: none")]).saying(NOFOLLOW))
+    assert (by_agent.holds(URL, US), by_agent.holds(URL, ["OtherBot"])) == (True, False)
+    record = first_refusal(AI, image(("X-Robots-Tag", "noimageai")).statement).to_record()
+    assert not Refusal.from_record(record | {"image": False}).holds(URL, US)
+
+
+@pytest.mark.parametrize("key", ["refused", "source", "name", "value", "line"])
+def test_a_damaged_record_names_its_fault(key):
+    record = first_refusal(["search"], robots(b"Content-Usage: search=n")).to_record()
+    with pytest.raises(ValueError, match=key):
+        Refusal.from_record(record | {key: []})
+    with pytest.raises(ValueError, match="not an object"):
+        Refusal.from_record([key])
