@@ -8,6 +8,8 @@ from .._rfc.names import ANYONE, Agent, tokens_of
 from .._signals.directives import PageDirectives
 from .._signals.page import HEADERS, Page
 
+_XHTML = "http://www.w3.org/1999/xhtml"
+
 
 def page_directives(response: Response, agent: Agent | None = None) -> PageDirectives:
     """Return what a response's `X-Robots-Tag` headers and robots meta tags ask of an agent."""
@@ -28,13 +30,13 @@ def _agent_of(response: Response) -> Agent:
 
 
 def _meta_tags(response: Response) -> Iterator[tuple[str, str]]:
-    # The response keeps its selector, so a callback that selects does not parse again.
     if isinstance(response, HtmlResponse):
-        tags = response.selector.root.iter("meta")
-    elif isinstance(response, XmlResponse) and b"http://www.w3.org/1999/xhtml" in response.body:
-        tags = response.selector.root.iter("{http://www.w3.org/1999/xhtml}meta")
+        query = "//meta"
+    elif isinstance(response, XmlResponse) and _XHTML.encode() in response.body:
+        query = "//xhtml:meta"
     else:
         return
-    for tag in tags:
+    # The response keeps its selector, so a callback that selects does not parse again.
+    for tag in response.selector.root.xpath(query, namespaces={"xhtml": _XHTML}):
         if (name := tag.get("name")) and (content := tag.get("content")):
             yield name, content

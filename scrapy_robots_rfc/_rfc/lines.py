@@ -17,7 +17,7 @@ SIZE_LIMIT = 2 * 1024 * 1024
 ADDED_END = b"\r\n"
 
 # The fields that `fields` can be asked for.
-OTHER_FIELDS = ("content-signal", "content-usage", "license", "visit-time")
+OTHER_FIELDS = ("content-signal", "content-usage", "license", "request-rate", "visit-time")
 
 # Field names with their accepted misspellings.
 _AGENT = rb"user[- ]?agent"

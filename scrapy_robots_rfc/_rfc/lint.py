@@ -8,19 +8,21 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
-from . import lines, pasted
+from . import lines, lint_signals, pasted
 from .delays import seconds_in
 from .display import printable, without_logins
 from .matcher import WILDCARD_LIMIT
 from .names import written_names
 from .robots import RobotsTxt
 from .spelling import patterns_of, rooted, split_url
+from .windows import timed_rate_in
 
 RFC_SIZE = 500 * 1024
 
 # Fields that other crawlers define. We skip them, and their authors expect that.
 _EXTENSIONS = re.compile(
-    rb"(?:host|clean-param|content-signal|content-usage|license|acap-[\w-]+)\s*:", re.IGNORECASE
+    rb"(?:host|clean-param|content-signal|content-usage|license|visit-time|acap-[\w-]+)\s*:",
+    re.IGNORECASE,
 )
 _HTML = re.compile(
     rb"^[ \t]*(?:<[^\n]{0,200}?)?<(?:!doctype\s+html|html|head|body|meta|script)\b", re.I | re.M
@@ -33,6 +35,7 @@ _DRESSING = re.compile(rb"""\A["' ]*(?:\.|www\.[\w.-]+(?=/))?/|\A["']|["']\Z""")
 _PLAIN_DELAY = re.compile(rb"\d*\.?\d*")
 _VISIBLE = bytes(range(0x21, 0x7F))
 _GROUPS_COMPARED = 20
+_OF_MARKUP = ("skipped", "not-utf8", "bad-license")
 
 
 class Finding(NamedTuple):
@@ -60,10 +63,11 @@ def lint(body: bytes) -> list[Finding]:
     text = lines.read_text(body)
     tidy = pasted.tidied(text)
     findings = [*_whole_file(body, text), *_pasted(text), *_Walk(body).findings(tidy)]
+    findings += map(Finding._make, lint_signals.findings(tidy))
     # Among real rules, a stray tag is just a line that is skipped.
     if (html := _HTML.search(text)) and (_WHOLE_PAGE.search(text) or not lines.AGENT.search(tidy)):
         # Each line of the page would be a finding of its own.
-        findings = [finding for finding in findings if finding.code not in ("skipped", "not-utf8")]
+        findings = [finding for finding in findings if finding.code not in _OF_MARKUP]
         line = text.count(b"\n", 0, html.start())
         message = "this is an HTML page, and its markup is skipped; serve plain text, or a 404"
         findings.append(Finding(line, "html", message))
@@ -275,6 +279,8 @@ class _Walk:
 
 def _delay(proper: str, value: bytes) -> Iterator[tuple[str, str]]:
     is_rate = proper == "Request-rate"
+    if is_rate and timed_rate_in(lines.to_str(value)):
+        return
     seconds = seconds_in(value, is_rate)
     if seconds is None:
         example = "Request-rate: 1/10s" if is_rate else "Crawl-delay: 10"

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from . import fields, groups, lines
 from .chunks import find_each, search
 from .delays import delay_for
+from .licenses import LICENSE, license_urls
 from .matcher import ALLOW, NO_RULE, Matcher, TooComplex, matchers_for, rank_place
 from .names import ANYONE, Agent, tokens_of
 from .pasted import tidied
+from .purposes import Statement
 from .spelling import END, resolved, split_url, target_of
+from .usage import USAGE_FIELDS, Usage
 
 ROBOTS_TARGET = "/robots.txt" + END
 
@@ -38,6 +41,7 @@ class Policy:
         "_places",
         "_rule_count",
         "_text",
+        "_usage",
         "crawl_delay",
     )
 
@@ -46,6 +50,7 @@ class Policy:
     def __init__(self, text: bytes, group: str | None, spans: list[tuple[int, int]]) -> None:
         self._text = text
         self._group = group
+        self._usage: Usage | None = None
         self._places: tuple[array[int], array[int]] | None = None
         self.crawl_delay = delay_for(text, group, spans) if group else None
         rules = lines.RULE.findall(b"".join([text[start:end] for start, end in spans]))
@@ -60,7 +65,7 @@ class Policy:
 
     def _size(self) -> int:
         indexes = sum(matcher.size() for matcher in (self._matcher, self._by_host) if matcher)
-        return 600 + 9 * self._rule_count + indexes
+        return 600 + 9 * self._rule_count + indexes + (self._usage.size if self._usage else 0)
 
     def _fields(self, names: tuple[str, ...]) -> list[fields.FieldLine]:
         """Return the lines of other fields that are for everyone or for this agent."""
@@ -84,6 +89,15 @@ class Policy:
         place = rank_place(rank)
         rule = lines.to_str(lines.line_at(self._text, starts[place]))
         return Verdict(rank & ALLOW != 0, rule, numbers[place])
+
+    def permits(self, purpose: str, url: str | bytes) -> bool | None:
+        """Return what `Content-Signal` and `Content-Usage` say of a purpose, or None if nothing."""
+        statement = self._statement(purpose, url)
+        return statement.allowed if statement else None
+
+    def _statement(self, purpose: str, url: str | bytes) -> Statement | None:
+        self._usage = self._usage or Usage(self._fields(USAGE_FIELDS))
+        return self._usage.statement(purpose, url)
 
     def _deciding_rank(self, url: str | bytes) -> int:
         """Judge a URL as written and, if that passes, as the server will resolve it."""
@@ -149,6 +163,11 @@ class RobotsTxt:
         """The `Sitemap` values in file order, without repeats."""
         values = dict.fromkeys(value.strip() for value in lines.SITEMAP.findall(self._text))
         return [lines.to_str(value) for value in values if value]
+
+    @property
+    def licenses(self) -> list[str]:
+        """The URLs of the `License` lines in file order, without repeats."""
+        return license_urls(self._fields((LICENSE,)))
 
     def policy(self, agent: Agent) -> Policy:
         """Return the rules for a token, a User-Agent header or a list of tokens."""

@@ -96,6 +96,7 @@ def test_the_strictest_value_holds():
     [
         ("<META CONTENT=NoFollow NAME=' Robots '>", True),
         (TAG.encode("utf-16"), True),
+        ("<html><body>Hi</body></html>" + TAG, True),
         (b"\xef\xbb\xbf" + TAG.encode(), True),
         ('<meta name="robots" content="noindex,\r\n&#110;ofollow">', True),
         (f"<script>document.write('{TAG}')</script>", False),
