@@ -20,6 +20,9 @@ from .directives import PageDirectives, add_up, directives_in
 ROBOTS_HEADER = "x-robots-tag"
 HEADERS = (ROBOTS_HEADER, CONTENT_SIGNAL, CONTENT_USAGE, TDM_RESERVATION)
 
+# Characters of directives that are read from one response, which is judged on the reactor.
+DIRECTIVES_LIMIT = 64 * 1024
+
 
 def _statement(allowed: bool, source: str, name: str, value: str, deciding: str) -> Statement:
     return Statement(allowed, source, name, value if len(value) <= QUOTE_LIMIT else deciding)
@@ -67,10 +70,15 @@ class Page:
         )
 
     def _directive_lines(self) -> Iterator[tuple[str, str, str]]:
+        left = DIRECTIVES_LIMIT
         for (source, name), lines in self._values.items():
             ours = name == "robots" or name in self._names
             if ours if source == "meta" else name == ROBOTS_HEADER:
-                yield from ((source, name, line) for line in lines)
+                for line in dict.fromkeys(lines):
+                    if left <= 0:
+                        return
+                    yield source, name, line[:left]
+                    left -= len(line)
 
     def _preference(self, field: str, purpose: str) -> Statement | None:
         # The lines of one header are one dictionary (RFC 9651 4.2).

@@ -33,8 +33,8 @@ def _rules_in(body: bytes) -> list[tuple[str, str]]:
     if max(depths, default=0) > NESTING_LIMIT:
         raise ValueError(f"it is nested more than {NESTING_LIMIT} deep")
     try:
-        # Numbers stay text, so 1 and "1" are alike, and `true` is neither.
-        rules = json.loads(text, parse_int=str)
+        # Numbers stay text, so 1, 1.0 and "1" are alike, and `true` is none of them.
+        rules = json.loads(text, parse_int=str, parse_float=lambda n: f"{float(n):g}")
     except ValueError as error:
         raise ValueError(f"it is not JSON: {error}") from None
     if not isinstance(rules, list):

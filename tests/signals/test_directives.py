@@ -120,6 +120,11 @@ def test_other_responses_have_headers_and_no_tags(cls):
     assert page_directives(response) == only("noindex")
 
 
+def test_only_the_first_64_kib_of_directives_are_read():
+    filler = "a" * (64 * 1024 - len("all") - len(" noai"))
+    assert from_header("all", "all", f"{filler} noai, noindex", "nofollow") == only("noai")
+
+
 def test_the_agent():
     headers = [("X-Robots-Tag", "acmebot: noindex, otherbot: nofollow")]
     request = Request("https://a.test", headers={"User-Agent": "Mozilla/5.0 (compatible; AcmeBot)"})

@@ -51,6 +51,8 @@ def robots(lines):
         ([("/x\n/a", 0), ("/", 1)], False),
         ([("/a", 2), ("/", 1)], None),
         ([("/", True)], None),
+        ([("/", 1.0)], False),
+        ([("/", 1.5)], None),
     ],
 )
 def test_the_first_location_holds(rules, answer):
