@@ -1,0 +1,1 @@
+"""Pure decisions: no I/O, no Scrapy, and the time is an argument."""

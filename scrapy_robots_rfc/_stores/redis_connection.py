@@ -1,0 +1,90 @@
+"""The connection to Redis: time-outs, one round trip at a time, and no password in any error."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+from redis.exceptions import NoScriptError
+from redis.retry import Retry
+
+from .._rfc.display import describe, printable
+from .protocols import TIMEOUT, StoreError
+from .redis_script import SCRIPT
+
+Command = tuple[str | bytes | int, ...]
+
+_CLUSTER_SIGNS = ("cluster", "crossslot", "hash slot", "same slot", "moved")
+
+
+class RedisConnection:
+    """Owns the socket to one server. Raises ValueError for a URL that it cannot read."""
+
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        if "@" in parts.path + parts.query + parts.fragment:
+            raise ValueError  # part of the password would be taken for the address
+        if parts.scheme != "unix" and not (parts.path.strip("/") or "0").isdecimal():
+            raise ValueError  # redis-py would use database 0 without a word
+        options: dict[str, Any] = {
+            "socket_timeout": TIMEOUT,
+            "socket_connect_timeout": TIMEOUT,
+            # Once more, for a connection that the server has closed. Every step bears repeating.
+            "retry": Retry(NoBackoff(), 1, (redis.ConnectionError,)),
+            **parse_url(url),  # type: ignore[no-untyped-call, unused-ignore]
+            # Replies have one shape, whatever the URL says. Redis 5 has no other protocol.
+            "decode_responses": False,
+            "protocol": 2,
+        }
+        self._pool = redis.ConnectionPool(**options)
+        self._client = redis.Redis(connection_pool=self._pool)
+        self._password = options.get("password")
+        place = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
+        self.address = printable(place)
+
+    def close(self) -> None:
+        """Drop the socket. The next command looks the name up and connects again."""
+        self._pool.disconnect()
+
+    def load_script(self) -> None:
+        self.send([("SCRIPT LOAD", SCRIPT)])
+
+    def send(self, commands: Sequence[Command]) -> list[Any]:
+        with self._faults():
+            replies = self._round_trip(commands)
+            if any(isinstance(reply, NoScriptError) for reply in replies):
+                replies = self._round_trip([("SCRIPT LOAD", SCRIPT), *commands])[1:]
+            for reply in replies:
+                if isinstance(reply, Exception):
+                    raise reply
+        return replies
+
+    def _round_trip(self, commands: Sequence[Command]) -> list[Any]:
+        # In a transaction, no other worker can restore a lost script between two of our steps.
+        steps = sum(command[0] == "EVALSHA" for command in commands)
+        pipeline: Any = self._client.pipeline(transaction=steps > 1)  # typed in part only
+        with pipeline:
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(pipeline.execute(raise_on_error=False))
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a bad option in the URL can raise anything
+            self.close()
+            raise StoreError(self._cause(error)) from None
+
+    def _cause(self, error: Exception) -> str:
+        text = str(error).rpartition("caused error: ")[2]  # a pipeline quotes the whole command
+        text = text.partition(", with args")[0]  # and so does a server that does not know AUTH
+        if self._password:
+            text = text.replace(self._password, "***")
+        named = f"{type(error).__name__} {text}".lower()
+        if isinstance(error, redis.ResponseError) and any(s in named for s in _CLUSTER_SIGNS):
+            return "it is a Redis Cluster, and only a single server is supported"
+        return type(error).__name__ + describe(Exception(text)).removeprefix("Exception")

@@ -1,0 +1,216 @@
+"""The steps that must be atomic in Redis, timed by its clock alone. All times are in ms.
+
+It is one script, so that a server that has lost it runs no part of a batch.
+ARGV holds the step's name, the worker's id, and then the step's own arguments.
+"""
+
+from .._core.lifetime import SHORTEST_MAX_AGE
+from .limits import KEEP_COPY, KEEP_OUTAGE, NEARLY_DUE, SHORTEST_WAIT
+from .protocols import LEASE
+
+# A record dated further ahead than this shows that the server's clock has stepped back.
+CLOCK_SLACK = 1.0
+
+_SPANS = {
+    "CLOCK_SLACK": CLOCK_SLACK,
+    "KEEP_COPY": KEEP_COPY,
+    "KEEP_OUTAGE": KEEP_OUTAGE,
+    "LEASE": LEASE,
+    "NEARLY_DUE": NEARLY_DUE,
+    "SHORTEST_MAX_AGE": SHORTEST_MAX_AGE,
+    "SHORTEST_WAIT": SHORTEST_WAIT,
+}
+
+_START = """
+local step, me = {}, ARGV[2]
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+
+-- Unlike GET, MGET takes a key of another type for a missing one.
+local function get(...) return unpack(redis.call('MGET', ...)) end
+local function whole(number) return string.format('%.0f', number) end
+
+-- Return what `read` makes of a record's first line, or nil if that is missing or unreadable.
+local function parse(record, read)
+  if not record then return nil end
+  local head = string.sub(record, 1, (string.find(record, '\\n', 1, true) or 0) - 1)
+  local ok, result = pcall(function() return read(cjson.decode(head)) end)
+  if ok then return result end
+end
+
+-- Proves more than PING does: that we may run scripts, read the clock and write.
+function step.probe() return redis.call('SET', KEYS[1], now, 'PX', 1) end
+"""
+
+_COPIES = """
+-- KEYS: copy, outage, fetch. `bad_*` is the SHA-1 of a record that the worker could not read.
+function step.look_up(ttl, bad_copy, bad_outage)
+  local copy, outage, claimant = get(KEYS[1], KEYS[2], KEYS[3])
+  if copy and bad_copy ~= '' and redis.sha1hex(copy) == bad_copy then copy = false end
+  if outage and bad_outage ~= '' and redis.sha1hex(outage) == bad_outage then outage = false end
+  local fresh = parse(copy, function(head)
+    local age, lifetime = now - head.fetched * 1000, tonumber(ttl)
+    if head.max_age ~= cjson.null then
+      lifetime = math.min(lifetime, math.max(head.max_age * 1000, SHORTEST_MAX_AGE))
+    end
+    return age > -CLOCK_SLACK and math.max(age, 0) < lifetime
+  end)
+  local resting = parse(outage, function(head)
+    return now - head.since * 1000 > -CLOCK_SLACK and head['until'] * 1000 - now > NEARLY_DUE
+  end)
+  local claimed = 0
+  if not fresh and not resting then
+    if not claimant or claimant == me then
+      redis.call('SET', KEYS[3], me, 'PX', LEASE)
+      claimed = 1
+    elseif redis.call('PTTL', KEYS[3]) > LEASE then  -- the clock has stepped back
+      redis.call('PEXPIRE', KEYS[3], LEASE)
+    end
+  end
+  return {now, claimed, copy or '', outage or ''}
+end
+
+-- KEYS: copy, outage. `rest` is the record after its times, which only the server knows.
+function step.save_copy(age, rest)
+  local start = string.format('{"v":1,"fetched":%.3f,', (now - age) / 1000)
+  redis.call('SET', KEYS[1], start .. rest, 'PX', KEEP_COPY)
+  redis.call('DEL', KEYS[2])
+end
+
+function step.save_outage(age, retry_in, rest)
+  local since, retry = (now - age) / 1000, (now + retry_in) / 1000
+  local start = string.format('{"v":1,"since":%.3f,"until":%.3f,', since, retry)
+  redis.call('SET', KEYS[1], start .. rest, 'PX', whole(math.max(retry_in, 0) + KEEP_OUTAGE))
+end
+
+-- A span of 0 deletes the key.
+function step.extend_claim(span)
+  return get(KEYS[1]) == me and redis.call('PEXPIRE', KEYS[1], span) or 0
+end
+"""
+
+_PAUSES = """
+-- KEYS: pause, pauses, pause_ends. The two sorted sets hold the record of every running pause.
+local function start_pause(host, worker, span, replaced)
+  -- Ranks are times, so that they go on rising after the set has expired.
+  local top = redis.call('ZRANGE', KEYS[2], -1, -1, 'WITHSCORES')[2]
+  local rank = math.max(time[1] * 1000000 + time[2], (top or 0) + 1)
+  local record = cjson.encode({host = host, worker = worker, start = now, finish = now + span})
+  local over = redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', whole(now), 'LIMIT', 0, 100)
+  if replaced then over[#over + 1] = replaced end
+  redis.call('SET', KEYS[1], record, 'PX', whole(span))
+  for key, score in pairs({[KEYS[2]] = rank, [KEYS[3]] = now + span}) do
+    if #over > 0 then redis.call('ZREM', key, unpack(over)) end
+    redis.call('ZADD', key, whole(score), record)
+    if redis.call('PTTL', key) < span then redis.call('PEXPIRE', key, whole(span)) end
+  end
+end
+
+local function pause_left(record)
+  return parse(record, function(pause)
+    local left = pause.finish - math.max(now, pause.start)
+    if pause.start > now + CLOCK_SLACK then  -- the clock has stepped back: run it from now
+      start_pause(pause.host, pause.worker, left, record)
+    end
+    return math.max(left, 0)
+  end) or 0
+end
+
+function step.announce_pause(host, span)
+  if tonumber(span) > pause_left(get(KEYS[1])) then
+    start_pause(host, me, tonumber(span), get(KEYS[1]))
+  end
+end
+"""
+
+# turn.py explains the rules. The record is version 1's, whose workers drop any other field.
+_TURNS = """
+local function read_turn(record)
+  local turn = parse(record, function(stored)
+    -- Each time is held to the most that it can be, in case the clock has stepped back.
+    local line = {}
+    for _, place in ipairs(stored.line) do
+      if place[2] >= now then line[#line + 1] = {place[1], math.min(place[2], now + 2 * LEASE)} end
+    end
+    return {last = math.min(stored.last, now + (stored.holder and LEASE or 1)),
+            before = math.min(stored.before, now + 1), delay = stored.delay + 0,
+            holder = stored.holder, line = line}
+  end) or {last = 0, before = 0, delay = 0, line = {}}
+  if turn.last <= now then turn.holder = nil end
+  return turn
+end
+
+local function write_turn(key, turn, remember, wait)
+  local keep = math.max(turn.last - now, 0) + math.max(remember, turn.delay, wait or 0) + 1000
+  redis.call('SET', key, cjson.encode(turn), 'PX', whole(keep))
+end
+
+local function my_place(turn)
+  for index, place in ipairs(turn.line) do
+    if place[1] == me then return index end
+  end
+  return #turn.line + 1
+end
+
+-- KEYS: pause, pauses, pause_ends, turn.
+function step.take_turn(remember, delay, grace)
+  local pause_record, turn_record = get(KEYS[1], KEYS[4])
+  local pause, turn, wait = pause_left(pause_record), read_turn(turn_record), 0
+  if turn.holder == me and pause == 0 then
+    turn.last = now + LEASE
+  else
+    if turn.holder == me then turn.holder, turn.last = nil, now + 1 end
+    local gap, at = math.max(delay, turn.delay), my_place(turn)
+    turn.delay = gap
+    wait = math.max(turn.holder and math.max(gap, SHORTEST_WAIT) or turn.last + gap - now, pause)
+    if at > 1 then wait = math.max(wait + (at - 1) * gap, SHORTEST_WAIT) end
+    wait = math.min(wait, LEASE)
+    if wait > 0 then
+      turn.line[at] = {me, now + wait + math.min(grace, LEASE)}
+    else
+      table.remove(turn.line, 1)
+      turn.holder, turn.before, turn.last = me, turn.last, now + LEASE
+    end
+  end
+  write_turn(KEYS[4], turn, remember, wait)
+  return wait
+end
+
+function step.renew_turn(remember)
+  local turn = read_turn(get(KEYS[1]))
+  if turn.holder ~= me then return 0 end
+  turn.last = now + LEASE
+  write_turn(KEYS[1], turn, remember)
+  return 1
+end
+
+function step.give_back_turn(remember, delay, used)
+  local turn = read_turn(get(KEYS[1]))
+  local sent = now + 1  -- `now` is rounded down
+  delay, used = tonumber(delay), used == '1'
+  if turn.holder == me then
+    turn.holder, turn.last = nil, used and sent or turn.before
+    if used and delay > 0 then turn.delay = delay end
+  elseif used then
+    turn.last, turn.before = math.max(turn.last, sent), sent
+    turn.delay = math.max(turn.delay, delay)
+  end
+  write_turn(KEYS[1], turn, remember)
+end
+
+function step.leave_line(remember)
+  local turn = read_turn(get(KEYS[1]))
+  if table.remove(turn.line, my_place(turn)) then write_turn(KEYS[1], turn, remember) end
+end
+"""
+
+SCRIPT = "".join(
+    [
+        *(f"local {name} = {round(seconds * 1000)}\n" for name, seconds in _SPANS.items()),
+        _START,
+        _COPIES,
+        _PAUSES,
+        _TURNS,
+        "return step[ARGV[1]](unpack(ARGV, 3)) or 0\n",
+    ]
+)

@@ -1,0 +1,149 @@
+"""The state file's format, and opening it without harm to a file that we cannot use."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from .._rfc.display import printable
+from .protocols import TIMEOUT, StoreError
+
+APPLICATION_ID = int.from_bytes(b"RbTx", "big")
+VERSION = 1
+
+_NOT_OURS = "it is not a state file of scrapy-robots-rfc"
+_DROP_UNUSED_BODY = """BEGIN DELETE FROM bodies WHERE id = old.body
+    AND NOT EXISTS (SELECT 1 FROM copies WHERE body = old.body); END"""
+_SCHEMA = {
+    "clock": """TABLE clock (id INTEGER PRIMARY KEY, wall REAL NOT NULL, steady REAL NOT NULL,
+        pace_offset REAL NOT NULL, age_offset REAL NOT NULL)""",
+    "bodies": """TABLE bodies (id INTEGER PRIMARY KEY, sha256 BLOB NOT NULL UNIQUE,
+        zlib BLOB NOT NULL)""",
+    "copies": """TABLE copies (origin TEXT NOT NULL UNIQUE, fetched REAL NOT NULL, max_age REAL,
+        status INTEGER, url TEXT, body INTEGER)""",
+    "copies_by_age": "INDEX copies_by_age ON copies (fetched)",
+    "copies_by_body": "INDEX copies_by_body ON copies (body)",
+    "copy_deleted": f"TRIGGER copy_deleted AFTER DELETE ON copies {_DROP_UNUSED_BODY}",
+    "copy_replaced": f"TRIGGER copy_replaced AFTER UPDATE ON copies {_DROP_UNUSED_BODY}",
+    "outages": """TABLE outages (origin TEXT PRIMARY KEY, since REAL NOT NULL, until REAL NOT NULL,
+        attempts INTEGER NOT NULL, problem TEXT NOT NULL, absent INTEGER NOT NULL,
+        expires REAL NOT NULL) WITHOUT ROWID""",
+    "claims": """TABLE claims (origin TEXT PRIMARY KEY, worker TEXT NOT NULL,
+        expires REAL NOT NULL) WITHOUT ROWID""",
+    "turns": """TABLE turns (host TEXT PRIMARY KEY, last REAL NOT NULL, previous REAL NOT NULL,
+        delay REAL NOT NULL, holder TEXT, line TEXT, expires REAL NOT NULL) WITHOUT ROWID""",
+    "pauses": """TABLE pauses (id INTEGER PRIMARY KEY AUTOINCREMENT, host TEXT NOT NULL UNIQUE,
+        worker TEXT NOT NULL, expires REAL NOT NULL)""",
+}
+
+
+def pragma(db: sqlite3.Connection, name: str) -> int:
+    return int(db.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+def open_file(path: Path) -> sqlite3.Connection:
+    """Return a connection to a sound state file, which is made if it is missing or empty."""
+    _check_access(path)
+    if path.exists() and path.stat().st_size:
+        _check_header(path)
+        _check_contents(path)
+    db = _connect(path, "mode=rwc")
+    try:
+        # Before the log is switched on, so that the id and version are in the file proper.
+        prepare(db)
+        _use_write_ahead_log(db)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def prepare(db: sqlite3.Connection) -> None:
+    """Give an empty database our tables, or check that it is ours."""
+    if not _has_tables(db):
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            if not _has_tables(db):  # another process may have come first
+                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {VERSION}")
+                for definition in _SCHEMA.values():
+                    db.execute(f"CREATE {definition}")
+    _check_format(db)
+
+
+def _connect(path: Path, options: str) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?{options}"
+    return sqlite3.connect(uri, TIMEOUT, isolation_level=None, check_same_thread=False, uri=True)
+
+
+def _has_tables(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0])
+
+
+def _check_access(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise StoreError("its folder does not exist")
+    if path.exists() and not path.is_file():
+        raise StoreError("it is not a regular file")
+    # SQLite would open it for reading without a word, and leave side files.
+    if path.exists() and not os.access(path, os.R_OK | os.W_OK):
+        raise StoreError("it is not writable")
+    if not os.access(path.parent, os.W_OK):
+        raise StoreError("its folder is not writable")
+
+
+def _check_format(db: sqlite3.Connection) -> None:
+    version = pragma(db, "user_version")
+    if pragma(db, "application_id") != APPLICATION_ID or version < 1:
+        raise StoreError(_NOT_OURS)
+    if version > VERSION:
+        raise StoreError(f"its format {version} is newer than this release's {VERSION}")
+
+
+def _check_header(path: Path) -> None:
+    # An immutable connection takes no lock and replays no journal. A plain open() will not do:
+    # closing it would drop the locks of every connection that this process has to the file.
+    with closing(_connect(path, "mode=ro&immutable=1")) as db:
+        try:
+            _check_format(db)
+        except sqlite3.DatabaseError as error:
+            if "not a database" in str(error):
+                raise StoreError(f"{_NOT_OURS}, or its header is corrupt") from None
+            # Anything else may be another process in mid-write. The next check takes locks.
+
+
+def _check_contents(path: Path) -> None:
+    # On closing, a writer would merge a log that it found, and a reader would leave one it made.
+    mode = "ro" if os.path.exists(f"{path}-wal") else "rw"
+    with closing(_connect(path, f"mode={mode}")) as db:
+        try:
+            names = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
+            if not names:  # its maker died, and the half-made file has been rolled back
+                return
+            _check_format(db)
+            (fault,) = db.execute("PRAGMA quick_check(1)").fetchone()
+        except sqlite3.OperationalError:
+            raise
+        except (sqlite3.DatabaseError, UnicodeError) as error:
+            fault = str(error)
+    if fault != "ok":
+        raise StoreError(f"it is corrupt: {printable(fault.splitlines()[-1], 100)}")
+    if missing := _SCHEMA.keys() - names:
+        raise StoreError(f"it is corrupt: {min(missing)} is missing")
+
+
+def _use_write_ahead_log(db: sqlite3.Connection) -> None:
+    """Let readers pass a writer, and commit without waiting for the disk."""
+    deadline = time.monotonic() + TIMEOUT
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL").fetchall()
+            break
+        except sqlite3.OperationalError as error:
+            # For this one statement, SQLite does not always wait for a lock.
+            if "locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    db.execute("PRAGMA synchronous = NORMAL")
+    db.execute(f"PRAGMA journal_size_limit = {8 * 2**20}").fetchall()

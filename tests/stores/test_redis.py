@@ -1,0 +1,306 @@
+"""The Redis store under faults, and beside released workers, with real servers."""
+
+import hashlib
+import json
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from unittest.mock import ANY
+
+import pytest
+import redis
+
+from scrapy_robots_rfc._stores.protocols import LEASE, StoreError
+from scrapy_robots_rfc._stores.redis_store import RedisStore
+from tests.stores.helpers import BODY, DOWN, KEYS, ORIGIN, RedisBackEnd, Worker, copy
+from tests.web import wait_until
+
+
+def about(seconds):
+    return pytest.approx(seconds, abs=2)
+
+
+@pytest.fixture
+def new(server, closing):
+    return lambda url=server.url: closing(Worker(RedisStore(url, 300)))
+
+
+def refusal(url):
+    with pytest.raises(StoreError, match="ROBOTSTXT_RFC_REDIS_URL") as raised:
+        RedisStore(url, 300)
+    assert "hunter2" not in str(raised.value)
+    assert raised.value.__suppress_context__
+    return raised.value
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def version_1(body, **changed):
+    head = {"v": 1, "fetched": time.time(), "max_age": None, "status": 200, "url": "u"}
+    head |= {"sha256": hashlib.sha256(body).hexdigest(), **changed}
+    return json.dumps(head).encode() + b"\n" + body
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("http://:hunter2@127.0.0.1:{port}", "must look like"),
+        ("redis://me:hunter2/x@127.0.0.1:{port}", "must look like"),
+        ("redis://:hunter2#@127.0.0.1:{port}", "must look like"),
+        ("redis://:hunter2@127.0.0.1:{port}/zero", "must look like"),
+        ("redis://127.0.0.1:{port}?hunter2=x@127.0.0.1", "must look like"),
+        ("redis://:hunter2@127.0.0.1:{dead}", "ConnectionError"),
+        ("redis://:hunter2@127.0.0.1:{port}", "AuthenticationError"),
+        ("redis://127.0.0.1:{port}?password=hunter2&nope=1", "nope"),
+        ("redis://127.0.0.1:{port}?retry=3", "cannot use Redis at 127.0.0.1:"),
+    ],
+)
+def test_a_bad_url_is_refused(start_redis, url, cause):
+    port = start_redis("--requirepass", "other").port
+    assert cause in str(refusal(url.format(port=port, dead=free_port())))
+
+
+def test_a_server_that_quotes_the_password_is_not_quoted(start_redis):
+    port = start_redis("--rename-command", "AUTH", "").port
+    assert "unknown command" in str(refusal(f"redis://:{'hunter2' * 30}@127.0.0.1:{port}"))
+
+
+def test_a_missing_package_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "redis", None)
+    monkeypatch.delitem(sys.modules, "scrapy_robots_rfc._stores.redis_connection", raising=False)
+    assert "needs the redis extra" in str(refusal("redis://127.0.0.1:1"))
+
+
+def test_options_in_the_url_do_not_change_the_replies(server, new):
+    a = new(server.url + "?decode_responses=True&protocol=3")
+    a.save_copy(ORIGIN, copy())
+    new().announce_pause("h", 60)
+    assert a.look_up(ORIGIN, 100).copy.answer.body == BODY
+    assert a.new_pauses() == [("h", about(60))]
+
+
+@pytest.mark.parametrize("database", [0, 1])
+def test_a_cluster_is_refused(start_redis, database):
+    node = start_redis("--cluster-enabled", "yes", "--cluster-port", str(free_port()))
+    url = f"redis://127.0.0.1:{node.port}/{database}"
+    assert "Redis Cluster" in str(refusal(url))
+    node.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384))
+    assert "Redis Cluster" in str(refusal(url))
+
+
+@pytest.mark.parametrize("command", ["evalsha", "set", "multi", "zrangebyscore"])
+def test_a_user_without_a_needed_command_is_refused_and_leaves_no_socket(server, command):
+    server.client.execute_command(
+        "ACL", "SETUSER", "u", "on", ">hunter2", "~*", "+@all", f"-{command}"
+    )
+    error = refusal(f"redis://u:hunter2@127.0.0.1:{server.port}")  # keeps the store alive
+    wait_until(lambda: len(server.client.client_list()) == 1, 5)
+    assert "cannot use Redis" in str(error)
+
+
+def test_a_batch_is_one_round_trip(server, new, monkeypatch):
+    store, sent = new().store, []
+    send = redis.Connection.send_packed_command
+
+    def counted(*args, **kwargs):
+        sent.append(1)
+        return send(*args, **kwargs)
+
+    monkeypatch.setattr(redis.Connection, "send_packed_command", counted)
+    with store.batch():
+        turns = [store.take_turn(f"h{n}", 1, 1) for n in range(250)]
+        found = [store.look_up(f"https://{n}.test", 100) for n in range(250)]
+        store.new_pauses()
+    assert [turn() for turn in turns] == [0] * 250
+    assert all(reply().claimed for reply in found)
+    assert len(sent) == 1
+
+
+def test_a_poll_runs_no_script(server, new):
+    a = new()
+    server.client.config_resetstat()
+    a.new_pauses()
+    assert server.commands().keys() - {"config|resetstat", "config"} == {"time", "zrangebyscore"}
+
+
+@pytest.mark.parametrize("calls", [1, 3])
+def test_a_lost_script_is_loaded_again(server, new, calls):
+    store = new().store
+    server.client.script_flush()
+    with store.batch():
+        turns = [store.take_turn(f"h{n}", 10, 1) for n in range(calls)]
+    assert [turn() for turn in turns] == [0] * calls
+    assert new().take("h0", 10) == 10
+
+
+def test_a_restart_between_batches_goes_unnoticed(server, new):
+    a = new()
+    new().announce_pause("before", 60)
+    a.new_pauses()
+    server.stop()
+    server.start()
+    assert a.take("h", 10) == 0
+    new().announce_pause("after", 60)
+    assert a.new_pauses() == [("after", about(60))]
+
+
+def test_a_frozen_server_times_out_and_its_late_replies_are_not_misread(server, new):
+    a = new(server.url + "?socket_timeout=0.3")
+    new().use("slow", 15)
+    server.process.send_signal(signal.SIGSTOP)
+    with pytest.raises(StoreError, match="Timeout"):
+        a.take("free", 1)
+    server.process.send_signal(signal.SIGCONT)
+    assert a.take("slow", 1) > 5
+
+
+def test_a_full_server_names_the_cause(server, new):
+    store = new().store
+    server.client.config_set("maxmemory", 1)
+
+    def save():
+        with store.batch():
+            store.save_copy(ORIGIN, copy())
+            store.release_claim(ORIGIN)
+
+    for call in (save, store.probe):
+        with pytest.raises(StoreError, match="maxmemory"):
+            call()
+
+
+def test_a_worker_rejoins_after_a_failover(start_redis, closing, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("s")
+    first, second = (start_redis("--unixsocket", str(folder / name)) for name in "12")
+    primary = folder / "p"  # a name that moves, as a host name does in a failover
+    primary.symlink_to(folder / "1")
+    a = closing(Worker(RedisStore(f"unix://{primary}", 300)))
+    first.client.execute_command("REPLICAOF", "127.0.0.1", second.port)
+    for call in (lambda: a.take("h", 1), a.store.probe):
+        with pytest.raises(StoreError, match=r"read.only"):
+            call()
+    assert a.new_pauses() == []  # a replica serves reads, so the socket to it is open
+    primary.unlink()
+    primary.symlink_to(folder / "2")
+    a.store.probe()
+    assert a.take("h", 1) == 0
+    assert second.client.exists(KEYS + "turn:h")
+
+
+def test_a_step_back_of_the_servers_clock_stalls_nothing(server, new):
+    a, dead, b, skip = new(), new(), new(), RedisBackEnd(server).skip
+    a.use("used", 5)
+    a.use("queued", 5)
+    a.announce_pause("paused", 10)
+    a.save_copy(ORIGIN, copy())
+    a.save_outage(ORIGIN, DOWN)
+    dead.take("held", 5), dead.take("queued", 5), dead.look_up("https://b.test", 100)
+    skip(-3600)
+    assert b.look_up(ORIGIN, 100) == ((ANY, 100), None, True)
+    assert b.new_pauses() == [("paused", about(10))]
+    assert not b.look_up("https://b.test", 100).claimed
+    hosts = ["used", "paused", "held", "queued"]
+    assert [b.take(host, 5) for host in hosts] == [about(5), about(10), 5, about(10)]
+    skip(2 * LEASE + 1)
+    assert [b.take(host, 5) for host in hosts] == [0, 0, 0, 0]
+    assert b.look_up("https://b.test", 100).claimed
+
+
+@pytest.mark.parametrize(
+    "junk",
+    [
+        b"\x80\x04junk",
+        b"[]",
+        b"{}",
+        b"",
+        version_1(BODY, v=2),
+        version_1(BODY)[:-9],
+        version_1(BODY, fetched=float("nan")),
+        json.dumps({"v": 1, "since": 0, "until": 1e12}),
+        None,
+    ],
+    ids=range(9),
+)
+def test_unreadable_records_count_as_missing(server, new, junk):
+    for name in (f"copy:{ORIGIN}", f"outage:{ORIGIN}", "turn:h", "pause:h"):
+        write = server.client.rpush if junk is None else server.client.set
+        write(KEYS + name, "a list" if junk is None else junk)
+    server.client.zadd(KEYS + "pauses", {junk or "x": 1})
+    a = new()
+    assert a.look_up(ORIGIN, 100) == (None, None, True)
+    assert not new().look_up(ORIGIN, 100).claimed
+    assert (a.take("h", 1), a.new_pauses()) == (0, [])
+
+
+def test_every_key_expires_and_ended_pauses_are_removed(server, new):
+    a = new()
+    a.announce_pause("long", 500)
+    a.announce_pause("short", 5)
+    RedisBackEnd(server).skip(10)
+    a.announce_pause("long", 600)
+    a.announce_pause("other", 5)
+    a.use("h", 1)
+    a.look_up(ORIGIN, 100)
+    a.save_copy(ORIGIN, copy())
+    a.save_outage(ORIGIN, DOWN)
+    client = server.client
+    assert {key.decode().removeprefix(KEYS): client.ttl(key) for key in client.scan_iter()} == {
+        f"copy:{ORIGIN}": about(7 * 86400),
+        f"outage:{ORIGIN}": about(170),
+        f"fetch:{ORIGIN}": about(LEASE),
+        "turn:h": about(301),
+        "pause:long": about(600),
+        "pause:other": about(5),
+        "pauses": about(600),
+        "pause_ends": about(600),
+    }
+    assert client.zcard(KEYS + "pauses") == client.zcard(KEYS + "pause_ends") == 2
+
+
+def test_copies_and_outages_are_written_as_version_1(server, new):
+    a = new()
+    a.save_copy(ORIGIN, copy(age=30, url="u"))
+    a.save_outage(ORIGIN, DOWN)
+    now = time.time()
+    head, _, body = server.client.get(f"{KEYS}copy:{ORIGIN}").partition(b"\n")
+    expected = json.loads(version_1(BODY).partition(b"\n")[0]) | {"fetched": about(now - 30)}
+    assert (json.loads(head), body) == (expected, BODY)
+    assert json.loads(server.client.get(f"{KEYS}outage:{ORIGIN}")) == {
+        "v": 1,
+        "since": about(now - 5),
+        "until": about(now + 50),
+        "attempts": 3,
+        "problem": "HTTP 503",
+        "absent": False,
+    }
+
+
+def test_a_released_worker_and_a_new_one_keep_one_pace(server, new):
+    script = server.client.register_script(
+        Path(__file__).with_name("released_turn.lua").read_text()
+    )
+    a, skip = new(), RedisBackEnd(server).skip
+
+    def old(action):
+        return script([KEYS + "turn:h"], [action, "old", 10_000, 500, 20_000, 300_000]) / 1000
+
+    assert old("take") == 0
+    assert a.take("h", 0) == 10
+    old("used")
+    assert a.take("h", 0, grace=10) == about(10)
+    skip(10.1)
+    assert old("take") > 0  # the new worker is ahead in line
+    assert a.take("h", 0) == 0
+    assert old("take") == 10
+    a.give_back_turn("h", 15, used=True)
+    assert old("take") == about(15)
+    a.announce_pause("h", 100)
+    skip(15.1)
+    assert old("take") == 0  # it knows no pauses, and erases none
+    old("unused")
+    assert a.take("h", 0) == LEASE
