@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from .._rfc.lines import SIZE_LIMIT
 from .terminal import InputError
 
 STDIN = "-"
+
+_SITE = re.compile(r"www\.|[\w-]+(?:\.[\w-]+)+(?::\d+)?/")
 
 
 def name_of(path: str) -> str:
@@ -26,7 +29,8 @@ def open_file(path: str) -> io.BufferedReader:
     try:
         return open(0 if path == STDIN else path, "rb", closefd=path != STDIN)
     except OSError as error:
-        raise InputError(f"cannot read {name_of(path)}: {error.strerror}") from None
+        hint = "; a URL needs its https:// here" if _SITE.match(path) else ""
+        raise InputError(f"cannot read {name_of(path)}: {error.strerror}{hint}") from None
 
 
 @contextmanager

@@ -83,7 +83,7 @@ class Lists:
     def _put_aside(self, name: str, lines: _Lines, depth: int) -> None:
         if depth > _MOST_INDEXES_DEEP:
             raise InputError(f"{name}: indexes are nested more than {_MOST_INDEXES_DEEP} deep")
-        if len(self._seen.union(url for _, url in lines)) > _MOST_SITEMAPS:
+        if len(self._seen) + len({url for _, url in lines} - self._seen) > _MOST_SITEMAPS:
             raise InputError(f"{name} brings the number of sitemaps above {_MOST_SITEMAPS}")
         for number, url in lines:
             try:

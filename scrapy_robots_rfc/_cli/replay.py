@@ -79,8 +79,8 @@ class Replay:
             raise ValueError("no robots.txt governs this URL")
         if record["verdict"] == "exempt":
             return
-        name = origin.name
-        if record["v"] == 1:  # `example.com.` had a copy of its own
+        name, is_version_1 = origin.name, record.get("v", 1) == 1
+        if is_version_1:  # `example.com.` had a copy of its own
             name = name.replace(f"//{origin.host}", f"//{urlsplit(url).hostname}", 1)
         robots = self._file_for((record["run"], name), record)
         ruling = rule_on(robots, tokens_of(record["agent"]), url, record["max_crawl_delay"])
@@ -95,7 +95,7 @@ class Replay:
         if now == then:
             return
         difference = f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}"
-        if record["v"] == 1 and record["sha256"] is not None:
+        if is_version_1 and record["sha256"] is not None:
             body = self._body(record["sha256"])
             if reads_differently(body, url, record["agent"]):
                 raise Revised(difference)

@@ -142,6 +142,7 @@ def test_control_characters_are_escaped(scrapy, tmp_path):
         (["check"], "give URLs"),
         (["check", "/path"], "needs --file"),
         (["check", "admin/x"], "http://"),
+        (["check", "--urls", "a.test/sitemap.xml"], "a URL needs its https://"),
         (["check", "robots.txt"], "it is a file"),
         (["check", "--file", "-", "--urls", "-"], "only once"),
         (["check", "--file", "robots.txt", "--against", "missing", "/"], "cannot read missing"),

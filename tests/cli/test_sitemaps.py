@@ -82,14 +82,17 @@ def test_files_and_standard_input(check, tmp_path):
     assert status == 2
 
 
-def test_an_index_on_a_site(check, web):
+@pytest.mark.parametrize("reactor", [1, 0])
+def test_an_index_on_a_site(check, web, reactor):
     site = web.site(rules("Disallow: /shut", "Crawl-delay: 0.2"))
     site.pages |= {
         "/index.xml": index(*map(site.url, ["/a.xml.gz", "/index.xml", "/b.txt", "/a.xml.gz"])),
         "/a.xml.gz": gzip.compress(urlset(site.url("/shut"))),
         "/b.txt": Reply(gzip.compress(site.url("/b").encode()), 200, {"Content-Encoding": "gzip"}),
     }
-    status, verdicts, err = check("--urls", site.url("/index.xml"))
+    status, verdicts, err = check(
+        "-s", f"TWISTED_REACTOR_ENABLED={reactor}", "--urls", site.url("/index.xml")
+    )
     assert (status, verdicts) == (1, [(site.url("/shut"), False), (site.url("/b"), True)])
     assert site.paths == ["/robots.txt", "/index.xml", "/a.xml.gz", "/b.txt"]
     assert min(gaps(site.hits[1:])) >= 0.2
