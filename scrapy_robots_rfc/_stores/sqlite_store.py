@@ -22,7 +22,8 @@ from .workers import is_dead, new_worker
 
 Clock = Callable[[], float]
 
-_FAULTS = (sqlite3.Error, OSError, OverflowError, UnicodeError)
+# SQLite does not enforce a column's type, so damage can also show as one of the last three.
+_FAULTS = (sqlite3.Error, OSError, OverflowError, TypeError, ValueError)
 _SWEEP_EVERY = 60.0
 _COPIES_PER_SWEEP = 1000  # keeps the lock short when a whole file has expired
 

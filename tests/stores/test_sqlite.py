@@ -349,6 +349,14 @@ def test_a_damaged_body_is_fetched_anew_and_mended(path, new, damage):
     assert a.look_up(ORIGIN, 100).copy.answer.body == BODY
 
 
+def test_a_value_of_the_wrong_type_is_a_fault_of_the_store(path, new):
+    a = new()
+    a.use("h", 10)
+    sql(path, "UPDATE turns SET delay = 'ten'")
+    with pytest.raises(StoreError, match="TypeError"):
+        a.take("h", 10)
+
+
 def test_the_oldest_copies_make_room_and_the_pace_stays(path, new, monkeypatch):
     monkeypatch.setattr(sqlite_copies, "MAX_BYTES", 500_000)
     a = new(Clock(1.8e9))
