@@ -91,6 +91,7 @@ def test_a_cluster_is_refused(start_redis, database):
     url = f"redis://127.0.0.1:{node.port}/{database}"
     assert "Redis Cluster" in str(refusal(url))
     node.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384))
+    wait_until(lambda: node.client.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
     assert "Redis Cluster" in str(refusal(url))
 
 
@@ -209,6 +210,32 @@ def test_a_step_back_of_the_servers_clock_stalls_nothing(server, new):
     skip(2 * LEASE + 1)
     assert [b.take(host, 5) for host in hosts] == [0, 0, 0, 0]
     assert b.look_up("https://b.test", 100).claimed
+
+
+def test_a_turn_given_back_unused_after_a_step_back_costs_one_delay(server, new):
+    a, skip = new(), RedisBackEnd(server).skip
+    a.use("h", 5)
+    skip(6)
+    a.take("h", 5)
+    skip(-3600)
+    a.give_back_turn("h", 5, used=False)
+    skip(6)
+    assert a.take("h", 5) == 0
+
+
+@pytest.mark.parametrize("set_expired", [False, True])
+def test_pauses_are_still_heard_after_a_step_back(server, new, set_expired):
+    a, b = new(), new()
+    a.announce_pause("before", 60)
+    (record,) = server.client.zrange(KEYS + "pauses", 0, -1)
+    server.client.zincrby(KEYS + "pauses", 3600e6, record)
+    b.new_pauses()
+    if set_expired:
+        server.client.delete(KEYS + "pauses")
+        b.store._polled += 3600
+        b.new_pauses()
+    a.announce_pause("after", 60)
+    assert b.new_pauses() == [("after", about(60))]
 
 
 @pytest.mark.parametrize(
