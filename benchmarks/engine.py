@@ -4,6 +4,7 @@ python benchmarks/engine.py [FOLDER_OR_ARCHIVE]
 """
 
 import argparse
+import asyncio
 import gc
 import random
 import re
@@ -17,9 +18,10 @@ from pathlib import Path
 from protego import Protego
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._crawl.copies import Copies
+from scrapy_robots_rfc._admission.copies import Copies
 from scrapy_robots_rfc._rfc.answers import Answer
-from scrapy_robots_rfc._rfc.freshness import after_success
+from scrapy_robots_rfc._rfc.origins import origin_of
+from scrapy_robots_rfc._runtime.clock import AsyncioClock
 
 AGENT = "AcmeBot"
 WORDS = ["blog", "cart", "de", "help", "item", "media", "news", "search", "shop", "tag", "user"]
@@ -107,12 +109,16 @@ def compare(title, work, rounds):
 
 
 def cache_ours(files):
-    cache = Copies(100_000, time.monotonic)
-    for origin, body, urls in files:
-        entry = after_success(Answer(origin, 200, body), time.monotonic(), 86400)
-        for url in urls:
-            entry.robots.policy(AGENT).allows(url)
-        cache.keep(origin, entry)
+    cache = Copies(100_000, 86400, AsyncioClock())
+
+    async def fill():
+        for origin, body, urls in files:
+            known = await cache.read(Answer(origin, 200, body), time.monotonic())
+            for url in urls:
+                known.robots.policy(AGENT).allows(url)
+            cache.keep(origin_of(origin), known)
+
+    asyncio.run(fill())
     return cache
 
 

@@ -13,6 +13,7 @@ from pytest_twisted import blockon
 from scrapy.crawler import CrawlerRunner
 from twisted.internet.task import deferLater
 
+from scrapy_robots_rfc._crawl.process import forget_hosts
 from tests.spiders import SETTINGS, Recorder
 
 ROOT = Path(__file__).parents[1]
@@ -57,6 +58,7 @@ def on_reactor(start):
 
 def crawl(targets=(), settings=None, spider=Recorder, signals=None, errors=False, **arguments):
     """Crawl to the end. Unless `errors` is set, anything logged as an error fails the test."""
+    forget_hosts()  # tests use the same addresses, and a pace outlives its crawler
     runner = CrawlerRunner({**SETTINGS, **(settings or {})})
     crawler = runner.create_crawler(spider)
     for which, handler in (signals or {}).items():

@@ -3,10 +3,9 @@
 import re
 import subprocess
 import sys
-from dataclasses import fields
 
 import scrapy_robots_rfc
-from scrapy_robots_rfc._crawl.config import PREFIX, Config
+from scrapy_robots_rfc._crawl.config import SETTINGS
 from tests.crawling import ROOT
 
 
@@ -20,7 +19,7 @@ def test_the_demo():
 
 def test_the_reference_has_every_public_name_and_setting():
     text = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    names = [*scrapy_robots_rfc.__all__, *(PREFIX + one.name.upper() for one in fields(Config))]
+    names = [*scrapy_robots_rfc.__all__, *SETTINGS]
     assert [name for name in names if f"`{name}" not in text] == []
 
 

@@ -9,12 +9,18 @@ from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
-from .._crawl.addon import Addon, guard_of
-from .._crawl.config import PREFIX, Config, SetupError
+from .._admission.events import Listener
+from .._admission.owners import Job
+from .._core.refresh import OriginRefresh
+from .._crawl.addon import Addon
+from .._crawl.config import PREFIX, Config
 from .._crawl.identity import Identity
-from .._crawl.report import cause_of
+from .._crawl.reporting.output import cause_of
+from .._crawl.requests import origin_for
+from .._crawl.values import SetupError
+from .._crawl.wiring import wiring_of
 from .._rfc.answers import Answer
-from .._rfc.origins import Origin
+from .._rfc.origins import Origin, origin_of
 from .._rfc.robots import RobotsTxt
 from .._rfc.rulings import Ruling, rule_on
 
@@ -26,6 +32,7 @@ FORCED: dict[str, Any] = {
     PREFIX + "HOLD": 0,
     PREFIX + "AUDIT_FILE": None,
     PREFIX + "REDIS_URL": None,
+    PREFIX + "STATE_FILE": None,
 }
 
 
@@ -40,14 +47,24 @@ class Terms:
     """The project's agent, and what its settings make of a robots.txt. Needs no network."""
 
     def __init__(self, settings: BaseSettings, spider: Spider) -> None:
-        self._config = Config.read(settings)
-        self.tokens = Identity(settings).tokens(spider)
+        self._options = Config.read(settings).options
+        self.tokens = Identity(settings, lambda: spider).tokens()
 
     def exempts(self, host: str) -> bool:
-        return self._config.exempts(host)
+        return self._options.of(host).exempt
 
     def rule(self, robots: RobotsTxt | None, tokens: tuple[str, ...], url: str) -> Ruling:
-        return rule_on(robots, tokens, url, self._config.delay_limit)
+        origin = origin_of(url)
+        options = self._options.of(origin.host) if origin else self._options.project
+        return rule_on(robots, tokens, url, options.delay_limit)
+
+
+class _Watcher(Listener):
+    def __init__(self, tell: Callable[[Origin, Answer], None]) -> None:
+        self._tell = tell
+
+    def answered(self, job: Job, answer: Answer, known: OriginRefresh) -> None:
+        self._tell(job.origin, answer)
 
 
 class Crawl:
@@ -55,25 +72,22 @@ class Crawl:
 
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
-        self._guard = guard_of(crawler)
+        self._wiring = wiring_of(crawler)
 
     def watch(self, listener: Callable[[Origin, Answer], None]) -> None:
         """Tell `listener` of each answer that the crawl gets, whichever request caused it."""
-        report = self._guard.report
-        record = report.answer
-
-        def answer(origin: Origin, answer: Answer, entry: Any) -> None:
-            record(origin, answer, entry)
-            listener(origin, answer)
-
-        report.answer = answer  # type: ignore[method-assign]
+        self._wiring.parts.events.add(_Watcher(listener))
 
     async def copy(self, origin: Origin, cause: Request) -> Copy:
         """Return the copy that the crawl's own requests are judged by, fetched if need be."""
-        rules = self._guard.rules
-        entry = rules.current(origin) or await rules.wait_for(origin, cause)
-        return Copy(entry.robots, entry.outage.problem if entry.outage else None)
+        known = await self._wiring.questions.copy(cause, origin)
+        return Copy(known.robots, known.outage.problem if known.outage else None)
 
     async def fetch(self, url: str, cause: Request) -> Answer:
         """Fetch any URL in the way of a robots.txt, and keep nothing."""
-        return await self._guard.fetcher.fetch(url, cause)
+        origin = origin_of(url) or origin_for(cause)
+        assert origin
+        with self._wiring.questions.trip(cause, origin) as trip:
+            job = Job(self._wiring.clock, trip, replay=False)
+            job.result = OriginRefresh()  # no delay is learnt from it, so it keeps no turn
+            return await self._wiring.fetcher.fetch(job, job.options.timeout, url)

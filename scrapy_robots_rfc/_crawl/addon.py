@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware as BuiltIn
 from scrapy.exceptions import NotConfigured
-from scrapy.settings import BaseSettings, default_settings
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
-from .config import SetupError, flag
-from .guard import Guard
+from .._scrapy.check import check_modules
+from .._scrapy.downloader import on_top_of
 from .parser import RfcRobotParser
+from .values import SetupError, flag
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -21,9 +22,8 @@ logger = logging.getLogger("scrapy_robots_rfc")
 
 _BUILT_IN = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 _MIDDLEWARE = "scrapy_robots_rfc.RobotsTxtMiddleware"
-_GATE = "scrapy_robots_rfc._crawl.gate.Gate"
+_DOWNLOADER = "scrapy_robots_rfc._crawl.downloader.PoliteDownloader"
 _QUEUE = "scrapy_robots_rfc._crawl.queue.PoliteQueue"
-_LAST = 1_000_000_000
 
 
 def _resolve(component: Any) -> Any:
@@ -42,14 +42,16 @@ class Addon:
     """Replaces Scrapy's robots.txt middleware: `ADDONS = {"scrapy_robots_rfc.Addon": 100}`."""
 
     _installed = False
-    _guard: Guard | None = None
+    _wiring: Any = None  # kept here for `wiring_of`, as a crawler has one instance of us
 
     def update_settings(self, settings: BaseSettings) -> None:
         settings.set("ROBOTSTXT_OBEY", True, "addon")
-        if not flag(settings, "ROBOTSTXT_OBEY", True):
+        if not flag("ROBOTSTXT_OBEY", settings["ROBOTSTXT_OBEY"]):
             logger.warning("robots.txt is not obeyed, because ROBOTSTXT_OBEY is false.")
             return
-        self._install_middlewares(settings)
+        check_modules()
+        self._install_middleware(settings)
+        self._install_downloader(settings)
         if self._has_stock_scheduling(settings):
             settings.set("SCHEDULER_PRIORITY_QUEUE", _QUEUE, "addon")
         parser = settings["ROBOTSTXT_PARSER"]
@@ -57,7 +59,7 @@ class Addon:
             logger.warning("ROBOTSTXT_PARSER (%s) is ignored: the add-on has its own.", parser)
         self._installed = True
 
-    def _install_middlewares(self, settings: BaseSettings) -> None:
+    def _install_middleware(self, settings: BaseSettings) -> None:
         name, ours = "DOWNLOADER_MIDDLEWARES", load_object(_MIDDLEWARE)
         middlewares, position, listed = {}, 100, False
         for key, value in settings.getdict(name).items():
@@ -76,9 +78,17 @@ class Addon:
                     " To ignore robots.txt, set ROBOTSTXT_OBEY = False instead."
                 )
             middlewares[_MIDDLEWARE] = position
-        middlewares.update({_BUILT_IN: None, _GATE: _LAST})
+        middlewares[_BUILT_IN] = None
         # At a lower priority than the user's dict, the change would be dropped in silence.
         settings.set(name, middlewares, settings.getpriority(name) or 0)
+
+    def _install_downloader(self, settings: BaseSettings) -> None:
+        ours = load_object(_DOWNLOADER)
+        merged = on_top_of(load_object(settings["DOWNLOADER"]), ours)
+        if merged is None:
+            raise SetupError("DOWNLOADER must be a subclass of Scrapy's, which the add-on extends.")
+        priority = max(settings.getpriority("DOWNLOADER") or 0, SETTINGS_PRIORITIES["addon"])
+        settings.set("DOWNLOADER", _DOWNLOADER if merged is ours else merged, priority)
 
     def _has_stock_scheduling(self, settings: BaseSettings) -> bool:
         return (
@@ -88,11 +98,11 @@ class Addon:
         )
 
 
-def guard_of(crawler: Crawler) -> Guard:
-    """Return the crawl's one `Guard`, or stop a crawl that would be only half guarded."""
-    addon = crawler.get_addon(Addon)
-    if not flag(crawler.settings, "ROBOTSTXT_OBEY", False) and (
-        addon or crawler.settings.getpriority("ROBOTSTXT_OBEY")
+def installed_addon(crawler: Crawler) -> Addon:
+    """Return the crawl's add-on, or stop a crawl that would be only half guarded."""
+    addon, settings = crawler.get_addon(Addon), crawler.settings
+    if not flag("ROBOTSTXT_OBEY", settings["ROBOTSTXT_OBEY"]) and (
+        addon or settings.getpriority("ROBOTSTXT_OBEY")
     ):
         raise NotConfigured
     if addon is None or not addon._installed:
@@ -100,6 +110,9 @@ def guard_of(crawler: Crawler) -> Guard:
             f"{_MIDDLEWARE} cannot keep Crawl-delay without its add-on."
             ' Add ADDONS = {"scrapy_robots_rfc.Addon": 100} to the settings.'
         )
-    if addon._guard is None:
-        addon._guard = Guard(crawler)
-    return addon._guard
+    if not _is_a(settings["DOWNLOADER"], load_object(_DOWNLOADER)):
+        raise SetupError(
+            "A later add-on has replaced DOWNLOADER, which keeps Crawl-delay."
+            " Give scrapy_robots_rfc.Addon a higher number than that one in ADDONS."
+        )
+    return addon

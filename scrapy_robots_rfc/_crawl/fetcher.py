@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gzip
 import io
-import math
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,33 +17,28 @@ from scrapy.exceptions import (
 )
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
-from scrapy.utils.defer import deferred_from_coro
 from twisted.internet import error as twisted_error
 
+from .._admission.errors import Interruption
+from .._admission.owners import Job
+from .._core.refresh import OriginRefresh
 from .._rfc import answers
 from .._rfc.answers import Answer
 from .._rfc.display import describe
 from .._rfc.lines import SIZE_LIMIT
 from .._rfc.origins import origin_of
-from .handback import Abandoned
-from .internals import proxy_meta
-from .lobby import Lobby
-from .waits import Closing, Wait
+from .._scrapy.engine import ROBOTS_PARSED, Engine, proxy_meta
+from .parser import RfcRobotParser
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-TIMEOUT = 30.0
-
 HOP = "_robotstxt_rfc_hop"  # the meta key that marks our own requests
 
 _WIRE_LIMIT = SIZE_LIMIT + SIZE_LIMIT // 4  # gzip can make a body longer
-_ABSENT = (
-    CannotResolveHostError,
-    DownloadConnectionRefusedError,
-    twisted_error.ConnectionRefusedError,  # the FTP handler does not translate these two
-    twisted_error.DNSLookupError,
-)
+# The FTP handler does not translate Twisted's errors.
+_REFUSED = (DownloadConnectionRefusedError, twisted_error.ConnectionRefusedError)
+_ABSENT = (*_REFUSED, CannotResolveHostError, twisted_error.DNSLookupError)
 _HARMLESS_HEADERS = {"accept", "accept-encoding", "accept-language", "from", "user-agent"}
 _META = {
     "allow_offsite": True,
@@ -68,62 +62,73 @@ class BadBody(Exception):
 
 
 @dataclass(slots=True)
-class _Hop:
+class Hop:
+    """One request of an attempt: the first, or one that follows a redirect."""
+
+    job: Job
+    timeout: float
     elsewhere: bool  # on another origin than the one whose rules we want
     cache_only: bool
     received: int = 0
 
 
 class Fetcher:
-    def __init__(self, crawler: Crawler, lobby: Lobby) -> None:
+    """Makes the requests for robots.txt, and reads their responses into answers."""
+
+    def __init__(self, crawler: Crawler, engine: Engine) -> None:
+        settings = crawler.settings
         self._crawler = crawler
-        self._lobby = lobby
-        defaults = map(str.lower, crawler.settings.getdict("DEFAULT_REQUEST_HEADERS"))
+        self._engine = engine
+        self._has_cache = settings.getbool("HTTPCACHE_ENABLED")
+        self.replaying = self._has_cache and settings.getbool("HTTPCACHE_IGNORE_MISSING")
+        defaults = map(str.lower, settings.getdict("DEFAULT_REQUEST_HEADERS"))
         private = {"authorization", *defaults} - _HARMLESS_HEADERS
         self._private_headers = private - {"proxy-authorization"}
-        crawler.signals.connect(self._count_bytes, signals.bytes_received)
+        self._attempts = 0
 
-    async def fetch(
-        self, url: str, cause: Request, timeout: float = math.inf, cache_only: bool = False
-    ) -> Answer:
-        """Make one attempt, as the request `cause` would. `cache_only` asks HTTPCACHE alone."""
-        home = origin_of(url)
-        source = "httpcache" if cache_only else "site"
-        request = cause
+    async def fetch(self, job: Job, timeout: float, url: str | None = None) -> Answer:
+        """Make one attempt, in the way that the job's cause would travel."""
+        self._attempts += 1
+        if self._attempts == 1:  # a signal costs every page time, so it is heard only meanwhile
+            self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
         try:
-            for hops_left in range(answers.MAX_REDIRECTS, -1, -1):
-                hop = _Hop(origin_of(url) != home, cache_only)
-                request = _request(url, cause, hop, timeout)
-                response = await self._download(request)
-                target = answers.next_hop(url, response.status, response.headers.get("Location"))
-                if not target or not hops_left:
-                    break
-                url = target
-            return _answer(url, response, source)
-        except (Abandoned, Closing):
-            raise Closing from None
-        except Exception as error:
-            proxied = bool(request.meta.get("proxy"))
-            return Answer(
-                url,
-                problem=describe(error) + (", through a proxy" if proxied else ""),
-                error=_bare(error),
-                absent=isinstance(error, _ABSENT),
-                proxied=proxied,
+            return await self._follow(job, url or job.origin.robots_url, timeout, "site")
+        finally:
+            self._attempts -= 1
+            if not self._attempts:
+                self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
+
+    async def cached(self, job: Job) -> Answer | None:
+        if not self._has_cache:
+            return None
+        answer = await self._follow(job, job.origin.robots_url, job.options.timeout, "httpcache")
+        return None if answer.problem else answer
+
+    async def announce(self, job: Job, known: OriginRefresh) -> None:
+        if ROBOTS_PARSED and known.robots and self._engine.has_receivers(ROBOTS_PARSED):
+            await self._crawler.signals.send_catch_log_async(
+                ROBOTS_PARSED, robotparser=RfcRobotParser(known.robots), request=job.cause.request
             )
 
-    async def _download(self, request: Request) -> Response:
+    async def _follow(self, job: Job, url: str, timeout: float, source: str) -> Answer:
         assert self._crawler.engine
-        done = Wait()
-        with self._lobby.fetching():
-            download = deferred_from_coro(self._crawler.engine.download_async(request))
-            download.addCallbacks(done.end, lambda failure: done.end(failure.value))
+        elsewhere = False
+        for _ in range(answers.MAX_REDIRECTS + 1):
+            if job.stopped:
+                raise job.stopped
+            request = _request(url, Hop(job, timeout, elsewhere, source == "httpcache"))
             try:
-                response: Response = await self._lobby.pause(done)
-            except Closing:
-                download.cancel()  # or the engine would wait out a hanging server
+                response = await self._crawler.engine.download_async(request)
+            except Interruption:
                 raise
-        return response
+            except Exception as error:  # the network's, or another middleware's
+                return _failure(url, request, error)
+            answered = url
+            url = answers.next_hop(url, response.status, response.headers.get("Location")) or ""
+            if not url:
+                break
+            elsewhere = origin_of(url) != job.origin
+        return _answer(answered, response, source)
 
     def _count_bytes(self, data: bytes, request: Request) -> None:
         if hop := request.meta.get(HOP):
@@ -160,9 +165,10 @@ class Fetcher:
         return response if body == response.body else response.replace(body=body)
 
 
-def _request(url: str, cause: Request, hop: _Hop, timeout: float) -> Request:
+def _request(url: str, hop: Hop) -> Request:
+    cause: Request = hop.job.cause.request
     meta = {**_META, **proxy_meta(cause), HOP: hop}
-    meta.update(download_timeout=min(timeout, TIMEOUT), dont_cache=not hop.cache_only)
+    meta.update(download_timeout=hop.timeout, dont_cache=not hop.cache_only)
     if not hop.elsewhere:
         logins = ("ftp_user", "ftp_password", "ftp_passive")
         meta.update({key: cause.meta[key] for key in logins if key in cause.meta})
@@ -179,18 +185,27 @@ def _answer(url: str, response: Response, source: str) -> Answer:
 
     status = response.status
     if answers.is_unreachable(status):
-        retry_after = answers.retry_after_in(header("Retry-After"), time.time())
+        retry_after = answers.retry_after_in(header("Retry-After"), time.time(), header("Date"))
         return Answer(url, status, problem=f"HTTP {status}", retry_after=retry_after)
     body = None
     if answers.has_rules(status):
         if encoding := header("Content-Encoding"):
-            raise BadBody(f"cannot decode Content-Encoding {encoding}")
+            error = BadBody(f"cannot decode Content-Encoding {encoding}")
+            return Answer(url, problem=describe(error), error=error)
         body = response.body[: SIZE_LIMIT + 1]
     max_age = answers.max_age_in(header("Cache-Control"))
     return Answer(url, status, body, max_age=max_age, source=source)
 
 
-def _bare(error: BaseException) -> BaseException:
-    """Drop what would keep frames, and the bodies in them, alive while the error is cached."""
+def _failure(url: str, request: Request, error: Exception) -> Answer:
+    proxied = bool(request.meta.get("proxy"))
+    # Frames, and the bodies in them, must not stay alive while the error is cached.
     error.__traceback__ = error.__context__ = error.__cause__ = None
-    return error
+    return Answer(
+        url,
+        problem=describe(error) + (", through a proxy" if proxied else ""),
+        error=error,
+        absent=isinstance(error, _ABSENT),
+        refused=isinstance(error, _REFUSED),
+        proxied=proxied,
+    )

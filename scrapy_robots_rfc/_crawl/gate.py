@@ -1,137 +1,153 @@
-"""The last middleware before the network: no request passes before its time.
+"""Between the last middleware and the network: no request passes before its time.
 
-It comes after HTTPCACHE, so cache hits never wait, and after every middleware that could
-still turn the request back, so a turn that is taken is always used or returned.
+Cache hits never come here, so they never wait. Nor can a middleware still turn the request
+back, so a turn that is taken is always used or returned.
 """
 
 from __future__ import annotations
 
-import math
-from itertools import count
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from scrapy import Request, signals
-from scrapy.http import Response
+from scrapy.http import Headers, Response
 
-from .._rfc.origins import Origin
-from . import handback
-from .addon import guard_of
-from .fetcher import HOP, NotCached
-from .forbidden import RobotsForbidden
-from .guard import origin_for
-from .waits import Closing, Recalled, Wait
+from .._admission.admission import Admission
+from .._admission.errors import Closing, Recalled
+from .._admission.events import Listener
+from .._admission.hosts import Hosts
+from .._admission.intake import Intake
+from .._admission.owners import Host, Trip
+from .._admission.room import WaitingRoom
+from .._admission.trips import Trips
+from .._scrapy.downloader import Download
+from .._scrapy.engine import Engine
+from .._scrapy.slots import Slots
+from .arrivals import Arrivals
+from .fetcher import Fetcher
+from .identity import Identity
+from .requests import usable_origin
+from .wire import Wire
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
-    from typing_extensions import Self
 
 
-class Gate:
-    def __init__(self, crawler: Crawler) -> None:
-        self._guard = guard_of(crawler)
-        self._arrivals = count()
-        self._pacing = False
-        crawler.signals.connect(self._left, signals.request_left_downloader)
+class Gate(Listener):
+    """The downloader's hooks: they take each request from the middlewares to its slot."""
 
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Self:
-        return cls(crawler)
+    def __init__(
+        self,
+        crawler: Crawler,
+        engine: Engine,
+        identity: Identity,
+        fetcher: Fetcher,
+        arrivals: Arrivals,
+        wire: Wire,
+        trips: Trips,
+        admission: Admission,
+        hosts: Hosts,
+        room: WaitingRoom,
+        intake: Intake,
+    ) -> None:
+        self._signals = crawler.signals
+        self._engine = engine
+        self._identity = identity
+        self._fetcher = fetcher
+        self._arrivals = arrivals
+        self._wire = wire
+        self._trips = trips
+        self._admission = admission
+        self._hosts = hosts.by_name
+        self._excused = room.capacity.excused
+        self._intake = intake
+        self._slots = Slots(engine.downloader)
+        self._hears_headers = False
 
-    async def process_request(self, request: Request) -> Request | None:
-        if (origin := origin_for(request)) is None:
-            return None
+    def begin(self, request: Request) -> None:
+        if origin := usable_origin(request):
+            self._arrivals.begin(request, origin)
+
+    def end(self, result: Any, request: Request) -> Any:
+        if trip := self._trips.by_request.get(request):
+            self._wire.forget(trip)
+            self._trips.end(trip)
+        return result
+
+    def is_full(self, requests: int) -> bool:
+        if 0 < self._engine.concurrency <= requests - len(self._excused):
+            return True
+        return self._intake.is_backed_up()
+
+    async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
+        trip = self._trips.by_request.get(request)
+        if trip is None:
+            return await to_slot(request)
+        while True:
+            try:
+                self._prepare(trip, request)
+                await self._admission.clear(trip)
+                self._prepare_slot(trip, request)
+            except Exception as error:
+                if not trip.has_left:
+                    self._engine.uncount(request)
+                return self._arrivals.turn_back(trip, error)
+            try:
+                response = await to_slot(request)
+            except Recalled:
+                self._admission.recall(trip)
+            except BaseException as error:
+                self._slots.fail_one(request, Closing())  # if cancelled, it must not leave later
+                if isinstance(error, Closing) and not trip.has_left:
+                    self._engine.uncount(request)
+                raise
+            else:
+                if trip.host.delay:  # AutoThrottle has just set the slot's delay
+                    self._slots.set_floor(trip.origin.host, trip.host.delay)
+                return self._fetcher.first_touch(request, response) if trip.job else response
+
+    async def download(self, send: Download, request: Request) -> Response:
+        trip = self._trips.by_request.get(request)
         try:
-            await self._admit(request, origin)
-        except BaseException as error:
-            if returned := self._turn_back(request, origin, error):
-                return returned
+            return await self._wire.download(trip, send, request)
+        except Recalled:
+            if not (trip and trip.has_left):  # the slot's delay was served, and not used
+                self._slots.skip_delay(request.meta.get("download_slot"))
             raise
-        return None
 
-    def process_exception(self, request: Request, exception: Exception) -> Request | None:
-        if not isinstance(exception, Recalled):  # from its slot, by a delay learnt late
-            return None
-        origin = origin_for(request)
-        return self._turn_back(request, origin, exception) if origin else handback.mark(request)
+    def delay_changed(self, host: Host, before: float) -> None:
+        self._slots.set_floor(host.name, host.delay)
+        if host.delay > before:  # they would sit out the new delay where no stop reaches them
+            self._slots.fail_queued(host.name, Recalled)
+        if not self._hears_headers:  # a signal costs every request time, so only from now on
+            self._hears_headers = True
+            self._signals.connect(self._headers_received, signals.headers_received)
 
-    def _turn_back(self, request: Request, origin: Origin, error: BaseException) -> Request | None:
-        """Undo what a request took on its way here. Return it if the scheduler is to have it."""
-        guard = self._guard
-        guard.pacer.release(request, used=False)
-        guard.seats.free(request)
-        if isinstance(error, (Closing, NotCached, Recalled, RobotsForbidden)):
-            guard.engine.uncount(request)
-            if HOP not in request.meta:
-                guard.report.count("exempt" if guard.exemption(request, origin) else "allowed", -1)
-        if isinstance(error, Recalled):
-            return handback.mark(request)
-        return guard.hand_back(request) if isinstance(error, Closing) else None
-
-    def process_response(self, request: Request, response: Response) -> Response:
-        if HOP in request.meta:
-            return self._guard.fetcher.first_touch(request, response)
-        return response
-
-    async def _admit(self, request: Request, origin: Origin) -> None:
-        guard = self._guard
-        for_robots = HOP in request.meta
-        if for_robots:
-            guard.fetcher.last_touch(request)
+    def _prepare(self, trip: Trip, request: Request) -> None:
+        if trip.job:
+            self._fetcher.last_touch(request)
+            trip.interrupt = partial(self._slots.fail_one, request)
         else:
-            guard.identity.note_header(request)
-            if guard.rules.replaying and not guard.exemption(request, origin):
-                await self._judge_again(request, origin)  # this one bypasses the replayed cache
-
+            self._identity.note_header(request)
+            trip.tokens = trip.tokens or self._identity.tokens(request)
         # A redirect keeps its source's slot, where it would sit out another host's delay.
         slot = request.meta.get("download_slot")
-        if slot is not None and slot != origin.host and guard.pacer.delay(slot):
-            del request.meta["download_slot"]
+        if slot is not None and slot != trip.origin.host:
+            source = self._hosts.get(slot)
+            if source and source.delay:
+                del request.meta["download_slot"]
 
-        if guard.pacer.needs_turn(origin.host, for_robots):
-            await self._take_turn(request, origin, for_robots)
-        if not guard.lobby.is_direct(request) and not guard.seats.take(request):
-            wait = Wait()
-            guard.seats.queue(request, wait)
-            await guard.lobby.stay(request, origin.host, wait, seat="keep")
+    def _prepare_slot(self, trip: Trip, request: Request) -> None:
+        if trip.job and trip.stopped:
+            raise trip.stopped
+        host = trip.host
+        if host.asked and (key := self._slots.open_for(request)) == trip.origin.host:
+            self._slots.set_floor(key, host.delay)
+            if host.delay and key == host.name and self._slots.is_empty(key):
+                self._slots.skip_delay(key)  # it was served in the host's line
 
-    async def _take_turn(self, request: Request, origin: Origin, for_robots: bool) -> None:
-        guard, pacer = self._guard, self._guard.pacer
-        if not self._pacing:  # signals cost every request time, so only from the first delay
-            self._pacing = True
-            guard.crawler.signals.connect(self._reached, signals.request_reached_downloader)
-            guard.crawler.signals.connect(self._answered, signals.headers_received)
-        place = (-math.inf if for_robots else -request.priority, next(self._arrivals))
-        while True:
-            await pacer.turn(request, origin.host, place, "keep" if for_robots else "lend")
-            # The line may have outlasted the copy that allowed this request.
-            if request not in guard.judged_by:
-                return
-            fetched, until = guard.judged_by[request]
-            latest = guard.copies.peek(origin.name)
-            if (latest.until if latest else until) > guard.clock() or pacer.just_refreshed(
-                origin.host
-            ):
-                break
-            pacer.release(request, used=False)
-            await self._judge_again(request, origin)
-        if latest and latest.robots and latest.fetched != fetched:
-            guard.enforce(request, origin, latest, again=True)
-        pacer.set_refreshed(origin.host, False)
-
-    async def _judge_again(self, request: Request, origin: Origin) -> None:
-        rules = self._guard.rules
-        entry = rules.current(origin, live=True) or await rules.wait_for(origin, request, live=True)
-        self._guard.enforce(request, origin, entry, again=True)
-
-    def _reached(self, request: Request) -> None:
-        self._guard.pacer.feed_slot(request.meta["download_slot"])
-
-    def _answered(self, request: Request) -> None:
-        # Only now is it certain that the request has arrived, so the delay runs from here.
-        self._guard.pacer.release(request, used=True)
-
-    def _left(self, request: Request) -> None:
-        self._guard.seats.free(request)
-        if self._pacing:
-            self._answered(request)
-            self._reached(request)
+    def _headers_received(self, headers: Headers, request: Request) -> None:
+        trip = self._trips.by_request.get(request)
+        # A response that may bring a pause keeps the turn until its status is known.
+        if trip and trip.sent is not None and b"Retry-After" not in headers:
+            self._admission.response_begins(trip)

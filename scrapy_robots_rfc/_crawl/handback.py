@@ -23,9 +23,11 @@ def mark(request: Request) -> Request:
     return request
 
 
-def unmark(request: Request) -> None:
+def unmark(request: Request) -> bool:
     """Undo `mark`, or redirects from this request would skip the dupe and offsite checks."""
-    if _MARK in request.meta:
-        request.dont_filter, is_start = request.meta.pop(_MARK)
-        if is_start:
-            request.meta[_START] = is_start
+    if _MARK not in request.meta:
+        return False
+    request.dont_filter, is_start = request.meta.pop(_MARK)
+    if is_start:
+        request.meta[_START] = is_start
+    return True

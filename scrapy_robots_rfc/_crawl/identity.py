@@ -1,5 +1,6 @@
 """Who a request speaks for."""
 
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
 
@@ -8,7 +9,7 @@ from scrapy.http import Headers
 from scrapy.settings import BaseSettings
 
 from .._rfc.names import ANYONE, tokens_of
-from .config import SetupError
+from .values import SetupError
 
 KEY = "robotstxt_user_agent"
 
@@ -24,7 +25,10 @@ def _checked(name: str, agent: Any) -> tuple[str, ...]:
 
 
 class Identity:
-    def __init__(self, settings: BaseSettings) -> None:
+    """Finds the agent of a request: from its meta, its spider, the settings or its header."""
+
+    def __init__(self, settings: BaseSettings, spider: Callable[[], Spider | None]) -> None:
+        self._spider = spider
         agent = settings["ROBOTSTXT_USER_AGENT"]
         self._configured = _checked("ROBOTSTXT_USER_AGENT", agent) if agent else None
         self._default_header = Headers(settings.getdict("DEFAULT_REQUEST_HEADERS")).get(
@@ -40,7 +44,8 @@ class Identity:
         if header and header != self._usual_header and request not in self._with_own_header:
             request.meta[_SET_LATER] = header.decode("latin-1")
 
-    def tokens(self, spider: Spider | None, request: Request | None = None) -> tuple[str, ...]:
+    def tokens(self, request: Request | None = None) -> tuple[str, ...]:
+        spider = self._spider()
         if request is not None and (agent := request.meta.get(KEY)):
             return _checked(f"meta[{KEY!r}]", agent)
         if agent := getattr(spider, KEY, None):

@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING
 
 from scrapy import Request
 
-from . import handback
-from .addon import guard_of
-from .fetcher import HOP
-from .guard import origin_for
-from .waits import Closing
+from .parser import RfcRobotParser
+from .requests import origin_for
+from .wiring import wiring_of
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -21,28 +19,41 @@ class RobotsTxtMiddleware:
     """Drops what robots.txt disallows. `Addon` installs it, with the part that keeps delays."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self._guard = guard_of(crawler)
+        wiring = wiring_of(crawler)
+        self._identity = wiring.identity
+        self._questions = wiring.questions
+        self._arrivals = wiring.arrivals
+        self._trips = wiring.parts.trips
+        self._admission = wiring.parts.admission
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
     async def process_request(self, request: Request) -> Request | None:
-        guard = self._guard
-        handback.unmark(request)
-        origin = origin_for(request)
-        if origin is None:
+        trip = self._trips.by_request.get(request)
+        if trip is None:
+            return await self._judge_apart(request)
+        if trip.job:
             return None
-        if exemption := guard.exemption(request, origin):
-            if HOP not in request.meta:
-                guard.record_exempt(request, exemption)
+        trip.url, trip.tokens = request.url, self._identity.tokens(request)
+        try:
+            await self._admission.judge(trip)
+        except Exception as error:
+            return self._arrivals.turn_back(trip, error)
+        return None
+
+    async def robot_parser(self, request: Request) -> RfcRobotParser | None:
+        """Return the rules for a request's origin, as the built-in middleware does."""
+        return await self._questions.parser(request)
+
+    async def _judge_apart(self, request: Request) -> Request | None:
+        """Judge a request that is not in the downloader, such as a subclass's changed copy."""
+        if (origin := origin_for(request)) is None:
             return None
-        entry = guard.rules.current(origin)
-        if entry is None:
-            guard.tokens(request)  # a bad agent fails this request, not all that share its fetch
+        with self._questions.trip(request, origin) as trip:
             try:
-                entry = await guard.rules.wait_for(origin, request)
-            except Closing:
-                return guard.hand_back(request)
-        guard.enforce(request, origin, entry)
+                await self._admission.judge(trip)
+            except Exception as error:
+                return self._arrivals.turn_back(trip, error)
         return None

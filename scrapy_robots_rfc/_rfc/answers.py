@@ -13,6 +13,10 @@ from .origins import origin_of
 
 MAX_REDIRECTS = 5
 
+# We send no condition, so 304 is a fault. 407 is our proxy's, and 408 and 429 say "try again".
+_NOT_AN_ANSWER = {304, 407, 408, 429}
+
+_SECONDS = re.compile(r"\s*\d+(?:\.\d+)?\s*", re.ASCII)
 _MAX_AGE = re.compile(r'(?:^|,)\s*max-age\s*=\s*"?(\d{1,12})', re.IGNORECASE | re.ASCII)
 
 
@@ -26,10 +30,11 @@ class Answer:
     problem: str | None = None  # why robots.txt is unreachable
     error: BaseException | None = None
     absent: bool = False  # the name does not resolve, or the port refuses connections
+    refused: bool = False  # the second of those
     proxied: bool = False  # so `error` may be the proxy's and not the site's
     max_age: float | None = None
     retry_after: float | None = None
-    source: str = "site"  # or "httpcache" or "redis"
+    source: str = "site"  # or "httpcache", "redis" or "state_file"
 
     @property
     def digest(self) -> str | None:
@@ -42,12 +47,12 @@ def has_rules(status: int) -> bool:
 
 def is_unreachable(status: int) -> bool:
     """Whether the server failed (2.3.1.4), as against having no file (2.3.1.3)."""
-    return status == 429 or not 200 <= status < 500
+    return status in _NOT_AN_ANSWER or not 200 <= status < 500
 
 
 def next_hop(url: str, status: int, location: bytes | None) -> str | None:
     """Return where a redirect leads, if that is somewhere we can ask (2.3.1.2)."""
-    if not 300 <= status < 400 or not location or not location.strip():
+    if not 300 <= status < 400 or status == 304 or not location or not location.strip():
         return None
     try:
         target = public_url(urljoin(url, safe_url_string(location.strip())))
@@ -62,12 +67,21 @@ def max_age_in(cache_control: str) -> float | None:
     return float(found[1]) if found else None
 
 
-def retry_after_in(value: str, unix_time: float) -> float | None:
-    """Return the seconds that a `Retry-After` header asks for, as a count or as a date."""
-    if value.strip().isdecimal():
+def retry_after_in(value: str, unix_time: float, date: str = "") -> float | None:
+    """Return the seconds that a `Retry-After` header asks for, as a count or as a date.
+
+    A date is measured against the response's own `date`, since the two clocks may disagree.
+    """
+    if _SECONDS.fullmatch(value):
         return float(value)
+    then, now = _unix_time(value), _unix_time(date)
+    seconds = 0.0 if then is None else then - (unix_time if now is None else now)
+    return seconds if seconds > 0 else None
+
+
+def _unix_time(date: str) -> float | None:
     try:
-        date = parsedate_tz(value)
-        return mktime_tz(date) - unix_time if date else None
+        parts = parsedate_tz(date)
+        return mktime_tz(parts) if parts else None
     except (ValueError, OverflowError):
         return None

@@ -46,7 +46,7 @@ def test_a_crawl_is_recorded_and_reproduces(scrapy, web, tmp_path):
     requests = {record["url"]: record for record in records(log, "request")}
     assert len(requests) == 7
     assert requests[site.url("/shut")] | {"time": None, "run": None} == {
-        "v": 1,
+        "v": 2,
         "type": "request",
         "run": None,
         "time": None,

@@ -10,7 +10,6 @@ import pytest
 from scrapy import Request, signals
 from scrapy.exceptions import IgnoreRequest, StopDownload
 
-from scrapy_robots_rfc._crawl import fetcher
 from tests.crawling import crawl, on_reactor
 from tests.web import HANG, Reply, in_turn, redirect, rules
 
@@ -46,7 +45,7 @@ def test_2xx_gives_its_rules(web, reply):
 @pytest.mark.parametrize(
     "reply",
     [
-        *(Reply(SHUT, status) for status in (400, 401, 403, 404, 408, 410, 451)),
+        *(Reply(SHUT, status) for status in (400, 401, 403, 404, 410, 451)),
         Reply("not gzip", 404, GZIP),
         Reply(SHUT, 302),
         redirect("file:///etc/hostname"),
@@ -62,7 +61,7 @@ def test_4xx_and_useless_redirects_give_no_rules(web, reply):
 @pytest.mark.parametrize(
     "reply",
     [
-        *(Reply("", status) for status in (429, 500, 502, 503, 599)),
+        *(Reply("", status) for status in (304, 407, 408, 429, 500, 502, 503, 599)),
         Reply(status=None),
         Reply(SHUT, headers={"Content-Length": 999}),
         Reply(ZIPPED[:-12], headers=GZIP),
@@ -71,11 +70,10 @@ def test_4xx_and_useless_redirects_give_no_rules(web, reply):
         HANG,
     ],
 )
-def test_failures_let_nothing_through(web, reply, monkeypatch):
-    if reply is HANG:
-        monkeypatch.setattr(fetcher, "TIMEOUT", 0.5)
+def test_failures_let_nothing_through(web, reply):
     site = web.site(reply)
-    result = try_both(site, {"DOWNLOAD_FAIL_ON_DATALOSS": False})
+    timeout = {"ROBOTSTXT_RFC_TIMEOUT": 0.5} if reply is HANG else {}
+    result = try_both(site, {"DOWNLOAD_FAIL_ON_DATALOSS": False, **timeout})
     assert result.reasons == ["unreachable"] * 2
     assert site.paths == ["/robots.txt"]
     assert site.url("/robots.txt") in result.logged("WARNING")[0]

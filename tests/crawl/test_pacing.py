@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from scrapy import Request, signals
 
-from scrapy_robots_rfc._crawl import pacer
-from scrapy_robots_rfc._crawl.addon import guard_of
+from scrapy_robots_rfc._admission import hosts
+from scrapy_robots_rfc._crawl.process import this_process
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
 from tests.web import Reply, gaps, in_turn, redirect, rules
@@ -115,10 +115,14 @@ def test_the_largest_delay_among_a_hosts_origins_holds(web):
 
 
 def test_the_largest_delay_among_agents_holds(web):
-    site = web.site(f"User-agent: slow\nCrawl-delay: {DELAY}\n")
+    site = web.site(
+        f"User-agent: slow\nCrawl-delay: {DELAY}\nAllow: /\n" + rules("Crawl-delay: 0.01")
+    )
     first = Request(site.url("/"), meta={"robotstxt_user_agent": "slow"})
-    crawl([first, *site.urls(3)])
+    result = crawl([first, *site.urls(3)], spider=ReadsSlot)
+    assert len(site.hits) == 5
     assert min(gaps(site.hits)) >= DELAY
+    assert slot_delays(result) == [DELAY] * 4
 
 
 def test_a_longer_delay_of_the_users_wins(web):
@@ -194,18 +198,18 @@ def test_delays_can_be_switched_off(web):
 
 
 def test_idle_hosts_are_freed_but_no_running_delay_is_forgotten(web, monkeypatch):
-    monkeypatch.setattr(pacer, "_SWEEP_EVERY", 0.2)
+    monkeypatch.setattr(hosts, "_SWEEP_EVERY", 0.2)
     idle, busy = web.site(SLOW), web.site(SLOW)
 
     def collect_slots(spider):
         spider.crawler.engine.downloader._slot_gc(age=-60)
 
-    result = crawl(
+    crawl(
         [idle.url("/"), *busy.urls(6)],
         {"ROBOTSTXT_RFC_MAX_CRAWL_DELAY": DELAY},
         signals={signals.response_received: collect_slots},
     )
-    assert list(guard_of(result.crawler).pacer._hosts) == [busy.host]
+    assert list(this_process().paces) == [busy.host]
     assert min(gaps(busy.hits)) >= DELAY
 
 
@@ -215,7 +219,7 @@ class Dawdles:
 
 
 def test_a_sweep_between_verdict_and_gate_keeps_the_delay(web, monkeypatch):
-    monkeypatch.setattr(pacer, "_SWEEP_EVERY", 1)
+    monkeypatch.setattr(hosts, "_SWEEP_EVERY", 1)
     site = web.site(SLOW)
 
     class Spider(Recorder):

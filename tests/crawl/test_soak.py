@@ -36,7 +36,8 @@ def test_soak(web, seed, queue):
             lost = {site, ends_at} & dead
             expected[name] = "unreachable" if lost else "rule" if "shut" in path else "ok"
     rng.shuffle(requests)
-    settings = {"ROBOTSTXT_RFC_CACHE_SIZE": 8, "ROBOTSTXT_RFC_HOLD": 2, **queue}
+    short_holds = {site.host: {"hold": 2} for site in dead}
+    settings = {"ROBOTSTXT_RFC_CACHE_SIZE": 8, "ROBOTSTXT_RFC_HOSTS": short_holds, **queue}
     spider = crawl(requests, settings).crawler.spider
 
     ends = [(response.meta["n"], "ok") for response in spider.responses]

@@ -7,9 +7,7 @@ import weakref
 import pytest
 
 from scrapy_robots_rfc import RobotsTxt, Verdict
-from scrapy_robots_rfc._crawl import copies
 from scrapy_robots_rfc._rfc import groups
-from scrapy_robots_rfc._rfc.freshness import Entry
 from scrapy_robots_rfc._rfc.matcher import WILDCARD_LIMIT
 
 ALL = "User-agent: *\n"
@@ -77,14 +75,6 @@ def test_the_size_estimate_is_an_upper_bound(rule):
 
     robots, size = kept_by(build)
     assert size <= robots._size() < 2 * size
-
-
-def test_the_cache_is_bounded_in_bytes(monkeypatch):
-    monkeypatch.setattr(copies, "BYTE_LIMIT", 7 * 1024 * 1024)
-    cache = copies.Copies(100, lambda: 0)
-    for n in range(10):
-        cache.keep(str(n), Entry(1, RobotsTxt.parse(ALL + "#" * 2_000_000)))
-    assert [n for n in range(10) if cache.peek(str(n))] == [7, 8, 9]
 
 
 @pytest.mark.parametrize("text", [ALL + "Disallow: /a", "User-agent: b\nDisallow: /a"])

@@ -1,0 +1,68 @@
+"""The settings that may differ from host to host."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Options:
+    """How one host is treated. The fields are the short names of the settings."""
+
+    mode: str = "enforce"
+    unreachable: str = "drop"
+    obey_rules: bool = True
+    obey_crawl_delay: bool = True
+    max_crawl_delay: float = 300.0
+    clamp_crawl_delay: bool = False
+    hold: float = 120.0
+    timeout: float = 30.0
+    backoff_codes: frozenset[int] = frozenset({429, 503})
+    exempt: bool = False
+    project: "Options | None" = None  # what these override, if they are one host's
+
+    @cached_property
+    def enforces(self) -> bool:
+        return self.mode == "enforce"
+
+    @cached_property
+    def backs_off(self) -> bool:
+        return self.enforces and bool(self.backoff_codes) and not self.exempt
+
+    @cached_property
+    def delay_limit(self) -> float | None:
+        """The delay past which a site is dropped, if there is one."""
+        drops = self.obey_crawl_delay and not self.clamp_crawl_delay
+        return self.max_crawl_delay if drops else None
+
+    def delay_for(self, asked: float | None) -> float:
+        """Return the delay to keep for a site that asks for `asked`."""
+        if not asked or not self.obey_crawl_delay:
+            return 0.0
+        if asked <= self.max_crawl_delay:
+            return asked
+        return self.max_crawl_delay if self.clamp_crawl_delay else 0.0
+
+
+class OptionsByHost:
+    """The project's options, and its exceptions for hosts and `*.` patterns."""
+
+    def __init__(self, project: Options, hosts: Mapping[str, Mapping[str, Any]]) -> None:
+        self.project = project
+        self._hosts = hosts
+        self._merged: dict[tuple[str, ...], Options] = {(): project}
+        limits = [changes.get("max_crawl_delay", 0) for changes in hosts.values()]
+        self.longest_delay: float = max([project.max_crawl_delay, *limits])
+
+    def of(self, host: str) -> Options:
+        """The exact name wins, then the longest suffix, key by key."""
+        if not self._hosts:
+            return self.project
+        host = host.rstrip(".")
+        suffixes = (f"*{host[at:]}" for at, char in enumerate(host) if char == ".")
+        matches = tuple(name for name in (host, *suffixes) if name in self._hosts)
+        if matches not in self._merged:
+            changes = {k: v for name in reversed(matches) for k, v in self._hosts[name].items()}
+            self._merged[matches] = replace(self.project, project=self.project, **changes)
+        return self._merged[matches]

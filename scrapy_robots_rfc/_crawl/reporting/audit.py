@@ -1,0 +1,162 @@
+"""Writing the audit log. docs/audit-log.md describes the format."""
+
+from __future__ import annotations
+
+import base64
+import json
+import logging
+import os
+import re
+import secrets
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cachetools import LRUCache
+
+from ..._admission.events import Listener
+from ..._admission.owners import Job, Trip
+from ..._core.backoff import Refusal, Setback
+from ..._core.decision import Decision
+from ..._core.refresh import OriginRefresh
+from ..._rfc.answers import Answer
+from ..._rfc.display import describe, public_url
+from ..config import PREFIX, Config
+from ..values import SetupError
+from .output import Output
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+VERSION = 2
+
+_BODIES_REMEMBERED = 200_000
+
+
+def _expand(template: str, spider: object) -> str:
+    def value(found: re.Match[str]) -> str:
+        if found[1] == "time":
+            return datetime.now(timezone.utc).isoformat(timespec="seconds").replace(":", "-")
+        if not hasattr(spider, found[1]):
+            raise SetupError(f"{PREFIX}AUDIT_FILE: the spider has no attribute for {found[0]}")
+        return str(getattr(spider, found[1]))
+
+    return re.sub(r"%\((\w+)\)s", value, template)
+
+
+def _ends_mid_line(path: Path) -> bool:
+    if not path.stat().st_size:
+        return False
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read(1) != b"\n"
+
+
+class AuditLog(Listener):
+    """One run's records: what each site said, and what the crawl did about it."""
+
+    def __init__(self, config: Config, crawler: Crawler, output: Output) -> None:
+        spider = crawler.spider or crawler.spidercls
+        self._path = Path(_expand(config.audit_file or "", spider))
+        self._with_allowed = config.audit_allowed
+        self._output = output
+        self._bodies: LRUCache[str, bool] = LRUCache(_BODIES_REMEMBERED)
+        self._failing = False
+        self._run = secrets.token_hex(6)  # processes may append to one file side by side
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            # Unbuffered: each record is one append, whole even if the process is killed next.
+            self._file = self._path.open("ab", buffering=0)
+            self._mid_line = _ends_mid_line(self._path)
+            self._append("run", {"spider": getattr(spider, "name", None)})
+        except (OSError, ValueError) as error:
+            message = f"{PREFIX}AUDIT_FILE: cannot write to {self._path} ({describe(error)})"
+            raise SetupError(message) from None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def answered(self, job: Job, answer: Answer, known: OriginRefresh) -> None:
+        digest = answer.digest
+        record = {
+            "origin": job.origin.name,
+            "url": answer.url,
+            "source": answer.source,
+            "status": answer.status,
+            "error": answer.problem,
+            "sha256": digest,
+        }
+        if answer.body is not None and digest not in self._bodies:
+            record["body"] = base64.b64encode(answer.body).decode()
+        if self._write("robots", record) and digest:
+            self._bodies[digest] = True
+
+    def judged(
+        self, trip: Trip, decision: Decision, known: OriginRefresh | None, again: bool
+    ) -> None:
+        if decision.outcome == "allowed" and (again or not self._with_allowed):
+            return
+        ruling = decision.ruling
+        verdict = ruling.verdict()
+        word = "exempt" if decision.override else "allow" if verdict.allowed else "disallow"
+        self._request(
+            trip,
+            agent=ruling.agent,
+            verdict=word,
+            reason=decision.override or ruling.reason,
+            rule=verdict.rule,
+            line=verdict.line,
+            sha256=known.digest if known else None,
+        )
+
+    def exempted(self, trip: Trip) -> None:
+        outcome = {"agent": trip.tokens[0], "verdict": "exempt", "reason": trip.exemption}
+        self._request(trip, **outcome, rule=None, line=None, sha256=None)
+
+    def refused(self, trip: Trip, refusal: Refusal, setback: Setback) -> None:
+        if setback.pause:
+            record = {
+                "host": trip.host.name,
+                "url": public_url(trip.url),
+                "status": refusal.status,
+                "retry_after": min(refusal.retry_after, 1e12) if refusal.retry_after else None,
+                "pause": round(setback.pause, 3),
+                "dropping": round(setback.dropping, 3) or None,
+            }
+            self._write("backoff", record)
+
+    def _request(self, trip: Trip, **outcome: object) -> None:
+        referer, options = trip.request.headers.get("Referer"), trip.host.options
+        where = {
+            "url": public_url(trip.url),
+            "referer": public_url(referer.decode("latin-1")) if referer else None,
+        }
+        terms: dict[str, object] = {"max_crawl_delay": options.delay_limit}
+        if not options.enforces:
+            terms["mode"] = options.mode
+        self._write("request", {**where, **outcome, **terms})
+
+    def _write(self, kind: str, fields: Mapping[str, object]) -> bool:
+        try:
+            self._append(kind, fields)
+        except OSError as error:
+            self._output.count("audit/errors")
+            if not self._failing:
+                message = "Cannot write to the audit log %s (%s). Records are being lost."
+                self._output.log(logging.ERROR, message, self._path, describe(error))
+            self._failing = True
+        else:
+            self._failing = False
+        return not self._failing
+
+    def _append(self, kind: str, fields: Mapping[str, object]) -> None:
+        time = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+        head = {"v": VERSION, "type": kind, "run": self._run, "time": time}
+        line = json.dumps({**head, **fields}).encode() + b"\n"
+        if self._mid_line:  # left by a kill or a full disk
+            line = b"\n" + line
+        while line:
+            written = self._file.write(line)
+            self._mid_line = not line[:written].endswith(b"\n")
+            line = line[written:]

@@ -1,0 +1,114 @@
+"""Reading one setting's value, as Python or as the text that `-s` gives."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from scrapy.settings import BaseSettings
+
+from .._rfc.display import printable, public_url
+
+# Takes the name to blame and the value.
+Reader = Callable[[str, Any], Any]
+
+_HOST = re.compile(r"(?:\*\.)?[\w-]+(?:\.[\w-]+)*|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*")
+_HOSTS = "host names such as example.com or *.example.com, with no scheme or port"
+
+
+class SetupError(ValueError):
+    """Stops the crawl at start. `NotConfigured` would let it go on unguarded."""
+
+
+def refuse(name: str, accepted: str, value: object) -> SetupError:
+    return SetupError(f"{name} must be {accepted}, not {printable(repr(value), 100)}")
+
+
+def flag(name: str, value: Any) -> bool:
+    try:
+        return BaseSettings({"flag": value}).getbool("flag")
+    except (TypeError, ValueError):
+        raise refuse(name, "True or False", value) from None
+
+
+def choice(name: str, value: Any, among: tuple[str, ...]) -> str:
+    word = value.strip().lower() if isinstance(value, str) else None
+    if word not in among:
+        raise refuse(name, "one of " + ", ".join(among), value)
+    return str(word)
+
+
+def seconds(name: str, value: Any, positive: bool = False, most: float = 1e9) -> float:
+    number = _number(value)
+    if not 0 <= number <= most or (positive and not number):
+        least = "above 0" if positive else "from 0"
+        raise refuse(name, f"a number of seconds {least} up to {most:.0f}", value)
+    return number
+
+
+def count(name: str, value: Any) -> int:
+    number = _number(value)
+    if not (number >= 1 and number.is_integer()):
+        raise refuse(name, "a whole number, 1 or more", value)
+    return int(number)
+
+
+def text(name: str, value: Any, accepted: str) -> str | None:
+    if not isinstance(value, (str, os.PathLike)):
+        # The value is left out, since it may hold a password.
+        raise SetupError(f"{name} must be {accepted}, not a {type(value).__name__}")
+    return os.fspath(value) or None
+
+
+def items(name: str, value: Any, accepted: str) -> list[Any]:
+    """Read a list, which text gives with commas or as JSON."""
+    try:
+        if not isinstance(value, str):
+            return list(value)
+        if re.match(r'\s*\[\s*(?:"|\]|\d+\s*[],])', value):  # and not an IPv6 address
+            return list(json.loads(value))
+    except (TypeError, ValueError):
+        raise refuse(name, accepted, value) from None
+    return [item.strip() for item in value.split(",")] if value.strip() else []
+
+
+def mapping(name: str, value: Any, accepted: str) -> Mapping[Any, Any]:
+    try:
+        found = json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise refuse(name, f"{accepted}, or that as JSON ({error})", value) from None
+    if not isinstance(found, Mapping):
+        raise refuse(name, accepted, value)
+    return found
+
+
+def statuses(name: str, value: Any) -> frozenset[int]:
+    accepted = "a list of HTTP statuses from 400 to 599"
+    numbers = [_number(item) for item in items(name, value, accepted)]
+    if not all(400 <= number <= 599 and number.is_integer() for number in numbers):
+        raise refuse(name, accepted, value)
+    return frozenset(map(int, numbers))
+
+
+def host(name: str, value: Any, accepted: str = f"one of the {_HOSTS}") -> str:
+    try:
+        found = value.strip().strip("[]").rstrip(".").lower().encode("idna").decode()
+    except (AttributeError, TypeError, UnicodeError):
+        found = ""
+    if not _HOST.fullmatch(found):
+        raise refuse(name, accepted, public_url(str(value)))
+    return str(found)
+
+
+def hosts(name: str, value: Any) -> list[str]:
+    accepted = f"a list of {_HOSTS}"
+    return [host(name, item, accepted) for item in items(name, value, accepted)]
+
+
+def _number(value: Any) -> float:
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan

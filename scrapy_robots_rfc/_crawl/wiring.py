@@ -1,0 +1,140 @@
+"""Building one crawl's parts from its settings, and closing them."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from scrapy import signals
+
+from .._admission.assembly import Assembly
+from .._admission.copies import Copies
+from .._scrapy.check import UnsupportedScrapy, check_engine
+from .._scrapy.engine import Engine
+from .._stores.protocols import Store, StoreError
+from .._stores.redis_store import RedisStore
+from .._stores.sqlite_store import SqliteStore
+from .addon import installed_addon
+from .arrivals import Arrivals
+from .config import Config
+from .fetcher import Fetcher
+from .gate import Gate
+from .identity import Identity
+from .process import open_file_limit, running_clock, this_process
+from .questions import Questions
+from .refusals import Refusals
+from .reporting.audit import AuditLog
+from .reporting.log import Log
+from .reporting.output import Output
+from .reporting.progress import Progress
+from .reporting.stats import Stats
+from .reporting.summary import Summary
+from .values import SetupError
+from .wire import Wire
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+
+def wiring_of(crawler: Crawler) -> Wiring:
+    addon = installed_addon(crawler)
+    addon._wiring = addon._wiring or Wiring(crawler)
+    wiring: Wiring = addon._wiring
+    return wiring
+
+
+class Wiring:
+    """Where the components that Scrapy builds find their parts. No part holds it."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self.config = config = Config.read(crawler.settings)
+        self.identity = Identity(crawler.settings, lambda: crawler.spider)
+        self.identity.tokens()  # a bad spider attribute stops the crawl here
+        self.output = output = Output(crawler)
+        self.clock = clock = running_clock()
+        self.engine = Engine(crawler)
+        self.fetcher = Fetcher(crawler, self.engine)
+        copies = Copies(config.cache_size, config.cache_ttl, clock)
+
+        with ExitStack() as undo:
+            if store := _open_store(config):
+                undo.callback(store.close)
+            self._audit = AuditLog(config, crawler, output) if config.audit_file else None
+            undo.pop_all()
+
+        self.parts = parts = Assembly(
+            clock, this_process(), self.engine, self.fetcher, config.options, copies, store
+        )
+        self.arrivals = Arrivals(crawler, parts.trips, parts.events)
+        self.questions = Questions(self.identity, copies, parts.origins, parts.trips)
+        self._summary = Summary(output)
+        interval = crawler.settings.getfloat("LOGSTATS_INTERVAL") or 60
+        self._progress = Progress(
+            output, clock, interval, parts.trips, parts.hosts, parts.jobs, parts.room, parts.intake
+        )
+        for listener in (Stats(output, parts.intake), Log(output, clock), self._summary):
+            parts.events.add(listener)
+        if self._audit:
+            parts.events.add(self._audit)
+        crawler.signals.connect(self._opened, signals.spider_opened)
+        crawler.signals.connect(self._closed, signals.spider_closed)
+
+    def gate_for(self, downloader: object) -> Gate:
+        crawler, engine, parts = self._crawler, self.engine, self.parts
+        engine.downloader = downloader
+        wire = Wire(
+            engine,
+            parts.admission,
+            parts.trips,
+            parts.fetches,
+            self.arrivals,
+            Refusals(crawler, self.clock),
+            parts.events,
+            idle_connections=open_file_limit() // 4,
+        )
+        gate = Gate(
+            *(crawler, engine, self.identity, self.fetcher, self.arrivals, wire),
+            *(parts.trips, parts.admission, parts.hosts, parts.room, parts.intake),
+        )
+        parts.events.add(gate)
+        return gate
+
+    def _opened(self) -> None:
+        engine = self._crawler.engine
+        assert engine
+        try:
+            check_engine(engine)
+        except UnsupportedScrapy as error:
+            self.output.log(logging.ERROR, "%s", error)
+            self.parts.trips.close()
+            engine.pause()
+            self.clock.start(engine.close_spider_async(reason="robotstxt_unsupported_scrapy"))
+            return
+        self.engine.opened(on_closing=self.parts.trips.close)
+        self._summary.opened(
+            self.identity.tokens(), self.config.options.project, bool(self.parts.intake.queues)
+        )
+        self._progress.start()
+
+    async def _closed(self) -> None:
+        self._progress.stop()
+        try:
+            await self.parts.close()
+            self._summary.closed()
+        finally:
+            if self._audit:
+                self._audit.close()
+
+
+def _open_store(config: Config) -> Store | None:
+    """This blocks, but only an error that is raised while starting can stop a crawl."""
+    try:
+        if config.redis_url:
+            return RedisStore(config.redis_url, config.options.longest_delay)
+        if config.state_file:
+            return SqliteStore(config.state_file, config.options.longest_delay)
+    except StoreError as error:
+        raise SetupError(str(error)) from None
+    return None

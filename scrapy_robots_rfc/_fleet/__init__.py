@@ -1,1 +1,0 @@
-"""Copies and turns shared through Redis. Imported only when a Redis URL is set."""

@@ -1,0 +1,1 @@
+"""Time, sleeping and background work, alike under every reactor and under none."""

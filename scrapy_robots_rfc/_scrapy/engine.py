@@ -1,0 +1,78 @@
+"""The running engine, which does not yet exist when the downloader is built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pydispatch.dispatcher import getAllReceivers  # type: ignore[import-untyped]
+from scrapy import Request, signals
+from scrapy.utils.request import request_httprepr
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # Scrapy 2.18+
+
+
+class Engine:
+    """What the crawl's parts may ask of Scrapy's engine and downloader."""
+
+    downloader: Any = None  # set as soon as it is built
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler: Any = crawler
+        self._schedule: Callable[[], None] | None = None
+
+    def opened(self, on_closing: Callable[[], None]) -> None:
+        """Scrapy sends no signal between the order to close and the end of the last download."""
+        slot = self._crawler.engine._slot
+        close, self._schedule = slot.close, slot.nextcall.schedule
+
+        def close_after_us() -> Any:
+            self._schedule = None
+            on_closing()
+            return close()
+
+        slot.close = close_after_us
+
+    def wake(self) -> None:
+        """Have the engine ask the scheduler now, not at its next 5 s heartbeat."""
+        if self._schedule:
+            self._schedule()
+
+    @property
+    def concurrency(self) -> int:
+        limit: int = self.downloader.total_concurrency
+        return limit
+
+    def slot_key(self, request: Request) -> str:
+        return str(self.downloader.get_slot_key(request))
+
+    def slot_load(self, slot: str) -> int:
+        found = self.downloader.slots.get(slot)
+        return len(found.active) if found else 0
+
+    def slot_delay(self, slot: str) -> float:
+        found = self.downloader.slots.get(slot)
+        return float(found.download_delay()) if found else 0.0
+
+    def has_receivers(self, signal: object) -> bool:
+        """Sending an asynchronous signal to nobody takes several turns of the event loop."""
+        return any(True for _ in getAllReceivers(self._crawler.signals.sender, signal))
+
+    def uncount(self, request: Request) -> None:
+        """Take back what DownloaderStats counted for a request that did not leave after all."""
+        stats = self._crawler.stats
+        if stats.get_value("downloader/request_count"):
+            stats.inc_value("downloader/request_count", -1)
+            stats.inc_value(f"downloader/request_method_count/{request.method}", -1)
+            stats.inc_value("downloader/request_bytes", -len(request_httprepr(request)))
+        request.meta.pop("cached_response", None)  # HTTPCACHE's note for this trip alone
+
+
+def proxy_meta(request: Request) -> dict[str, Any]:
+    """Return the meta that sends another request the way this one goes."""
+    # A proxy taken from the environment is chosen again for each scheme and host.
+    keys = () if "_scheme_proxy" in request.meta else ("proxy", "_auth_proxy")
+    return {key: request.meta[key] for key in (*keys, "bindaddress") if key in request.meta}
