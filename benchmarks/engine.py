@@ -24,6 +24,7 @@ from scrapy_robots_rfc._rfc.origins import origin_of
 from scrapy_robots_rfc._runtime.clock import AsyncioClock
 
 AGENT = "AcmeBot"
+BATCH = 50
 WORDS = ["blog", "cart", "de", "help", "item", "media", "news", "search", "shop", "tag", "user"]
 
 
@@ -42,7 +43,8 @@ def protego(body, urls):
 
 
 def engines():
-    found = {"ours": ours, "Protego": protego}
+    # Protego against itself shows how much of a difference is noise.
+    found = {"ours": ours, "Protego": protego, "Protego again": protego}
     try:
         from fastrobots import Robots, url_path
     except ImportError:
@@ -80,13 +82,15 @@ def read_files(source):
 
 
 def urls_for(body, rng):
-    """Return 100 distinct URLs: a quarter near the file's own rules, a tenth with escapes."""
-    ruled = [path.decode() for path in re.findall(rb"llow: *(/[\w/.-]*)", body)]
+    """Return 100 URLs: half made from the file's own rules, and a tenth with escapes."""
+    rules = [rule.decode() for rule in re.findall(rb'llow: *(/[!"$-~]*)', body)]
     urls = []
     for n in range(100):
-        path = rng.choice(ruled) if ruled and n % 4 == 1 else random_path(rng)
         query = "?q=caf%C3%A9" if n % 10 == 9 else rng.choice(["", "", ".html", "?page=2&sort=a"])
-        urls.append(f"https://example.com{path}/{n}{query}")
+        path = rng.choice(rules) if rules and n % 2 else random_path(rng)
+        path = path.replace("*", f"{rng.choice(WORDS)}{n}")
+        path = path[:-1] if path.endswith("$") else f"{path}/{n}{query}"
+        urls.append(f"https://example.com{path}")
     return urls
 
 
@@ -94,18 +98,33 @@ def cpu_time(engine, work):
     start = time.process_time()
     for body, urls in work:
         engine(body, urls)
+    gc.collect()  # each side pays for its own garbage
     return time.process_time() - start
 
 
-def compare(title, work, rounds):
-    times = {name: [] for name in engines()}
-    for _ in range(rounds):
-        for name, engine in engines().items():
-            times[name].append(cpu_time(engine, work))
+def one_round(sides, work, rng):
+    """Time every side on all the work. They take turns by the batch, so noise hits all alike."""
+    taken = dict.fromkeys(sides, 0.0)
+    for start in range(0, len(work), BATCH):
+        for name in rng.sample(list(sides), len(sides)):
+            taken[name] += cpu_time(sides[name], work[start : start + BATCH])
+    return taken
+
+
+def compare(title, work, count):
+    sides, rng = engines(), random.Random(0)
+    gc.collect()
+    gc.freeze()  # or each collection would walk the work itself
+    _warm_up, *rounds = (one_round(sides, work, rng) for _ in range(count + 1))
     print(title)
-    for name, taken in times.items():
-        ratio = statistics.median(p / t for p, t in zip(times["Protego"], taken, strict=True))
-        print(f"  {name:11}{statistics.median(taken) / len(work) * 1e6:7.0f} us/file {ratio:5.1f}x")
+    for name in sides:
+        each = statistics.median(taken[name] for taken in rounds) / len(work)
+        ratios = sorted(taken["Protego"] / taken[name] for taken in rounds)
+        low, middle, high = statistics.quantiles(ratios, method="inclusive")
+        print(
+            f"  {name:14}{each * 1e6:6.0f} us/file {middle:5.2f}x  middle half {low:.2f} to"
+            f" {high:.2f}, all {ratios[0]:.2f} to {ratios[-1]:.2f}"
+        )
 
 
 def cache_ours(files):
@@ -144,7 +163,7 @@ def bytes_kept(cache, work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", nargs="?", type=Path)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
     rng = random.Random(9309)
     bodies = read_files(args.source) if args.source else [generated_file(rng) for _ in range(1000)]

@@ -1,11 +1,13 @@
-"""Parse + 20 checks of 2 KB URLs on hostile files, against 2 MiB of plain rules.
+"""Parse + 20 checks of 2 KB URLs on hostile files: CPU time, and how long the reactor stalls.
 
-Each shape runs in its own process, capped at 1 GiB and 60 s of CPU.
+Each shape runs in its own process, capped at 1 GiB and 120 s of CPU.
 """
 
 import multiprocessing
 import resource
 import statistics
+import sys
+import threading
 import time
 from itertools import count
 
@@ -16,6 +18,10 @@ ALL = b"User-agent: *\n"
 RUN_OF_A = [f"https://example.com/{'a' * 2000}{n}" for n in range(20)]
 ONE_B = [f"https://example.com/{'a' * 1500}b{'a' * 500}{n}" for n in range(20)]
 ESCAPED = [f"https://example.com/{'a' * 960}{'*' * 1050}{n}" for n in range(20)]
+DOTTED = [f"https://example.com/{'a' * 1000}/./{'a' * 1000}?%2F{n}" for n in range(20)]
+SHORT = [f"https://example.com/{'a' * 240}{n}" for n in range(20)]
+TOKENS = ("AcmeBot",)
+ON_THE_REACTOR = 64 * 1024  # a crawl reads larger files in a thread
 
 
 def fill(line, head=ALL):
@@ -73,20 +79,78 @@ SHAPES = {
     "shortest rules": lambda: fill(lambda n: b"allow:/%x\n" % n),
     "rules of bytes to escape": lambda: fill(lambda n: b"Allow: /%d" % n + b"\xff%" * 40 + b"\n"),
     "delays": lambda: fill(lambda n: b"crawldelay:%d\n" % n),
+    "one rule of bytes to escape": lambda: ALL + b"Allow: /" + b"\xff%" * (SIZE // 2 - 99),
+    "one list of agents": lambda: b"User-agent: " + b"a," * (SIZE // 2 - 99) + b"*\nAllow: /",
+    "lists of agents": lambda: fill(lambda n: b"useragent:a,b\n"),
+    "tags for line ends": lambda: fill(lambda n: b"allow:/%x<br>" % n),
+    "unclosed tags": lambda: ALL + b"<br " * (SIZE // 4 - 99),
+    "a page of tags": lambda: b"<a>" * (SIZE // 3),
+    "a line of no-break spaces": lambda: ALL + b"Allow:" + b"\xc2\xa0" * (SIZE // 2 - 99) + b"/",
+    "a no-break space on each line": lambda: fill(lambda n: b"\xc2\xa0\n"),
+    "comments and CRs": lambda: fill(lambda n: b"#\r\n#\r"),
+    "UTF-16 with lone surrogates": lambda: b"\xff\xfe" + b"\x00\xd8" * (SIZE // 2 - 1),
+    "a host for each rule": lambda: fill(lambda n: b"disallow:http://%x\n" % n),
+    "a host for each wildcard rule": lambda: (
+        ALL + times(5000, lambda n: b"disalow:ftp://%x/*a\n" % n)
+    ),
+    "sitemaps without a group": lambda: fill(lambda n: b"sitemap:%x\n" % n, head=b""),
 }
 
 
-def cpu_time(body, urls):
+def cpu_time(body, urls, always_explain=False):
     start = time.process_time()
     policy = RobotsTxt.parse(body).policy("AcmeBot")
     for url in urls:
-        policy.allows(url) or policy.explain(url)  # as a crawl does
+        if not policy.allows(url) or always_explain:  # as a crawl does
+            policy.explain(url)
     return time.process_time() - start
+
+
+def longest_hold(work):
+    """Run work in a thread, and return the most CPU time for which it kept this one waiting.
+
+    That leaves out the time for which the machine ran neither.
+    """
+    thread = threading.Thread(target=work)
+    longest, last = 0, time.process_time()
+    thread.start()
+    while True:
+        running = thread.is_alive()
+        now = time.process_time()
+        longest, last = max(longest, now - last), now
+        if not running:
+            return longest
+        time.sleep(0.001)
+
+
+def longest_request(robots, urls):
+    longest = 0
+    for url in urls:
+        start = time.process_time()
+        policy = robots.policy(TOKENS)
+        policy.allows(url)
+        policy.explain(url)  # as for a blocked request, or with an audit log
+        longest = max(longest, time.process_time() - start)
+    return longest
+
+
+def stalls(body):
+    """Return the longest stall from reading in a thread, from a check, and from a small file."""
+    parsed = []
+
+    def read():
+        parsed.append(RobotsTxt.parse(body))
+        parsed[0]._prepare(TOKENS)
+
+    reading = longest_hold(read)
+    urls = [url for kind in (SHORT, RUN_OF_A, ONE_B, ESCAPED, DOTTED) for url in kind[:2]]
+    small = max(cpu_time(body[:ON_THE_REACTOR], [url], always_explain=True) for url in urls)
+    return reading, longest_request(parsed[0], urls), small
 
 
 def measure(name):
     resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
-    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+    resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
     base, body = plain(), SHAPES[name]()
     pairs = [
         (max(cpu_time(body, urls) for urls in (RUN_OF_A, ONE_B, ESCAPED)), cpu_time(base, RUN_OF_A))
@@ -94,11 +158,14 @@ def measure(name):
     ]
     ratio = statistics.median(shape / plain for shape, plain in pairs)
     note = "  past the limit" if RobotsTxt.parse(body).policy("AcmeBot").too_complex else ""
-    print(f"{name:44}{min(pairs)[0] * 1000:6.0f} ms {ratio:5.1f}x{note}")
+    medians = map(statistics.median, zip(*(stalls(body) for _ in range(3)), strict=True))
+    stalled = "".join(f"{seconds * 1000:8.0f}" for seconds in medians)
+    print(f"{name:44}{min(pairs)[0] * 1000:6.0f} {ratio:5.1f}x{stalled}{note}", flush=True)
 
 
 if __name__ == "__main__":
-    for shape in SHAPES:
+    print(f"{'':44}CPU ms  ratio  stall in ms: thread, check, 64 KiB file", flush=True)
+    for shape in sys.argv[1:] or SHAPES:
         process = multiprocessing.Process(target=measure, args=(shape,))
         process.start()
         process.join()

@@ -4,24 +4,39 @@ One call into `re` holds the GIL until it returns. A thread that reads 2 MiB in 
 stop the reactor for as long, so each call gets a chunk of whole lines.
 """
 
+import heapq
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 CHUNK = 32 * 1024
+_RUN = 4096
 
 
-def _cut(text: bytes, start: int, end: int) -> int:
-    cut = text.find(b"\n", start + CHUNK, end)
+def _cut(text: bytes, start: int, end: int, before: bytes = b"\n") -> int:
+    cut = text.find(before, start + CHUNK, end)
     return end if cut < 0 else cut
 
 
-def chunks(text: bytes) -> Iterator[bytes]:
-    """Yield the text in pieces that each start with the LF before a line."""
-    start = 0
+def chunks(text: bytes, before: bytes = b"\n") -> list[bytes]:
+    """Return the text in pieces, cut before an LF or another given byte."""
+    if len(text) <= CHUNK:
+        return [text]
+    pieces, start = [], 0
     while start < len(text):
-        cut = _cut(text, start, len(text))
-        yield text[start:cut]
+        cut = _cut(text, start, len(text), before)
+        pieces.append(text[start:cut])
         start = cut
+    return pieces
+
+
+def sorted_in_runs(texts: Iterable[str]) -> list[str]:
+    """Sort as `sorted` does."""
+    found = list(texts)
+    if len(found) <= _RUN:
+        found.sort()
+        return found
+    runs = [sorted(found[at : at + _RUN]) for at in range(0, len(found), _RUN)]
+    return list(heapq.merge(*runs))
 
 
 def search(pattern: re.Pattern[bytes], text: bytes, start: int = 0) -> re.Match[bytes] | None:
@@ -32,6 +47,13 @@ def search(pattern: re.Pattern[bytes], text: bytes, start: int = 0) -> re.Match[
             return found
         start = cut
     return pattern.search(text, start)
+
+
+def searcher_for(
+    text: bytes,
+) -> Callable[[re.Pattern[bytes], bytes, int], re.Match[bytes] | None]:
+    """Return `search`, or for a short text the method that it would only call."""
+    return search if len(text) > CHUNK else re.Pattern.search
 
 
 def find_each(

@@ -38,11 +38,3 @@ def longest_delay(text: bytes, spans: groups.Spans) -> float | None:
             if (delay := seconds_in(line[2], bool(line[1]))) is not None:
                 longest = max(delay, longest or 0.0)
     return longest
-
-
-def delay_for(text: bytes, name: str, spans: groups.Spans) -> float | None:
-    """Return a name's delay, given its groups."""
-    # Most groups have no delay, and then its owners need not be worked out.
-    if longest_delay(text, spans) is None:
-        return None
-    return longest_delay(text, groups.spans(text, name, lines.RULE_OR_DELAY))

@@ -3,10 +3,22 @@
 import re
 
 from . import lines
-from .chunks import search
-from .names import lines_naming, names_in
+from .chunks import searcher_for
+from .names import ANYONE, lines_naming, names_in
 
 Spans = list[tuple[int, int]]
+
+
+def group_for(text: bytes, tokens: tuple[str, ...]) -> tuple[str | None, Spans]:
+    """Return the first of our names that has groups, else `*` if that has any, and their spans."""
+    lowered = text.lower()
+    for name in map(str.lower, tokens):
+        # Most files do not mention us, and `find` sees that faster than a pattern.
+        mentioned = not name.isascii() or lowered.find(name.encode()) >= 0
+        if mentioned and (found := spans(text, name)):
+            return name, found
+    found = spans(text, ANYONE)
+    return ANYONE if found else None, found
 
 
 def spans(text: bytes, name: str, closing: re.Pattern[bytes] = lines.RULE) -> Spans:
@@ -16,6 +28,7 @@ def spans(text: bytes, name: str, closing: re.Pattern[bytes] = lines.RULE) -> Sp
     rules, only a rule does. For delays, a delay does too.
     """
     naming = lines_naming(name)
+    search = searcher_for(text)
     found = []
     end = 0
     while ours := search(naming, text, end):

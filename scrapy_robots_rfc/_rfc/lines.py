@@ -11,10 +11,16 @@ from functools import cache
 
 from w3lib.encoding import read_bom
 
+from .chunks import CHUNK, chunks, search
+
 SIZE_LIMIT = 2 * 1024 * 1024
 
 # A line end that stands for a tag. The file's own have all become LF, so line numbers can skip it.
-ADDED_END = b"\r\n"
+ADDED_END = b"\n\r"
+
+_CR, _HASH = b"\r#"  # `in` finds a number several times faster than it finds bytes
+_LONE_CR = re.compile(rb"\r[^\n]")
+_COMMENT = re.compile(rb"#.*")
 
 # The fields that `fields` can be asked for.
 OTHER_FIELDS = ("content-signal", "content-usage", "license", "request-rate", "visit-time")
@@ -35,10 +41,18 @@ _SEPARATOR = rb"(?:_:_|(?<! agent)(?<! delay)(?=\s)_(?=[^\s#]+_(?:[#\n]|\Z)))".r
 _VALUE = rb"([^#\n]*)"  # with its trailing blanks: leaving them out would backtrack
 
 
+def _initials(names: bytes) -> bytes:
+    """Return the first letters of a pattern's alternatives, in both cases."""
+    letters = b"".join(sorted(set(re.findall(rb"(?:^|[|(>])([a-z])", names))))
+    return letters + letters.upper()
+
+
 def _field(names: bytes, value: bytes = b"") -> re.Pattern[bytes]:
     # A literal first byte lets `re` jump from line to line; "^" would try every byte.
-    # The look-ahead leaves an empty line before any field name is tried.
-    return re.compile(rb"\n(?!\n)%b(?:%b)%b%b" % (_BLANKS, names, _SEPARATOR, value), re.IGNORECASE)
+    # The look-ahead leaves most lines before any name is tried.
+    return re.compile(
+        rb"\n%b(?=[%b])(?i:(?:%b)%b%b)" % (_BLANKS, _initials(names), names, _SEPARATOR, value)
+    )
 
 
 def agent_line(value: bytes) -> re.Pattern[bytes]:
@@ -47,11 +61,20 @@ def agent_line(value: bytes) -> re.Pattern[bytes]:
 
 
 AGENT = _field(_AGENT)
-RULE = _field(rb"(allow)|" + _DISALLOW, _VALUE)  # groups: "allow" or empty, value
+RULE = _field(b"allow|" + _DISALLOW)
+# These two are for text without comments, since "." is far quicker than a set of bytes.
+ALLOW = _field(b"allow", rb"(.*)")
+DISALLOW = _field(_DISALLOW, rb"(.*)")
 DELAY = _field(rb"(%b)|%b" % (_RATE, _DELAY), _VALUE)  # groups: "request-rate" or empty, value
 RULE_OR_DELAY = _field(b"|".join([b"allow", _DISALLOW, _DELAY, _RATE]))
 SITEMAP = _field(_SITEMAP, _VALUE)
-NEEDS_NO_GROUP = _field(b"|".join([_SITEMAP, *map(str.encode, OTHER_FIELDS)]), _VALUE)
+_NO_GROUP = b"|".join([_SITEMAP, *map(str.encode, OTHER_FIELDS)])
+NEEDS_NO_GROUP = _field(_NO_GROUP, _VALUE)
+# Matches wherever a field that needs no group could start once a page is tidied, and `>` is LF.
+LOOSE_START = re.compile(
+    rb"\n%b(?=[%b])(?i:user[ \x80-\xff-]{0,3}agent|%b)[ \t\v\f:\x80-\xff]"
+    % (_BLANKS.replace(b"]", rb"\x80-\xff]"), _initials(_AGENT + b"|" + _NO_GROUP), _NO_GROUP)
+)
 # Matches a line, without its LF, as far as the start of a path or URL.
 BEFORE_ADDRESS = re.compile(
     rb"\s*(?:allow|%b|%b|license)\b\s*(?::\s*)?" % (_DISALLOW, _SITEMAP), re.IGNORECASE
@@ -85,22 +108,35 @@ def byte_order_mark(body: bytes) -> tuple[str | None, bytes]:
 
 def read_text(body: bytes) -> bytes:
     """Return the part of a file that counts, with one LF before every line."""
-    # One byte more shows whether the limit falls exactly at a line end.
-    encoding, bom = byte_order_mark(body)
-    text = body[len(bom) : SIZE_LIMIT + 1]
-    if encoding and bom != codecs.BOM_UTF8:
-        text = text.decode(encoding, "replace").encode()
-    if b"\r" in text:
-        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    text = body[: SIZE_LIMIT + 1]  # one byte more shows whether the limit falls at a line end
+    if not text[:4].isascii():  # as no byte order mark is
+        encoding, bom = byte_order_mark(body)
+        text = text[len(bom) :]
+        if encoding and bom != codecs.BOM_UTF8:
+            pieces = (text[at : at + CHUNK] for at in range(0, len(text), CHUNK))
+            text = "".join(codecs.iterdecode(pieces, encoding, "replace")).encode()
+    if _CR in text:
+        if text.endswith(b"\r") or search(_LONE_CR, text):
+            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        else:
+            text = text.replace(b"\r", b"")  # the same, in a third of the time
     if len(body) > SIZE_LIMIT:
         text = text[: text.rfind(b"\n") + 1]
     return b"\n" + text
 
 
+def without_comments(text: bytes) -> bytes:
+    if _HASH not in text:
+        return text
+    if len(text) <= CHUNK:
+        return _COMMENT.sub(b"", text)
+    return b"".join([_COMMENT.sub(b"", chunk) for chunk in chunks(text)])
+
+
 def line_at(text: bytes, start: int) -> bytes:
-    """Return the line after the LF at `start`, without its comment and outer blanks."""
+    """Return the line after the LF at `start`, without its outer blanks."""
     end = text.find(b"\n", start + 1)
-    return text[start + 1 : end if end >= 0 else None].partition(b"#")[0].strip()
+    return text[start + 1 : end if end >= 0 else None].strip()
 
 
 class LineCounter:
@@ -112,18 +148,17 @@ class LineCounter:
 
     def number_at(self, start: int) -> int:
         """Return the number of the line after the LF at `start`."""
-        text, counted = self._text, self._counted
-        self._number += text.count(b"\n", counted, start + 1) - text.count(b"\r", counted, start)
-        self._counted = start + 1
+        part = self._counted, start + len(ADDED_END)
+        self._number += self._text.count(b"\n", *part) - self._text.count(b"\r", *part)
+        self._counted = part[1]
         return self._number
 
 
 def each_line(text: bytes) -> Iterator[tuple[int, bytes, str | None, bytes, bytes]]:
     """Yield number, line, field (None if skipped), field name as written, and value."""
-    following = 0
+    number = -1
     for whole in text.split(b"\n"):
-        number = following
-        following += not whole.endswith(b"\r")  # see ADDED_END
+        number += not whole.startswith(b"\r")  # see ADDED_END
         if not (line := whole.partition(b"#")[0].strip()):
             continue
         found = _ANY_FIELD.match(b"\n" + line)

@@ -3,17 +3,27 @@
 import re
 
 from . import lines
-from .chunks import chunks
+from .chunks import chunks, search
 
 # A no-break space, a zero-width space and a byte order mark, in UTF-8.
 ODD_BLANKS = (b"\xc2\xa0", b"\xe2\x80\x8b", b"\xef\xbb\xbf")
 _TAG = re.compile(rb"<[ /]{0,3}(?:[bB][rR]|[pP][rR][eE])(?![\w:-])[^<>\n]*>")
+_PAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1000}<")
+_TAG_START = ord("<")  # `in` finds a number several times faster than it finds bytes
+
+
+def is_mere_page(body: bytes) -> bool:
+    """Whether a body is markup with no field in it. Such pages are often large."""
+    if not _PAGE_START.match(body):
+        return False
+    text = body[: lines.SIZE_LIMIT].replace(b">", b"\n").replace(b"\r", b"\n")
+    return not search(lines.LOOSE_START, text)
 
 
 def tidied(text: bytes) -> bytes:
     """Return the text as its author meant it. A clean file comes back as it is."""
-    if b"<" in text:
-        text = b"".join(map(with_tags_as_line_ends, chunks(text)))
+    if _TAG_START in text:
+        text = b"".join(map(with_tags_as_line_ends, chunks(text, b"<")))
     if not text.isascii() and _has_odd_blank(text):
         text = b"".join(map(_chunk_with_plain_blanks, chunks(text)))
     return text
@@ -21,11 +31,11 @@ def tidied(text: bytes) -> bytes:
 
 def with_tags_as_line_ends(text: bytes) -> bytes:
     """Read `<br>`, `<pre>` and `</pre>` as line ends."""
-    return _TAG.sub(lambda _: lines.ADDED_END, text)  # a function lets other threads run
+    return _TAG.sub(lines.ADDED_END, text)
 
 
 def _has_odd_blank(text: bytes) -> bool:
-    return any(blank in text for blank in ODD_BLANKS)
+    return any(blank[0] in text and blank in text for blank in ODD_BLANKS)
 
 
 def _chunk_with_plain_blanks(chunk: bytes) -> bytes:

@@ -12,7 +12,7 @@ from .delays import longest_delay
 from .matcher import WILDCARD_LIMIT
 from .names import ANYONE, names_in, tokens_of
 from .robots import Policy, RobotsTxt
-from .spelling import resolved, target_of
+from .spelling import target_of
 
 _ASCII_NAME = re.compile(rb"\*(?!\S)|[\w.-]*")
 _WHOLE_URL = re.compile(r"(?i)[a-z]+\s*:?\s*(?:https?|ftp)://")
@@ -58,7 +58,7 @@ def _whole_url_bears(text: bytes, policy: Policy, url: str) -> bool:
     if _WHOLE_URL.match(policy.explain(url).rule or ""):
         return True
     spans = groups.spans(text, policy._group) if policy._group else []
-    rules = [rule[0].strip() for span in spans for rule in lines.RULE.finditer(text, *span)]
+    rules = [rule[0].strip() for span in spans for rule in lines.DISALLOW.finditer(text, *span)]
     return any(_WHOLE_URL.match(lines.to_str(rule)) for rule in rules) and (
         bool(_URL_AS_PATH.match(target_of(url))) or text.count(b"*") > WILDCARD_LIMIT
     )
@@ -67,4 +67,4 @@ def _whole_url_bears(text: bytes, policy: Policy, url: str) -> bool:
 def _dot_segments_decide(policy: Policy, url: str) -> bool:
     """A URL was judged only as written."""
     target = target_of(url)
-    return resolved(target) != target and policy._rank(url, target) != policy._deciding_rank(url)
+    return policy._rules().best(url, target) != policy._rules().deciding(url, target)

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 
 from . import fields, groups, lines
 from .chunks import find_each, search
-from .delays import delay_for
+from .delays import longest_delay
 from .licenses import LICENSE, license_urls
-from .matcher import ALLOW, NO_RULE, Matcher, TooComplex, matchers_for, rank_place
-from .names import ANYONE, Agent, tokens_of
-from .pasted import tidied
+from .names import Agent, tokens_of
+from .pasted import is_mere_page, tidied
 from .purposes import Statement
-from .spelling import END, resolved, split_url, target_of
+from .rules import ALLOW, KINDS, NO_RULE, PAST_THE_LIMIT, RankedRules, rank_place
+from .rules import ROBOTS_TARGET as ROBOTS_TARGET
+from .screen import LONGEST_TARGET, screens_for
+from .spelling import END, plain_url, target_of
 from .usage import USAGE_FIELDS, Usage
 
-ROBOTS_TARGET = "/robots.txt" + END
-
-_NAMES_KEPT = 8
+_AGENTS_KEPT = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,12 +34,11 @@ class Policy:
     """What one file asks of one agent. Get it from `RobotsTxt.policy`."""
 
     __slots__ = (
-        "_by_host",
+        "_allow",
+        "_disallow",
         "_group",
-        "_matcher",
-        "_open",
         "_places",
-        "_rule_count",
+        "_ranked",
         "_text",
         "_usage",
         "crawl_delay",
@@ -52,20 +51,30 @@ class Policy:
         self._group = group
         self._usage: Usage | None = None
         self._places: tuple[array[int], array[int]] | None = None
-        self.crawl_delay = delay_for(text, group, spans) if group else None
-        rules = lines.RULE.findall(b"".join([text[start:end] for start, end in spans]))
-        self._matcher: Matcher | None
-        try:
-            self._matcher, self._by_host = matchers_for(rules)
-        except TooComplex:
-            self._matcher = self._by_host = None
-        self._rule_count = len(rules)
-        # Many files have nothing to disallow, and then no URL needs reading.
-        self._open = self._matcher is not None and self._matcher.allows_all() and not self._by_host
+        ours = b"".join([text[start:end] for start, end in spans])
+        self.crawl_delay = None
+        if group and search(lines.DELAY, ours):
+            self.crawl_delay = longest_delay(text, groups.spans(text, group, lines.RULE_OR_DELAY))
+        # Screens serve until a verdict needs ranks. With neither, nothing is disallowed.
+        screens = screens_for(ours)
+        self._disallow, self._allow = screens or (None, None)
+        self._ranked = None if screens else RankedRules(ours)
+
+    def _rules(self) -> RankedRules:
+        if self._ranked is None:
+            spans = self._spans()
+            self._ranked = RankedRules(b"".join([self._text[start:end] for start, end in spans]))
+            self._disallow = self._allow = None
+        return self._ranked
+
+    def _spans(self) -> groups.Spans:
+        return groups.spans(self._text, self._group) if self._group else []
 
     def _size(self) -> int:
-        indexes = sum(matcher.size() for matcher in (self._matcher, self._by_host) if matcher)
-        return 600 + 9 * self._rule_count + indexes + (self._usage.size if self._usage else 0)
+        size = 300 + (self._usage.size if self._usage else 0)
+        if self._ranked:
+            return size + 9 * self._ranked.count + self._ranked.size()
+        return size + sum(screen.size() for screen in (self._disallow, self._allow) if screen)
 
     def _fields(self, names: tuple[str, ...]) -> list[fields.FieldLine]:
         """Return the lines of other fields that are for everyone or for this agent."""
@@ -74,16 +83,35 @@ class Policy:
     @property
     def too_complex(self) -> bool:
         """Whether the rules are past the wildcard limit, which disallows every URL."""
-        return self._matcher is None
+        return self._ranked is not None and self._ranked.paths is PAST_THE_LIMIT
 
     def allows(self, url: str | bytes) -> bool:
         """Return whether an absolute URL or a path may be fetched."""
-        return self._open or self._deciding_rank(url) & ALLOW != 0
+        # Read in this order, since a thread may be replacing the screens by ranked rules.
+        disallow, allow, ranked = self._disallow, self._allow, self._ranked
+        if disallow is None and ranked is None:
+            return True
+        # The quick half of `target_of`, without the call: it is a tenth of a check.
+        plain = plain_url(url) if isinstance(url, str) else None
+        target = plain[1] + END if plain else target_of(url)
+        if "/." in target:
+            return self._rules().deciding(url, target) & ALLOW != 0
+        if ranked and not ranked.by_host:
+            return ranked.paths.best(target) & ALLOW != 0 or target == ROBOTS_TARGET
+        if disallow and len(target) <= LONGEST_TARGET and "%2F" not in target:
+            if not (
+                target.startswith(disallow.prefixes)
+                or (disallow.keys and disallow.fits_wildcard(target))
+            ):
+                return True
+            if not (allow and (target.startswith(allow.prefixes) or allow.fits_wildcard(target))):
+                return target == ROBOTS_TARGET
+        return self._rules().deciding(url, target) & ALLOW != 0
 
     def explain(self, url: str | bytes) -> Verdict:
         """Judge as `allows` does, and name the deciding rule."""
-        rank = self._deciding_rank(url)
-        if rank == NO_RULE or self._matcher is None:
+        rank = self._rules().deciding(url, target_of(url))
+        if rank == NO_RULE or self.too_complex:
             return Verdict(rank == NO_RULE)
         starts, numbers = self._places or self._find_places()
         place = rank_place(rank)
@@ -99,37 +127,16 @@ class Policy:
         self._usage = self._usage or Usage(self._fields(USAGE_FIELDS))
         return self._usage.statement(purpose, url)
 
-    def _deciding_rank(self, url: str | bytes) -> int:
-        """Judge a URL as written and, if that passes, as the server will resolve it."""
-        target = target_of(url)
-        rank = self._rank(url, target)
-        if "/." in target and rank & ALLOW and (served := resolved(target)) != target:
-            other = self._rank(url, served)
-            return rank if other & ALLOW else other
-        return rank
-
-    def _rank(self, url: str | bytes, target: str) -> int:
-        if target == ROBOTS_TARGET:
-            return NO_RULE
-        if self._matcher is None:
-            return 0
-        rank = self._matcher.best(target)
-        if self._by_host:
-            text = url if isinstance(url, str) else url.decode("utf-8", "replace")
-            if whole := split_url(text.strip()):
-                host, port, _ = whole
-                # A rule that gives no port holds on every port.
-                rank = max(rank, *(self._by_host.best(at + target) for at in {host, host + port}))
-        return rank
-
     def _find_places(self) -> tuple[array[int], array[int]]:
         """Find each rule's offset and line number. Most policies are never asked."""
         starts, numbers = array("i"), array("i")
-        counter = lines.LineCounter(self._text)
-        for span in groups.spans(self._text, self._group) if self._group else ():
-            for rule in find_each(lines.RULE, self._text, *span):
-                starts.append(rule.start())
-                numbers.append(counter.number_at(rule.start()))
+        spans = self._spans()
+        for line, _ in KINDS:
+            counter = lines.LineCounter(self._text)
+            for span in spans:
+                for rule in find_each(line, self._text, *span):
+                    starts.append(rule.start())
+                    numbers.append(counter.number_at(rule.start()))
         self._places = starts, numbers
         return self._places
 
@@ -142,9 +149,9 @@ class RobotsTxt:
     truncated: bool
 
     def __init__(self, text: bytes, truncated: bool) -> None:
-        self._text = text
-        # By name, or None if no group has it. That of `*` is for every such agent.
-        self._policies: dict[str, Policy | None] = {}
+        self._text = lines.without_comments(text)
+        # Newest first. It is replaced and never changed, so that a thread can add to it.
+        self._policies: tuple[tuple[tuple[str, ...], Policy], ...] = ()
         self._last: tuple[object, Policy] = _NO_LAST
         self.truncated = truncated
 
@@ -153,8 +160,8 @@ class RobotsTxt:
         """Read the first 2 MiB of a file. No content makes this raise."""
         if isinstance(body, str):
             body = body[: lines.SIZE_LIMIT + 1].encode("utf-8", "surrogatepass")
-        text = tidied(lines.read_text(body))
-        if not search(lines.AGENT, text):  # often a large HTML page, and not worth keeping
+        text = b"" if is_mere_page(body) else tidied(lines.read_text(body))
+        if not search(lines.AGENT, text):  # then little of it is worth keeping
             text = fields.without_groups(text)
         return cls(text, len(body) > lines.SIZE_LIMIT)
 
@@ -173,47 +180,39 @@ class RobotsTxt:
         """Return the rules for a token, a User-Agent header or a list of tokens."""
         last_agent, policy = self._last
         if agent != last_agent:
-            policy = self._choose(tokens_of(agent))
+            tokens = tokens_of(agent)
+            policy = self._known(tokens) or self._read(tokens)
             # A list is not remembered, because its owner may change it.
             self._last = (agent, policy) if isinstance(agent, (str, tuple)) else _NO_LAST
         return policy
 
-    def _choose(self, tokens: tuple[str, ...]) -> Policy:
-        names = [*map(str.lower, tokens), ANYONE]
-        kept = self._policies
-        for name in names:
-            if name not in kept:
-                if len(kept) >= _NAMES_KEPT:  # a crawl may bring a new agent with every request
-                    self._policies = kept = {ours: kept[ours] for ours in names if ours in kept}
-                kept[name] = self._read(name)
-            if (policy := kept[name]) and policy._group:
-                break
-        assert policy  # there is always one for anyone
-        return policy
+    def _known(self, tokens: tuple[str, ...]) -> Policy | None:
+        for known, policy in self._policies:
+            if known == tokens:
+                return policy
+        return None
 
-    def _read(self, name: str) -> Policy | None:
-        # Most files do not mention us, and `in` finds that out faster than a pattern.
-        mentioned = name == ANYONE or not name.isascii() or name.encode() in self._text.lower()
-        spans = groups.spans(self._text, name) if mentioned else []
-        policy = None
-        if spans or name == ANYONE:
-            policy = Policy(self._text, name if spans else None, spans)
+    def _read(self, tokens: tuple[str, ...]) -> Policy:
+        group, spans = groups.group_for(self._text, tokens)
+        for _, policy in self._policies:
+            if policy._group == group:
+                break
+        else:
+            policy = Policy(self._text, group, spans)
+        # A crawl may bring a new agent with every request.
+        self._policies = ((tokens, policy), *self._policies[: _AGENTS_KEPT - 1])
         return policy
 
     def _is_ready(self, tokens: tuple[str, ...]) -> bool:
         """Whether `_prepare` has nothing left to do for these tokens."""
-        kept = self._policies
-        for name in map(str.lower, (*tokens, ANYONE)):
-            if name not in kept:
-                return False
-            if (policy := kept[name]) and policy._group:
-                return policy._places is not None
-        return True
+        policy = self._known(tokens)
+        return policy is not None and policy._places is not None
 
     def _prepare(self, tokens: tuple[str, ...]) -> None:
         """Do all the work that an agent's first check would. Safe in a thread."""
-        policy = self.policy(tokens)
+        policy = self._known(tokens) or self._read(tokens)
         if policy._places is None:
+            policy._rules()
             policy._find_places()
 
     def _fields(self, names: tuple[str, ...]) -> list[fields.FieldLine]:
@@ -225,8 +224,9 @@ class RobotsTxt:
 
     def _size(self) -> int:
         """Estimate the bytes kept, from above."""
-        kept = self._policies.copy().items()  # a thread may be adding to it
-        return len(self._text) + sum(100 + len(n) + (p._size() if p else 0) for n, p in kept)
+        agents = sum(200 + sum(map(len, tokens)) for tokens, _ in self._policies)
+        policies = {policy for _, policy in self._policies}
+        return len(self._text) + agents + sum(policy._size() for policy in policies)
 
 
 _NO_LAST = (object(), Policy(b"", None, []))

@@ -5,11 +5,15 @@ escaped where they are literal, and the delimiters keep whichever spelling they 
 """
 
 import re
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from itertools import product
 from string import hexdigits
 from urllib.parse import unquote
+
+from .chunks import CHUNK
 
 # Closes every URL and stands for a rule's final `$`, which makes the anchor a plain literal.
 END = "\0"
@@ -23,28 +27,32 @@ _URL_OCTETS = [chr(n) if n in _VISIBLE and n not in b"*" else _ESCAPED[n] for n 
 _ESCAPES = {
     a + b: chr(n) if (n := int(a + b, 16)) in _VISIBLE and n not in b"%*#/?&=;+" else _ESCAPED[n]
     for a, b in product(hexdigits, repeat=2)
-}
+} | {"": "%25"}
 
 _SETTLED = r"(?:[0189A-F][0-9A-F]|2[0356ABF]|3[BDF])"  # escapes that are in compared form
-_LONE_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
-_UNSETTLED = re.compile(rf"%(?!{_SETTLED})(..)")
+_UNSETTLED = re.compile(rf"%(?!{_SETTLED})([0-9A-Fa-f]{{2}}|)")
+_PIECE = re.compile(rf"(?s).{{1,{CHUNK}}}[0-9A-Fa-f]{{0,2}}")  # never ends inside an escape
 
 _AUTHORITY = r"[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*"
-_PLAIN = r"[!\"$&-)+-~]*"
-_PLAIN_URL = re.compile(rf"{_AUTHORITY}(/{_PLAIN}(?:%{_SETTLED}{_PLAIN})*)").fullmatch
+_RUN = "*+" if sys.version_info >= (3, 11) else "*"  # possessive is faster, where `re` has it
+_PLAIN = rf"[!\"$&-)+-~]{_RUN}"
+_HOST = rf"[!\"$-.0->@-~]{_RUN}"
+# `|` leaves for the end before a repeat is set up, which would double the time.
+plain_url = re.compile(rf"https?://{_HOST}(/{_PLAIN}(?:|(?:%{_SETTLED}{_PLAIN})+))").fullmatch
 _ANY_URL = re.compile(rf"(?:{_AUTHORITY})?/?([^#]*)".encode())
 # Groups: host, port, the rest.
 _WHOLE_URL = re.compile(
     r"(?:https?|ftp)://(?:[^/?#]*@)?(\[[^/?#\]]*\]|[^/?#:\0]*)(?::([^/?#\0]*))?/?(.*)",
     re.IGNORECASE | re.DOTALL,
 )
+_LETTERS = re.compile(r"(?:%[89A-Fa-f][0-9A-Fa-f])+")
 _LONGEST_HOST = 253 * 12  # with every letter as four escapes
 
 
 def _settle_escapes(text: str) -> str:
     if "%" not in text:
         return text
-    parts = _UNSETTLED.split(_LONE_PERCENT.sub("%25", text))
+    parts = _UNSETTLED.split(text)
     parts[1::2] = map(_ESCAPES.__getitem__, parts[1::2])
     return "".join(parts)
 
@@ -52,7 +60,7 @@ def _settle_escapes(text: str) -> str:
 def target_of(url: str | bytes) -> str:
     """Return the path and query of a URL in compared form, closed by `END`."""
     if isinstance(url, str):
-        if plain := _PLAIN_URL(url):  # most URLs have nothing to respell
+        if plain := plain_url(url):  # most URLs have nothing to respell
             return plain[1] + END
         url = url.encode("utf-8", "surrogatepass")
     found = _ANY_URL.match(url.strip())
@@ -61,14 +69,32 @@ def target_of(url: str | bytes) -> str:
 
 
 def patterns_of(values: Iterable[bytes]) -> list[str]:
-    """Return rule values in compared form. One pass over them all beats one pass each."""
-    joined = b"\n".join(values) + b"\n"
-    text = joined.decode("latin-1")
+    """Return rule values, less their trailing blanks, in compared form."""
+    return compared_lines(list(values)).split("\n")[:-1]
+
+
+def compared_lines(values: list[bytes]) -> str:
+    """Respell all values in one pass, which beats one pass each. An LF closes each."""
+    joined = b"\n".join(values)
     if joined.translate(None, _VISIBLE_LINES):
-        text = text.translate(_RULE_OCTETS)
-    text = _settle_escapes(text.replace("$\n", END + "\n"))
-    patterns = text.split("\n")[:-1]
-    return list(map(fold_query, patterns)) if "%2F" in text else patterns
+        joined = b"\n".join(map(bytes.rstrip, values))
+        if joined.translate(None, _VISIBLE_LINES):
+            joined = b"\n".join(map(_escaped, joined.split(b"\n")))
+    text = joined.decode() + "\n"
+    if "$" in text:
+        text = text.replace("$\n", END + "\n")
+    if "%" in text:
+        text = "".join(map(_settle_escapes, _PIECE.findall(text) if len(text) > CHUNK else [text]))
+        if "%2F" in text:
+            text = "\n".join(map(fold_query, text.split("\n")))
+    return text
+
+
+def _escaped(value: bytes) -> bytes:
+    if not value.translate(None, _VISIBLE):
+        return value
+    pieces = (value[at : at + CHUNK].decode("latin-1") for at in range(0, len(value), CHUNK))
+    return "".join([piece.translate(_RULE_OCTETS) for piece in pieces]).encode()
 
 
 def fold_query(text: str) -> str:
@@ -103,9 +129,27 @@ def split_url(url: str) -> tuple[str, str, str] | None:
     """Return a whole URL's host, its `:port` unless that is a default, and its path and query."""
     if not (found := _WHOLE_URL.match(url)):
         return None
-    host = unquote(found[1][:_LONGEST_HOST]).lower().rstrip(".")
-    if not host.isascii():
-        with suppress(UnicodeError):  # then it is no host that can be fetched
-            host = host.encode("idna").decode()
+    # Only letters are unescaped, so that no "/" or "?" gets into a host.
+    host = _LETTERS.sub(lambda run: unquote(run[0]), found[1][:_LONGEST_HOST]).lower().rstrip(".")
     port = (found[2] or "").lstrip("0")
     return host, "" if port in ("", "80", "443") else f":{port}", "/" + found[3]
+
+
+def hosts_of(url: str | bytes) -> set[str]:
+    """Return each way in which a rule can name a URL's host, as `split_url` gives it."""
+    text = url if isinstance(url, str) else url.decode("utf-8", "replace")
+    return _hosts_at("/".join(text.strip().split("/", 3)[:3]))
+
+
+@lru_cache(maxsize=64)
+def _hosts_at(origin: str) -> set[str]:
+    if not (whole := split_url(origin)):
+        return set()
+    host, port, _ = whole
+    names = {host}
+    if len(host) <= 253 and ("xn--" in host or not host.isascii()):
+        with suppress(UnicodeError):  # then it has no other spelling
+            encoded = host.encode("idna")
+            names |= {encoded.decode(), encoded.decode("idna")}
+    # A rule that gives no port holds on every port.
+    return names | {name + port for name in names}

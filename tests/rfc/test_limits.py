@@ -77,6 +77,20 @@ def test_the_size_estimate_is_an_upper_bound(rule):
     assert size <= robots._size() < 2 * size
 
 
+@pytest.mark.parametrize("rule", ["Disallow: /{}", "Disallow: /*{}", "Disallow: http://{}/*a"])
+def test_the_size_estimate_covers_the_index_that_a_later_check_builds(rule):
+    robots = RobotsTxt.parse(ALL + lines(rule, 1000))
+
+    def build():
+        robots.policy("x")
+        estimate = robots._size()
+        robots.policy("x").explain("/1")
+        return estimate
+
+    estimate, size = kept_by(build)
+    assert size <= estimate
+
+
 @pytest.mark.parametrize("text", [ALL + "Disallow: /a", "User-agent: b\nDisallow: /a"])
 def test_a_prepared_file_has_no_work_left(text, monkeypatch):
     robots = RobotsTxt.parse(text)

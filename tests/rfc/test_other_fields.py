@@ -39,6 +39,13 @@ def test_without_a_group_of_ours(rest):
     assert robots._fields(("license",)) == [(3, "license", "/l", False)]
 
 
+@pytest.mark.parametrize(
+    "line", ["<p><br>\u00a0Sitemap\u00a0/s", "<p>\rSITE-MAP:/s", "<pre>Sitemap: /s"]
+)
+def test_a_page_keeps_its_fields(line):
+    assert RobotsTxt.parse(line).sitemaps == ["/s"]
+
+
 def test_a_field_that_is_not_kept_is_refused():
     with pytest.raises(ValueError, match="noindex"):
         RobotsTxt.parse(FILE)._fields(("noindex",))

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._rfc import matcher
+from scrapy_robots_rfc._rfc import chunks, lines, matcher, spelling
 from scrapy_robots_rfc._rfc.lint import lint
 
 PIECES = [*"aab//?=$~: é%", "%61", "%2F", "%2f", "%3F", "%2A", "%24", "%25", "%c3%a9", "%7E"]
@@ -66,8 +66,8 @@ def naive(rules, path):
 
 
 def policy(rules):
-    lines = [f"{'Allow' if allow else 'Disallow'}: {slash}{text}" for allow, slash, text in rules]
-    return RobotsTxt.parse("\n".join(["User-agent: *", *lines])).policy("AcmeBot")
+    written = [f"{'Allow' if allow else 'Disallow'}: {slash}{text}" for allow, slash, text in rules]
+    return RobotsTxt.parse("\n".join(["User-agent: *", *written])).policy("AcmeBot")
 
 
 @seed(9309)
@@ -78,6 +78,7 @@ def test_equals_a_naive_matcher(rules, paths):
     # The rules' own text makes URLs that come close to them.
     for path in paths + ["/" + text.replace("*", "a").strip() for _, _, text in rules]:
         verdict = ours.explain(path)
+        assert policy(rules).allows(path) == verdict.allowed  # a first check may rank nothing
         assert ours.allows("https://a.test" + path) == verdict.allowed == naive(rules, path)
         if verdict.line:
             assert policy([rules[verdict.line - 2]]).explain(path).rule == verdict.rule
@@ -132,3 +133,56 @@ def test_the_suffix_array_equals_a_regular_expression(monkeypatch):
         outcomes.add(expected := max(hits, default=(0, True))[1])
         assert policy(rules).allows(path) == expected
     assert outcomes == {True, False}
+
+
+WORDS = ["User-agent: ", "Disallow: ", "Allow: ", "Crawl-delay: 1", "AcmeBot", "*", "*", "b,", "/a"]
+WORDS += [
+    "/",
+    "\n",
+    "\n",
+    "\n",
+    "\r\n",
+    "\r",
+    "<br>",
+    "#",
+    "\u00a0",
+    "%61",
+    "%",
+    "é",
+    "http://a.test",
+]
+
+
+def readings(body):
+    ours = RobotsTxt.parse(body).policy("AcmeBot")
+    urls = [f"http://a.test/{path}" for path in ("", "a", "aa", "a/a", "é", "%")]
+    return ours.crawl_delay, [*map(ours.allows, urls)], [*map(ours.explain, urls)]
+
+
+def test_small_chunks_give_the_same_reading(monkeypatch):
+    rng = random.Random(9309)
+    texts = ["User-agent: *\nDisallow: " + "".join(rng.choices(WORDS, k=40)) for _ in range(400)]
+    bodies = [text.encode(rng.choice(["utf-8", "utf-16"])) for text in texts]
+    whole = list(map(readings, bodies))
+    for module in (chunks, lines, spelling):
+        monkeypatch.setattr(module, "CHUNK", 3)
+    monkeypatch.setattr(chunks, "_RUN", 2)
+    assert list(map(readings, bodies)) == whole
+
+
+def test_a_long_rule_is_not_cut_inside_an_escape():
+    for pad in ("", "b", "bb"):
+        ours = policy([(False, "/", pad + "%61" * chunks.CHUNK)])
+        assert not ours.allows("/" + pad + "a" * chunks.CHUNK)
+
+
+@seed(9309)
+@thorough
+@given(
+    st.lists(
+        st.tuples(st.booleans(), st.sampled_from("//*"), st.text("ab/*$", max_size=3)), max_size=4
+    ),
+    st.text("ab/", max_size=4),
+)
+def test_a_first_check_equals_a_naive_matcher(rules, path):
+    assert policy(rules).allows(f"https://a.test/{path}") == naive(rules, f"/{path}")

@@ -1,0 +1,135 @@
+"""One agent's `Allow` and `Disallow` lines, ranked and indexed (RFC 9309 2.2.2)."""
+
+from . import lines
+from .chunks import chunks
+from .matcher import WILDCARD_LIMIT, Matcher
+from .spelling import END, hosts_of, patterns_of, resolved, rooted, split_url
+
+# A rank packs a rule into one integer, so that the greater rank is the rule that wins:
+# by length, then Allow over Disallow, then the earlier rule.
+ALLOW = 1 << 19  # 2 MiB holds fewer rules than this
+NO_RULE = ALLOW  # an Allow of no length
+_PLACES = ALLOW - 1
+_LENGTH = ALLOW << 1
+
+KINDS = (lines.DISALLOW, 0), (lines.ALLOW, ALLOW)
+
+ROBOTS_TARGET = "/robots.txt" + END
+PAST_THE_LIMIT = Matcher({"": 0}, {})
+
+_LONG_TARGET = 500
+
+
+def rank_place(rank: int) -> int:
+    """Return the rule's place among the agent's rules, taken in the order of `KINDS`."""
+    return _PLACES - (rank & _PLACES)
+
+
+class RankedRules:
+    """One agent's rules, indexed so as to find the one that decides."""
+
+    __slots__ = ("_last", "by_host", "count", "paths")
+
+    def __init__(self, text: bytes) -> None:
+        """Take the text of the agent's groups, without comments."""
+        self._last: tuple[str | bytes, int] | None = None
+        self.count = 0
+        tables, pieces = _Tables(), chunks(text)
+        for line, allow in KINDS:
+            for piece in pieces:
+                if values := line.findall(piece):
+                    tables.enter(patterns_of(values), allow + _PLACES - self.count)
+                    self.count += len(values)
+        too_complex = len(text) > WILDCARD_LIMIT and tables.wildcards() > WILDCARD_LIMIT
+        self.paths = PAST_THE_LIMIT if too_complex else Matcher(tables.prefixes, tables.wild)
+        self.by_host = None
+        if not too_complex and (tables.urls or tables.wild_by_host):
+            self.by_host = _WholeUrls(tables.urls, tables.wild_by_host)
+
+    def deciding(self, url: str | bytes, target: str) -> int:
+        """Return the rank for a URL as written or, if that passes, as a server resolves it."""
+        if (last := self._last) and last[0] is url:
+            return last[1]
+        rank = self.best(url, target)
+        if "/." in target and rank & ALLOW and (served := resolved(target)) != target:
+            other = self.best(url, served)
+            rank = rank if other & ALLOW else other
+        # `explain` often follows `allows`, and on hostile rules a long URL takes milliseconds.
+        self._last = (url, rank) if len(target) > _LONG_TARGET else None
+        return rank
+
+    def best(self, url: str | bytes, target: str) -> int:
+        if target == ROBOTS_TARGET:
+            return NO_RULE
+        rank = self.paths.best(target)
+        return max(rank, self.by_host.best(url, target)) if self.by_host else rank
+
+    def size(self) -> int:
+        """Estimate the bytes kept, from above."""
+        return self.paths.size() + (self.by_host.size() if self.by_host else 0)
+
+
+class _WholeUrls:
+    """The rules that name a host."""
+
+    def __init__(self, urls: dict[str, int], wild_by_host: dict[str, dict[str, int]]) -> None:
+        self._prefixes = Matcher({"": 0, **urls}, {})
+        # Apart, so that no wildcard rule is tried once for each spelling of a URL's host.
+        self._wild = {host: Matcher({"": 0}, wild) for host, wild in wild_by_host.items()}
+
+    def best(self, url: str | bytes, target: str) -> int:
+        rank = 0
+        for host in hosts_of(url):
+            rank = max(rank, self._prefixes.best(host + target))
+            if host in self._wild:
+                rank = max(rank, self._wild[host].best(target))
+        return rank
+
+    def size(self) -> int:
+        wild = sum(100 + 4 * len(host) + own.size() for host, own in self._wild.items())
+        return 400 + self._prefixes.size() + wild
+
+
+class _Tables:
+    """Ranks by pattern, while rules are being read. Of equal patterns, the best rank stays."""
+
+    __slots__ = ("prefixes", "urls", "wild", "wild_by_host")
+
+    def __init__(self) -> None:
+        self.prefixes = {"": NO_RULE}
+        self.wild: dict[str, int] = {}
+        self.urls: dict[str, int] = {}  # by host, port and path
+        self.wild_by_host: dict[str, dict[str, int]] = {}
+
+    def enter(self, patterns: list[str], first: int) -> None:
+        """Rank rules of one kind, in an order that counts down from `first`."""
+        allow, order = first >= ALLOW, first + 1
+        prefixes, wild = self.prefixes, self.wild
+        for pattern in patterns:
+            order -= 1
+            if not pattern or pattern[0] != "/":
+                if pattern and not allow and (url := split_url(pattern)):
+                    self._enter_url(*url, order)
+                    continue
+                if not (pattern := rooted(pattern, allow)):
+                    continue
+            rank, table = len(pattern) * _LENGTH + order, prefixes
+            if "*" in pattern:
+                pattern = pattern.rstrip("*")
+                if "*" in pattern:
+                    table = wild
+            if table.setdefault(pattern, rank) < rank:
+                table[pattern] = rank
+
+    def _enter_url(self, host: str, port: str, path: str, order: int) -> None:
+        """A whole URL ranks as its path does."""
+        rank, path = len(path) * _LENGTH + order, path.rstrip("*")
+        if "*" in path:
+            table, pattern = self.wild_by_host.setdefault(host + port, {}), path
+        else:
+            table, pattern = self.urls, host + port + path
+        table[pattern] = max(rank, table.get(pattern, 0))
+
+    def wildcards(self) -> int:
+        tables = self.wild, *self.wild_by_host.values()
+        return sum(pattern.count("*") for table in tables for pattern in table)
