@@ -55,7 +55,7 @@ class Policy:
         self.crawl_delay = None
         if group and search(lines.DELAY, ours):
             self.crawl_delay = longest_delay(text, groups.spans(text, group, lines.RULE_OR_DELAY))
-        # Screens serve until a verdict needs ranks. With neither, nothing is disallowed.
+        # Screens serve until a verdict needs ranks.
         screens = screens_for(ours)
         self._disallow, self._allow = screens or (None, None)
         self._ranked = None if screens else RankedRules(ours)
@@ -89,7 +89,7 @@ class Policy:
         """Return whether an absolute URL or a path may be fetched."""
         # Read in this order, since a thread may be replacing the screens by ranked rules.
         disallow, allow, ranked = self._disallow, self._allow, self._ranked
-        if disallow is None and ranked is None:
+        if disallow is None and ranked is None:  # many files disallow nothing
             return True
         # The quick half of `target_of`, without the call: it is a tenth of a check.
         plain = plain_url(url) if isinstance(url, str) else None
@@ -168,7 +168,8 @@ class RobotsTxt:
     @property
     def sitemaps(self) -> list[str]:
         """The `Sitemap` values in file order, without repeats."""
-        values = dict.fromkeys(value.strip() for value in lines.SITEMAP.findall(self._text))
+        found = find_each(lines.SITEMAP, self._text, 0, len(self._text))
+        values = dict.fromkeys(line[1].strip() for line in found)
         return [lines.to_str(value) for value in values if value]
 
     @property

@@ -59,8 +59,6 @@ def screens_for(text: bytes) -> tuple[Screen | None, Screen | None] | None:
     opened = compared_lines(allows) if (allows := lines.ALLOW.findall(text)) else ""
     if _NEEDS_RANKING.search(f"\n{shut}{opened}"):
         return None
-    if shut.isspace():
-        return None, None
     if opened == "/\n" and "\n/\n" not in f"\n{shut}":  # common, and shorter than every Disallow
         opened = ""
-    return Screen(shut), Screen(opened) if opened else None
+    return None if shut.isspace() else Screen(shut), Screen(opened) if opened else None

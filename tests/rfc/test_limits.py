@@ -77,7 +77,9 @@ def test_the_size_estimate_is_an_upper_bound(rule):
     assert size <= robots._size() < 2 * size
 
 
-@pytest.mark.parametrize("rule", ["Disallow: /{}", "Disallow: /*{}", "Disallow: http://{}/*a"])
+@pytest.mark.parametrize(
+    "rule", ["Allow: /{}", "Disallow: /{}", "Disallow: /*{}", "Disallow: http://{}/*a"]
+)
 def test_the_size_estimate_covers_the_index_that_a_later_check_builds(rule):
     robots = RobotsTxt.parse(ALL + lines(rule, 1000))
 
