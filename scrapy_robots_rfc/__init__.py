@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ._crawl.forbidden import RobotsForbidden, request_forbidden
     from ._crawl.middleware import RobotsTxtMiddleware
     from ._crawl.parser import RfcRobotParser
-    from ._pages.responses import page_directives
+    from ._wishes.responses import page_directives
 else:
     # Loaded on first use, so that the engine alone does not import Scrapy.
     _LAZY = {
@@ -30,7 +30,7 @@ else:
         "RfcRobotParser": "._crawl.parser",
         "RobotsForbidden": "._crawl.forbidden",
         "RobotsTxtMiddleware": "._crawl.middleware",
-        "page_directives": "._pages.responses",
+        "page_directives": "._wishes.responses",
         "request_forbidden": "._crawl.forbidden",
     }
 

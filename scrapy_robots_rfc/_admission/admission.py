@@ -1,5 +1,6 @@
 """One request's way out, in order: which copy, what verdict, whose turn, a last look."""
 
+from collections.abc import Awaitable, Callable
 from math import inf
 from typing import NoReturn
 
@@ -18,6 +19,9 @@ from .pauses import Pauses
 from .room import WaitingRoom
 from .turns import Turns
 
+# Returns a request's decision, or a stricter one. It may wait, and may bound the time of leaving.
+Check = Callable[[Trip, Decision, OriginRefresh], Awaitable[Decision]]
+
 
 class Admission:
     """The steps of a trip. They keep no state: all that a request holds is on its `Trip`."""
@@ -33,7 +37,8 @@ class Admission:
         intake: Intake,
         listener: Listener,
     ) -> None:
-        self._now = clock.now
+        self.checks: list[Check] = []
+        self._now, self._utc = clock.now, clock.utc
         self._copies = copies
         self._origins = origins
         self._turns = turns
@@ -58,13 +63,15 @@ class Admission:
             self._turns.learn(trip.host, trip.origin.name, known.digest, decision.delay)
             if policy is not known.weighed:
                 self._copies.weigh_again(trip.origin, known, policy)
+        for check in self.checks:
+            decision = await check(trip, decision, known)
         if trip.awaits_copy:
             self._intake.got_copy(trip)
         if known.replayed:  # a request that gets past the replayed cache needs the real file
             trip.verdict_until, trip.next_after_copy = -inf, None
         else:
             trip.verdict_until = known.until if options.enforces else inf
-        self._record(trip, decision, known)
+        self.record(trip, decision, known)
 
     async def clear(self, trip: Trip) -> None:
         """Step 2, before the downloader slot: wait for the host's turn and a place to download."""
@@ -126,6 +133,8 @@ class Admission:
             self._turns.give_back(trip.turn)
 
     def _verdict_holds(self, trip: Trip) -> bool:
+        if trip.not_after and self._utc() >= trip.not_after:
+            return False
         # A copy may expire within one delay. It then serves the one request that comes next.
         return self._now() < trip.verdict_until or trip.next_after_copy == trip.host.sent
 
@@ -142,10 +151,11 @@ class Admission:
     def _give_up(self, trip: Trip) -> NoReturn:
         if not trip.job:
             ruling = Ruling(trip.url, trip.tokens, None, "backoff")
-            self._record(trip, Decision(ruling, "forbidden"), None)
+            self.record(trip, Decision(ruling, "forbidden"), None)
         raise GivenUp
 
-    def _record(self, trip: Trip, decision: Decision, known: OriginRefresh | None) -> None:
+    def record(self, trip: Trip, decision: Decision, known: OriginRefresh | None) -> None:
+        """Give a request its outcome, in place of any earlier one. Raise `Forbidden` for that."""
         again = trip.outcome == decision.outcome
         if trip.outcome:
             self._listener.withdrawn(trip)

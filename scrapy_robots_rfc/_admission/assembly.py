@@ -34,6 +34,7 @@ class Assembly:
         copies: Copies,
         store: Store | None,
     ) -> None:
+        self.copies = copies
         self.events = events = Events()
         self.hosts = hosts = Hosts(process, options, clock)
         self.room = room = WaitingRoom(engine, clock)
@@ -47,10 +48,11 @@ class Assembly:
             None if link is None or leases is None else SharedCopies(link, leases, copies, clock)
         )
 
-        turns = Turns(clock, engine, room, leases, events, intake.rest)
+        self.turns = turns = Turns(clock, engine, room, leases, events, intake.rest)
         self._pauses = pauses = Pauses(clock, hosts, room, link, events)
         attempts = Attempts(clock, source, copies, hosts, turns, room, events)
         self.origins = Origins(clock, copies, attempts, shared, events, source.replaying, self.jobs)
+        self.other_files: list[Origins] = []  # jobs for other files than robots.txt
         self.trips = Trips(clock, hosts, turns, room, intake)
         self.fetches = Fetches(clock, process.sockets)
         self.admission = Admission(clock, copies, self.origins, turns, pauses, room, intake, events)
@@ -58,7 +60,8 @@ class Assembly:
     async def close(self) -> None:
         """Call this once the downloader is empty."""
         self.trips.close()
-        await self.origins.join()
+        for origins in (self.origins, *self.other_files):
+            await origins.join()
         self.intake.close()
         self._pauses.close()
         if self.link and self.leases is not None:

@@ -44,6 +44,8 @@ class Trip(Sleeper):
     outcome: Outcome | None = None  # as it was counted
     override: str | None = None
     verdict_until = inf
+    not_before = 0.0  # in UTC, or 0: when its verdict lets it leave
+    not_after = 0.0  # in UTC, or 0: when it must be judged again, whatever its copy's age
     next_after_copy: int | None = None  # `Host.sent` when the copy that it waited for came
     leads = False  # it had its turn, and gave it up to have its copy refreshed
 

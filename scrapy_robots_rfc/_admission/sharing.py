@@ -18,7 +18,11 @@ _SAME_TIME = 0.1
 class SharedCopies:
     """Lets one worker fetch a robots.txt, and the others read what it found."""
 
-    def __init__(self, link: Link, leases: Leases, copies: Copies, clock: Clock) -> None:
+    def __init__(
+        self, link: Link, leases: Leases, copies: Copies, clock: Clock, path: str = ""
+    ) -> None:
+        """Another file than robots.txt gives its `path`, and so has keys of its own."""
+        self._path = path
         self._link = link
         self._leases = leases
         self._copies = copies
@@ -26,7 +30,7 @@ class SharedCopies:
 
     def look_up(self, job: Job) -> Lease:
         """Ask for an origin's records, and for the right to fetch if that is due."""
-        return self._leases.look_up(job.origin.name, self._copies.ttl, job.wake)
+        return self._leases.look_up(job.origin.name + self._path, self._copies.ttl, job.wake)
 
     def release(self, claim: Lease) -> None:
         self._leases.release_claim(claim)
@@ -53,7 +57,7 @@ class SharedCopies:
         return known, news
 
     def save(self, job: Job, known: OriginRefresh, answer: Answer) -> None:
-        store, origin, now = self._link.store, job.origin.name, self._clock.now()
+        store, origin, now = self._link.store, job.origin.name + self._path, self._clock.now()
         if not (outage := known.outage):
             copy = StoredCopy(answer, now - known.fetched)
             self._link.send(partial(store.save_copy, origin, copy))

@@ -54,6 +54,7 @@ class Trips:
         if job:
             self._turns.give_back(job.turn)  # that of the hop before
             trip.job, job.trip, trip.stopped = job, trip, job.stopped
+            trip.not_before = job.cause.not_before
             self._room.capacity.excuse(trip, needs_room=False)
         elif sender is Sender.OUR_QUEUE:
             self._intake.sent_ahead(trip)

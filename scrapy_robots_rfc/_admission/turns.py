@@ -57,7 +57,7 @@ class Turns:
 
     def is_needed(self, trip: Trip, now: float) -> bool:
         host = trip.host
-        if host.is_paced(now):
+        if host.is_paced(now) or (trip.not_before and self._early_by(trip)):
             return True
         if trip.job is None or host.options.exempt or not host.options.enforces:
             return False
@@ -75,11 +75,14 @@ class Turns:
                 return False
         if turn.lease and self._leases is not None and not self._leases.is_good(turn.lease):
             return False
-        return turn.delay >= host.delay
+        return turn.delay >= host.delay and not self._early_by(trip)
 
     async def take(self, trip: Trip) -> None:
         """Wait until a request has its host's turn, or needs none."""
         host = trip.host
+        while seconds := self._early_by(trip):  # outside the line, which others may use meanwhile
+            self._rest(host.name, seconds)
+            await self._wait(trip, seconds)
         place = (0 if trip.leads else 1 if trip.job else 2, -trip.priority, trip.arrival, trip)
         insort(host.line, place)
         own_delay = self._engine.slot_delay(host.name)
@@ -132,6 +135,9 @@ class Turns:
             turn.cancel_limit()
         if turn.lease and self._leases is not None:
             self._leases.give_back_turn(turn.lease, host.delay, turn.used)
+
+    def _early_by(self, trip: Trip) -> float:
+        return max(trip.not_before - self._clock.utc(), 0.0)
 
     def _ask(self, host: Host, now: float, own_delay: float) -> float:
         """Take the process's turn and return 0, or return how long to wait."""

@@ -19,6 +19,9 @@ class Options:
     hold: float = 120.0
     timeout: float = 30.0
     backoff_codes: frozenset[int] = frozenset({429, 503})
+    purpose: tuple[str, ...] = ()
+    obey_nofollow: bool = False
+    obey_visit_time: bool = False
     exempt: bool = False
     project: "Options | None" = None  # what these override, if they are one host's
 
@@ -54,6 +57,11 @@ class OptionsByHost:
         self._merged: dict[tuple[str, ...], Options] = {(): project}
         limits = [changes.get("max_crawl_delay", 0) for changes in hosts.values()]
         self.longest_delay: float = max([project.max_crawl_delay, *limits])
+
+    def anywhere(self, option: str) -> bool:
+        """Whether an option is on for any host."""
+        changed = (changes.get(option) for changes in self._hosts.values())
+        return bool(getattr(self.project, option)) or any(changed)
 
     def of(self, host: str) -> Options:
         """The exact name wins, then the longest suffix, key by key."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 HOP = "_robotstxt_rfc_hop"  # the meta key that marks our own requests
+
+MayFollow = Callable[[Job, str], Awaitable[bool]]  # asked before each redirect
 
 _WIRE_LIMIT = SIZE_LIMIT + SIZE_LIMIT // 4  # gzip can make a body longer
 # The FTP handler does not translate Twisted's errors.
@@ -86,22 +89,27 @@ class Fetcher:
         self._private_headers = private - {"proxy-authorization"}
         self._attempts = 0
 
-    async def fetch(self, job: Job, timeout: float, url: str | None = None) -> Answer:
+    async def fetch(
+        self, job: Job, timeout: float, url: str | None = None, may_follow: MayFollow | None = None
+    ) -> Answer:
         """Make one attempt, in the way that the job's cause would travel."""
         self._attempts += 1
         if self._attempts == 1:  # a signal costs every page time, so it is heard only meanwhile
             self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
         try:
-            return await self._follow(job, url or job.origin.robots_url, timeout, "site")
+            return await self._follow(
+                job, url or job.origin.robots_url, timeout, "site", may_follow
+            )
         finally:
             self._attempts -= 1
             if not self._attempts:
                 self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
 
-    async def cached(self, job: Job) -> Answer | None:
+    async def cached(self, job: Job, url: str | None = None) -> Answer | None:
         if not self._has_cache:
             return None
-        answer = await self._follow(job, job.origin.robots_url, job.options.timeout, "httpcache")
+        url = url or job.origin.robots_url
+        answer = await self._follow(job, url, job.options.timeout, "httpcache")
         return None if answer.problem else answer
 
     async def announce(self, job: Job, known: OriginRefresh) -> None:
@@ -110,7 +118,9 @@ class Fetcher:
                 ROBOTS_PARSED, robotparser=RfcRobotParser(known.robots), request=job.cause.request
             )
 
-    async def _follow(self, job: Job, url: str, timeout: float, source: str) -> Answer:
+    async def _follow(
+        self, job: Job, url: str, timeout: float, source: str, may_follow: MayFollow | None = None
+    ) -> Answer:
         assert self._crawler.engine
         elsewhere = False
         for _ in range(answers.MAX_REDIRECTS + 1):
@@ -125,7 +135,7 @@ class Fetcher:
                 return _failure(url, request, error)
             answered = url
             url = answers.next_hop(url, response.status, response.headers.get("Location")) or ""
-            if not url:
+            if not url or (may_follow and not await may_follow(job, url)):
                 break
             elsewhere = origin_of(url) != job.origin
         return _answer(answered, response, source)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import Request, Spider
 from scrapy.http import Headers
@@ -15,6 +15,9 @@ KEY = "robotstxt_user_agent"
 
 # A User-Agent that a later middleware set. It travels with redirects and retries, into JOBDIR too.
 _SET_LATER = "_robotstxt_rfc_later_header_v1"
+
+# For those who have a response and no crawler. It is not in meta, which is the spider's to read.
+JUDGED_AS: WeakKeyDictionary[Request, tuple[str, ...]] = WeakKeyDictionary()
 
 
 def _checked(name: str, agent: Any) -> tuple[str, ...]:

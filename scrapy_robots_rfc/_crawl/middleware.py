@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from scrapy import Request
 
+from .identity import JUDGED_AS
 from .parser import RfcRobotParser
 from .requests import origin_for
 from .wiring import wiring_of
@@ -37,6 +38,7 @@ class RobotsTxtMiddleware:
         if trip.job:
             return None
         trip.url, trip.tokens = request.url, self._identity.tokens(request)
+        JUDGED_AS[request] = trip.tokens
         try:
             await self._admission.judge(trip)
         except Exception as error:

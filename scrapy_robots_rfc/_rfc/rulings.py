@@ -1,10 +1,25 @@
 """The decision on one URL. A crawl, `check` and `audit` all take it from here."""
 
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from .names import ANYONE
 from .robots import ROBOTS_TARGET, Policy, RobotsTxt, Verdict
 from .spelling import target_of
+
+
+class Grounds(Protocol):
+    """A site's text, other than a rule of RFC 9309, that refuses a URL."""
+
+    @property
+    def rule(self) -> str: ...
+
+    @property
+    def line(self) -> int | None:
+        """Its number, if it stands in robots.txt."""
+
+    def to_record(self) -> dict[str, Any]:
+        """Return what the audit log keeps of it."""
 
 
 @dataclass(slots=True)
@@ -13,6 +28,7 @@ class Ruling:
     tokens: tuple[str, ...]
     policy: Policy | None  # None: robots.txt is unreachable
     reason: str | None  # why the URL is refused; None: it is allowed
+    grounds: Grounds | None = None
 
     @property
     def group(self) -> str | None:
@@ -31,6 +47,8 @@ class Ruling:
         return self.policy.crawl_delay if self.policy else None
 
     def verdict(self) -> Verdict:
+        if self.grounds:
+            return Verdict(False, self.grounds.rule, self.grounds.line)
         if self.policy and self.reason in (None, "rule"):
             return self.policy.explain(self.url)
         return Verdict(self.reason is None)

@@ -20,6 +20,14 @@ class Refusal(NamedTuple):
     refused: str  # a purpose, or NOFOLLOW
     statement: Statement
 
+    @property
+    def rule(self) -> str:
+        return self.statement.rule
+
+    @property
+    def line(self) -> int | None:
+        return self.statement.line
+
     def to_record(self) -> dict[str, Any]:
         record = {"refused": self.refused, **self.statement._asdict()}
         return {key: value for key, value in record.items() if value not in (None, False)}

@@ -10,13 +10,13 @@ import pytest
 from scrapy.http import HtmlResponse, XmlResponse
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._pages.responses import page_of
 from scrapy_robots_rfc._rfc.lint import lint
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
 from scrapy_robots_rfc._signals.hours import VisitingHours
 from scrapy_robots_rfc._signals.page import HEADERS, Page
 from scrapy_robots_rfc._signals.refusals import Refusal, first_refusal
 from scrapy_robots_rfc._signals.tdmrep import TdmRep
+from scrapy_robots_rfc._wishes.responses import page_of
 from tests.signals.helpers import response_with
 
 URL, US = "https://example.com/a/b", ("AcmeBot",)

@@ -7,11 +7,11 @@ import pytest
 from scrapy.http import Response
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._pages.responses import page_of
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
 from scrapy_robots_rfc._signals import tdmrep
 from scrapy_robots_rfc._signals.refusals import NOFOLLOW, Refusal, first_refusal
 from scrapy_robots_rfc._signals.tdmrep import TdmRep
+from scrapy_robots_rfc._wishes.responses import page_of
 from tests.signals.helpers import response_with
 
 URL, US = "https://example.com/a/b.jpg", ("AcmeBot",)

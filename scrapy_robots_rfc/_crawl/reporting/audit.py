@@ -108,6 +108,7 @@ class AuditLog(Listener):
             rule=verdict.rule,
             line=verdict.line,
             sha256=known.digest if known else None,
+            **({"refusal": ruling.grounds.to_record()} if ruling.grounds else {}),
         )
 
     def exempted(self, trip: Trip) -> None:

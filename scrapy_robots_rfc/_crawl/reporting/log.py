@@ -96,7 +96,7 @@ class Log(Listener):
             what = "Forbidden" if decision.outcome == "forbidden" else "Would be forbidden"
             cause = cause_of(ruling.reason, verdict.rule, verdict.line)
             self._log(logging.DEBUG, "%s by robots.txt: <%s>: %s", what, shown(ruling.url), cause)
-        if decision.outcome == "forbidden":
+        if decision.outcome == "forbidden" and not ruling.grounds:
             self._explain_dropped_host(trip, decision)
 
     def _explain_dropped_host(self, trip: Trip, decision: Decision) -> None:

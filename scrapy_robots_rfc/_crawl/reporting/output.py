@@ -40,7 +40,7 @@ class Output:
 def cause_of(reason: str, rule: str | None, line: int | None) -> str:
     """Say in a few words why a URL was refused."""
     if rule is not None:
-        return f"{printable(rule, 200)} (line {line})"
+        return printable(rule, 200) + ("" if line is None else f" (line {line})")
     return {
         "backoff": "the host refuses our requests",
         "crawl_delay": f"Crawl-delay is above {PREFIX}MAX_CRAWL_DELAY",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from scrapy.http import HtmlResponse, Response, XmlResponse
 
+from .._crawl.identity import JUDGED_AS
 from .._rfc.names import ANYONE, Agent, tokens_of
 from .._signals.directives import PageDirectives
 from .._signals.page import HEADERS, Page
@@ -26,7 +27,9 @@ def page_of(response: Response, tokens: tuple[str, ...]) -> Page:
 
 def _agent_of(response: Response) -> Agent:
     request = response.request
-    return (request.headers.get("User-Agent") if request else None) or ANYONE
+    if request is None:
+        return ANYONE
+    return JUDGED_AS.get(request) or request.headers.get("User-Agent") or ANYONE
 
 
 def _meta_tags(response: Response) -> Iterator[tuple[str, str]]:
