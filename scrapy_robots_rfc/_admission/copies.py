@@ -16,7 +16,7 @@ BYTE_LIMIT = 256 * 1024 * 1024
 _ENTRY_BYTES = 1200  # the entry, its key and their places in the cache
 _ERROR_BYTES = 2000
 _LARGEST_SHARED = 16 * 1024
-_LARGEST_ON_THE_LOOP = 64 * 1024
+LARGEST_ON_THE_LOOP = 64 * 1024
 
 
 def _parse(body: bytes | None) -> tuple[RobotsTxt, str | None]:
@@ -52,7 +52,7 @@ class Copies:
     async def read(self, answer: Answer, fetched: float) -> OriginRefresh:
         """Make a copy from a good answer."""
         size = len(answer.body or b"")
-        if size > _LARGEST_ON_THE_LOOP:
+        if size > LARGEST_ON_THE_LOOP:
             robots, digest = await self._clock.in_thread(partial(_parse, answer.body))
         else:
             robots, digest = (_parse if size > _LARGEST_SHARED else _parse_shared)(answer.body)
@@ -60,7 +60,7 @@ class Copies:
 
     def needs_preparing(self, robots: RobotsTxt | None, tokens: tuple[str, ...]) -> bool:
         """Whether reading an agent's rules from this file would stall the event loop."""
-        if robots is None or len(robots._text) <= _LARGEST_ON_THE_LOOP:
+        if robots is None or len(robots._text) <= LARGEST_ON_THE_LOOP:
             return False
         return not robots._is_ready(tokens)
 
@@ -72,11 +72,14 @@ class Copies:
         if before := self._known.pop(origin.name, None):
             self._bytes -= before.weight
         known.weight = _ENTRY_BYTES + (_ERROR_BYTES if known.outage else 0)
-        known.weight += known.robots._size() if known.robots else 0
+        known.weight += self._bytes_of(known)
         self._bytes += known.weight
         self._known[origin.name] = known
         while len(self._known) > self._size or (self._bytes > BYTE_LIMIT and len(self._known) > 1):
             self._bytes -= self._known.popitem(last=False)[1].weight
+
+    def _bytes_of(self, known: OriginRefresh) -> int:
+        return known.robots._size() if known.robots else 0
 
     def weigh_again(self, origin: Origin, known: OriginRefresh, policy: object) -> None:
         """Count the memory that reading another agent's rules has taken."""

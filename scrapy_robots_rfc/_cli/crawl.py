@@ -14,6 +14,7 @@ from .._admission.owners import Job
 from .._core.refresh import OriginRefresh
 from .._crawl.addon import Addon
 from .._crawl.config import PREFIX, Config
+from .._crawl.extras import LEFT_OUT
 from .._crawl.identity import Identity
 from .._crawl.reporting.output import cause_of
 from .._crawl.requests import origin_for
@@ -29,6 +30,7 @@ __all__ = ["FORCED", "Addon", "Copy", "Crawl", "SetupError", "Terms", "cause_of"
 # A command enforces robots.txt on its own requests, waits out no outage and stores nothing.
 FORCED: dict[str, Any] = {
     "ROBOTSTXT_OBEY": True,
+    LEFT_OUT: True,
     PREFIX + "HOLD": 0,
     PREFIX + "AUDIT_FILE": None,
     PREFIX + "REDIS_URL": None,

@@ -12,6 +12,7 @@ from scrapy.utils.misc import load_object
 
 from .._scrapy.check import check_modules
 from .._scrapy.downloader import on_top_of
+from .extras import install_extras
 from .parser import RfcRobotParser
 from .values import SetupError, flag
 
@@ -52,6 +53,7 @@ class Addon:
         check_modules()
         self._install_middleware(settings)
         self._install_downloader(settings)
+        install_extras(settings)
         if self._has_stock_scheduling(settings):
             settings.set("SCHEDULER_PRIORITY_QUEUE", _QUEUE, "addon")
         parser = settings["ROBOTSTXT_PARSER"]

@@ -11,6 +11,7 @@ from scrapy.settings import BaseSettings
 
 from .._core.lifetime import DAY
 from .._core.options import Options, OptionsByHost
+from .._rfc.purposes import PURPOSES
 from . import values
 from .values import SetupError
 
@@ -29,6 +30,9 @@ HOST_OPTIONS: dict[str, values.Reader] = {
     "hold": values.seconds,
     "timeout": partial(values.seconds, positive=True),
     "backoff_codes": values.statuses,
+    "purpose": partial(values.choices, among=PURPOSES),
+    "obey_nofollow": values.flag,
+    "obey_visit_time": values.flag,
 }
 
 # Each of these is a setting in upper case, and a field of `Config`.
@@ -63,11 +67,14 @@ class Config:
         for name in settings:
             if str(name).startswith(PREFIX) and name not in SETTINGS:
                 logger.warning("%s is ignored: it is none of %s", name, ", ".join(sorted(SETTINGS)))
-        options = OptionsByHost(Options(**_read(settings, HOST_OPTIONS)), _exceptions(settings))
-        config = cls(options, **_read(settings, _CRAWL_OPTIONS))
+        config = cls(read_options(settings), **_read(settings, _CRAWL_OPTIONS))
         if config.redis_url and config.state_file:
             raise SetupError(f"Set {PREFIX}REDIS_URL or {PREFIX}STATE_FILE, not both.")
         return config
+
+
+def read_options(settings: BaseSettings) -> OptionsByHost:
+    return OptionsByHost(Options(**_read(settings, HOST_OPTIONS)), _exceptions(settings))
 
 
 def _read(settings: BaseSettings, readers: dict[str, values.Reader]) -> dict[str, Any]:

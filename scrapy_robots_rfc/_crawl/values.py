@@ -92,6 +92,11 @@ def statuses(name: str, value: Any) -> frozenset[int]:
     return frozenset(map(int, numbers))
 
 
+def choices(name: str, value: Any, among: tuple[str, ...]) -> tuple[str, ...]:
+    given = items(name, value, "one or a list of " + ", ".join(among))
+    return tuple(dict.fromkeys(choice(name, item, among) for item in given))
+
+
 def host(name: str, value: Any, accepted: str = f"one of the {_HOSTS}") -> str:
     try:
         found = value.strip().strip("[]").rstrip(".").lower().encode("idna").decode()

@@ -18,6 +18,7 @@ from .._stores.sqlite_store import SqliteStore
 from .addon import installed_addon
 from .arrivals import Arrivals
 from .config import Config
+from .extras import check_extras
 from .fetcher import Fetcher
 from .gate import Gate
 from .identity import Identity
@@ -50,6 +51,7 @@ class Wiring:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self.config = config = Config.read(crawler.settings)
+        check_extras(crawler.settings, config.options)
         self.identity = Identity(crawler.settings, lambda: crawler.spider)
         self.identity.tokens()  # a bad spider attribute stops the crawl here
         self.output = output = Output(crawler)

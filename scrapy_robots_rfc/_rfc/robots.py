@@ -127,6 +127,17 @@ class Policy:
         self._usage = self._usage or Usage(self._fields(USAGE_FIELDS))
         return self._usage.statement(purpose, url)
 
+    def _has_answered(self, purposes: tuple[str, ...]) -> bool:
+        """Whether `_prepare_answers` has nothing left to do."""
+        return self._usage is not None and self._usage.prepared.issuperset(purposes)
+
+    def _prepare_answers(self, purposes: tuple[str, ...]) -> None:
+        """Do all the work that the first `permits` for each purpose would. Safe in a thread."""
+        for purpose in purposes:
+            self._statement(purpose, "/")
+            assert self._usage
+            self._usage.prepared |= {purpose}
+
     def _find_places(self) -> tuple[array[int], array[int]]:
         """Find each rule's offset and line number. Most policies are never asked."""
         starts, numbers = array("i"), array("i")

@@ -88,6 +88,7 @@ class Usage:
             if line.name == CONTENT_SIGNAL or (line.name == CONTENT_USAGE and line.in_group):
                 by_name.setdefault(line.name, []).append(line)
         self._fields = list(map(_Field, by_name.values()))
+        self.prepared: frozenset[str] = frozenset()  # purposes that need no more reading
         # From above, and for the indexes of all purposes.
         self.size = 200 + sum(field.size() for field in self._fields)
 

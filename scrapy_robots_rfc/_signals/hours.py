@@ -3,9 +3,10 @@
 from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._rfc.fields import FieldLine
+from .._rfc.purposes import QUOTE_LIMIT
 from .._rfc.robots import Policy
 from .._rfc.windows import (
     DAY_MINUTES,
@@ -16,6 +17,8 @@ from .._rfc.windows import (
     visit_time_in,
 )
 
+HOURS = "hours"
+
 _DAY = DAY_MINUTES * 60
 
 
@@ -24,6 +27,26 @@ class Visit(NamedTuple):
 
     wait: float  # seconds from the time asked about; 0 within visiting hours
     delay: float | None  # what a `Request-rate` with a window asks for once the wait is over
+
+
+class TooSlow(NamedTuple):
+    """A wait for the next visit, or a delay at that time, that is longer than we accept."""
+
+    said: FieldLine  # the rate, or the first of the `Visit-time` lines, which add up
+    seconds: float
+    limit: float
+    at: float  # the Unix time at which that was so
+
+    @property
+    def rule(self) -> str:
+        return f"{self.said.name.capitalize()}: {' '.join(self.said.value.split())[:QUOTE_LIMIT]}"
+
+    @property
+    def line(self) -> int:
+        return self.said.number
+
+    def to_record(self) -> dict[str, Any]:
+        return {"refused": HOURS, "source": "robots.txt", "at": self.at, "limit": self.limit}
 
 
 def _by_minute(windows: list[tuple[float, Window]]) -> list[float | None]:
@@ -41,11 +64,15 @@ class VisitingHours:
 
     def __init__(self, lines: Iterable[FieldLine]) -> None:
         visits, rates = [], []
-        for _, field, value, in_group in lines:
+        self._lines: dict[float | None, FieldLine] = {}  # by delay; None is `Visit-time`
+        for line in lines:
+            _, field, value, in_group = line
             if in_group and field == VISIT_TIME and (window := visit_time_in(value)):
                 visits.append((1.0, window))
+                self._lines.setdefault(None, line)
             elif in_group and field == REQUEST_RATE and (rate := timed_rate_in(value)):
                 rates.append(rate)
+                self._lines.setdefault(rate[0], line)
         # The day as stretches in which nothing changes: (is open, delay), by starting second.
         self._starts = [0]
         self._stretches: list[tuple[bool, float | None]] = [(True, None)]
@@ -56,6 +83,8 @@ class VisitingHours:
                 self._stretches.append(stretch)
                 self._starts.append(self._starts[-1] + 60 * len(list(minutes)))
             self._starts.pop()
+            in_use = {None, *(delay for _, delay in self._stretches)}
+            self._lines = {key: line for key, line in self._lines.items() if key in in_use}
 
     @classmethod
     def of(cls, policy: Policy) -> "VisitingHours":
@@ -73,3 +102,21 @@ class VisitingHours:
             at = (at + 1) % len(self._starts)
         wait = 0.0 if at == now else (self._starts[at] - second) % _DAY
         return Visit(wait, self._stretches[at][1])
+
+    def next_change(self, unix_time: float) -> float:
+        """Return the Unix time until which the next visit's terms hold, at least."""
+        midnight, second = unix_time - unix_time % _DAY, unix_time % _DAY
+        at = bisect_right(self._starts, second) - 1
+        while not self._stretches[at % len(self._starts)][0]:
+            at += 1
+        days, after = divmod(at + 1, len(self._starts))
+        return midnight + days * _DAY + self._starts[after]
+
+    def too_slow(self, unix_time: float, limit: float, with_rates: bool) -> TooSlow | None:
+        """Return what asks for more than `limit` seconds at this time, if anything does."""
+        wait, delay = self.next_visit(unix_time)
+        if wait > limit:
+            return TooSlow(self._lines[None], wait, limit, unix_time)
+        if with_rates and delay and delay > limit:
+            return TooSlow(self._lines[delay], delay, limit, unix_time)
+        return None

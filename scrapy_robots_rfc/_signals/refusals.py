@@ -5,11 +5,15 @@ from typing import Any, NamedTuple
 
 from .._rfc.fields import FieldLine
 from .._rfc.purposes import PURPOSES, Statement
+from .._rfc.robots import ROBOTS_TARGET
+from .._rfc.spelling import target_of
 from .._rfc.usage import Usage
 from .page import Page
 from .tdmrep import TdmRep
 
+# The reasons of the requests that are refused.
 NOFOLLOW = "nofollow"
+PURPOSE = "purpose"
 
 _SOURCES = ("robots.txt", "tdmrep.json", "header", "meta")
 
@@ -19,6 +23,7 @@ class Refusal(NamedTuple):
 
     refused: str  # a purpose, or NOFOLLOW
     statement: Statement
+    page: str | None = None  # for NOFOLLOW, the URL of the page with the link
 
     @property
     def rule(self) -> str:
@@ -29,7 +34,7 @@ class Refusal(NamedTuple):
         return self.statement.line
 
     def to_record(self) -> dict[str, Any]:
-        record = {"refused": self.refused, **self.statement._asdict()}
+        record = {"refused": self.refused, **self.statement._asdict(), "page": self.page}
         return {key: value for key, value in record.items() if value not in (None, False)}
 
     @classmethod
@@ -46,7 +51,10 @@ class Refusal(NamedTuple):
         if (line := record.get("line")) is not None and type(line) is not int:
             raise ValueError('the refusal\'s "line" is not a whole number')
         text = record["source"], record["name"], record["value"]
-        return cls(record["refused"], Statement(False, *text, line, record.get("image") is True))
+        if not isinstance(page := record.get("page"), str | None):
+            raise ValueError('the refusal\'s "page" is not text')
+        statement = Statement(False, *text, line, record.get("image") is True)
+        return cls(record["refused"], statement, page)
 
     def holds(self, url: str, tokens: Iterable[str]) -> bool:
         """Read the quoted text again, and return whether it refuses this URL to this agent."""
@@ -62,6 +70,11 @@ class Refusal(NamedTuple):
         else:
             again = page.statement(self.refused)
         return again is not None and not again.allowed
+
+
+def is_robots_txt(url: str) -> bool:
+    """No purpose refuses that file, as no rule does (RFC 9309 2.2.2). Sitemap spiders need it."""
+    return "robots.txt" in url and target_of(url) == ROBOTS_TARGET
 
 
 def first_refusal(

@@ -1,1 +1,4 @@
-"""What a site says about its pages and their use, applied to Scrapy responses."""
+"""Obeying what a site asks beyond Allow and Disallow: purposes, nofollow and visiting hours.
+
+A crawl loads this package only if one of those is switched on.
+"""

@@ -1,0 +1,127 @@
+"""How a crawl gets tdmrep.json."""
+
+import time
+
+import pytest
+from scrapy import signals
+
+from tests.crawling import STOCK_QUEUE, Worker, crawl
+from tests.signals.crawling import TDMREP, TRAIN, ours, pages_of, reserving, site_with
+from tests.web import HANG, Reply, gaps, in_turn, redirect, rules, wait_until
+
+FILE = reserving("/p1")
+
+
+@pytest.mark.parametrize("queue", [{}, STOCK_QUEUE])
+def test_it_is_fetched_once_before_any_page_and_at_the_hosts_pace(web, queue):
+    site = site_with(web, rules("Crawl-delay: 0.2"), {TDMREP: FILE})
+    result = crawl(site.urls(4), TRAIN | queue)
+    assert site.paths[:2] == ["/robots.txt", TDMREP]
+    assert sorted(site.paths[2:]) == ["/p0", "/p2", "/p3"]
+    assert min(gaps(site.hits)) >= 0.2
+    assert [error.rule for error in result.errors] == ['{"location": "/p1", "tdm-reservation": 1}']
+    assert (ours(result)["request_count"], ours(result)["tdmrep/request_count"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("robots", "purpose"), [("", "search"), (rules("Disallow: /.well-known/"), "mining")]
+)
+def test_it_is_not_fetched_without_use_or_without_leave(web, robots, purpose):
+    site = site_with(web, robots, {TDMREP: FILE})
+    crawl(site.urls(2), {"ROBOTSTXT_RFC_PURPOSE": purpose})
+    assert sorted(site.fetched) == ["/p0", "/p1"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (Reply(FILE, 404), None),
+        ("<html>", "it is not JSON"),
+        (FILE + " " * 3_000_000, "it is larger than 512 KiB"),
+    ],
+    ids=["missing", "html", "large"],
+)
+def test_a_missing_or_broken_file_says_nothing(web, reply, said):
+    site = site_with(web, "", {TDMREP: reply})
+    result = crawl(site.urls(2), TRAIN)
+    assert sorted(site.fetched) == [TDMREP, "/p0", "/p1"]
+    notes = [line for line in result.logged("INFO") if TDMREP in line]
+    assert [said in note for note in notes] == ([True] if said else [])
+
+
+def test_a_short_outage_lets_no_reserved_page_through(web):
+    site = site_with(web, "", {TDMREP: in_turn(Reply("", 500), FILE)})
+    crawl(site.urls(2), TRAIN)
+    assert site.fetched == [TDMREP, TDMREP, "/p0"]
+
+
+def test_a_file_that_stays_unreachable_says_nothing(web):
+    site = site_with(web, "", {TDMREP: Reply("", 500)})
+    result = crawl(site.urls(2), TRAIN)
+    assert (site.paths.count(TDMREP), pages_of(site)) == (3, ["/p0", "/p1"])
+    assert [TDMREP in line for line in result.logged("WARNING")] == [True]
+
+
+@pytest.mark.parametrize("same_host", [True, False])
+@pytest.mark.parametrize("allowed", [True, False])
+def test_a_redirect_is_followed_only_where_robots_txt_allows(web, same_host, allowed):
+    site = site_with(web, rules("Crawl-delay: 0.1"))
+    robots = "" if allowed else rules("Disallow: /file")
+    other = site_with(web, robots, {"/file": FILE}, host=site.host if same_host else None)
+    site.pages[TDMREP] = redirect(other.url("/file"))
+    crawl(site.urls(2), TRAIN)
+    assert other.fetched == (["/file"] if allowed else [])
+    assert pages_of(site) == (["/p0"] if allowed else ["/p0", "/p1"])
+    assert min(gaps(site.hits + other.hits * same_host)) >= 0.1
+
+
+def test_copies_that_expire_within_the_delay_still_let_pages_out(web):
+    site = site_with(web, rules("Crawl-delay: 0.15"))
+    assert len(crawl(site.urls(2), TRAIN | {"ROBOTSTXT_RFC_CACHE_TTL": 0.05}).ok) == 2
+
+
+def test_waiting_for_it_holds_up_no_other_host_and_leaves_the_backlog_queued(web):
+    quick = site_with(web)
+
+    def once_the_other_is_done(hit):
+        wait_until(lambda: len(pages_of(quick)) == 30, 20)
+        held.append(len(running[0].engine.downloader.active))
+        return FILE
+
+    def opened(spider):
+        running.append(spider.crawler)
+
+    held, running = [], []
+    slow = site_with(web, "", {TDMREP: once_the_other_is_done})
+    settings = TRAIN | {"CONCURRENT_REQUESTS": 1}
+    crawl(slow.urls(40) + quick.urls(30), settings, signals={signals.spider_opened: opened})
+    assert len(held) == 1
+    assert held[0] <= 3  # the request that waits, the one for the file, and the other's last
+    assert len(pages_of(slow)) == 40 - 11  # /p1 and /p10 to /p19
+
+
+def test_a_stop_does_not_wait_for_it_and_loses_no_request(web, tmp_path):
+    site = site_with(web, "", {TDMREP: HANG})
+    settings = TRAIN | {"JOBDIR": str(tmp_path / "job"), "ROBOTSTXT_RFC_TIMEOUT": 100}
+    worker = Worker(tmp_path, site.urls(3), settings)
+    wait_until(lambda: TDMREP in site.paths)
+    began = time.monotonic()
+    assert worker.interrupt()["failed"] == {}
+    assert time.monotonic() - began < 50  # far below the time-out
+    site.pages[TDMREP] = FILE
+    Worker(tmp_path, [], settings).finish()
+    assert pages_of(site) == ["/p0", "/p2"]
+
+
+def test_the_state_file_keeps_it_apart_from_robots_txt(web, tmp_path):
+    share(web, {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db")}, tmp_path)
+
+
+def share(web, store, folder):
+    site = site_with(web, rules("Disallow: /p2"), {TDMREP: Reply(FILE, after=0.5)})
+    workers = [Worker(folder, site.urls(3), TRAIN | store) for _ in range(2)]
+    for worker in workers:
+        assert worker.finish()["failed"] == {site.url("/p1"): "purpose", site.url("/p2"): "rule"}
+    assert site.paths == ["/robots.txt", TDMREP, "/p0", "/p0"]
+    assert crawl(site.urls(3), store).reasons == ["rule"]
+    assert site.paths.count("/robots.txt") == 1
