@@ -9,6 +9,7 @@ __all__ = [
     "Addon",
     "Policy",
     "RfcRobotParser",
+    "Robots",
     "RobotsForbidden",
     "RobotsTxt",
     "RobotsTxtMiddleware",
@@ -22,12 +23,14 @@ if TYPE_CHECKING:
     from ._crawl.forbidden import RobotsForbidden, request_forbidden
     from ._crawl.middleware import RobotsTxtMiddleware
     from ._crawl.parser import RfcRobotParser
+    from ._crawl.robots import Robots
     from ._wishes.responses import page_directives
 else:
     # Loaded on first use, so that the engine alone does not import Scrapy.
     _LAZY = {
         "Addon": "._crawl.addon",
         "RfcRobotParser": "._crawl.parser",
+        "Robots": "._crawl.robots",
         "RobotsForbidden": "._crawl.forbidden",
         "RobotsTxtMiddleware": "._crawl.middleware",
         "page_directives": "._wishes.responses",

@@ -14,7 +14,7 @@ from scrapy.crawler import CrawlerRunner
 from twisted.internet.task import deferLater
 
 from scrapy_robots_rfc._crawl.process import forget_hosts
-from tests.spiders import SETTINGS, Recorder
+from tests.spiders import LOSS, SETTINGS, Recorder
 
 ROOT = Path(__file__).parents[1]
 STOCK_QUEUE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
@@ -57,7 +57,7 @@ def on_reactor(start):
 
 
 def crawl(targets=(), settings=None, spider=Recorder, signals=None, errors=False, **arguments):
-    """Crawl to the end. Unless `errors` is set, anything logged as an error fails the test."""
+    """Crawl to the end. Unless `errors` is set, any logged error but `LOSS` fails the test."""
     forget_hosts()  # tests use the same addresses, and a pace outlives its crawler
     runner = CrawlerRunner({**SETTINGS, **(settings or {})})
     crawler = runner.create_crawler(spider)
@@ -72,7 +72,8 @@ def crawl(targets=(), settings=None, spider=Recorder, signals=None, errors=False
     finally:
         root.removeHandler(handler)
     if not errors:
-        assert [r.getMessage() for r in records if r.levelno >= logging.ERROR] == []
+        logged = [r.getMessage() for r in records if r.levelno >= logging.ERROR]
+        assert [message for message in logged if not LOSS.match(message)] == []
     return Result(crawler, records)
 
 

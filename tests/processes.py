@@ -13,7 +13,7 @@ from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.utils.misc import load_object
 
 from tests import loopback
-from tests.spiders import SETTINGS, Recorder
+from tests.spiders import LOSS, SETTINGS, Recorder
 
 ROOT = Path(__file__).parents[1]
 
@@ -52,14 +52,15 @@ class Process:
         return [line for line in self.log.splitlines() if f"] {level}: " in line]
 
     def finish(self, seconds=60, errors=False):
-        """Wait for the end. Unless `errors` is set, anything logged as an error fails the test."""
+        """Wait for the end. Unless `errors` is set, any logged error but `LOSS` fails the test."""
         try:
             self.process.wait(seconds)
         except subprocess.TimeoutExpired:
             self.kill()
             raise AssertionError(f"still running after {seconds} s:\n{self.log[-3000:]}") from None
         assert self.process.returncode == 0, self.log[-3000:]
-        assert errors or not self.logged("ERROR"), self.logged("ERROR")[:3]
+        logged = [line for line in self.logged("ERROR") if not LOSS.search(line)]
+        assert errors or not logged, logged[:3]
         return json.loads(self._spec.with_suffix(".out").read_text())
 
     def interrupt(self, seconds=20, errors=False):

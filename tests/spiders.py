@@ -1,6 +1,7 @@
 """The spider that tests crawl with. `python -m tests.spiders SPEC` runs it in a process."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -15,6 +16,10 @@ SETTINGS = {
     "REMOTE_CONTROL_ENABLED": False,
     "TELNETCONSOLE_ENABLED": False,
 }
+# The closing errors of a crawl that lost requests, which many tests bring about on purpose.
+LOSS = re.compile(
+    r"Every request was forbidden by robots\.txt, |Lost \d+ request\(s\) to outages: "
+)
 
 
 class Recorder(scrapy.Spider):

@@ -119,7 +119,8 @@ class Origins:
                 if known.robots:  # even a stale copy says how long to wait before asking
                     await self._attempts.learn_delay(job, known)
                 if known.until <= self._clock.now():
-                    if found and not found.claimed:
+                    # One that only reports waits for one attempt at most, so for its own.
+                    if found and not found.claimed and job.options.enforces:
                         await job.sleep(ask_in)
                         ask_in = min(ask_in * 1.5, _SLOWEST_ASK)
                         continue

@@ -72,7 +72,7 @@ class _Audit:
             return "notes", f"now read differently: {difference}"
         except Mismatch as error:
             return "failures", str(error)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
             return "failures", f"a damaged record ({error!r})"
         return None
 

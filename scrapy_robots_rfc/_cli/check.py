@@ -110,7 +110,9 @@ class _Check:
         for target, *outcomes in zip(batch, *columns, strict=True):
             self.judged += len(outcomes)
             # A site that is down does not show that its rules are as expected.
-            self.unexpected |= any(one.ruling.reason == "unreachable" for one in outcomes)
+            self.unexpected |= any(
+                one.reason == "unreachable" and not one.leave for one in outcomes
+            )
             expected = self._expected
             if self._old:
                 outcomes = [one for one in outcomes if one.was and one.was.word != one.word]
@@ -125,11 +127,15 @@ class _Check:
         self, target: Target, tokens: tuple[str, ...], copies: dict[Origin, Copy]
     ) -> Outcome:
         if target.origin.host in self._exempt:
-            return Outcome(Ruling(target.shown, tokens, None, None), exempt=True)
+            return Outcome(Ruling(target.shown, tokens, None, None), leave="exempt_hosts")
         url = target.request.url.partition("#")[0]
         # Scrapy drops a bare "?", but a rule's author may want to try one.
         if self._file and target.shown.partition("#")[0].endswith("?") and "?" not in url:
             url += "?"
         robots, problem = Copy(self._file) if self._file else copies[target.origin]
         was = Outcome(self._terms.rule(self._old, tokens, url)) if self._old else None
-        return Outcome(self._terms.rule(robots, tokens, url), problem, was=was)
+        if self._file or was:  # a file is on trial, and no exception may hide what it says
+            return Outcome(self._terms.rule(robots, tokens, url), problem, was=was)
+        decision = self._terms.decide(robots, tokens, url)
+        reported = decision.outcome == "would_forbid"
+        return Outcome(decision.ruling, problem, decision.override, reported=reported)

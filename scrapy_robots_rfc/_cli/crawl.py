@@ -11,21 +11,33 @@ from scrapy.settings import BaseSettings
 
 from .._admission.events import Listener
 from .._admission.owners import Job
+from .._core.decision import Decision, decide
+from .._core.options import Options
 from .._core.refresh import OriginRefresh
 from .._crawl.addon import Addon
 from .._crawl.config import PREFIX, Config
 from .._crawl.extras import LEFT_OUT
 from .._crawl.identity import Identity
-from .._crawl.reporting.output import cause_of
+from .._crawl.reporting.output import about, cause_of
 from .._crawl.requests import origin_for
-from .._crawl.values import SetupError
+from .._crawl.values import SetupError, mapping
 from .._crawl.wiring import wiring_of
 from .._rfc.answers import Answer
 from .._rfc.origins import Origin, origin_of
 from .._rfc.robots import RobotsTxt
 from .._rfc.rulings import Ruling, rule_on
 
-__all__ = ["FORCED", "Addon", "Copy", "Crawl", "SetupError", "Terms", "cause_of"]
+__all__ = [
+    "FORCED",
+    "Addon",
+    "Copy",
+    "Crawl",
+    "SetupError",
+    "Terms",
+    "about",
+    "cause_of",
+    "enforcing",
+]
 
 # A command enforces robots.txt on its own requests, waits out no outage and stores nothing.
 FORCED: dict[str, Any] = {
@@ -36,6 +48,23 @@ FORCED: dict[str, Any] = {
     PREFIX + "REDIS_URL": None,
     PREFIX + "STATE_FILE": None,
 }
+
+
+def enforcing(settings: BaseSettings) -> dict[str, Any]:
+    """Return what to set so that no mode, and no host's own hold, applies to a command's requests.
+
+    `Terms` must have read the settings, and so checked them.
+    """
+    name = PREFIX + "HOSTS"
+    hosts = {
+        host: {
+            key: value
+            for key, value in mapping(name, changes, "a dict").items()
+            if key.strip().lower() not in ("mode", "hold")
+        }
+        for host, changes in mapping(name, settings.get(name) or {}, "a dict").items()
+    }
+    return {PREFIX + "MODE": "enforce", name: hosts}
 
 
 class Copy(NamedTuple):
@@ -56,9 +85,16 @@ class Terms:
         return self._options.of(host).exempt
 
     def rule(self, robots: RobotsTxt | None, tokens: tuple[str, ...], url: str) -> Ruling:
+        """Return what a file says, whatever leave the project has."""
+        return rule_on(robots, tokens, url, self._options_for(url).delay_limit)
+
+    def decide(self, robots: RobotsTxt | None, tokens: tuple[str, ...], url: str) -> Decision:
+        """Return what the project's crawl would do."""
+        return decide(self._options_for(url), robots, tokens, url)
+
+    def _options_for(self, url: str) -> Options:
         origin = origin_of(url)
-        options = self._options.of(origin.host) if origin else self._options.project
-        return rule_on(robots, tokens, url, options.delay_limit)
+        return self._options.of(origin.host) if origin else self._options.project
 
 
 class _Watcher(Listener):

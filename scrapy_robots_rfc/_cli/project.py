@@ -16,7 +16,7 @@ from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
 
 from .._rfc.display import describe
-from .crawl import FORCED, Addon, Crawl, SetupError, Terms
+from .crawl import FORCED, Addon, Crawl, SetupError, Terms, enforcing
 from .terminal import InputError
 
 # The downloader stays the project's. Whatever would wait, store or report is off.
@@ -52,6 +52,7 @@ class Project:
             crawler = Crawler(Spider, self._settings)
             crawler.addons.load_settings(crawler.settings)  # one of them may set the User-Agent
             self.terms = Terms(crawler.settings, self._spider)
+            self._settings.setdict(enforcing(crawler.settings), _ABOVE_COMMAND_LINE)
         except Exception as error:
             raise _setup_failure(error) from None
 

@@ -10,8 +10,25 @@ from .terminal import InputError, complain
 Record = dict[str, Any]
 
 _VERSIONS = (1, 2)  # each holds all that the one before does
+_UNJUDGED = ("dont_obey_robotstxt", "exempt_hosts")
 _LONGEST_RECORD = 16 * 1024 * 1024
 _RECORD_START = b'{"v": '
+
+
+def is_dropped(record: Record) -> bool:
+    refused = record["type"] == "request" and record["verdict"] == "disallow"
+    return bool(refused and record.get("mode") != "report")
+
+
+def is_override(record: Record) -> bool:
+    """Whether a request was judged, and then let through by a setting."""
+    return record["verdict"] == "exempt" and record["reason"] not in _UNJUDGED
+
+
+def seconds_in(record: Record, field: str) -> float:
+    if not 0 <= record[field] <= 1e12:
+        raise ValueError(f"{field} is no number of seconds")
+    return float(record[field])
 
 
 def records_in(path: str) -> Iterator[tuple[int, Record | None]]:

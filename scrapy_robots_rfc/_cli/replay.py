@@ -9,13 +9,14 @@ from urllib.parse import urlsplit
 
 from cachetools import LRUCache
 
+from .._core.decision import DELAY_OVERRIDES, decide
+from .._core.options import Options
 from .._rfc.answers import has_rules, is_unreachable
 from .._rfc.names import tokens_of
 from .._rfc.origins import origin_of
 from .._rfc.revisions import reads_differently
 from .._rfc.robots import RobotsTxt
-from .._rfc.rulings import rule_on
-from .records import Record
+from .records import Record, is_override, seconds_in
 
 _PARSED_BYTES = 16 * 1024 * 1024
 
@@ -41,10 +42,13 @@ class Replay:
         # By run and origin: the last good answer, and whether a failure has followed it.
         self._latest: dict[tuple[str, str], str | None] = {}
         self._failing: set[tuple[str, str]] = set()
+        self._given_up: set[tuple[str, str]] = set()  # by run and host
         self._checks: dict[str, Callable[[Record], None]] = {
             "run": lambda record: None,
             "robots": self._robots,
             "request": self._request,
+            "backoff": self._backoff,
+            "delay": self._delay,
         }
 
     def verify(self, record: Record) -> None:
@@ -73,24 +77,39 @@ class Replay:
         elif digest is not None and digest not in self._bodies:
             raise Mismatch(f"the bytes of {origin}'s robots.txt are not in the log")
 
+    def _backoff(self, record: Record) -> None:
+        host, url, status = record["host"], record["url"], record["status"]
+        seconds_in(record, "pause")
+        if url is not None and (_host_of(url) != host or not 400 <= status <= 599):
+            raise Mismatch(f"HTTP {status} from {url} is no reason to pause {host}")
+        if record["dropping"] is not None and seconds_in(record, "dropping"):
+            self._given_up.add((record["run"], host))
+
+    def _delay(self, record: Record) -> None:
+        host, digest, delay = record["host"], record["sha256"], record["delay"]
+        if digest not in self._bodies:
+            raise Mismatch(f"the robots.txt with the delay of {host} is not in the log")
+        asked = self._file(digest).policy(tokens_of(record["agent"])).crawl_delay or 0
+        if not 0 < delay <= asked:  # it is less where it is clamped
+            raise Mismatch(f"{host}: recorded a delay of {delay:g} s, but it is {asked:g} s")
+
     def _request(self, record: Record) -> None:
         url, origin = record["url"], origin_of(record["url"])
         if origin is None:
             raise ValueError("no robots.txt governs this URL")
-        if record["verdict"] == "exempt":
+        if record.get("mode", "enforce") not in ("enforce", "report"):
+            raise ValueError("the mode is unknown")
+        if record["verdict"] == "exempt" and not is_override(record):
+            return
+        if (record["verdict"], record["reason"]) == ("disallow", "backoff"):
+            if (record["run"], _host_of(url)) not in self._given_up:
+                raise Mismatch(f"{url}: dropped, though no record gives up its host")
             return
         name, is_version_1 = origin.name, record.get("v", 1) == 1
         if is_version_1:  # `example.com.` had a copy of its own
             name = name.replace(f"//{origin.host}", f"//{urlsplit(url).hostname}", 1)
         robots = self._file_for((record["run"], name), record)
-        ruling = rule_on(robots, tokens_of(record["agent"]), url, record["max_crawl_delay"])
-        verdict = ruling.verdict()
-        now = [
-            "allow" if verdict.allowed else "disallow",
-            ruling.reason,
-            verdict.rule,
-            verdict.line,
-        ]
+        now = _judge_again(record, robots)
         then = [record[key] for key in ("verdict", "reason", "rule", "line")]
         if now == then:
             return
@@ -112,6 +131,9 @@ class Replay:
             return RobotsTxt.parse(b"")
         if not cited or digest not in self._bodies:
             raise Mismatch(f"{record['url']}: not judged by the latest robots.txt in the log")
+        return self._file(digest)
+
+    def _file(self, digest: str) -> RobotsTxt:
         if digest not in self._parsed:
             body = self._body(digest)
             self._parsed[digest] = len(body), RobotsTxt.parse(body)
@@ -121,3 +143,25 @@ class Replay:
         start, size = self._bodies[digest]
         self._spool.seek(start)
         return self._spool.read(size)
+
+
+def _host_of(url: str) -> str:
+    return (urlsplit(url).hostname or "").rstrip(".")
+
+
+def _judge_again(record: Record, robots: RobotsTxt | None) -> list[object]:
+    """Return the verdict, reason, rule and line that follow from a file and a record's terms."""
+    limit, override = record["max_crawl_delay"], record["reason"] if is_override(record) else None
+    options = Options(
+        unreachable="allow" if override == "unreachable" else "drop",
+        obey_rules=record.get("obey_rules") is not False,
+        obey_crawl_delay=limit is not None,
+        max_crawl_delay=limit or 0,
+    )
+    decision = decide(options, robots, tokens_of(record["agent"]), record["url"])
+    ruling = decision.ruling
+    verdict, reason = ruling.verdict(), decision.override or ruling.reason
+    word = "exempt" if decision.override else "allow" if verdict.allowed else "disallow"
+    if override in DELAY_OVERRIDES and word == "allow" and ruling.crawl_delay:
+        word, reason = "exempt", override  # the project's own limit is not in the log
+    return [word, reason, verdict.rule, verdict.line]

@@ -1,4 +1,4 @@
-"""Summing up audit logs by host and rule."""
+"""Summing up audit logs by host and rule, in pages and in time."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from .crawl import cause_of
-from .records import Record
+from .crawl import about, cause_of
+from .records import Record, is_dropped, is_override, seconds_in
 
 # The verdicts that get a table by host and rule, and each table's name.
-_TABLES = {"disallow": "dropped"}
+_TABLES = {"disallow": "dropped", "would_disallow": "would drop", "overridden": "let through"}
 
 
 class _Row(NamedTuple):
@@ -22,6 +22,14 @@ class _Row(NamedTuple):
     line: int | None
 
 
+class _Wait(NamedTuple):
+    """What a host's delay would take."""
+
+    seconds: float = 0.0
+    requests: int = 0
+    delay: float = 0.0
+
+
 class Totals:
     """The counts for one log, or for many."""
 
@@ -29,47 +37,117 @@ class Totals:
         self._types: Counter[str] = Counter()
         self._verdicts: Counter[str] = Counter()
         self._rows: Counter[_Row] = Counter()
+        self._spiders: dict[str, str] = {}  # by run
+        self._would_drop: Counter[str] = Counter()  # by run
+        self._waits: dict[tuple[str, str], _Wait] = {}  # by run and host
 
     def count(self, record: Record) -> None:
         self._types[record["type"]] += 1
-        if record["type"] != "request":
-            return
-        verdict = record["verdict"]
-        self._verdicts[verdict] += 1
-        if verdict in _TABLES:
-            host, rule = urlsplit(record["url"]).hostname or "", record["rule"]
-            if not isinstance(host, str) or not isinstance(rule, str | None):
-                raise TypeError("the URL and the rule have to be text")
-            self._rows[_Row(verdict, host, str(record["reason"]), rule, record["line"])] += 1
+        if record["type"] == "run":
+            self._spiders[record.get("run", "")] = str(record.get("spider"))
+        elif record["type"] == "request":
+            self._count_request(record)
+        elif record["type"] == "delay":
+            self._count_delay(record)
 
     def add(self, other: Totals) -> None:
         self._types.update(other._types)
         self._verdicts.update(other._verdicts)
         self._rows.update(other._rows)
+        self._spiders.update(other._spiders)
+        self._would_drop.update(other._would_drop)
+        for key, wait in other._waits.items():
+            self._keep(key, wait)
 
     def lines(self) -> Iterator[str]:
         verdicts = self._verdicts
+        reported = verdicts["would_disallow"]
         yield (
             f"robots.txt answers: {self._types['robots']}."
             f" Requests: {verdicts['disallow']} dropped, {verdicts['exempt']} exempt,"
             f" {verdicts['allow']} recorded as allowed."
+            + (f" Enforcing would drop {reported} more." if reported else "")
+            + (f" Pauses: {self._types['backoff']}." if self._types["backoff"] else "")
         )
         for verdict, name in _TABLES.items():
-            if rows := self._table(verdict):
-                left = max(8, len(name))
-                width = max(4, *(len(row.host) for row, _ in rows))
-                yield f"{name:>{left}}  {'host':{width}}  {'reason':11}  rule"
-                for row, count in rows:
-                    cause = cause_of(row.reason, row.rule, row.line)
-                    yield f"{count:{left}}  {row.host:{width}}  {row.reason:11}  {cause}"
+            yield from self._table(verdict, name)
+        if waits := self._by_host():
+            width = max(4, *map(len, waits))
+            yield f"would take  {'host':{width}}  requests  Crawl-delay"
+            for host, (seconds, requests, delay) in waits.items():
+                yield f"{about(seconds):>10}  {host:{width}}  {requests:8}  {delay:g} s"
+        if runs := self._by_run():
+            yield "would take  would drop  spider"
+            for run in runs:
+                time = about(run["seconds"]) if run["seconds"] else "-"
+                yield f"{time:>10}  {run['would_disallow']:10}  {run['spider']}"
 
     def fields(self) -> dict[str, Any]:
-        verdicts = ("allow", "exempt", *_TABLES)
+        verdicts = ("allow", "exempt", "disallow", "would_disallow")
         return {
             "answers": self._types["robots"],
+            "pauses": self._types["backoff"],
             "requests": {verdict: self._verdicts[verdict] for verdict in verdicts},
             "by_rule": [{**row._asdict(), "count": n} for row, n in self._rows.most_common()],
+            "by_delay": [{"host": host, **w._asdict()} for host, w in self._by_host().items()],
+            "by_run": self._by_run(),
         }
 
-    def _table(self, verdict: str) -> list[tuple[_Row, int]]:
-        return [(row, n) for row, n in self._rows.most_common() if row.verdict == verdict]
+    def _count_request(self, record: Record) -> None:
+        verdict = record["verdict"]
+        if verdict == "disallow" and not is_dropped(record):
+            verdict = "would_disallow"
+            self._would_drop[record["run"]] += 1
+        self._verdicts[verdict] += 1
+        table = "overridden" if is_override(record) else verdict
+        if table in _TABLES:
+            host, rule = urlsplit(record["url"]).hostname or "", record["rule"]
+            if not isinstance(host, str) or not isinstance(rule, str | None):
+                raise TypeError("the URL and the rule have to be text")
+            self._rows[_Row(table, host, str(record["reason"]), rule, record["line"])] += 1
+
+    def _count_delay(self, record: Record) -> None:
+        host, requests, delay = record["host"], record["requests"], seconds_in(record, "delay")
+        if not isinstance(host, str) or not isinstance(requests, int) or not 0 < requests < 2**63:
+            raise TypeError("the host has to be text, and the requests a count")
+        self._keep((record["run"], host), _Wait(round(requests * delay, 3), requests, delay))
+
+    def _keep(self, key: tuple[str, str], wait: _Wait) -> None:
+        """A run's records for a host are running totals, so the largest holds."""
+        self._waits[key] = max(wait, self._waits.get(key, wait))
+
+    def _table(self, verdict: str, name: str) -> Iterator[str]:
+        rows = [(row, n) for row, n in self._rows.most_common() if row.verdict == verdict]
+        if not rows:
+            return
+        left = max(8, len(name))
+        hosts = max(4, *(len(row.host) for row, _ in rows))
+        reasons = max(11, *(len(row.reason) for row, _ in rows))
+        yield f"{name:>{left}}  {'host':{hosts}}  {'reason':{reasons}}  rule"
+        for row, count in rows:
+            cause = cause_of(row.reason, row.rule, row.line)
+            yield f"{count:{left}}  {row.host:{hosts}}  {row.reason:{reasons}}  {cause}"
+
+    def _by_host(self) -> dict[str, _Wait]:
+        sums: dict[str, _Wait] = {}
+        for (_, host), wait in self._waits.items():
+            seconds, requests, delay = sums.get(host, _Wait())
+            seconds = round(seconds + wait.seconds, 3)
+            sums[host] = _Wait(seconds, requests + wait.requests, max(delay, wait.delay))
+        return dict(sorted(sums.items(), key=lambda item: item[1], reverse=True))
+
+    def _by_run(self) -> list[dict[str, Any]]:
+        """Hosts wait side by side, so a run takes as long as its slowest."""
+        slowest = dict.fromkeys(self._would_drop, 0.0)
+        for (run, _), wait in self._waits.items():
+            slowest[run] = max(slowest.get(run, 0.0), wait.seconds)
+        runs = sorted(slowest, key=lambda run: (slowest[run], self._would_drop[run]), reverse=True)
+        return [
+            {
+                "run": run,
+                "spider": self._spiders.get(run),
+                "would_disallow": self._would_drop[run],
+                "seconds": slowest[run],
+            }
+            for run in runs
+        ]

@@ -14,19 +14,27 @@ class Outcome(NamedTuple):
 
     ruling: Ruling
     problem: str | None = None  # why robots.txt is unreachable
-    exempt: bool = False
+    leave: str | None = None  # the setting that lets it through, by its short name
     was: "Outcome | None" = None  # by the file given to --against
+    reported: bool = False  # report mode would fetch it all the same
 
     @property
     def word(self) -> str:
-        return "disallow" if self.ruling.reason else "allow"
+        return "disallow" if self.ruling.reason and not self.leave else "allow"
+
+    @property
+    def reason(self) -> str | None:
+        return self.leave or self.ruling.reason
 
     @property
     def why(self) -> str:
         ruling = self.ruling
         verdict = ruling.verdict()
-        if self.exempt:
-            why = "in ROBOTSTXT_RFC_EXEMPT_HOSTS"
+        if self.leave == "exempt_hosts":
+            return "in ROBOTSTXT_RFC_EXEMPT_HOSTS"
+        if self.leave:
+            cause = cause_of(self.leave, verdict.rule, verdict.line)
+            why = f'your setting "{self.leave}" overrides: {cause}'
         elif ruling.reason or verdict.rule:
             why = cause_of(ruling.reason or "rule", verdict.rule, verdict.line)
         else:
@@ -35,14 +43,14 @@ class Outcome(NamedTuple):
             why += f", group {ruling.group}" if ruling.group else f", no group for {ruling.agent}"
         elif self.problem:
             why += f" ({self.problem})"
-        return why
+        return why + "; only reported, not enforced" * self.reported
 
     def fields(self) -> dict[str, Any]:
         ruling = self.ruling
         verdict = ruling.verdict()
         return {
-            "allowed": verdict.allowed,
-            "reason": "exempt_hosts" if self.exempt else ruling.reason,
+            "allowed": self.word == "allow",
+            "reason": self.reason,
             "rule": verdict.rule,
             "line": verdict.line,
             "agent": ruling.agent,

@@ -10,6 +10,9 @@ from .options import Options
 # Each is also the name of the stat that counts it.
 Outcome = Literal["allowed", "forbidden", "would_forbid", "overridden", "exempt"]
 
+# The options of one host that admit a delay which the project would drop.
+DELAY_OVERRIDES = ("obey_crawl_delay", "max_crawl_delay", "clamp_crawl_delay")
+
 
 @dataclass(slots=True)
 class Decision:

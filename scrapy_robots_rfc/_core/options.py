@@ -63,6 +63,10 @@ class OptionsByHost:
         changed = (changes.get(option) for changes in self._hosts.values())
         return bool(getattr(self.project, option)) or any(changed)
 
+    def in_mode(self, mode: str) -> list[str]:
+        """Return the hosts and patterns that are given this mode by name."""
+        return [name for name, changes in self._hosts.items() if changes.get("mode") == mode]
+
     def of(self, host: str) -> Options:
         """The exact name wins, then the longest suffix, key by key."""
         if not self._hosts:

@@ -39,6 +39,7 @@ HOST_OPTIONS: dict[str, values.Reader] = {
 _CRAWL_OPTIONS: dict[str, values.Reader] = {
     "cache_ttl": partial(values.seconds, positive=True, most=DAY),
     "cache_size": values.count,
+    "blocked_threshold": values.share,
     "audit_file": partial(values.text, accepted="a file path"),
     "audit_allowed": values.flag,
     "redis_url": partial(values.text, accepted="a URL such as redis://localhost:6379/0"),
@@ -57,6 +58,7 @@ class Config:
     options: OptionsByHost
     cache_ttl: float = DAY
     cache_size: int = 100_000
+    blocked_threshold: float | None = None
     audit_file: str | None = None
     audit_allowed: bool = False
     redis_url: str | None = field(default=None, repr=False)
@@ -95,6 +97,8 @@ def _exceptions(settings: BaseSettings) -> dict[str, dict[str, Any]]:
         where = f"{name}[{host!r}]"
         for key, value in values.mapping(where, changes, 'a dict such as {"hold": 5}').items():
             read = HOST_OPTIONS[values.choice(f"A key of {where}", key, among=(*HOST_OPTIONS,))]
+            if value is None:  # unset, as for a setting. A flag would read it as False.
+                continue
             hosts.setdefault(host, {})[key.strip().lower()] = read(f"{where}[{key!r}]", value)
     name = PREFIX + "EXEMPT_HOSTS"
     for host in values.hosts(name, settings.get(name) or ()):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from scrapy import Request
+from scrapy import Request, Spider
+from scrapy.http import Response
+from scrapy.spiders import SitemapSpider
 
 from .identity import JUDGED_AS
 from .parser import RfcRobotParser
 from .requests import origin_for
+from .sitemap_start import SitemapStart
 from .wiring import wiring_of
 
 if TYPE_CHECKING:
@@ -26,12 +29,16 @@ class RobotsTxtMiddleware:
         self._arrivals = wiring.arrivals
         self._trips = wiring.parts.trips
         self._admission = wiring.parts.admission
+        self._sitemap_start = None
+        if issubclass(crawler.spidercls, SitemapSpider):
+            self._sitemap_start = SitemapStart(wiring.copies)
+            wiring.parts.events.add(self._sitemap_start)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
-    async def process_request(self, request: Request) -> Request | None:
+    async def process_request(self, request: Request) -> Request | Response | None:
         trip = self._trips.by_request.get(request)
         if trip is None:
             return await self._judge_apart(request)
@@ -43,9 +50,11 @@ class RobotsTxtMiddleware:
             await self._admission.judge(trip)
         except Exception as error:
             return self._arrivals.turn_back(trip, error)
-        return None
+        return self._sitemap_start.response_for(trip, request) if self._sitemap_start else None
 
-    async def robot_parser(self, request: Request) -> RfcRobotParser | None:
+    async def robot_parser(
+        self, request: Request, spider: Spider | None = None
+    ) -> RfcRobotParser | None:
         """Return the rules for a request's origin, as the built-in middleware does."""
         return await self._questions.parser(request)
 

@@ -29,7 +29,7 @@ def refuse(name: str, accepted: str, value: object) -> SetupError:
 def flag(name: str, value: Any) -> bool:
     try:
         return BaseSettings({"flag": value}).getbool("flag")
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise refuse(name, "True or False", value) from None
 
 
@@ -45,6 +45,13 @@ def seconds(name: str, value: Any, positive: bool = False, most: float = 1e9) ->
     if not 0 <= number <= most or (positive and not number):
         least = "above 0" if positive else "from 0"
         raise refuse(name, f"a number of seconds {least} up to {most:.0f}", value)
+    return number
+
+
+def share(name: str, value: Any) -> float:
+    number = _number(value)
+    if not 0 < number <= 1:
+        raise refuse(name, "a share above 0 and up to 1, such as 0.5", value)
     return number
 
 

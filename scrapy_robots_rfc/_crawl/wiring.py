@@ -27,10 +27,13 @@ from .questions import Questions
 from .refusals import Refusals
 from .reporting.audit import AuditLog
 from .reporting.log import Log
+from .reporting.losses import Losses
 from .reporting.output import Output
+from .reporting.preview import Preview
 from .reporting.progress import Progress
 from .reporting.stats import Stats
 from .reporting.summary import Summary
+from .threshold import Threshold
 from .values import SetupError
 from .wire import Wire
 
@@ -58,28 +61,38 @@ class Wiring:
         self.clock = clock = running_clock()
         self.engine = Engine(crawler)
         self.fetcher = Fetcher(crawler, self.engine)
-        copies = Copies(config.cache_size, config.cache_ttl, clock)
+        self.copies = copies = Copies(config.cache_size, config.cache_ttl, clock)
 
         with ExitStack() as undo:
             if store := _open_store(config):
                 undo.callback(store.close)
-            self._audit = AuditLog(config, crawler, output) if config.audit_file else None
+            self._audit = AuditLog(config, crawler, output, clock) if config.audit_file else None
             undo.pop_all()
 
         self.parts = parts = Assembly(
             clock, this_process(), self.engine, self.fetcher, config.options, copies, store
         )
         self.arrivals = Arrivals(crawler, parts.trips, parts.events)
-        self.questions = Questions(self.identity, copies, parts.origins, parts.trips)
-        self._summary = Summary(output)
+        self.questions = Questions(
+            self.identity, copies, parts.origins, parts.trips, config.options
+        )
+        self._losses = losses = Losses(output)
+        self._summary = Summary(output, losses)
+        self._preview = None
+        if not config.options.project.enforces or config.options.in_mode("report"):
+            record = self._audit.delayed if self._audit else None
+            self._preview = Preview(output, clock, config.options, record)
         interval = crawler.settings.getfloat("LOGSTATS_INTERVAL") or 60
         self._progress = Progress(
             output, clock, interval, parts.trips, parts.hosts, parts.jobs, parts.room, parts.intake
         )
-        for listener in (Stats(output, parts.intake), Log(output, clock), self._summary):
+        for listener in (Stats(output, parts.intake), Log(output, clock), losses, self._summary):
             parts.events.add(listener)
-        if self._audit:
-            parts.events.add(self._audit)
+        for optional in filter(None, (self._audit, self._preview)):
+            parts.events.add(optional)
+        if config.blocked_threshold:
+            parts.events.add(threshold := Threshold(config.blocked_threshold, losses))
+            crawler.signals.connect(threshold.spider_idle, signals.spider_idle)
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._closed, signals.spider_closed)
 
@@ -114,17 +127,27 @@ class Wiring:
             engine.pause()
             self.clock.start(engine.close_spider_async(reason="robotstxt_unsupported_scrapy"))
             return
-        self.engine.opened(on_closing=self.parts.trips.close)
+        self.engine.opened(on_closing=self._closing)
         self._summary.opened(
             self.identity.tokens(), self.config.options.project, bool(self.parts.intake.queues)
         )
+        if self._preview:
+            self._preview.opened()
         self._progress.start()
+
+    def _closing(self) -> None:
+        self.parts.trips.close()
+        self._losses.closing()
+        if self._preview:
+            self._preview.closing()
 
     async def _closed(self) -> None:
         self._progress.stop()
         try:
             await self.parts.close()
             self._summary.closed()
+            if self._preview:
+                self._preview.closed()
         finally:
             if self._audit:
                 self._audit.close()

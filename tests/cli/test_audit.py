@@ -147,5 +147,5 @@ def test_a_later_failure_is_an_error_and_a_stat(web, tmp_path):
     result = crawl(site.urls(2, "/shut"), {"ROBOTSTXT_RFC_AUDIT_FILE": pipe}, errors=True)
     assert result.reasons == ["rule", "rule"]
     assert result.stats["robotstxt/audit/errors"] == 3
-    [error] = result.logged("ERROR")
+    [error, _all_dropped] = result.logged("ERROR")
     assert "Cannot write to the audit log" in error

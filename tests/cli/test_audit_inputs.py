@@ -46,7 +46,10 @@ def test_json(scrapy):
         "logs": ["standard input"],
         "unread": [],
         "answers": 2,
-        "requests": {"allow": 1, "exempt": 1, "disallow": 2},
+        "pauses": 0,
+        "requests": {"allow": 1, "exempt": 1, "disallow": 2, "would_disallow": 0},
+        "by_delay": [],
+        "by_run": [],
         "by_rule": [
             {**row, "host": "a.test", "reason": "rule", "rule": "Disallow: /shut", "line": 1},
             {**row, "host": "c.test", "reason": "unreachable", "rule": None, "line": None},

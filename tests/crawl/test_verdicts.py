@@ -27,9 +27,9 @@ def test_forty_first_requests_cause_one_fetch_and_forty_errbacks(web, queue):
     assert site.paths == ["/robots.txt"]
     assert result.reasons == ["rule"] * 40
     assert result.stats["robotstxt/forbidden"] == 40
-    [warning] = result.logged("WARNING")
-    assert "Every request was forbidden" in warning
-    assert "Disallow: / (line 2)" in warning
+    [error] = result.logged("ERROR")
+    assert "Every request was forbidden" in error
+    assert "Disallow: / (line 2)" in error
 
 
 def test_error_signal_stats_and_summary(web):

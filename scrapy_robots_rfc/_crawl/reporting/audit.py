@@ -10,20 +10,23 @@ import re
 import secrets
 from collections.abc import Mapping
 from datetime import datetime, timezone
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
 from ..._admission.events import Listener
-from ..._admission.owners import Job, Trip
+from ..._admission.owners import Host, Job, Trip
 from ..._core.backoff import Refusal, Setback
 from ..._core.decision import Decision
 from ..._core.refresh import OriginRefresh
 from ..._rfc.answers import Answer
 from ..._rfc.display import describe, public_url
+from ..._runtime.clock import Clock
 from ..config import PREFIX, Config
 from ..values import SetupError
+from .costs import Cost
 from .output import Output
 
 if TYPE_CHECKING:
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 VERSION = 2
 
 _BODIES_REMEMBERED = 200_000
+_HOSTS_REMEMBERED = 100_000
 
 
 def _expand(template: str, spider: object) -> str:
@@ -56,12 +60,14 @@ def _ends_mid_line(path: Path) -> bool:
 class AuditLog(Listener):
     """One run's records: what each site said, and what the crawl did about it."""
 
-    def __init__(self, config: Config, crawler: Crawler, output: Output) -> None:
+    def __init__(self, config: Config, crawler: Crawler, output: Output, clock: Clock) -> None:
         spider = crawler.spider or crawler.spidercls
         self._path = Path(_expand(config.audit_file or "", spider))
         self._with_allowed = config.audit_allowed
         self._output = output
         self._bodies: LRUCache[str, bool] = LRUCache(_BODIES_REMEMBERED)
+        self._now = clock.now
+        self._given_up: LRUCache[str, float] = LRUCache(_HOSTS_REMEMBERED)  # until when
         self._failing = False
         self._run = secrets.token_hex(6)  # processes may append to one file side by side
         try:
@@ -95,9 +101,11 @@ class AuditLog(Listener):
     def judged(
         self, trip: Trip, decision: Decision, known: OriginRefresh | None, again: bool
     ) -> None:
-        if decision.outcome == "allowed" and (again or not self._with_allowed):
+        if again or (decision.outcome == "allowed" and not self._with_allowed):
             return
         ruling = decision.ruling
+        if ruling.reason == "backoff":
+            self._account_for_giving_up(trip.host)
         verdict = ruling.verdict()
         word = "exempt" if decision.override else "allow" if verdict.allowed else "disallow"
         self._request(
@@ -116,9 +124,12 @@ class AuditLog(Listener):
         self._request(trip, **outcome, rule=None, line=None, sha256=None)
 
     def refused(self, trip: Trip, refusal: Refusal, setback: Setback) -> None:
+        host = trip.host
+        if host.backoff and (setback.dropping or self._now() < self._given_up.get(host.name, -inf)):
+            self._given_up[host.name] = host.backoff.dropping_until
         if setback.pause:
             record = {
-                "host": trip.host.name,
+                "host": host.name,
                 "url": public_url(trip.url),
                 "status": refusal.status,
                 "retry_after": min(refusal.retry_after, 1e12) if refusal.retry_after else None,
@@ -126,6 +137,21 @@ class AuditLog(Listener):
                 "dropping": round(setback.dropping, 3) or None,
             }
             self._write("backoff", record)
+
+    def delayed(self, cost: Cost) -> None:
+        basis = {"agent": cost.agent, "sha256": cost.digest, "mode": "report"}
+        self._write(
+            "delay", {"host": cost.host, "requests": cost.requests, "delay": cost.delay, **basis}
+        )
+
+    def _account_for_giving_up(self, host: Host) -> None:
+        """Another crawler or worker may have got the refusal that this run drops requests for."""
+        until = host.backoff.dropping_until if host.backoff else self._now()
+        if self._given_up.get(host.name, -inf) < until:
+            self._given_up[host.name] = until
+            left = max(round(until - self._now(), 3), 0.001)
+            unseen = dict.fromkeys(["url", "status", "retry_after"])
+            self._write("backoff", {"host": host.name, **unseen, "pause": left, "dropping": left})
 
     def _request(self, trip: Trip, **outcome: object) -> None:
         referer, options = trip.request.headers.get("Referer"), trip.host.options
@@ -136,6 +162,8 @@ class AuditLog(Listener):
         terms: dict[str, object] = {"max_crawl_delay": options.delay_limit}
         if not options.enforces:
             terms["mode"] = options.mode
+        if not options.obey_rules:
+            terms["obey_rules"] = False
         self._write("request", {**where, **outcome, **terms})
 
     def _write(self, kind: str, fields: Mapping[str, object]) -> bool:

@@ -68,7 +68,8 @@ class Log(Listener):
             if held:
                 self._log(logging.INFO, "%s answers again.", url)
             return
-        level = logging.INFO if held else logging.WARNING  # an outage gets one warning
+        # An outage gets one warning, and none if it changes nothing.
+        level = logging.INFO if held or not job.options.enforces else logging.WARNING
         if job.options.unreachable == "allow" or not job.options.enforces:
             message = "%s is unreachable (%s). Crawling on without its rules."
             self._log(level, message, url, known.outage.problem)

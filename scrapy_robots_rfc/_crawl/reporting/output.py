@@ -6,6 +6,7 @@ import json
 import logging
 from typing import TYPE_CHECKING
 
+from ..._core.decision import DELAY_OVERRIDES
 from ..._rfc.display import printable, public_url
 from ..._rfc.matcher import WILDCARD_LIMIT
 from ..config import PREFIX
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 logger = logging.getLogger("scrapy_robots_rfc")
+
+_DELAY_REASONS = ("crawl_delay", *DELAY_OVERRIDES)
 
 
 class Output:
@@ -39,12 +42,15 @@ class Output:
 
 def cause_of(reason: str, rule: str | None, line: int | None) -> str:
     """Say in a few words why a URL was refused."""
-    if rule is not None:
+    if rule is not None and reason not in _DELAY_REASONS:
         return printable(rule, 200) + ("" if line is None else f" (line {line})")
     return {
         "backoff": "the host refuses our requests",
-        "crawl_delay": f"Crawl-delay is above {PREFIX}MAX_CRAWL_DELAY",
-        "too_complex": f"the rules hold more than {WILDCARD_LIMIT} wildcards",
+        **dict.fromkeys(_DELAY_REASONS, f"Crawl-delay is above {PREFIX}MAX_CRAWL_DELAY"),
+        # An exception for the rules names the rule that it skips, unless there are too many.
+        **dict.fromkeys(
+            ("too_complex", "obey_rules"), f"the rules hold more than {WILDCARD_LIMIT} wildcards"
+        ),
         "unreachable": "robots.txt is unreachable",
     }.get(reason, printable(reason, 40))
 

@@ -4,7 +4,7 @@ from cachetools import LRUCache
 
 from ..._admission.events import Listener
 from ..._admission.intake import Intake
-from ..._admission.owners import Host, Job, Trip
+from ..._admission.owners import Host, Job, Sender, Trip
 from ..._core.backoff import Refusal, Setback
 from ..._core.decision import Decision
 from ..._core.refresh import OriginRefresh
@@ -38,11 +38,14 @@ class Stats(Listener):
 
     def settled(self, job: Job) -> None:
         if job.hold_ends is not None:
-            self._count("held", job.served + self._intake.backlog(job.cause.host.name, job.origin))
+            outside = job.served - (job.cause.sender is Sender.QUESTION)
+            self._count("held", outside + self._intake.backlog(job.cause.host.name, job.origin))
 
     def judged(
         self, trip: Trip, decision: Decision, known: OriginRefresh | None, again: bool
     ) -> None:
+        if again and decision.outcome == "would_forbid":
+            return  # it was not withdrawn
         self._count(decision.outcome)
         if decision.override:
             self._count(f"overridden/{decision.override}")

@@ -1,0 +1,144 @@
+"""Asking a crawl what a site's robots.txt says."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import urljoin
+
+from scrapy import Request
+from scrapy.exceptions import NotConfigured
+
+from .._core.decision import decide
+from .._core.options import Options
+from .._core.refresh import OriginRefresh
+from .._rfc.names import Agent, tokens_of
+from .._rfc.robots import Policy, Verdict
+from .._scrapy.shell import open_spider_for_shell
+from .addon import Addon, installed_addon
+from .requests import OPT_OUT, origin_for
+from .values import SetupError
+from .wiring import Wiring
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+    from typing_extensions import Self
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Explanation(Verdict):
+    """A `Verdict`, with why a URL is refused or the setting that lets it through."""
+
+    reason: str | None = None
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Verdict):
+            return NotImplemented
+        return (self.allowed, self.rule, self.line) == (other.allowed, other.rule, other.line)
+
+    __hash__ = Verdict.__hash__
+
+
+class _Copy(NamedTuple):
+    """What the crawl knows of a site, made ready for one agent."""
+
+    known: OriginRefresh
+    tokens: tuple[str, ...]
+
+    @property
+    def policy(self) -> Policy | None:
+        """None if robots.txt is unreachable, or the URL's scheme has none."""
+        return self.known.robots.policy(self.tokens) if self.known.robots else None
+
+
+class Robots:
+    """Answers from the crawl's own copy, fetched if need be. A question counts as no request."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        if crawler.settings.frozen:  # a spider is built before its crawl's add-ons are loaded
+            self._addon()
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    async def allows(self, url: str | Request, agent: Agent | None = None) -> bool:
+        """Return whether the crawl would fetch a URL, when it enforces robots.txt."""
+        return (await self.explain(url, agent)).allowed
+
+    async def explain(self, url: str | Request, agent: Agent | None = None) -> Explanation:
+        """Judge as `allows` does, and name the deciding rule and the reason."""
+        request = _request_for(url)
+        if (origin := origin_for(request)) is None:
+            return Explanation(True)
+        options = self._wiring().config.options.of(origin.host)
+        if request.meta.get(OPT_OUT):
+            return Explanation(True, reason=OPT_OUT)
+        if options.exempt:
+            return Explanation(True, reason="exempt_hosts")
+        return _explanation(options, await self._copy(request, agent), request.url)
+
+    async def crawl_delay(self, url: str | Request, agent: Agent | None = None) -> float | None:
+        """Return the seconds that a URL's site asks for, whatever the crawl makes of them."""
+        policy = (await self._copy(_request_for(url), agent)).policy
+        return policy.crawl_delay if policy else None
+
+    async def sitemaps(self, url: str | Request, agent: Agent | None = None) -> list[str]:
+        """Return the sitemaps of a URL's site, as absolute URLs. They are the same for all."""
+        request = _request_for(url)
+        robots, origin = (await self._copy(request, agent)).known.robots, origin_for(request)
+        found: dict[str, None] = {}
+        if robots and origin:
+            for sitemap in robots.sitemaps:
+                with suppress(ValueError):  # no URL at all
+                    found[urljoin(origin.robots_url, sitemap)] = None
+        return list(found)
+
+    async def _copy(self, request: Request, agent: Agent | None) -> _Copy:
+        wiring = self._wiring()
+        tokens = tokens_of(agent) if agent else None
+        return await wiring.questions.thread.run(partial(self._ask, wiring, request, tokens))
+
+    async def _ask(self, wiring: Wiring, request: Request, tokens: tuple[str, ...] | None) -> _Copy:
+        await open_spider_for_shell(self._crawler)
+        tokens = tokens or wiring.identity.tokens(request)
+        if (origin := origin_for(request)) is None:
+            return _Copy(OriginRefresh(), tokens)
+        return _Copy(await wiring.questions.copy(request, origin, tokens), tokens)
+
+    def _wiring(self) -> Wiring:
+        wiring: Wiring | None = self._addon()._wiring if self._crawler.settings.frozen else None
+        if wiring is None:
+            raise RuntimeError("Robots cannot answer before the crawl has started: ask in start().")
+        return wiring
+
+    def _addon(self) -> Addon:
+        if self._crawler.get_addon(Addon) is None:
+            raise SetupError(
+                'Robots needs the add-on: add ADDONS = {"scrapy_robots_rfc.Addon": 100} to the'
+                " settings."
+            )
+        try:
+            return installed_addon(self._crawler)
+        except NotConfigured:  # Scrapy would take that for leave to drop the asking component
+            raise SetupError(
+                "Robots needs the add-on, which ROBOTSTXT_OBEY = False switches off. To ask"
+                ' without obeying, set ROBOTSTXT_RFC_MODE = "report" instead.'
+            ) from None
+
+
+def _request_for(url: str | Request) -> Request:
+    return url if isinstance(url, Request) else Request(url)
+
+
+def _explanation(options: Options, copy: _Copy, url: str) -> Explanation:
+    if copy.known.robots is None and copy.known.outage is None:
+        return Explanation(False, reason="backoff")  # its host is given up, so it was not asked
+    decision = decide(options, copy.known.robots, copy.tokens, url)
+    verdict, reason = decision.ruling.verdict(), decision.override or decision.ruling.reason
+    return Explanation(
+        verdict.allowed or bool(decision.override), verdict.rule, verdict.line, reason
+    )
