@@ -20,7 +20,7 @@ from protego import Protego
 from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._admission.copies import Copies
 from scrapy_robots_rfc._rfc.answers import Answer
-from scrapy_robots_rfc._rfc.origins import origin_of
+from scrapy_robots_rfc._rfc.origins import Origin
 from scrapy_robots_rfc._runtime.clock import AsyncioClock
 
 AGENT = "AcmeBot"
@@ -135,7 +135,7 @@ def cache_ours(files):
             known = await cache.read(Answer(origin, 200, body), time.monotonic())
             for url in urls:
                 known.robots.policy(AGENT).allows(url)
-            cache.keep(origin_of(origin), known)
+            cache.keep(Origin(origin, origin.removeprefix("https://")), known)
 
     asyncio.run(fill())
     return cache

@@ -14,7 +14,7 @@ from .pasted import is_mere_page, tidied
 from .purposes import Statement
 from .rules import ALLOW, KINDS, NO_RULE, PAST_THE_LIMIT, RankedRules, rank_place
 from .rules import ROBOTS_TARGET as ROBOTS_TARGET
-from .screen import LONGEST_TARGET, screens_for
+from .screen import NO_RULES, screen_for
 from .spelling import END, plain_url, target_of
 from .usage import USAGE_FIELDS, Usage
 
@@ -34,11 +34,10 @@ class Policy:
     """What one file asks of one agent. Get it from `RobotsTxt.policy`."""
 
     __slots__ = (
-        "_allow",
-        "_disallow",
         "_group",
         "_places",
         "_ranked",
+        "_screen",
         "_text",
         "_usage",
         "crawl_delay",
@@ -55,16 +54,14 @@ class Policy:
         self.crawl_delay = None
         if group and search(lines.DELAY, ours):
             self.crawl_delay = longest_delay(text, groups.spans(text, group, lines.RULE_OR_DELAY))
-        # Screens serve until a verdict needs ranks.
-        screens = screens_for(ours)
-        self._disallow, self._allow = screens or (None, None)
-        self._ranked = None if screens else RankedRules(ours)
+        self._screen = screen_for(ours)  # it serves until a verdict needs ranks
+        self._ranked = None if self._screen else RankedRules(ours)
 
     def _rules(self) -> RankedRules:
         if self._ranked is None:
             spans = self._spans()
             self._ranked = RankedRules(b"".join([self._text[start:end] for start, end in spans]))
-            self._disallow = self._allow = None
+            self._screen = None
         return self._ranked
 
     def _spans(self) -> groups.Spans:
@@ -74,7 +71,7 @@ class Policy:
         size = 300 + (self._usage.size if self._usage else 0)
         if self._ranked:
             return size + 9 * self._ranked.count + self._ranked.size()
-        return size + sum(screen.size() for screen in (self._disallow, self._allow) if screen)
+        return size + (screen.size() if (screen := self._screen) else 0)
 
     def _fields(self, names: tuple[str, ...]) -> list[fields.FieldLine]:
         """Return the lines of other fields that are for everyone or for this agent."""
@@ -87,25 +84,22 @@ class Policy:
 
     def allows(self, url: str | bytes) -> bool:
         """Return whether an absolute URL or a path may be fetched."""
-        # Read in this order, since a thread may be replacing the screens by ranked rules.
-        disallow, allow, ranked = self._disallow, self._allow, self._ranked
-        if disallow is None and ranked is None:  # many files disallow nothing
+        screen = self._screen
+        if screen is NO_RULES:
             return True
-        # The quick half of `target_of`, without the call: it is a tenth of a check.
+        # This repeats the start of `target_of` and `Screen.matches`: each call would add a tenth.
         plain = plain_url(url) if isinstance(url, str) else None
         target = plain[1] + END if plain else target_of(url)
-        if "/." in target:
-            return self._rules().deciding(url, target) & ALLOW != 0
-        if ranked and not ranked.by_host:
-            return ranked.paths.best(target) & ALLOW != 0 or target == ROBOTS_TARGET
-        if disallow and len(target) <= LONGEST_TARGET and "%2F" not in target:
-            if not (
-                target.startswith(disallow.prefixes)
-                or (disallow.keys and disallow.fits_wildcard(target))
-            ):
-                return True
-            if not (allow and (target.startswith(allow.prefixes) or allow.fits_wildcard(target))):
-                return target == ROBOTS_TARGET
+        if "/." not in target and (plain or "%2F" not in target):
+            if screen:
+                if not target.startswith(screen.prefixes) and not (
+                    screen.wild and screen.wild.first_fit(target, target) >= 0
+                ):
+                    return True
+                if not (screen.exceptions and screen.exceptions.matches(target)):
+                    return target == ROBOTS_TARGET
+            elif (ranked := self._ranked) and not ranked.by_host:
+                return ranked.paths.best(target) & ALLOW != 0 or target == ROBOTS_TARGET
         return self._rules().deciding(url, target) & ALLOW != 0
 
     def explain(self, url: str | bytes) -> Verdict:

@@ -7,12 +7,11 @@ that no Disallow matches is allowed, and one that only a Disallow matches is not
 import re
 
 from . import lines
-from .matcher import WILDCARD_LIMIT, fits, keys_of
+from .matcher import WILDCARD_LIMIT
 from .spelling import compared_lines
+from .wildcards import Wildcards
 
-# A screen looks at every rule, so it takes only short files and short URLs.
-_LONGEST_TEXT = 32 * 1024
-LONGEST_TARGET = 250
+_LONGEST_TEXT = 32 * 1024  # a screen looks at every rule
 
 _NEEDS_RANKING = re.compile(r"\n(?:[^/*\n]|\*\n)")  # a rule to repair, or a bare "*"
 
@@ -20,39 +19,37 @@ _NEEDS_RANKING = re.compile(r"\n(?:[^/*\n]|\*\n)")  # a rule to repair, or a bar
 class Screen:
     """The patterns of one kind of rule, in no order."""
 
-    __slots__ = ("keys", "prefixes", "wild")
+    __slots__ = ("exceptions", "prefixes", "wild")
 
-    def __init__(self, text: str) -> None:
-        """Take patterns in compared form, each closed by LF."""
-        self.wild: tuple[str, ...] = ()
-        self.keys: tuple[str, ...] = ()
+    def __init__(self, text: str, exceptions: "Screen | None" = None) -> None:
+        """Take patterns in compared form, each closed by LF, and the rules that may beat them."""
+        self.exceptions = exceptions
+        self.wild = None
         if "*" in text:
             text = text.replace("*\n", "\n")
         patterns = text.split()
         if "*" in text:
-            self.wild = tuple([pattern for pattern in patterns if "*" in pattern])
-            self.keys = keys_of(self.wild)
+            self.wild = Wildcards([pattern for pattern in patterns if "*" in pattern])
             patterns = [pattern for pattern in patterns if "*" not in pattern]
         self.prefixes = tuple(patterns)
 
-    def fits_wildcard(self, target: str) -> bool:
-        """Whether a wildcard rule matches a target that has no `%2F`."""
-        at = -1
-        for key in self.keys:
-            if key in target:
-                at = self.keys.index(key, at + 1)
-                if fits(self.wild[at], target, target):
-                    return True
-        return False
+    def matches(self, target: str) -> bool:
+        """Whether any pattern matches a target that has no `%2F`."""
+        if target.startswith(self.prefixes):
+            return True
+        return self.wild is not None and self.wild.first_fit(target, target) >= 0
 
     def size(self) -> int:
         """Estimate the bytes kept, from above, both now and once the rules are ranked."""
-        texts = self.prefixes + self.wild + self.keys
-        return 400 + sum(map(len, texts)) + 90 * len(texts)
+        parts = sum(part.size() for part in (self.wild, self.exceptions) if part)
+        return 400 + parts + sum(map(len, self.prefixes)) + 90 * len(self.prefixes)
 
 
-def screens_for(text: bytes) -> tuple[Screen | None, Screen | None] | None:
-    """Return the Disallow and the Allow rules of a text, or None if they have to be ranked."""
+NO_RULES = Screen("")
+
+
+def screen_for(text: bytes) -> Screen | None:
+    """Return the Disallow rules of a text, or None if its rules have to be ranked."""
     if len(text) > _LONGEST_TEXT or (len(text) > WILDCARD_LIMIT < text.count(b"*")):
         return None
     shut = compared_lines(lines.DISALLOW.findall(text))
@@ -61,4 +58,6 @@ def screens_for(text: bytes) -> tuple[Screen | None, Screen | None] | None:
         return None
     if opened == "/\n" and "\n/\n" not in f"\n{shut}":  # common, and shorter than every Disallow
         opened = ""
-    return None if shut.isspace() else Screen(shut), Screen(opened) if opened else None
+    if shut.isspace() and not opened:
+        return NO_RULES
+    return Screen(shut, Screen(opened) if opened else None)

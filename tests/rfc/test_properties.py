@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._rfc import chunks, lines, matcher, spelling
+from scrapy_robots_rfc._rfc import chunks, lines, spelling, wildcards
 from scrapy_robots_rfc._rfc.lint import lint
 
 PIECES = [*"aab//?=$~: é%", "%61", "%2F", "%2f", "%3F", "%2A", "%24", "%25", "%c3%a9", "%7E"]
@@ -112,7 +112,7 @@ def test_no_content_raises(body, agent, url):
 
 
 def test_the_suffix_array_equals_a_regular_expression(monkeypatch):
-    monkeypatch.setattr(matcher, "_INDEX_PAST_WORK", 0)
+    monkeypatch.setattr(wildcards, "_INDEX_PAST_WORK", 0)
     rng = random.Random(9309)
 
     def word(length):
