@@ -87,7 +87,7 @@ class Policy:
         screen = self._screen
         if screen is NO_RULES:
             return True
-        # This repeats the start of `target_of` and `Screen.matches`: each call would add a tenth.
+        # The usual path makes few calls, since each adds a tenth. So this repeats `target_of`.
         plain = plain_url(url) if isinstance(url, str) else None
         target = plain[1] + END if plain else target_of(url)
         if "/." not in target and (plain or "%2F" not in target):
@@ -96,8 +96,8 @@ class Policy:
                     screen.wild and screen.wild.first_fit(target, target) >= 0
                 ):
                     return True
-                if not (screen.exceptions and screen.exceptions.matches(target)):
-                    return target == ROBOTS_TARGET
+                if (allowed := screen.allows_matched(target)) is not None:
+                    return allowed or target == ROBOTS_TARGET
             elif (ranked := self._ranked) and not ranked.by_host:
                 return ranked.paths.best(target) & ALLOW != 0 or target == ROBOTS_TARGET
         return self._rules().deciding(url, target) & ALLOW != 0

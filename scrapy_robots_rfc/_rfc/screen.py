@@ -1,7 +1,7 @@
 """Verdicts that need no ranking.
 
-Most hosts see one or two URLs, and ranking their rules costs more than those checks. But a URL
-that no Disallow matches is allowed, and one that only a Disallow matches is not.
+Most hosts see one or two URLs, and ranking their rules costs more than those checks. A scan of the
+rules settles all but a near tie. It cannot say which line decided.
 """
 
 import re
@@ -29,15 +29,27 @@ class Screen:
             text = text.replace("*\n", "\n")
         patterns = text.split()
         if "*" in text:
-            self.wild = Wildcards([pattern for pattern in patterns if "*" in pattern])
+            wild = [pattern for pattern in patterns if "*" in pattern]
+            self.wild = Wildcards(sorted(wild, key=len, reverse=True))
             patterns = [pattern for pattern in patterns if "*" not in pattern]
         self.prefixes = tuple(patterns)
 
-    def matches(self, target: str) -> bool:
-        """Whether any pattern matches a target that has no `%2F`."""
+    def allows_matched(self, target: str) -> bool | None:
+        """Judge a target that a pattern matches, and that has no `%2F`. None: it takes ranks."""
+        opened = self.exceptions._longest(target) if self.exceptions else -1
+        if opened < 0:
+            return False
+        shut = self._longest(target)
+        # Either rule may have lost a final "*", and so be one longer.
+        return True if opened > shut else False if opened + 1 < shut else None
+
+    def _longest(self, target: str) -> int:
+        longest = -1
         if target.startswith(self.prefixes):
-            return True
-        return self.wild is not None and self.wild.first_fit(target, target) >= 0
+            longest = max(map(len, filter(target.startswith, self.prefixes)))
+        if self.wild and (at := self.wild.first_fit(target, target)) >= 0:
+            return max(longest, len(self.wild.patterns[at]))
+        return longest
 
     def size(self) -> int:
         """Estimate the bytes kept, from above, both now and once the rules are ranked."""
