@@ -67,6 +67,12 @@ SHAPES = {
     "5,000 short near misses (at the limit)": lambda: (
         ALL + times(5000, lambda n: b"Allow: /*%b%04daa\n" % (b"a" * 90, n))
     ),
+    "30 KiB of near misses": lambda: (
+        ALL
+        + b"Disallow: /a\nAllow: /a\n"
+        + times(14, lambda n: b"Allow: /*%bb%b\n" % (b"a" * (900 + n), b"a" * 99))
+        + times(14, lambda n: b"Disallow: /*%bb%b\n" % (b"a" * (900 + n), b"a" * 99))
+    ),
     "2,000 nested prefixes": lambda: fill(lambda n: b"Disallow: /" + b"a" * n + b"\n"),
     "blanks before a line": lambda: ALL + b" " * (SIZE - 99) + b"x\nDisallow: /a",
     "blanks after a field name": lambda: ALL + b"Disallow" + b" " * (SIZE - 99) + b"x y",

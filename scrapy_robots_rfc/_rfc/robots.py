@@ -96,7 +96,9 @@ class Policy:
                     screen.wild and screen.wild.first_fit(target, target) >= 0
                 ):
                     return True
-                if (allowed := screen.allows_matched(target)) is not None:
+                if not screen.exceptions:
+                    return target == ROBOTS_TARGET
+                if (allowed := screen.yields_to(screen.exceptions, target)) is not None:
                     return allowed or target == ROBOTS_TARGET
             elif (ranked := self._ranked) and not ranked.by_host:
                 return ranked.paths.best(target) & ALLOW != 0 or target == ROBOTS_TARGET

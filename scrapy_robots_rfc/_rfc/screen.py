@@ -34,9 +34,9 @@ class Screen:
             patterns = [pattern for pattern in patterns if "*" not in pattern]
         self.prefixes = tuple(patterns)
 
-    def allows_matched(self, target: str) -> bool | None:
-        """Judge a target that a pattern matches, and that has no `%2F`. None: it takes ranks."""
-        opened = self.exceptions._longest(target) if self.exceptions else -1
+    def yields_to(self, exceptions: "Screen", target: str) -> bool | None:
+        """Whether an exception beats the patterns that match a target. None: it takes ranks."""
+        opened = exceptions._longest(target)
         if opened < 0:
             return False
         shut = self._longest(target)
@@ -46,7 +46,10 @@ class Screen:
     def _longest(self, target: str) -> int:
         longest = -1
         if target.startswith(self.prefixes):
-            longest = max(map(len, filter(target.startswith, self.prefixes)))
+            for prefix in self.prefixes:
+                # `in` says no in half the time that `startswith` takes.
+                if prefix in target and target.startswith(prefix) and len(prefix) > longest:
+                    longest = len(prefix)
         if self.wild and (at := self.wild.first_fit(target, target)) >= 0:
             return max(longest, len(self.wild.patterns[at]))
         return longest

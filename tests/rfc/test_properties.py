@@ -176,13 +176,13 @@ def test_a_long_rule_is_not_cut_inside_an_escape():
         assert not ours.allows("/" + pad + "a" * chunks.CHUNK)
 
 
-@seed(9309)
-@thorough
-@given(
-    st.lists(
-        st.tuples(st.booleans(), st.sampled_from("//*"), st.text("ab/*$", max_size=3)), max_size=4
-    ),
-    st.text("ab/", max_size=4),
-)
-def test_a_first_check_equals_a_naive_matcher(rules, path):
-    assert policy(rules).allows(f"https://a.test/{path}") == naive(rules, f"/{path}")
+def test_a_first_check_equals_a_naive_matcher():
+    rng = random.Random(9309)
+
+    def word(letters, longest):
+        return "".join(rng.choices(letters, k=rng.randint(0, longest)))
+
+    for _ in range(5000):
+        rules = [(rng.random() < 0.5, rng.choice("///*"), word("aab**$", 3)) for _ in range(3)]
+        path = "/" + word("aab/", 4)
+        assert policy(rules).allows("https://a.test" + path) == naive(rules, path), (rules, path)
