@@ -65,6 +65,9 @@ class Admission:
                 self._copies.weigh_again(trip.origin, known, policy)
         for check in self.checks:
             decision = await check(trip, decision, known)
+            if (newer := self._copies.current(trip.origin)) and newer.digest != known.digest:
+                await self.judge(trip, again)  # it came while the check waited
+                return
         if trip.awaits_copy:
             self._intake.got_copy(trip)
         if known.replayed:  # a request that gets past the replayed cache needs the real file

@@ -12,10 +12,11 @@ from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
 from .._rfc.rulings import Ruling
 from . import views
-from .crawl import Copy, Crawl
+from .crawl import Copy, Crawl, set_purposes
 from .files import name_of, read_robots, stdin_once
 from .lists import Lists
 from .project import Project
+from .purposes import for_purposes
 from .sites import Sites, account_of, fetch_file
 from .targets import Target, is_url
 from .terminal import InputError, complain
@@ -29,6 +30,8 @@ def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
         raise InputError("-a goes with --spider")
     if not all(agent.strip() for agent in opts.agent):
         raise InputError("--agent is empty")
+    if opts.purpose:
+        set_purposes(settings, opts.purpose)
     stdin_once([opts.file, opts.against, *opts.urls])
     lists = Lists(urls, opts.urls, paths=opts.file is not None)
     check = _Check(opts, Project(settings, opts.spider, opts.a), lists)
@@ -132,10 +135,16 @@ class _Check:
         # Scrapy drops a bare "?", but a rule's author may want to try one.
         if self._file and target.shown.partition("#")[0].endswith("?") and "?" not in url:
             url += "?"
-        robots, problem = Copy(self._file) if self._file else copies[target.origin]
+        copy = Copy(self._file) if self._file else copies[target.origin]
+        outcome = self._by_rules(copy, tokens, url)
+        purposes = self._terms.purposes(target.origin.host)
+        return for_purposes(outcome, purposes, copy.tdmrep) if purposes else outcome
+
+    def _by_rules(self, copy: Copy, tokens: tuple[str, ...], url: str) -> Outcome:
+        robots, problem, _ = copy
         was = Outcome(self._terms.rule(self._old, tokens, url)) if self._old else None
         if self._file or was:  # a file is on trial, and no exception may hide what it says
             return Outcome(self._terms.rule(robots, tokens, url), problem, was=was)
         decision = self._terms.decide(robots, tokens, url)
-        reported = decision.outcome == "would_forbid"
+        reported = self._terms.only_reports(url)
         return Outcome(decision.ruling, problem, decision.override, reported=reported)

@@ -63,6 +63,13 @@ class Command(ScrapyCommand):
             metavar="NAME",
             help="a token, a User-Agent or a,list; repeat it for a table",
         )
+        check.add_argument(
+            "--purpose",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help="search, ai-input, ai-train or mining: disallow what the site refuses for it",
+        )
         check.add_argument("--spider", metavar="NAME", help="use this spider's identity")
         check.add_argument(
             "-a", action="append", default=[], metavar="NAME=VALUE", help="an argument for --spider"

@@ -20,12 +20,17 @@ from .._crawl.extras import LEFT_OUT
 from .._crawl.identity import Identity
 from .._crawl.reporting.output import about, cause_of
 from .._crawl.requests import origin_for
-from .._crawl.values import SetupError, mapping
+from .._crawl.values import SetupError, choices, mapping
 from .._crawl.wiring import wiring_of
 from .._rfc.answers import Answer
 from .._rfc.origins import Origin, origin_of
+from .._rfc.purposes import PURPOSES
 from .._rfc.robots import RobotsTxt
 from .._rfc.rulings import Ruling, rule_on
+from .._signals.tdmrep import TdmRep
+from .._wishes.checks import reservations_for
+from .tdmrep import TdmRepAccount
+from .terminal import InputError
 
 __all__ = [
     "FORCED",
@@ -37,6 +42,7 @@ __all__ = [
     "about",
     "cause_of",
     "enforcing",
+    "set_purposes",
 ]
 
 # A command enforces robots.txt on its own requests, waits out no outage and stores nothing.
@@ -67,11 +73,21 @@ def enforcing(settings: BaseSettings) -> dict[str, Any]:
     return {PREFIX + "MODE": "enforce", name: hosts}
 
 
+def set_purposes(settings: BaseSettings, given: list[str]) -> None:
+    """Take `--purpose` as `-s` would take the setting."""
+    try:
+        purposes = choices("--purpose", ",".join(given) or ",", among=PURPOSES)
+    except SetupError as error:
+        raise InputError(str(error)) from None
+    settings.set(PREFIX + "PURPOSE", purposes, "cmdline")
+
+
 class Copy(NamedTuple):
     """An origin's rules, or why there are none."""
 
     robots: RobotsTxt | None
     problem: str | None = None
+    tdmrep: TdmRep | None = None  # if a purpose needs it
 
 
 class Terms:
@@ -83,6 +99,12 @@ class Terms:
 
     def exempts(self, host: str) -> bool:
         return self._options.of(host).exempt
+
+    def purposes(self, host: str) -> tuple[str, ...]:
+        return self._options.of(host).purpose
+
+    def only_reports(self, url: str) -> bool:
+        return not self._options_for(url).enforces
 
     def rule(self, robots: RobotsTxt | None, tokens: tuple[str, ...], url: str) -> Ruling:
         """Return what a file says, whatever leave the project has."""
@@ -111,6 +133,7 @@ class Crawl:
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
         self._wiring = wiring_of(crawler)
+        self._reservations = reservations_for(self._wiring, TdmRepAccount())
 
     def watch(self, listener: Callable[[Origin, Answer], None]) -> None:
         """Tell `listener` of each answer that the crawl gets, whichever request caused it."""
@@ -119,7 +142,9 @@ class Crawl:
     async def copy(self, origin: Origin, cause: Request) -> Copy:
         """Return the copy that the crawl's own requests are judged by, fetched if need be."""
         known = await self._wiring.questions.copy(cause, origin)
-        return Copy(known.robots, known.outage.problem if known.outage else None)
+        with self._wiring.questions.trip(cause, origin) as trip:
+            tdmrep = await self._reservations.file_for(trip, known, trip.host.options.purpose)
+        return Copy(known.robots, known.outage.problem if known.outage else None, tdmrep)
 
     async def fetch(self, url: str, cause: Request) -> Answer:
         """Fetch any URL in the way of a robots.txt, and keep nothing."""

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import IO
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ from .._rfc.origins import origin_of
 from .._rfc.revisions import reads_differently
 from .._rfc.robots import RobotsTxt
 from .records import Record, is_override, seconds_in
+from .refusals import fault_in_refusal, missed_refusal
 
 _PARSED_BYTES = 16 * 1024 * 1024
 
@@ -105,10 +107,17 @@ class Replay:
             if (record["run"], _host_of(url)) not in self._given_up:
                 raise Mismatch(f"{url}: dropped, though no record gives up its host")
             return
+        if "refusal" in record:
+            cited = partial(self._file_for, (record["run"], origin.name), record)
+            if fault := fault_in_refusal(record, cited):
+                raise Mismatch(f"{url}: {fault}")
+            return
         name, is_version_1 = origin.name, record.get("v", 1) == 1
         if is_version_1:  # `example.com.` had a copy of its own
             name = name.replace(f"//{origin.host}", f"//{urlsplit(url).hostname}", 1)
         robots = self._file_for((record["run"], name), record)
+        if "purpose" in record and (fault := missed_refusal(record, robots)):
+            raise Mismatch(f"{url}: {fault}")
         now = _judge_again(record, robots)
         then = [record[key] for key in ("verdict", "reason", "rule", "line")]
         if now == then:

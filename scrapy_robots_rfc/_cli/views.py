@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from .._rfc.rulings import Ruling
+from .._signals.refusals import Refusal
 from .crawl import cause_of
 from .targets import NO_HOST, Target
 from .terminal import say, say_json
@@ -39,11 +40,13 @@ class Outcome(NamedTuple):
             why = cause_of(ruling.reason or "rule", verdict.rule, verdict.line)
         else:
             why = "no rule"
+        if isinstance(ruling.grounds, Refusal):
+            why += f" in {ruling.grounds.statement.source} refuses {ruling.grounds.refused}"
         if ruling.policy:
             why += f", group {ruling.group}" if ruling.group else f", no group for {ruling.agent}"
         elif self.problem:
             why += f" ({self.problem})"
-        return why + "; only reported, not enforced" * self.reported
+        return why + "; only reported, not enforced" * (self.reported and self.word == "disallow")
 
     def fields(self) -> dict[str, Any]:
         ruling = self.ruling
@@ -57,6 +60,7 @@ class Outcome(NamedTuple):
             "group": ruling.group,
             "crawl_delay": ruling.crawl_delay,
             "error": self.problem,
+            **({"refusal": ruling.grounds.to_record()} if ruling.grounds else {}),
             **({"was": self.was.fields()} if self.was else {}),
         }
 

@@ -15,6 +15,7 @@ from .._core.decision import decide
 from .._core.options import Options
 from .._core.refresh import OriginRefresh
 from .._rfc.names import Agent, tokens_of
+from .._rfc.purposes import check_purpose
 from .._rfc.robots import Policy, Verdict
 from .._scrapy.shell import open_spider_for_shell
 from .addon import Addon, installed_addon
@@ -80,6 +81,22 @@ class Robots:
         if options.exempt:
             return Explanation(True, reason="exempt_hosts")
         return _explanation(options, await self._copy(request, agent), request.url)
+
+    async def permits(
+        self, purpose: str, url: str | Request, agent: Agent | None = None
+    ) -> bool | None:
+        """Return what robots.txt says of a purpose, or None if nothing, or it is unreachable."""
+        purposes, request = (check_purpose(purpose),), _request_for(url)
+        if (policy := (await self._copy(request, agent)).policy) is None:
+            return None
+        if not policy._has_answered(purposes):  # a large file takes a while
+            wiring = self._wiring()
+
+            async def prepare() -> None:
+                await wiring.clock.in_thread(partial(policy._prepare_answers, purposes))
+
+            await wiring.questions.thread.run(prepare)
+        return policy.permits(purpose, request.url)
 
     async def crawl_delay(self, url: str | Request, agent: Agent | None = None) -> float | None:
         """Return the seconds that a URL's site asks for, whatever the crawl makes of them."""

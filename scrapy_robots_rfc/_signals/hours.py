@@ -109,6 +109,8 @@ class VisitingHours:
         at = bisect_right(self._starts, second) - 1
         while not self._stretches[at % len(self._starts)][0]:
             at += 1
+        if at == len(self._starts) - 1 and self._stretches[0] == self._stretches[-1]:
+            at += 1  # midnight changes nothing
         days, after = divmod(at + 1, len(self._starts))
         return midnight + days * _DAY + self._starts[after]
 

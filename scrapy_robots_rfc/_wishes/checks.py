@@ -1,5 +1,6 @@
 """Adding the checks that a crawl's settings ask for."""
 
+from .._admission.events import Listener
 from .._crawl.wiring import Wiring
 from .hours import HoursCheck
 from .purposes import PurposeCheck
@@ -11,19 +12,16 @@ from .tdmrep_source import TdmRepSource
 
 def add_checks(wiring: Wiring) -> None:
     parts, options = wiring.parts, wiring.config.options
+    readings = Readings(wiring.clock, parts.copies)
     # Hours come first, so that the request for tdmrep.json keeps to them.
     if options.anywhere("obey_visit_time"):
-        readings = Readings(wiring.clock, parts.copies)
         parts.admission.checks.append(HoursCheck(wiring.clock, readings, parts.turns))
         parts.events.add(HoursReport(wiring.output))
     if options.anywhere("purpose"):
-        parts.admission.checks.append(purpose_check(wiring))
+        reservations = reservations_for(wiring, TdmRepReport(wiring.output, parts.events))
+        parts.admission.checks.append(PurposeCheck(readings, reservations))
 
 
-def purpose_check(wiring: Wiring) -> PurposeCheck:
-    clock, parts = wiring.clock, wiring.parts
-    report = TdmRepReport(wiring.output, parts.events)
-    reservations = Reservations(
-        clock, parts, TdmRepSource(wiring), report, wiring.config.cache_size
-    )
-    return PurposeCheck(Readings(clock, parts.copies), reservations)
+def reservations_for(wiring: Wiring, listener: Listener) -> Reservations:
+    source, size = TdmRepSource(wiring), wiring.config.cache_size
+    return Reservations(wiring.clock, wiring.parts, source, listener, size)

@@ -40,6 +40,8 @@ class HoursCheck:
                 delay, opens, ends = options.delay_for(rate), now + wait, hours.next_change(now)
             if options.enforces:
                 trip.not_before, trip.not_after = opens if wait else 0.0, ends
+                if trip.not_before:  # a copy may outlast its age by a delay, but not by a night
+                    trip.next_after_copy = None
         # Beside the origin's Crawl-delay, and with the delay as its digest, so that it can fall.
         asker = f"{trip.origin.name} {ruling.policy._group}"
         self._turns.learn(trip.host, asker, str(delay), delay)

@@ -113,13 +113,13 @@ def test_a_stop_does_not_wait_for_it_and_loses_no_request(web, tmp_path):
     assert pages_of(site) == ["/p0", "/p2"]
 
 
-def test_the_state_file_keeps_it_apart_from_robots_txt(web, tmp_path):
-    share(web, {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db")}, tmp_path)
-
-
-def share(web, store, folder):
+@pytest.mark.parametrize("kind", ["state file", "redis"])
+def test_workers_share_one_fetch_and_keep_it_apart_from_robots_txt(web, tmp_path, request, kind):
+    store = {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db")}
+    if kind == "redis":
+        store = {"ROBOTSTXT_RFC_REDIS_URL": request.getfixturevalue("start_redis")().url}
     site = site_with(web, rules("Disallow: /p2"), {TDMREP: Reply(FILE, after=0.5)})
-    workers = [Worker(folder, site.urls(3), TRAIN | store) for _ in range(2)]
+    workers = [Worker(tmp_path, site.urls(3), TRAIN | store) for _ in range(2)]
     for worker in workers:
         assert worker.finish()["failed"] == {site.url("/p1"): "purpose", site.url("/p2"): "rule"}
     assert site.paths == ["/robots.txt", TDMREP, "/p0", "/p0"]

@@ -164,6 +164,10 @@ class AuditLog(Listener):
             terms["mode"] = options.mode
         if not options.obey_rules:
             terms["obey_rules"] = False
+        if options.purpose:
+            terms["purpose"] = options.purpose
+        if "refusal" in outcome and len(trip.tokens) > 1:
+            terms["agents"] = trip.tokens
         self._write("request", {**where, **outcome, **terms})
 
     def _write(self, kind: str, fields: Mapping[str, object]) -> bool:

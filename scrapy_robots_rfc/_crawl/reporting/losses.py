@@ -6,6 +6,7 @@ import math
 from ..._admission.events import Listener
 from ..._admission.owners import Trip
 from ..._core.decision import Decision
+from ..._core.lifetime import DAY
 from ..._core.refresh import OriginRefresh
 from .causes import Cause, Causes
 from .output import Output, setting_for
@@ -41,7 +42,9 @@ class Losses(Listener):
             if decision.ruling.reason in OUTAGES:
                 self._outages.add(trip, decision, known)
             elif decision.ruling.reason == "crawl_delay":
-                self._longest_delay = max(self._longest_delay, decision.ruling.crawl_delay or 0)
+                # Visiting hours come round within a day.
+                asked = DAY if decision.ruling.grounds else decision.ruling.crawl_delay or 0
+                self._longest_delay = max(self._longest_delay, asked)
         elif trip.url.endswith("/robots.txt") and not again:
             self._for_robots_txt += 1
 
@@ -69,6 +72,8 @@ class Losses(Listener):
             return "To crawl it without its rules: " + setting_for(host, unreachable="allow")
         if cause.reason == "backoff":
             return "To leave its refusals to Scrapy: " + setting_for(host, backoff_codes=[])
+        if cause.reason == "purpose":
+            return "If you have the site's leave: " + setting_for(host, purpose=[])
         if cause.reason == "crawl_delay":
             limit = min(math.ceil(self._longest_delay), 10**9)
             return "To keep its delay: " + setting_for(host, max_crawl_delay=limit)
