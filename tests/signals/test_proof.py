@@ -55,8 +55,8 @@ def test_each_refusal_is_recorded_with_its_text_and_reproduces(scrapy, web, tmp_
         "value": "/news/ train-ai=n",
         "line": 2,
     }
-    link = last_for("/link", records)
-    assert (link["reason"], link["refusal"]["page"]) == ("nofollow", site.url("/"))
+    [link] = [record for record in records if record.get("reason") == "nofollow"]
+    assert (link["url"], link["refusal"]["page"]) == (site.url("/link"), site.url("/"))
     status, out, _ = scrapy("robots", "audit", "log")
     assert (status, out.splitlines()[-1]) == (0, "All records reproduce.")
     assert 'purpose      {"location": "/data", "tdm-reservation": 1}\n' in out
