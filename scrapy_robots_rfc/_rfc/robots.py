@@ -89,14 +89,15 @@ class Policy:
             return True
         # The usual path makes few calls, since each adds a tenth. So this repeats `target_of`.
         plain = plain_url(url) if isinstance(url, str) else None
-        target = plain[1] + END if plain else target_of(url)
-        if "/." not in target and (plain or "%2F" not in target):
-            if screen:
-                if not target.startswith(screen.prefixes) and not (
-                    screen.wild and screen.wild.first_fit(target, target) >= 0
+        target = target_of(url) if plain is None else plain[1] + END
+        if "/." not in target and (plain is not None or "%2F" not in target):
+            if screen is not None:
+                wild = screen.wild
+                if not target.startswith(screen.prefixes) and (
+                    wild is None or wild.first_fit(target, target) < 0
                 ):
                     return True
-                if not screen.exceptions:
+                if screen.exceptions is None:
                     return target == ROBOTS_TARGET
                 if (allowed := screen.yields_to(screen.exceptions, target)) is not None:
                     return allowed or target == ROBOTS_TARGET

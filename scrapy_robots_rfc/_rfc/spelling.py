@@ -39,7 +39,9 @@ _PLAIN = rf"[!\"$&-)+-~]{_RUN}"
 _HOST = rf"[!\"$-.0->@-~]{_RUN}"
 # A URL with nothing to respell or to fold. Group 1 is its path and query.
 # `|` leaves for the end before a repeat is set up, which would double the time.
-plain_url = re.compile(rf"https?://{_HOST}(/{_PLAIN}(?:|(?:%(?!2F){_SETTLED}{_PLAIN})+))").fullmatch
+plain_url = re.compile(
+    rf"https{_RUN}://{_HOST}(/{_PLAIN}(?:|(?:%(?!2F){_SETTLED}{_PLAIN})+))"
+).fullmatch
 _ANY_URL = re.compile(rf"(?:{_AUTHORITY})?/?([^#]*)".encode())
 # Groups: host, port, the rest.
 _WHOLE_URL = re.compile(

@@ -75,6 +75,8 @@ def _fits(pattern: str, target: str, folded: str) -> bool:
     if not text.startswith(first):
         return False
     at = len(first)
+    if "*" not in rest:  # as in most rules
+        return text.find(rest, at) >= 0
     for literal in rest.split("*"):
         at = text.find(literal, at)
         if at < 0:
