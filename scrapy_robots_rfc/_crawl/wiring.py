@@ -26,6 +26,7 @@ from .process import open_file_limit, running_clock, this_process
 from .questions import Questions
 from .refusals import Refusals
 from .reporting.audit import AuditLog
+from .reporting.contracts import Contracts
 from .reporting.log import Log
 from .reporting.losses import Losses
 from .reporting.output import Output
@@ -90,6 +91,8 @@ class Wiring:
             parts.events.add(listener)
         for optional in filter(None, (self._audit, self._preview)):
             parts.events.add(optional)
+        if Contracts.are_checked():
+            parts.events.add(Contracts())
         if config.blocked_threshold:
             parts.events.add(threshold := Threshold(config.blocked_threshold, losses))
             crawler.signals.connect(threshold.spider_idle, signals.spider_idle)

@@ -43,7 +43,10 @@ def test_exact_name_then_longest_suffix_key_by_key(web):
 
 
 def test_unreachable_allow_holds_first(web):
-    back, down = web.site(in_turn(Reply(status=503), rules("Disallow: /"))), web.site(Reply("", 500))
+    back, down = (
+        web.site(in_turn(Reply(status=503), rules("Disallow: /"))),
+        web.site(Reply("", 500)),
+    )
     settings = {"ROBOTSTXT_RFC_UNREACHABLE": "allow", "ROBOTSTXT_RFC_HOLD": 1}
     result = crawl([back.url("/"), down.url("/")], settings)
     assert (back.fetched, down.fetched) == ([], ["/"])
@@ -67,6 +70,7 @@ def test_obey_rules_for_the_whole_project(web):
         (rules("Crawl-delay: 0.3"), "ok", "ERROR"),
         (rules(*(f"Disallow: /*{n}*x" for n in range(2600))), "ok", "WARNING"),
         (rules("Disallow: /"), "ok", "ERROR"),
+        (rules("Content-Signal: ai-train=no"), "ok", "ERROR"),
         ("", Reply(status=429, headers={"Retry-After": 1}), "WARNING"),
         ("", Reply(status=429, headers={"Retry-After": 1}), "ERROR"),
     ],
@@ -75,6 +79,7 @@ def test_obey_rules_for_the_whole_project(web):
 def test_the_setting_that_a_message_ends_with_gets_the_page(web, robots, page, level):
     site = web.site(robots, {"/": in_turn(page, "ok")})
     settings = {"ROBOTSTXT_RFC_HOLD": 0, "ROBOTSTXT_RFC_MAX_CRAWL_DELAY": 0.1}
+    settings["ROBOTSTXT_RFC_PURPOSE"] = "ai-train" if "ai-train" in str(robots) else None
     first = crawl([site.url("/")], settings)
     [message] = first.logged(level)
     exec(re.search(f"{HOSTS} = .*$", message)[0], {}, settings)

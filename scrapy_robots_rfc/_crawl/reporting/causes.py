@@ -20,6 +20,15 @@ class Cause(NamedTuple):
     text: str
 
 
+def cause_for(trip: Trip, decision: Decision, known: OriginRefresh | None) -> Cause:
+    ruling = decision.ruling
+    reason, verdict = ruling.reason or "", ruling.verdict()
+    text = cause_of(reason, verdict.rule, verdict.line)
+    if reason == "unreachable" and known and known.outage:
+        text += f" ({printable(known.outage.problem, 200)})"
+    return Cause(trip.host.name, reason, text)
+
+
 class Causes:
     """Counts the causes that are met most often, and keeps a sample URL for each."""
 
@@ -29,11 +38,7 @@ class Causes:
         self._samples: dict[Cause, str] = {}
 
     def add(self, trip: Trip, decision: Decision, known: OriginRefresh | None) -> None:
-        reason, verdict = decision.ruling.reason or "", decision.ruling.verdict()
-        text = cause_of(reason, verdict.rule, verdict.line)
-        if reason == "unreachable" and known and known.outage:
-            text += f" ({printable(known.outage.problem, 200)})"
-        cause = Cause(trip.host.name, reason, text)
+        cause = cause_for(trip, decision, known)
         self.total += 1
         self._counts[cause] += 1
         if cause not in self._samples:

@@ -42,7 +42,7 @@ class Output:
 
 def cause_of(reason: str, rule: str | None, line: int | None) -> str:
     """Say in a few words why a URL was refused."""
-    if rule is not None and reason not in _DELAY_REASONS:
+    if rule is not None and reason not in DELAY_OVERRIDES:
         return printable(rule, 200) + ("" if line is None else f" (line {line})")
     return {
         "backoff": "the host refuses our requests",

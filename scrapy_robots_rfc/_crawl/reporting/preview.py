@@ -52,9 +52,11 @@ class Preview(Listener):
     def judged(
         self, trip: Trip, decision: Decision, known: OriginRefresh | None, again: bool
     ) -> None:
-        if trip.host.options.enforces or again:
+        if trip.host.options.enforces:
             return
         self._requests += 1
+        if again:
+            return
         if decision.outcome == "would_forbid":
             self._causes.add(trip, decision, known)
         else:
@@ -64,6 +66,10 @@ class Preview(Listener):
         if not trip.host.options.enforces:
             self._requests += 1
             self._costs.count(trip.host.name)  # `dont_obey_robotstxt` keeps a known delay
+
+    def withdrawn(self, trip: Trip) -> None:
+        if not trip.host.options.enforces:
+            self._requests -= 1
 
     def closing(self) -> None:
         """Set the stat before `spider_closed`, at which monitors read it."""
