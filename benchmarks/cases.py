@@ -1,0 +1,40 @@
+"""Runs the cases of a benchmark that are named on the command line, or all of them."""
+
+import argparse
+import sys
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # these use the servers of the tests
+
+from tests.crowd import Crowd
+from tests.processes import Process
+
+
+class Bench:
+    """Owns the sites, the folder and the processes of one case."""
+
+    def __init__(self, stack):
+        self.stack = stack
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.crowd = stack.enter_context(closing(Crowd()))
+
+    def launch(self, *args, **options):
+        process = Process(self.folder, *args, **options)
+        self.stack.callback(process.kill)
+        return process
+
+
+def main(description, *cases):
+    by_name = {case.__name__: case for case in cases}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", metavar="case", help=", ".join(by_name))
+    names = parser.parse_args().names or by_name
+    if unknown := set(names) - set(by_name):
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    for name in names:
+        print(f"{name}: {by_name[name].__doc__}", flush=True)
+        with ExitStack() as stack:
+            for line in by_name[name](Bench(stack)):
+                print(f"  {line}", flush=True)

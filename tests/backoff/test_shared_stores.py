@@ -1,0 +1,120 @@
+"""Processes that share Redis or a state file keep one copy, one pace and one pause."""
+
+import time
+
+import pytest
+
+from tests.backoff.sites import (
+    ONE_AT_A_TIME,
+    dated_refusal,
+    first_pause,
+    page_hits,
+    refusal,
+    refusing,
+)
+from tests.web import Reply, gaps, in_turn, rules, wait_until
+
+# A host with no delay takes no turns, so word of its pause needs a moment to arrive.
+IN_TRANSIT = 0.5
+
+
+def all_running(workers, number):
+    return len(workers) == number and all("Spider opened" in one.log for one in workers)
+
+
+def test_three_processes_keep_one_pace(web, launch, store):
+    workers = []
+
+    def robots(hit):
+        wait_until(lambda: all_running(workers, 3))
+        return rules("Crawl-delay: 0.2")
+
+    site = web.site(robots)
+    workers += [launch(site.urls(8, f"/{n}-"), store) for n in range(3)]
+    assert [len(worker.finish()["ok"]) for worker in workers] == [8, 8, 8]
+    assert site.paths.count("/robots.txt") == 1
+    assert min(gaps(site.hits)) >= 0.2
+
+
+@pytest.mark.parametrize(
+    ("robots", "form", "slack"),
+    [
+        (rules("Crawl-delay: 0.1"), refusal, 0),
+        ("", refusal, IN_TRANSIT),
+        ("", dated_refusal, IN_TRANSIT),
+    ],
+    ids=["delayed", "undelayed", "undelayed_date"],
+)
+def test_no_worker_sends_inside_anothers_retry_after(web, launch, store, robots, form, slack):
+    workers, refused = [], []
+
+    def rules_for_both(hit):
+        wait_until(lambda: all_running(workers, 2))
+        return robots
+
+    def page(hit):
+        if not refused and hit.path[1] == "0" and sum(p[1] == "1" for p in site.fetched) >= 2:
+            refused.append(hit)
+            return form(3)
+        return Reply(after=0 if robots else 0.1)
+
+    site = web.site(rules_for_both, {"*": page})
+    workers += [launch(site.urls(20, f"/{n}-"), store | ONE_AT_A_TIME) for n in range(2)]
+    assert [len(worker.finish()["ok"]) for worker in workers] == [20, 20]
+    since = {hit.path: hit.time - refused[0].time for hit in site.hits}
+    assert [hit.path for hit in site.hits if slack < hit.time - refused[0].time < 3] == []
+    assert max(since[path] for path in since if path[1] == "1") >= 3  # it had more to send
+
+
+@pytest.mark.parametrize("port", ["same_port", "other_port"])
+def test_a_restart_after_a_kill_keeps_the_pause(web, launch, store, port):
+    site = refusing(web, refusal(6))
+    again = site if port == "same_port" else web.site(host=site.host)
+    first = launch([site.url("/a")], store)
+    wait_until(lambda: site.fetched)
+    time.sleep(1)  # the answer has to reach the store
+    first.kill()
+    assert launch([again.url("/b")], store).finish()["ok"] == [again.url("/b")]
+    refused = page_hits(site)[0].time
+    assert min(hit.time for hit in site.hits + again.hits if hit.time > refused) - refused >= 6
+
+
+def test_a_restart_after_a_stop_keeps_the_pause(web, launch, store):
+    site = refusing(web, refusal(5))
+    launch([site.url("/a")], {"RETRY_ENABLED": False, **store}).finish()
+    assert len(launch([site.url("/b")], store).finish()["ok"]) == 1
+    assert first_pause(site) >= 5
+
+
+def test_a_restart_keeps_dropping_under_a_retry_after_above_the_maximum(web, launch, store):
+    site = refusing(web, refusal(1000))
+    for path in ("/a", "/b"):
+        assert launch([site.url(path)], store).finish()["failed"] == {site.url(path): "backoff"}
+    assert site.fetched == ["/a"]
+
+
+def test_a_restart_after_a_kill_keeps_the_delay(web, launch, store):
+    site = web.site(rules("Crawl-delay: 4"))
+    first = launch(site.urls(2), store)
+    wait_until(lambda: site.fetched)
+    time.sleep(1)
+    first.kill()
+    launch([site.url("/again")], store).finish()
+    assert site.paths == ["/robots.txt", "/p0", "/again"]
+    assert min(gaps(site.hits)) >= 4
+
+
+def test_repeated_runs_fetch_once_and_have_the_copy_in_an_outage(web, launch, store):
+    site = web.site(in_turn(rules("Disallow: /shut"), Reply(status=500)))
+    expired = {"ROBOTSTXT_RFC_CACHE_TTL": 0.5, "ROBOTSTXT_RFC_HOLD": 0}
+    for fetches, settings in [(1, {}), (1, {}), (2, expired)]:
+        result = launch([site.url("/"), site.url("/shut")], store | settings).finish()
+        assert (result["ok"], result["failed"]) == ([site.url("/")], {site.url("/shut"): "rule"})
+        assert site.paths.count("/robots.txt") == fetches
+
+
+def test_an_outage_is_remembered(web, launch, store):
+    site = web.site(Reply("", 503, {"Retry-After": 1000}))
+    for _ in range(2):
+        assert launch([site.url("/")], store).finish()["failed"] == {site.url("/"): "unreachable"}
+    assert site.paths == ["/robots.txt"]

@@ -1,0 +1,65 @@
+"""A damaged job or an error of ours ends its request visibly, and the crawl goes on."""
+
+import pytest
+
+from tests.faults.spiders import ALL_QUEUED, INJECTED, BuggyDownloader, BuggyRedis, Edited
+from tests.released.world import JOB_HOSTS, JOB_STARTS, Shopper, named_sites, pages, paused_job
+from tests.web import rules, wait_until
+
+QUICK = rules("Crawl-delay: 0.05")
+
+
+@pytest.mark.parametrize("needs", ["callback", "errback", "meta"])
+@pytest.mark.parametrize("place", [0, 2], ids=["handed_back", "queued"])
+def test_a_request_that_cannot_be_loaded_is_reported_and_kept(web, launch, tmp_path, needs, place):
+    site, settings = web.site(rules("Crawl-delay: 250")), {"JOBDIR": tmp_path / "job"}
+    urls, odd = site.urls(4), site.url("/odd")
+    first = launch([*urls[:place], odd, *urls[place:]], settings, Edited, needs=needs)
+    wait_until(lambda: site.hits and ALL_QUEUED in first.log)
+    first.interrupt()
+
+    site.pages["/robots.txt"] = QUICK
+    second = launch([], settings, Edited, needs=needs, removed=True)
+    assert sorted(second.finish(15, errors=True)["ok"]) == urls
+    assert any(odd in line for line in second.logged("ERROR"))
+
+    assert launch([], settings, Edited, needs=needs).finish(15)["ok"] == [odd]
+    assert len(site.fetched) == 5
+
+
+@pytest.mark.parametrize("left", [0, 100], ids=["emptied", "cut"])
+def test_a_fifo_queue_that_holds_less_than_it_says(web, launch, tmp_path, left):
+    proxy, settings = named_sites(web, dict.fromkeys(JOB_HOSTS, QUICK))
+    job = paused_job(tmp_path)
+    [chunk] = job.glob("requests.queue/*news.test*/0s/q00000")
+    chunk.write_bytes(chunk.read_bytes()[:left])
+    run = launch([], {**settings, "JOBDIR": job}, Shopper)
+    run.finish(15, errors=True)
+    lost = {"http://news.test/start1", "http://news.test/start2"}
+    assert set(JOB_STARTS) - set(pages(proxy)) == lost
+    assert any("news.test" in line for line in run.logged("ERROR") + run.logged("WARNING"))
+
+
+def assert_each_request_ended_visibly(run, site, urls):
+    result = run.finish(15, errors=True)
+    assert INJECTED in run.log
+    assert sorted([*result["ok"], *result["failed"]]) == sorted(urls)
+    assert "unreachable" not in result["failed"].values()
+    assert "a bug" in run.log
+    assert sorted(map(site.url, site.fetched)) == sorted(result["ok"])
+    return result
+
+
+@pytest.mark.parametrize(("key", "nth"), [("copy:", 1), ("turn:", 1), ("turn:", 5), ("turn:", 6)])
+def test_an_exception_on_the_way_to_the_store(web, server, launch, key, nth):
+    site = web.site(QUICK)
+    settings = {"ROBOTSTXT_RFC_REDIS_URL": server.url, "ROBOTSTXT_RFC_HOLD": 0}
+    run = launch(site.urls(8), settings, BuggyRedis, key=key, nth=nth)
+    assert assert_each_request_ended_visibly(run, site, site.urls(8))["ok"]
+
+
+@pytest.mark.parametrize("nth", [1, 2, 3, 6])
+def test_an_exception_of_ours_is_no_outage(web, launch, nth):
+    site = web.site(QUICK)
+    run = launch(site.urls(8), {"ROBOTSTXT_RFC_HOLD": 0}, BuggyDownloader, nth=nth)
+    assert assert_each_request_ended_visibly(run, site, site.urls(8))["ok"]

@@ -1,0 +1,117 @@
+"""What Scrapy or the user changes under us is either harmless or said aloud."""
+
+import pytest
+import scrapy
+from scrapy import Request
+from scrapy.core.scheduler import Scheduler
+from scrapy.exceptions import CloseSpider
+
+from tests.crawling import STOCK_QUEUE, crawl
+from tests.faults.spiders import OtherScrapy
+from tests.spiders import Recorder
+from tests.web import gaps, rules
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "engine.ExecutionEngine._slot",
+        "engine._Slot.closing",
+        "engine._Slot.nextcall",
+        "downloader.Downloader.total_concurrency",
+        "downloader.Downloader.slots",
+        "downloader.Downloader.active",
+        "downloader.Downloader.get_slot_key",
+        "downloader.Slot.delay",
+    ],
+)
+def test_a_missing_attribute_is_named_unless_it_is_not_needed(web, launch, name):
+    site = web.site(rules("Crawl-delay: 0.1"))
+    owner, _, attribute = f"scrapy.core.{name}".rpartition(".")
+    settings = {"ROBOTSTXT_RFC_HOLD": 0}
+    run = launch(site.urls(3), settings, OtherScrapy, owner=owner, attribute=attribute)
+    run.process.wait(15)
+    if len(site.fetched) == 3:
+        assert len(run.finish()["ok"]) == 3
+        assert min(gaps(site.hits)) >= 0.1
+    else:
+        assert "Spider closed (finished)" not in run.log
+        lines = run.log.splitlines()
+        assert any(scrapy.__version__ in line and attribute in line for line in lines)
+        assert site.hits == []
+
+
+class OwnScheduler(Scheduler):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("settings", "lines"),
+    [({}, 0), ({"SCHEDULER": OwnScheduler}, 1), (STOCK_QUEUE, 1)],
+    ids=["ours", "own_scheduler", "own_queue"],
+)
+def test_the_weaker_mode_is_announced_once(web, settings, lines):
+    urls = [url for _ in range(2) for url in web.site(rules("Crawl-delay: 0.05")).urls(3)]
+    result = crawl(urls, settings)
+    assert len(result.ok) == 6
+    assert (
+        sum("weaker" in line for line in result.logged("INFO") + result.logged("WARNING")) == lines
+    )
+
+
+@pytest.fixture(params=["memory", "disk"])
+def inspect_queue(request, tmp_path):
+    """Visit `sites`, queue `requests` in a paused engine, and return `look(queue)`."""
+    on_disk = request.param == "disk"
+
+    def run(sites, requests, look):
+        seen = []
+
+        class Spider(Recorder):
+            def parse(self, response):
+                self.responses.append(response)
+                if len(self.responses) == len(sites):
+                    engine = self.crawler.engine
+                    engine.pause()
+                    for one in requests:
+                        engine.crawl(one)
+                    scheduler = engine._slot.scheduler
+                    seen.append(look(scheduler.dqs if on_disk else scheduler.mqs))
+                    raise CloseSpider
+
+        settings = {"JOBDIR": str(tmp_path)} if on_disk else {}
+        crawl([site.url("/") for site in sites], settings, Spider)
+        return seen[0]
+
+    return run
+
+
+@pytest.mark.parametrize("robots", ["", rules("Crawl-delay: 0.3")], ids=["free", "one_delayed"])
+def test_peek_agrees_with_pop(web, inspect_queue, robots):
+    sites = [web.site(), web.site(robots), web.site()]
+    requests = [
+        Request(url, priority=n % 2, meta={"is_start_request": n < 2})
+        for site in reversed(sites)
+        for n, url in enumerate(site.urls(4))
+    ]
+
+    def look(queue):
+        steps = [(queue.peek(), queue.peek(), queue.pop()) for _ in range(len(requests) + 1)]
+        return [[request and request.url for request in step] for step in steps]
+
+    steps = inspect_queue(sites, requests, look)
+    assert [step for step in steps if len(set(step)) > 1] == []
+    assert sum(step[2] is not None for step in steps) >= 8
+
+
+def test_a_slot_is_in_the_queue_while_it_has_requests(web, inspect_queue):
+    plain, moved, idle = sites = [web.site() for _ in range(3)]
+    requests = [Request(plain.url("/a")), Request(moved.url("/a"), meta={"download_slot": "own"})]
+
+    def look(queue):
+        slots = [plain.host, "own", moved.host, idle.host]
+        before = [slot for slot in slots if slot in queue]
+        queue.pop(), queue.pop()
+        return before, [slot for slot in slots if slot in queue]
+
+    assert inspect_queue(sites, requests, look) == ([plain.host, "own"], [])
