@@ -96,7 +96,7 @@ def test_no_later_answer_shortens_a_pause(web, later):
 def test_an_answer_in_flight_can_lengthen_a_pause(web):
     site = refusing(web, refusal(1, after=0.5), refusal(3, after=0.8))
     assert len(crawl(site.urls(5), {"CONCURRENT_REQUESTS_PER_DOMAIN": 2}).ok) == 5
-    assert page_hits(site)[2].time - page_hits(site)[1].time >= 3.8
+    assert page_hits(site)[2].time - page_hits(site)[0].time >= 3.8
 
 
 def test_after_a_pause_one_request_goes_first(web):

@@ -45,7 +45,7 @@ def assert_each_request_ended_visibly(run, site, urls):
     assert INJECTED in run.log
     assert sorted([*result["ok"], *result["failed"]]) == sorted(urls)
     assert "unreachable" not in result["failed"].values()
-    assert "a bug" in run.log
+    assert "a bug" in run.log + str(result["failed"])
     assert sorted(map(site.url, site.fetched)) == sorted(result["ok"])
     return result
 

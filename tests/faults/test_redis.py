@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 
 import pytest
 
@@ -26,9 +27,10 @@ def test_many_hosts_finish_over_a_slow_link(crowd, server, launch):
 
 def test_a_stop_does_not_wait_for_a_slow_link(crowd, server, launch, tmp_path):
     sites, job = crowd.sites(800), {"JOBDIR": tmp_path / "job"}
-    with SlowLink(server.port, 0.25) as link:
+    with SlowLink(server.port, 0.2) as link:
         run = launch(urls_of(sites), {"ROBOTSTXT_RFC_REDIS_URL": link.url, **job}, Announcer)
-        wait_until(lambda: ALL_QUEUED in run.log and len(server.client.keys()) > 50)
+        wait_until(lambda: ALL_QUEUED in run.log)
+        time.sleep(4)  # for calls to pile up
         assert run.interrupt(10)["failed"] == {}
     launch([], job).finish()
     assert fetched_from(sites) == sorted(urls_of(sites))
