@@ -7,7 +7,8 @@ from email.utils import formatdate
 from tests.web import Reply, in_turn
 
 # Nothing else is in flight at a refusal, and the other requests are queued in the slot.
-ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+# With no delay at all, Scrapy's slot can send its whole queue at once, whatever its concurrency.
+ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "DOWNLOAD_DELAY": 0.02}
 
 
 def refusal(retry_after=None, status=429, after=0):

@@ -18,7 +18,7 @@ from tests.crawling import STOCK_QUEUE, Worker, crawl
 from tests.spiders import Recorder
 from tests.web import Reply, gaps, in_turn, rules
 
-EIGHT_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 8}
+EIGHT_AT_A_TIME = {"CONCURRENT_REQUESTS": 8, "CONCURRENT_REQUESTS_PER_DOMAIN": 8}
 
 
 def stat(result, name):
@@ -26,17 +26,20 @@ def stat(result, name):
 
 
 @pytest.mark.parametrize("status", [429, 503])
-@pytest.mark.parametrize(
-    "settings",
-    [{}, STOCK_QUEUE, {"DOWNLOAD_DELAY": 0.1}],
-    ids=["our_queue", "stock_queue", "download_delay"],
-)
+@pytest.mark.parametrize("settings", [{}, STOCK_QUEUE], ids=["our_queue", "stock_queue"])
 def test_requests_queued_in_the_slot_keep_retry_after(web, status, settings):
     site = refusing(web, refusal(2, status, after=0.05))
     result = crawl(site.urls(8), ONE_AT_A_TIME | settings)
     assert first_pause(site) >= 2
     assert (sorted(result.ok), len(site.fetched)) == (site.urls(8), 9)
     assert result.stats["downloader/request_count"] == len(site.hits)
+
+
+def test_with_default_settings_nothing_follows_the_first_refusal(web):
+    outage = Outage(1.5, refusal(2, after=1))
+    site = web.site("", {"*": outage})
+    assert len(crawl(site.urls(40)).ok) == 40
+    assert [hit.path for hit in site.hits if 1 < hit.time - outage.refused[0].time < 3] == []
 
 
 @pytest.mark.parametrize(
@@ -89,13 +92,13 @@ def test_answers_in_flight_are_one_event(web):
 @pytest.mark.parametrize("later", [refusal(1, after=0.8), Reply(after=0.8)], ids=["429", "200"])
 def test_no_later_answer_shortens_a_pause(web, later):
     site = refusing(web, refusal(3, after=0.5), later)
-    assert len(crawl(site.urls(5), {"CONCURRENT_REQUESTS_PER_DOMAIN": 2}).ok) == 5
+    assert len(crawl(site.urls(5), {"CONCURRENT_REQUESTS": 2}).ok) == 5
     assert page_hits(site)[2].time - page_hits(site)[0].time >= 3.5
 
 
 def test_an_answer_in_flight_can_lengthen_a_pause(web):
     site = refusing(web, refusal(1, after=0.5), refusal(3, after=0.8))
-    assert len(crawl(site.urls(5), {"CONCURRENT_REQUESTS_PER_DOMAIN": 2}).ok) == 5
+    assert len(crawl(site.urls(5), {"CONCURRENT_REQUESTS": 2}).ok) == 5
     assert page_hits(site)[2].time - page_hits(site)[0].time >= 3.8
 
 

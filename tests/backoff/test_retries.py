@@ -15,7 +15,7 @@ BUSY = refusal(status=503)
 def test_an_outage_of_all_pages_loses_no_url_and_draws_few_requests(web):
     outage = Outage(5, refusal(status=503, after=0.3))
     site = web.site("", {"*": outage})
-    result = crawl(site.urls(30), {"CONCURRENT_REQUESTS_PER_DOMAIN": 8})
+    result = crawl(site.urls(30), {"CONCURRENT_REQUESTS": 8})
     assert (sorted(result.ok), result.errors) == (sorted(site.urls(30)), [])
     assert len(outage.refused) <= 8 + 2  # those in flight, then one after 1 s and one after 2 more
 

@@ -5,7 +5,6 @@ from itertools import count
 
 import redis
 from scrapy import Request, signals
-from scrapy.core.downloader import Downloader
 from scrapy.utils.misc import load_object
 
 from tests.spiders import Recorder
@@ -90,21 +89,22 @@ def _called_by_the_plugin():
     return sys._getframe(2).f_globals["__name__"].startswith("scrapy_robots_rfc")
 
 
-class BuggyDownloader(Recorder):
-    """The plugin's `nth` change to the downloader, once the crawl has begun, raises."""
+class BuggyCall(Recorder):
+    """The plugin's first call of a method of Scrapy's, once the crawl has begun, raises."""
 
-    nth = 1
+    owner, method = "", ""
 
     async def start(self):
-        seen = count(1)
+        owner, seen = load_object(self.owner), count(1)
+        method = getattr(owner, self.method)
 
-        def set_or_raise(downloader, name, value):
-            if _called_by_the_plugin() and next(seen) == self.nth:
+        def call_or_raise(*args, **options):
+            if _called_by_the_plugin() and next(seen) == 1:
                 self.logger.info(INJECTED)
                 raise RuntimeError("a bug")
-            object.__setattr__(downloader, name, value)
+            return method(*args, **options)
 
-        Downloader.__setattr__ = set_or_raise
+        setattr(owner, self.method, call_or_raise)
         async for request in super().start():
             yield request
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.faults.spiders import ALL_QUEUED, INJECTED, BuggyDownloader, BuggyRedis, Edited
+from tests.faults.spiders import ALL_QUEUED, INJECTED, BuggyCall, BuggyRedis, Edited
 from tests.released.world import JOB_HOSTS, JOB_STARTS, Shopper, named_sites, pages, paused_job
 from tests.web import rules, wait_until
 
@@ -58,8 +58,12 @@ def test_an_exception_on_the_way_to_the_store(web, server, launch, key, nth):
     assert assert_each_request_ended_visibly(run, site, site.urls(8))["ok"]
 
 
-@pytest.mark.parametrize("nth", [1, 2, 3, 6])
-def test_an_exception_of_ours_is_no_outage(web, launch, nth):
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [("scrapy.Request", "__init__"), ("scrapy.http.Headers", "getlist")],
+    ids=["asking", "reading_the_answer"],
+)
+def test_an_exception_of_ours_is_no_outage(web, launch, owner, method):
     site = web.site(QUICK)
-    run = launch(site.urls(8), {"ROBOTSTXT_RFC_HOLD": 0}, BuggyDownloader, nth=nth)
+    run = launch(site.urls(8), {"ROBOTSTXT_RFC_HOLD": 0}, BuggyCall, owner=owner, method=method)
     assert assert_each_request_ended_visibly(run, site, site.urls(8))["ok"]

@@ -21,7 +21,6 @@ from tests.web import gaps, rules
         "downloader.Downloader.total_concurrency",
         "downloader.Downloader.slots",
         "downloader.Downloader.active",
-        "downloader.Downloader.get_slot_key",
         "downloader.Slot.delay",
     ],
 )

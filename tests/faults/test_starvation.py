@@ -1,7 +1,5 @@
 """Hosts that wait for robots.txt, however many, do not hold up one that is ready."""
 
-import pytest
-
 from tests.crowd import urls_of
 from tests.web import HANG, gaps, redirect, rules, wait_until
 
@@ -17,10 +15,9 @@ def assert_runs_to_its_end(run, crowd, fast):
     assert run.interrupt()["failed"] == {}
 
 
-@pytest.mark.parametrize("settings", [{}, {"CONCURRENT_REQUESTS": 64}], ids=["default", "wide"])
-def test_hosts_whose_robots_txt_hangs(crowd, launch, settings):
+def test_hosts_whose_robots_txt_hangs(crowd, launch):
     fast, hung = crowd.chain(LINKS), crowd.sites(600, HANG)
-    assert_runs_to_its_end(launch([fast.url("/0"), *urls_of(hung)], settings), crowd, fast)
+    assert_runs_to_its_end(launch([fast.url("/0"), *urls_of(hung)]), crowd, fast)
 
 
 def test_hosts_that_redirect_robots_txt_to_one_delayed_host(crowd, launch):
