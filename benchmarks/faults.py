@@ -37,9 +37,10 @@ def tally(sites, urls):
 
 
 def waiting_hosts(bench):
-    """20,000 hosts of 2 URLs at Crawl-delay 250, stopped and resumed under ulimit -n 256."""
+    """20,000 hosts of 2 URLs at Crawl-delay 3600, stopped and resumed under ulimit -n 256."""
     crowd, settings = bench.crowd, {"JOBDIR": bench.folder / "job"}
-    sites = crowd.sites(20_000, rules("Crawl-delay: 250"))
+    settings["ROBOTSTXT_RFC_MAX_CRAWL_DELAY"] = 3600  # meeting all the hosts takes minutes
+    sites = crowd.sites(20_000, rules("Crawl-delay: 3600"))
     urls = urls_of(sites, 2)
     run = bench.launch(urls, settings, Announcer, open_files=256)
     most = most_open_files(run, lambda: crowd.quiet_for(5) and ALL_QUEUED in run.log)
