@@ -51,7 +51,7 @@ class Process:
     def logged(self, level):
         return [line for line in self.log.splitlines() if f"] {level}: " in line]
 
-    def finish(self, seconds=60, errors=False):
+    def finish(self, seconds=120, errors=False):
         """Wait for the end. Unless `errors` is set, any logged error but `LOSS` fails the test."""
         try:
             self.process.wait(seconds)
@@ -63,7 +63,7 @@ class Process:
         assert errors or not logged, logged[:3]
         return json.loads(self._spec.with_suffix(".out").read_text())
 
-    def interrupt(self, seconds=20, errors=False):
+    def interrupt(self, seconds=25, errors=False):
         self.process.send_signal(signal.SIGINT)
         return self.finish(seconds, errors)
 

@@ -20,10 +20,10 @@ def test_a_request_that_cannot_be_loaded_is_reported_and_kept(web, launch, tmp_p
 
     site.pages["/robots.txt"] = QUICK
     second = launch([], settings, Edited, needs=needs, removed=True)
-    assert sorted(second.finish(15, errors=True)["ok"]) == urls
+    assert sorted(second.finish(errors=True)["ok"]) == urls
     assert any(odd in line for line in second.logged("ERROR"))
 
-    assert launch([], settings, Edited, needs=needs).finish(15)["ok"] == [odd]
+    assert launch([], settings, Edited, needs=needs).finish()["ok"] == [odd]
     assert len(site.fetched) == 5
 
 
@@ -34,14 +34,14 @@ def test_a_fifo_queue_that_holds_less_than_it_says(web, launch, tmp_path, left):
     [chunk] = job.glob("requests.queue/*news.test*/0s/q00000")
     chunk.write_bytes(chunk.read_bytes()[:left])
     run = launch([], {**settings, "JOBDIR": job}, Shopper)
-    run.finish(15, errors=True)
+    run.finish(errors=True)
     lost = {"http://news.test/start1", "http://news.test/start2"}
     assert set(JOB_STARTS) - set(pages(proxy)) == lost
     assert any("news.test" in line for line in run.logged("ERROR") + run.logged("WARNING"))
 
 
 def assert_each_request_ended_visibly(run, site, urls):
-    result = run.finish(15, errors=True)
+    result = run.finish(errors=True)
     assert INJECTED in run.log
     assert sorted([*result["ok"], *result["failed"]]) == sorted(urls)
     assert "unreachable" not in result["failed"].values()

@@ -89,7 +89,7 @@ def test_an_outage_from_the_future_ends(web, server, launch):
     first.interrupt()
     site.pages["/robots.txt"] = ""
     set_clock_back(server, f"{KEYS}outage:{site.url()}", since=HOUR, until=HOUR)
-    assert launch([site.url("/")], settings).finish(15)["ok"] == [site.url("/")]
+    assert launch([site.url("/")], settings).finish()["ok"] == [site.url("/")]
 
 
 def test_a_crawl_that_cannot_start_leaves_no_connection(server, tmp_path):

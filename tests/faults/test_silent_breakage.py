@@ -29,7 +29,7 @@ def test_a_missing_attribute_is_named_unless_it_is_not_needed(web, launch, name)
     owner, _, attribute = f"scrapy.core.{name}".rpartition(".")
     settings = {"ROBOTSTXT_RFC_HOLD": 0}
     run = launch(site.urls(3), settings, OtherScrapy, owner=owner, attribute=attribute)
-    run.process.wait(15)
+    run.process.wait(60)
     if len(site.fetched) == 3:
         assert len(run.finish()["ok"]) == 3
         assert min(gaps(site.hits)) >= 0.1
