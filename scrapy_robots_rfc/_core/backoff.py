@@ -15,7 +15,7 @@ _ANSWERS_TO_FORGET_STEP = 5
 _URLS_REMEMBERED = 1000
 _URLS_REMEMBERED_FOR = 600.0
 # 429 is about the rate and not the page, so it takes more to lay the blame on a URL.
-_STREAKS_TO_BLAME = {429: 3}
+_STREAKS_TO_BLAME = {429: 10}
 
 
 class Refusal(NamedTuple):

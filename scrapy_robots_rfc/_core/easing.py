@@ -10,8 +10,8 @@ _ANSWERS_TO_FULL_SPEED = 18
 # A second refusal shows a limit. The rate then starts just under it, lingers near it and only
 # later climbs away, as TCP CUBIC does. A stage takes both this time and these answers.
 _DIP = 0.15
-_STAGE_SECONDS = 15.0
-_STAGE_ANSWERS = 15
+_STAGE_SECONDS = 20.0
+_STAGE_ANSWERS = 30
 _STAGES = 4
 _LONGEST = 600.0
 
@@ -47,4 +47,4 @@ class Easing:
             return Easing(resumes, half)
         # The crawl may have been idle for a part of the time, so the mean is trusted only so far.
         mean = self.answers / max(elapsed, 1e-3)
-        return Easing(resumes, max(min(rate, mean * (1 + _DIP)), half))
+        return Easing(resumes, max(min(rate, mean), half))

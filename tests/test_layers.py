@@ -1,0 +1,79 @@
+"""Imports run one way, and only `_scrapy` touches what Scrapy does not promise."""
+
+import ast
+import re
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+import scrapy_robots_rfc
+
+PACKAGE = Path(scrapy_robots_rfc.__file__).parent
+# Each may import those before it.
+LAYERS = [
+    "_rfc",
+    "_signals",
+    "_core",
+    "_runtime",
+    "_stores",
+    "_admission",
+    "_scrapy",
+    "_crawl",
+    "_pages",
+    "_cli",
+]
+SOURCES = {
+    path.relative_to(PACKAGE).with_suffix("").parts: path.read_text("utf-8")
+    for path in PACKAGE.glob("_*/**/*.py")
+}
+
+
+def imports(module):
+    """Yield what a module imports, wherever the statement stands: ours as tuples."""
+    for node in ast.walk(ast.parse(SOURCES[module])):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+        elif isinstance(node, ast.ImportFrom):
+            base = (*module[: -node.level], *filter(None, (node.module or "").split(".")))
+            for alias in node.names:
+                yield (*base, alias.name) if (*base, alias.name) in SOURCES else base
+
+
+OURS = {module: {one for one in imports(module) if isinstance(one, tuple)} for module in SOURCES}
+
+
+def test_no_layer_imports_a_later_one():
+    assert {module[0] for module in SOURCES} == set(LAYERS)
+    # The package's own top, with the public names, counts as the last layer.
+    pairs = [(one, other or ("_cli",)) for one, others in OURS.items() for other in others]
+    assert [(a, b) for a, b in pairs if LAYERS.index(a[0]) < LAYERS.index(b[0])] == []
+
+
+def test_no_cycle_hides_in_a_late_import():
+    assert len(list(TopologicalSorter(OURS).static_order())) >= len(SOURCES)
+
+
+@pytest.mark.parametrize(
+    ("layers", "banned"),
+    [
+        (LAYERS[:3], {"asyncio", "os", "socket", "sqlite3", "threading", "time", "twisted"}),
+        (LAYERS[:6], {"scrapy"}),
+        (["_admission"], {"asyncio", "time", "twisted"}),
+    ],
+    ids=["decisions_are_pure", "no_scrapy", "one_clock"],
+)
+def test_what_the_lower_layers_leave_alone(layers, banned):
+    modules = [module for module in SOURCES if module[0] in layers]
+    assert [(one, name) for one in modules for name in imports(one) if name in banned] == []
+
+
+def test_one_package_holds_every_private_use_of_scrapy():
+    private = re.compile(
+        r"engine\._|\.downloader\.[a-z_]|pqueues|_auth_proxy|scrapy\.core|pydispatch"
+        r"|from scrapy\S* import .*\b_[a-z]"
+    )
+    users = {module for module, text in SOURCES.items() if private.search(text)}
+    assert {module[0] for module in users} == {"_scrapy"}, users
