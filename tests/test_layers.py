@@ -20,7 +20,7 @@ LAYERS = [
     "_admission",
     "_scrapy",
     "_crawl",
-    "_pages",
+    "_wishes",
     "_cli",
 ]
 SOURCES = {
