@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import time
+import zlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -164,7 +165,10 @@ class Fetcher:
         elif "download_stopped" in response.flags and request.meta[HOP].received <= _WIRE_LIMIT:
             raise BadBody("a signal handler stopped the download")
         elif encoding in (b"gzip", b"x-gzip"):
-            body, encoding = gzip.GzipFile(fileobj=io.BytesIO(body)).read(SIZE_LIMIT + 1), b""
+            try:
+                body, encoding = gzip.GzipFile(fileobj=io.BytesIO(body)).read(SIZE_LIMIT + 1), b""
+            except (EOFError, OSError, zlib.error) as error:
+                raise BadBody(describe(error)) from None
         if encoding in (b"", b"identity"):
             headers.pop("Content-Encoding", None)
         else:  # not asked for, but Scrapy may be able to decode it within our limit

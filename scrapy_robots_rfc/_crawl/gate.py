@@ -24,7 +24,7 @@ from .._scrapy.downloader import Download
 from .._scrapy.engine import Engine
 from .._scrapy.slots import Slots
 from .arrivals import Arrivals
-from .fetcher import Fetcher
+from .fetcher import BadBody, Fetcher
 from .identity import Identity
 from .requests import usable_origin
 from .wire import Wire
@@ -104,7 +104,7 @@ class Gate(Listener):
             else:
                 if trip.host.delay:  # AutoThrottle has just set the slot's delay
                     self._slots.set_floor(trip.origin.host, trip.host.delay)
-                return self._fetcher.first_touch(request, response) if trip.job else response
+                return self._bound(trip, response) if trip.job else response
 
     async def download(self, send: Download, request: Request) -> Response:
         trip = self._trips.by_request.get(request)
@@ -122,6 +122,14 @@ class Gate(Listener):
         if not self._hears_headers:  # a signal costs every request time, so only from now on
             self._hears_headers = True
             self._signals.connect(self._headers_received, signals.headers_received)
+
+    def _bound(self, trip: Trip, response: Response) -> Response:
+        try:
+            return self._fetcher.first_touch(trip.request, response)
+        except BadBody:
+            raise
+        except Exception as error:
+            self._arrivals.fail(trip, error)
 
     def _prepare(self, trip: Trip, request: Request) -> None:
         if trip.job:
