@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 
 from cachetools import LRUCache
 
@@ -47,20 +48,26 @@ class TdmRepReport(Listener):
 
 
 class HoursReport(Listener):
-    """Says once for each host why its hours drop it, and which setting would wait for it."""
+    """Says once that a host's hours make it wait, or that they drop it and how to wait."""
 
     def __init__(self, output: Output) -> None:
         self._output = output
         self._said: LRUCache[int, bool] = LRUCache(_HOSTS_REMEMBERED)
 
+    def _first(self, *subject: object) -> bool:
+        first = not self._said.get(hash(subject))
+        self._said[hash(subject)] = True
+        return first
+
     def judged(
         self, trip: Trip, decision: Decision, known: OriginRefresh | None, again: bool
     ) -> None:
         grounds, host = decision.ruling.grounds, trip.host.name
-        if not isinstance(grounds, TooSlow) or decision.outcome != "forbidden":
-            return
-        if not self._said.get(hash(host)):
-            self._said[hash(host)] = True
+        if trip.not_before and self._first(host, round(trip.not_before)):
+            opens = time.strftime("%H:%M", time.gmtime(round(trip.not_before)))
+            message = "%s asks for no visits until %s UTC. Its requests wait (%sOBEY_VISIT_TIME)."
+            self._output.log(logging.INFO, message, host, opens, PREFIX)
+        if isinstance(grounds, TooSlow) and decision.outcome == "forbidden" and self._first(host):
             self._output.log(
                 logging.WARNING,
                 "%s asks for a wait of %s with %s, more than %sMAX_CRAWL_DELAY (%g). Dropping its"

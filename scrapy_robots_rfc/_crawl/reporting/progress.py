@@ -79,9 +79,15 @@ class Progress:
         backoff = host.backoff
         if backoff and now < backoff.paused_until:
             return f"paused by back-off for {about(backoff.paused_until - now)} more"
+        opens = max(
+            (t.not_before for t in self._trips.by_request.values() if t.host is host), default=0
+        )
+        if opens > self._clock.utc():
+            return f"outside its visiting hours for {about(opens - self._clock.utc())} more"
         if host.delay:
             left = host.pace.remaining(now, host.delay) + (count - 1) * host.delay
             return f"Crawl-delay {host.delay:g} s, about {about(left)} left"
         if not jobs and host.is_paced(now):
             return "going slowly after a back-off pause"
-        return "robots.txt has not answered yet"
+        file = "tdmrep.json" if host.options.purpose and not jobs else "robots.txt"
+        return f"{file} has not answered yet"
