@@ -62,7 +62,8 @@ def main():
     print(f"robots.txt:\n\n{ROBOTS_TXT}\nFetched, as the server saw it:")
     previous = None
     for arrived, path in arrivals:
-        print(f"  {path:18}" + (f"{arrived - previous:.3f} s after the last" if previous else ""))
+        gap = f"{arrived - previous:.3f} s after the last" if previous else ""
+        print(f"  {path:18}{gap}".rstrip())
         previous = arrived
     print("Blocked:")
     for url, error in blocked:

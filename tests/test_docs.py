@@ -1,12 +1,64 @@
-"""The demo runs, and the docs name only what exists."""
+"""The demo and the examples in the docs run, and the docs name only what exists."""
 
+import ast
 import re
+import runpy
+import shlex
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+from scrapy import Request, signals
 
 import scrapy_robots_rfc
-from scrapy_robots_rfc._crawl.config import SETTINGS
-from tests.crawling import ROOT
+from scrapy_robots_rfc._crawl.config import HOST_OPTIONS, SETTINGS
+from tests.cli.conftest import project, scrapy
+from tests.crawling import ROOT, crawl
+from tests.web import Reply, rules
+
+__all__ = ["project", "scrapy"]
+
+PACKAGE = Path(scrapy_robots_rfc.__file__).parent
+
+
+def text_of(page):
+    return (ROOT / page).read_text("utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL)
+
+
+def run(code):
+    names = {"__name__": __name__}
+    exec(code, names)
+    return names
+
+
+def settings_in(code):
+    return {name: value for name, value in run(code).items() if name.isupper()}
+
+
+def demo_file():
+    return run(text_of("examples/demo.py"))["ROBOTS_TXT"]
+
+
+def assert_transcript(scrapy, block, folder):
+    for command, shown in re.findall(r"^\$ scrapy (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE):
+        words = shlex.split(command)
+        words = [one for word in words for one in (folder.glob(word) if "*" in word else [word])]
+        _, out, err = scrapy(*words)
+        assert out + err == shown
+
+
+@pytest.fixture
+def example(web):
+    """The site that stands in for https://example.com."""
+    site = web.site(rules("Disallow: /account/", "Sitemap: /map.xml"))
+    entries = f"<urlset><url><loc>{site.url('/books')}</loc></url></urlset>"
+    site.pages["/map.xml"] = Reply(entries, headers={"Content-Type": "text/xml"})
+    return site
 
 
 def test_the_demo():
@@ -16,10 +68,111 @@ def test_the_demo():
     assert min(gaps) >= 0.5
     assert re.search(r"/catalogue.pdf +Disallow: /\*\.pdf\$ \(line 5\)", out)
 
+    def lines(text):
+        return sorted(re.sub(r"[\d.]+ s after", "", text).splitlines())
+
+    assert lines(blocks("README.md", "text")[0]) == lines(out)
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/recipes.md", "docs/audit-log.md"]
+)
+def test_the_settings_that_are_shown_work(example, tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    shown = [settings_in(code) for code in blocks(page, "python") if "class " not in code]
+    assert shown
+    for settings in shown:
+        assert set(settings) <= {"ADDONS", *SETTINGS}
+        assert crawl([example.url("/")], settings).ok == [example.url("/")]
+
+
+def test_the_recipes_for_spiders_and_pipelines(example, tmp_path):
+    code, file = "".join(blocks("docs/recipes.md", "python")), tmp_path / "recipes.py"
+    file.write_text(code.replace("https://example.com", example.url()))
+    names = runpy.run_path(file)  # Scrapy reads the source of callbacks
+    spiders = [one for one in names.values() if isinstance(one, type) and hasattr(one, "name")]
+    items = {}
+
+    def scraped(item, spider):
+        items[spider.name] = item
+
+    for spider in spiders:
+        settings = {"ITEM_PIPELINES": {names["MarkIndexable"]: 1}} if spider.name == "books" else {}
+        crawl([], settings, spider, {signals.item_scraped: scraped})
+    assert items == {
+        "shop": {"dropped": example.url("/account/"), "rule": "Disallow: /account/"},
+        "books": {"url": example.url("/books"), "indexable": True},
+        "everything": {"url": example.url("/books")},
+    }
+
+
+def test_the_recipe_for_the_shell(scrapy, project, example, monkeypatch):
+    monkeypatch.setenv("SCRAPY_PYTHON_SHELL", "python")
+    [block] = blocks("docs/recipes.md", "pycon")
+    *typed, shown = block.replace("https://example.com", example.url()).splitlines()
+    stdin = "".join(line.removeprefix(">>> ") + "\n" for line in typed)
+    assert shown in scrapy("shell", stdin=stdin.encode())[1]
+
+
+def test_the_guide_shows_real_output(scrapy, web, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    proxy = web.site(rules("Disallow: /account/", "Crawl-delay: 60"))
+    paths = [*range(10), "account/orders"]
+    urls = [Request(f"http://example.com/{path}", meta={"proxy": proxy.url()}) for path in paths]
+    result = crawl(urls, settings_in(blocks("docs/guide.md", "python")[0]), name="shop")
+    logged = "".join(f"INFO: {line}\n" for line in result.logged("INFO")[-2:])
+    logged = re.sub(r"It took \d+ s", "It took 1 s", logged).replace("http:", "https:")
+    assert blocks("docs/guide.md", "text") == [logged]
+    assert_transcript(scrapy, blocks("docs/guide.md", "console")[0], tmp_path)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+def test_the_commands_show_real_output(scrapy, tmp_path, page):
+    files = {
+        "robots.txt": demo_file(),
+        "no-gptbot.txt": demo_file() + "User-agent: GPTBot\nDisallow: /\n",
+        "no-training.txt": rules("Content-Usage: /news/ train-ai=n"),
+        "new.txt": rules("Disallow: /account/"),
+        "draft.txt": "User-agent: A\nCrawl-delay: 1\n\nUser-agent: B\nDissallow: admin\n",
+        "audit.jsonl": text_of("tests/cli/audit-v1.jsonl"),
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert blocks(page, "console")
+    for block in blocks(page, "console"):
+        assert_transcript(scrapy, block, tmp_path)
+
+
+def test_the_engine_example_gives_what_its_comments_say():
+    [code] = blocks("docs/reference.md", "python")
+    names, claims = run(code), re.findall(r"^(\S.*)  # (.*)", code, re.MULTILINE)
+    assert len(claims) == 2
+    assert [repr(eval(call, names)) for call, _ in claims] == [value for _, value in claims]
+
+
+def source_trees():
+    return [ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")]
+
+
+def test_troubleshooting_quotes_lines_that_are_logged():
+    nodes = (node for tree in source_trees() for node in ast.walk(tree))
+    strings = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    cells = re.findall(r"^\| [A-Z]{4,} \| (.*?) \|", text_of("docs/troubleshooting.md"), re.M)
+    quoted = re.findall("`(.*?)`", " ".join(cells))
+    assert len(quoted) > 20
+    assert [words for words in quoted if words not in strings] == []
+
+
+def test_the_reference_has_every_stat_that_is_counted_by_name():
+    source = "".join(path.read_text("utf-8") for path in PACKAGE.rglob("*.py"))
+    stats = set(re.findall(r'(?:output\.|self\._)count(?:_most)?\(\s*"([\w/]+)"', source))
+    assert len(stats) > 15
+    assert {stat for stat in stats if f"`{stat}`" not in text_of("docs/reference.md")} == set()
+
 
 def test_the_reference_has_every_public_name_and_setting():
     text = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    names = [*scrapy_robots_rfc.__all__, *SETTINGS]
+    names = [*scrapy_robots_rfc.__all__, *SETTINGS, *HOST_OPTIONS]
     assert [name for name in names if f"`{name}" not in text] == []
 
 
