@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from scrapy import signals
+from scrapy import Request, signals
 
 from tests.crawling import STOCK_QUEUE, Worker, crawl
 from tests.signals.crawling import TDMREP, TRAIN, ours, pages_of, reserving, site_with
@@ -80,7 +80,8 @@ def test_copies_that_expire_within_the_delay_still_let_pages_out(web):
     assert len(crawl(site.urls(2), TRAIN | {"ROBOTSTXT_RFC_CACHE_TTL": 0.05}).ok) == 2
 
 
-def test_waiting_for_it_holds_up_no_other_host_and_leaves_the_backlog_queued(web):
+@pytest.mark.parametrize("first", ["/open", "/shut"])  # after /shut, robots.txt is already known
+def test_waiting_for_it_holds_up_no_other_host_and_leaves_the_backlog_queued(web, first):
     quick = site_with(web)
 
     def once_the_other_is_done(hit):
@@ -92,12 +93,13 @@ def test_waiting_for_it_holds_up_no_other_host_and_leaves_the_backlog_queued(web
         running.append(spider.crawler)
 
     held, running = [], []
-    slow = site_with(web, "", {TDMREP: once_the_other_is_done})
+    slow = site_with(web, rules("Disallow: /shut"), {TDMREP: once_the_other_is_done})
     settings = TRAIN | {"CONCURRENT_REQUESTS": 1}
-    crawl(slow.urls(40) + quick.urls(30), settings, signals={signals.spider_opened: opened})
+    targets = [Request(slow.url(first), priority=1), *slow.urls(40), *quick.urls(30)]
+    crawl(targets, settings, signals={signals.spider_opened: opened})
     assert len(held) == 1
     assert held[0] <= 3  # the request that waits, the one for the file, and the other's last
-    assert len(pages_of(slow)) == 40 - 11  # /p1 and /p10 to /p19
+    assert len(set(pages_of(slow)) - {first}) == 40 - 11  # /p1 and /p10 to /p19
 
 
 def test_a_stop_does_not_wait_for_it_and_loses_no_request(web, tmp_path):
