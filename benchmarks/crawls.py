@@ -1,41 +1,67 @@
 """CPU for whole crawls: the add-on against the built-in middleware, and against itself.
 
-python benchmarks/crawls.py [one-host] [many-hosts] [scaling]
+The two crawls of a round run at the same time on one core, and swap places each round.
+A ratio above 1 means that the first needs less CPU for a request. Needs Linux.
 """
 
 import argparse
 import statistics
+import tempfile
 
 from harness import BUILT_IN, OURS, world
 
-# Each compares two crawls: (label, settings, hosts, pages for each host).
+ONE_HOST = {"hosts": 1, "pages": 3000}
+LINKED = {"hosts": 5000, "pages": 2}
+FED = {**LINKED, "fed": True}
+REAL = {**FED, "kind": "real"}
+# Real files ask for delays of minutes. Waiting takes no CPU, so it is cut short.
+BRISK = {**OURS, "ROBOTSTXT_RFC_MAX_CRAWL_DELAY": 2, "ROBOTSTXT_RFC_CLAMP_CRAWL_DELAY": True}
+STATE_FILE = "ROBOTSTXT_RFC_STATE_FILE"
+
 PAIRS = {
-    "one-host": [("ours", OURS, 1, 3000), ("built-in", BUILT_IN, 1, 3000)],
-    "many-hosts": [("ours", OURS, 5000, 2), ("built-in", BUILT_IN, 5000, 2)],
-    "scaling": [("2,000 hosts", OURS, 2000, 2), ("20,000 hosts", OURS, 20_000, 2)],
+    "control": [(BUILT_IN, ONE_HOST), (BUILT_IN, ONE_HOST)],
+    "one-host": [(OURS, ONE_HOST), (BUILT_IN, ONE_HOST)],
+    "fed": [(OURS, FED), (BUILT_IN, FED)],
+    "fed-real": [(BRISK, REAL), (BUILT_IN, REAL)],
+    "linked": [(OURS, LINKED), (BUILT_IN, LINKED)],
+    "scaling": [(OURS, LINKED), (OURS, {"hosts": 50_000, "pages": 2})],
+    "state-file-one-host": [(OURS, ONE_HOST), ({**OURS, STATE_FILE: True}, ONE_HOST)],
+    "state-file-linked": [(OURS, LINKED), ({**OURS, STATE_FILE: True}, LINKED)],
 }
 
 
-def cpu_per_page(sites, settings, hosts, pages):
-    report = sites.crawl(settings, hosts=hosts, pages=pages)
-    assert report["pages"] == hosts * pages, report
-    return report["cpu"] / report["pages"]
+def one_round(sites, pair, swapped):
+    with tempfile.TemporaryDirectory() as folder:
+        fresh = {STATE_FILE: f"{folder}/state.sqlite"}
+        pair = [(one | fresh if STATE_FILE in one else one, spider) for one, spider in pair]
+        step = -1 if swapped else 1
+        reports = sites.side_by_side(*pair[::step])[::step]
+    costs = []
+    for (_, spider), report in zip(pair, reports, strict=True):
+        requests = spider["hosts"] * spider["pages"]
+        assert report["pages"] + report["dropped"] == requests, report
+        assert spider.get("kind") == "real" or not report["dropped"], report
+        costs.append(report["cpu"] / requests)
+    return costs
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(PAIRS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("names", nargs="*", help=", ".join(PAIRS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--real", help="a tar archive of real robots.txt files, for fed-real")
     args = parser.parse_args()
-    with world() as sites:
-        for name in args.names:
-            pair = PAIRS[name]
-            rounds = [[cpu_per_page(sites, *one[1:]) for one in pair] for _ in range(args.rounds)]
+    names = args.names or [name for name in PAIRS if args.real or name != "fed-real"]
+    if "fed-real" in names and not args.real:
+        parser.error("fed-real needs --real")
+    with world(*filter(None, [args.real])) as sites:
+        for name in names:
+            rounds = [one_round(sites, PAIRS[name], n % 2) for n in range(args.rounds)]
             costs = [statistics.median(column) * 1000 for column in zip(*rounds, strict=True)]
             ratios = sorted(second / first for first, second in rounds)
             print(
-                f"{name}: {pair[0][0]} {costs[0]:.2f}, {pair[1][0]} {costs[1]:.2f} ms CPU a page;"
-                f" ratio {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+                f"{name}: {costs[0]:.2f} and {costs[1]:.2f} ms CPU a request;"
+                f" ratio {statistics.median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})",
                 flush=True,
             )
 

@@ -1,6 +1,7 @@
 """Runs one crawl in a fresh process against world.py, and reports what it cost."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -31,6 +32,12 @@ class World:
     def crawl(self, settings, **spider):
         return json.loads(self.start(settings, **spider).communicate()[0])
 
+    def side_by_side(self, *crawls):
+        """Run crawls at once on one core, so that the machine's noise falls on all alike."""
+        core = max(os.sched_getaffinity(0))
+        started = [self.start(settings, core=core, **spider) for settings, spider in crawls]
+        return [json.loads(process.communicate()[0]) for process in started]
+
     def hits(self):
         request = urllib.request.Request("http://world.test/hits")
         request.set_proxy(self.proxy.removeprefix("http://"), "http")
@@ -39,8 +46,8 @@ class World:
 
 
 @contextmanager
-def world():
-    command = [sys.executable, Path(__file__).with_name("world.py")]
+def world(*real_files):
+    command = [sys.executable, Path(__file__).with_name("world.py"), *real_files]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
         try:
             yield World(f"http://127.0.0.1:{int(server.stdout.readline())}")
@@ -53,24 +60,36 @@ class Bench(scrapy.Spider):
     kind, hosts, pages, prefix = "plain", 0, 0, ""  # what to queue at the start
     chain = False  # also crawl a host link by link, and stop at its end
     media = 0  # files on a delayed host for each page of the chain
-    done = 0
+    fed = False  # the requests come from start(), and not all at once from one page
+    core = None
+    done = dropped = 0
 
     def request(self, host, page, **kwargs):
-        return scrapy.Request(f"http://{host}/{page}", **kwargs)
+        return scrapy.Request(f"http://{host}/{page}", errback=self.failed, **kwargs)
+
+    def workload(self):
+        for host in range(self.hosts):
+            for page in range(self.pages):
+                yield self.request(f"{self.kind}.h{host}.test", f"{self.prefix}{page}")
 
     async def start(self):
-        yield self.request("seed.test", "", callback=self.fan_out, dont_filter=True)
+        self.cpu_at_start = time.process_time()
+        if not self.fed:
+            yield self.request("seed.test", "", callback=self.fan_out, dont_filter=True)
+        for request in self.workload() if self.fed else ():
+            yield request
 
     def fan_out(self, response):
         """Queue everything in one step, so that the chain meets the whole backlog."""
         self.cpu_at_start = time.process_time()
         if self.chain:
             self.crawler.engine.crawl(self.request("chain.test", 1, callback=self.link))
-        for host in range(self.hosts):
-            for page in range(self.pages):
-                name = f"{self.kind}.h{host}.test"
-                self.crawler.engine.crawl(self.request(name, f"{self.prefix}{page}"))
+        for request in self.workload():
+            self.crawler.engine.crawl(request)
         self.began = time.monotonic()
+
+    def failed(self, failure):
+        self.dropped += 1
 
     def parse(self, response):
         self.done += 1
@@ -107,6 +126,8 @@ def stay_on_loopback(event, args):
 
 def main():
     settings, attributes = json.loads(sys.argv[1])
+    if attributes.get("core") is not None:
+        os.sched_setaffinity(0, {attributes["core"]})
     settings["DOWNLOADER_MIDDLEWARES"] = {ViaProxy: 740}
     sys.addaudithook(stay_on_loopback)
     process = AsyncCrawlerProcess({**QUIET, **settings})
@@ -116,6 +137,7 @@ def main():
     spider = crawler.spider
     report = {
         "pages": spider.done,
+        "dropped": spider.dropped,
         "cpu": time.process_time() - spider.cpu_at_start,
         "chain_seconds": getattr(spider, "chain_seconds", None),
         "elapsed": crawler.stats.get_value("elapsed_time_seconds"),
