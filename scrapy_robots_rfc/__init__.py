@@ -14,6 +14,7 @@ __all__ = [
     "RobotsTxt",
     "RobotsTxtMiddleware",
     "Verdict",
+    "abort_disallowed",
     "page_directives",
     "request_forbidden",
 ]
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from ._crawl.middleware import RobotsTxtMiddleware
     from ._crawl.parser import RfcRobotParser
     from ._crawl.robots import Robots
+    from ._crawl.stacks.page_loads import abort_disallowed
     from ._wishes.responses import page_directives
 else:
     # Loaded on first use, so that the engine alone does not import Scrapy.
@@ -33,6 +35,7 @@ else:
         "Robots": "._crawl.robots",
         "RobotsForbidden": "._crawl.forbidden",
         "RobotsTxtMiddleware": "._crawl.middleware",
+        "abort_disallowed": "._crawl.stacks.page_loads",
         "page_directives": "._wishes.responses",
         "request_forbidden": "._crawl.forbidden",
     }

@@ -50,8 +50,9 @@ class Admission:
     async def judge(self, trip: Trip, again: bool = False) -> None:
         """Step 1, in the middleware: give a request its verdict, or raise `Forbidden`."""
         if trip.exemption:
-            trip.outcome = "exempt"
-            self._listener.exempted(trip)
+            if trip.outcome != "exempt":
+                trip.outcome = "exempt"
+                self._listener.exempted(trip)
             return
         trip.next_after_copy = None
         known = self._copies.current(trip.origin, again) or await self._wait_for_copy(trip, again)
@@ -160,6 +161,10 @@ class Admission:
     def record(self, trip: Trip, decision: Decision, known: OriginRefresh | None) -> None:
         """Give a request its outcome, in place of any earlier one. Raise `Forbidden` for that."""
         again = trip.outcome == decision.outcome
+        if trip.is_counted:
+            trip.is_counted = False
+            if again:
+                return
         if trip.outcome:
             self._listener.withdrawn(trip)
         trip.outcome, trip.override = decision.outcome, decision.override

@@ -43,6 +43,7 @@ class Trip(Sleeper):
     awaits_copy = False
     outcome: Outcome | None = None  # as it was counted
     override: str | None = None
+    is_counted = False  # its outcome is that of a request which a middleware rewrote into it
     verdict_until = inf
     not_before = 0.0  # in UTC, or 0: when its verdict lets it leave
     not_after = 0.0  # in UTC, or 0: when it must be judged again, whatever its copy's age

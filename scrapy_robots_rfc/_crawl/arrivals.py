@@ -16,9 +16,10 @@ from .._admission.owners import Sender, Trip
 from .._admission.trips import Trips
 from .._rfc.origins import Origin
 from . import handback
-from .fetcher import HOP
 from .forbidden import RobotsForbidden, request_forbidden
+from .hops import HOP
 from .requests import OPT_OUT
+from .stacks import relays
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -50,6 +51,8 @@ class Arrivals:
         trip = self._trips.begin(
             request, request.url, origin, sender, request.priority, exemption, job
         )
+        if relays.SITE in request.meta:
+            relays.continue_as(trip)
         if handback.unmark(request):
             trip.handed_back_before = True
         return trip

@@ -42,6 +42,7 @@ _CRAWL_OPTIONS: dict[str, values.Reader] = {
     "blocked_threshold": values.share,
     "audit_file": partial(values.text, accepted="a file path"),
     "audit_allowed": values.flag,
+    "inherit_meta": values.meta_keys,
     "redis_url": partial(values.text, accepted="a URL such as redis://localhost:6379/0"),
     "state_file": partial(values.text, accepted="a file path"),
 }
@@ -61,6 +62,7 @@ class Config:
     blocked_threshold: float | None = None
     audit_file: str | None = None
     audit_allowed: bool = False
+    inherit_meta: tuple[str, ...] = ()
     redis_url: str | None = field(default=None, repr=False)
     state_file: str | None = None
 

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import gzip
-import io
-import time
-import zlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
 from scrapy.exceptions import (
     CannotResolveHostError,
     DownloadConnectionRefusedError,
+    DownloadTimeoutError,
     IgnoreRequest,
     StopDownload,
 )
 from scrapy.http import Response
-from scrapy.http.request import NO_CALLBACK
 from twisted.internet import error as twisted_error
 
 from .._admission.errors import Interruption
@@ -26,81 +21,58 @@ from .._admission.owners import Job
 from .._core.refresh import OriginRefresh
 from .._rfc import answers
 from .._rfc.answers import Answer
+from .._rfc.codings import BadBody
 from .._rfc.display import describe
-from .._rfc.lines import SIZE_LIMIT
 from .._rfc.origins import origin_of
-from .._scrapy.engine import ROBOTS_PARSED, Engine, proxy_meta
+from .._scrapy.engine import ROBOTS_PARSED, Engine
+from . import bodies
+from .cookies import ChainCookies
+from .hops import HOP, Hop
 from .parser import RfcRobotParser
+from .travel import Travel
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-HOP = "_robotstxt_rfc_hop"  # the meta key that marks our own requests
-
 MayFollow = Callable[[Job, str], Awaitable[bool]]  # asked before each redirect
 
-_WIRE_LIMIT = SIZE_LIMIT + SIZE_LIMIT // 4  # gzip can make a body longer
 # The FTP handler does not translate Twisted's errors.
 _REFUSED = (DownloadConnectionRefusedError, twisted_error.ConnectionRefusedError)
 _ABSENT = (*_REFUSED, CannotResolveHostError, twisted_error.DNSLookupError)
-_HARMLESS_HEADERS = {"accept", "accept-encoding", "accept-language", "from", "user-agent"}
-_META = {
-    "allow_offsite": True,
-    "autothrottle_dont_adjust_delay": True,
-    "dont_merge_cookies": True,
-    "dont_obey_robotstxt": True,
-    "dont_redirect": True,  # hops are followed here, whatever the spider's settings
-    "dont_retry": True,
-    "download_fail_on_dataloss": True,
-    "download_maxsize": 0,
-    "download_warnsize": 0,
-}
 
 
 class NotCached(IgnoreRequest, ConnectionError):
     """As a connection error, this makes HTTPCACHE offer a copy that it holds to be stale."""
 
 
-class BadBody(Exception):
-    """A body that is not the whole file as plain text."""
-
-
-@dataclass(slots=True)
-class Hop:
-    """One request of an attempt: the first, or one that follows a redirect."""
-
-    job: Job
-    timeout: float
-    elsewhere: bool  # on another origin than the one whose rules we want
-    cache_only: bool
-    received: int = 0
-
-
 class Fetcher:
-    """Makes the requests for robots.txt, and reads their responses into answers."""
+    """Makes each attempt: follows its redirects, and turns how they end into an answer."""
 
-    def __init__(self, crawler: Crawler, engine: Engine) -> None:
+    def __init__(self, crawler: Crawler, engine: Engine, travel: Travel) -> None:
         settings = crawler.settings
         self._crawler = crawler
         self._engine = engine
+        self._travel = travel
         self._has_cache = settings.getbool("HTTPCACHE_ENABLED")
         self.replaying = self._has_cache and settings.getbool("HTTPCACHE_IGNORE_MISSING")
-        defaults = map(str.lower, settings.getdict("DEFAULT_REQUEST_HEADERS"))
-        private = {"authorization", *defaults} - _HARMLESS_HEADERS
-        self._private_headers = private - {"proxy-authorization"}
         self._attempts = 0
 
     async def fetch(
         self, job: Job, timeout: float, url: str | None = None, may_follow: MayFollow | None = None
     ) -> Answer:
         """Make one attempt, in the way that the job's cause would travel."""
+        url = url or job.origin.robots_url
         self._attempts += 1
         if self._attempts == 1:  # a signal costs every page time, so it is heard only meanwhile
             self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
         try:
-            return await self._follow(
-                job, url or job.origin.robots_url, timeout, "site", may_follow
-            )
+            answer, last = await self._follow(Hop(job, url, timeout, False, False), may_follow)
+            if last.passed_renderer and _may_be_for_plain_clients(answer):
+                again = Hop(job, url, timeout, False, False, rendered=True)
+                rendered, last = await self._follow(again, may_follow)
+                if not (rendered.problem or last.status_is_lost):
+                    return rendered
+            return answer
         finally:
             self._attempts -= 1
             if not self._attempts:
@@ -109,8 +81,8 @@ class Fetcher:
     async def cached(self, job: Job, url: str | None = None) -> Answer | None:
         if not self._has_cache:
             return None
-        url = url or job.origin.robots_url
-        answer = await self._follow(job, url, job.options.timeout, "httpcache")
+        hop = Hop(job, url or job.origin.robots_url, job.options.timeout, False, cache_only=True)
+        answer, _ = await self._follow(hop)
         return None if answer.problem else answer
 
     async def announce(self, job: Job, known: OriginRefresh) -> None:
@@ -119,107 +91,74 @@ class Fetcher:
                 ROBOTS_PARSED, robotparser=RfcRobotParser(known.robots), request=job.cause.request
             )
 
-    async def _follow(
-        self, job: Job, url: str, timeout: float, source: str, may_follow: MayFollow | None = None
-    ) -> Answer:
+    def last_touch(self, request: Request) -> None:
+        """Have the last word on our request, after the other middlewares."""
+        hop = request.meta[HOP]
+        if hop.cache_only:
+            raise NotCached("robots.txt is not in the HTTP cache")
+        self._travel.last_touch(request, hop)
+
+    def first_touch(self, request: Request, response: Response) -> Response:
+        """Bound the body before another middleware inflates or stores it."""
+        response = bodies.bounded(response, request.meta[HOP])
+        # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
+        request.meta["dont_cache"] = answers.is_unreachable(response.status)
+        return response
+
+    async def _follow(self, hop: Hop, may_follow: MayFollow | None = None) -> tuple[Answer, Hop]:
         assert self._crawler.engine
-        elsewhere = False
-        for _ in range(answers.MAX_REDIRECTS + 1):
+        job, cookies, redirects = hop.job, ChainCookies(), 0
+        source = "httpcache" if hop.cache_only else "site"
+        while True:
             if job.stopped:
                 raise job.stopped
-            request = _request(url, Hop(job, timeout, elsewhere, source == "httpcache"))
+            request = self._travel.request_for(hop)
             try:
                 response = await self._crawler.engine.download_async(request)
             except Interruption:
                 raise
             except Exception as error:  # the network's, or another middleware's
-                return _failure(url, request, error)
-            answered = url
-            url = answers.next_hop(url, response.status, response.headers.get("Location")) or ""
-            if not url or (may_follow and not await may_follow(job, url)):
-                break
-            elsewhere = origin_of(url) != job.origin
-        return _answer(answered, response, source)
+                return _failure(hop, request, error), hop
+            url = answers.next_hop(hop.url, response.status, response.headers.get("Location"))
+            if (
+                url is None
+                or redirects == answers.MAX_REDIRECTS
+                or (may_follow and not await may_follow(job, url))
+            ):
+                try:
+                    return bodies.answer_in(response, hop, source), hop
+                except BadBody as error:  # any other error here is ours, and no outage
+                    return _failure(hop, request, error), hop
+            cookies.keep(hop.url, response)
+            elsewhere, cookie = origin_of(url) != job.origin, cookies.header_for(url)
+            hop = Hop(job, url, hop.timeout, elsewhere, hop.cache_only, hop.rendered, cookie)
+            redirects += 1
 
     def _count_bytes(self, data: bytes, request: Request) -> None:
-        if hop := request.meta.get(HOP):
-            hop.received += len(data)
-            if hop.received > _WIRE_LIMIT:
-                raise StopDownload(fail=False)
-
-    def last_touch(self, request: Request) -> None:
-        """Remove what other middlewares added that must not leave with our request."""
-        hop = request.meta[HOP]
-        if hop.cache_only:
-            raise NotCached("robots.txt is not in the HTTP cache")
-        for name in ["cookie", *(self._private_headers if hop.elsewhere else ())]:
-            request.headers.pop(name, None)
-
-    def first_touch(self, request: Request, response: Response) -> Response:
-        """Bound the body before another middleware inflates or stores it."""
-        headers = response.headers
-        encoding = b",".join(headers.getlist("Content-Encoding")).strip().lower()
-        body = response.body
-        if not answers.has_rules(response.status):
-            body = encoding = b""
-        elif "download_stopped" in response.flags and request.meta[HOP].received <= _WIRE_LIMIT:
-            raise BadBody("a signal handler stopped the download")
-        elif encoding in (b"gzip", b"x-gzip"):
-            try:
-                body, encoding = gzip.GzipFile(fileobj=io.BytesIO(body)).read(SIZE_LIMIT + 1), b""
-            except (EOFError, OSError, zlib.error) as error:
-                raise BadBody(describe(error)) from None
-        if encoding in (b"", b"identity"):
-            headers.pop("Content-Encoding", None)
-        else:  # not asked for, but Scrapy may be able to decode it within our limit
-            request.meta["download_maxsize"] = SIZE_LIMIT
-        # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
-        request.meta["dont_cache"] = answers.is_unreachable(response.status)
-        body = body[: SIZE_LIMIT + 1]
-        return response if body == response.body else response.replace(body=body)
+        if (hop := request.meta.get(HOP)) and hop.count(data):
+            raise StopDownload(fail=False)
 
 
-def _request(url: str, hop: Hop) -> Request:
-    cause: Request = hop.job.cause.request
-    meta = {**_META, **proxy_meta(cause), HOP: hop}
-    meta.update(download_timeout=hop.timeout, dont_cache=not hop.cache_only)
-    if not hop.elsewhere:
-        logins = ("ftp_user", "ftp_password", "ftp_passive")
-        meta.update({key: cause.meta[key] for key in logins if key in cause.meta})
-    headers: dict[Any, Any] = {"Accept-Encoding": "gzip"}
-    for name in ("User-Agent", "Proxy-Authorization"):
-        if name in cause.headers:
-            headers[name] = cause.headers.getlist(name)
-    return Request(url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
+def _may_be_for_plain_clients(answer: Answer) -> bool:
+    """Whether this is how sites turn away what is no browser."""
+    if answer.status is None:
+        return not (answer.absent or isinstance(answer.error, DownloadTimeoutError))
+    return answer.status in (401, 403, 406, 503) and not answer.retry_after
 
 
-def _answer(url: str, response: Response, source: str) -> Answer:
-    def header(name: str) -> str:
-        return b",".join(response.headers.getlist(name)).decode("latin-1")
-
-    status = response.status
-    if answers.is_unreachable(status):
-        retry_after = answers.retry_after_in(header("Retry-After"), time.time(), header("Date"))
-        return Answer(url, status, problem=f"HTTP {status}", retry_after=retry_after)
-    body = None
-    if answers.has_rules(status):
-        if encoding := header("Content-Encoding"):
-            error = BadBody(f"cannot decode Content-Encoding {encoding}")
-            return Answer(url, problem=describe(error), error=error)
-        body = response.body[: SIZE_LIMIT + 1]
-    max_age = answers.max_age_in(header("Cache-Control"))
-    return Answer(url, status, body, max_age=max_age, source=source)
-
-
-def _failure(url: str, request: Request, error: Exception) -> Answer:
+def _failure(hop: Hop, request: Request, error: Exception) -> Answer:
     proxied = bool(request.meta.get("proxy"))
     # Frames, and the bodies in them, must not stay alive while the error is cached.
     error.__traceback__ = error.__context__ = error.__cause__ = None
+    if hop.relayed:  # its message may quote the endpoint's URL, with a key in it
+        problem = f"{type(error).__name__}, through another endpoint"
+    else:
+        problem = describe(error) + (", through a proxy" if proxied else "")
     return Answer(
-        url,
-        problem=describe(error) + (", through a proxy" if proxied else ""),
+        hop.url,
+        problem=problem,
         error=error,
         absent=isinstance(error, _ABSENT),
         refused=isinstance(error, _REFUSED),
-        proxied=proxied,
+        proxied=proxied or hop.relayed,
     )

@@ -20,13 +20,16 @@ from .._admission.intake import Intake
 from .._admission.owners import Host, Trip
 from .._admission.room import WaitingRoom
 from .._admission.trips import Trips
+from .._rfc.codings import BadBody
 from .._scrapy.downloader import Download
 from .._scrapy.engine import Engine
 from .._scrapy.slots import Slots
 from .arrivals import Arrivals
-from .fetcher import BadBody, Fetcher
+from .fetcher import Fetcher
 from .identity import Identity
 from .requests import usable_origin
+from .stacks.final_urls import FinalUrls
+from .stacks.rewrites import Rewrites
 from .wire import Wire
 
 if TYPE_CHECKING:
@@ -44,6 +47,8 @@ class Gate(Listener):
         fetcher: Fetcher,
         arrivals: Arrivals,
         wire: Wire,
+        rewrites: Rewrites,
+        final_urls: FinalUrls,
         trips: Trips,
         admission: Admission,
         hosts: Hosts,
@@ -56,6 +61,8 @@ class Gate(Listener):
         self._fetcher = fetcher
         self._arrivals = arrivals
         self._wire = wire
+        self._rewrites = rewrites
+        self._final_urls = final_urls
         self._trips = trips
         self._admission = admission
         self._hosts = hosts.by_name
@@ -72,6 +79,10 @@ class Gate(Listener):
         if trip := self._trips.by_request.get(request):
             self._wire.forget(trip)
             self._trips.end(trip)
+            if isinstance(result, Request):
+                self._rewrites.replaced(trip, result)
+            elif isinstance(result, Response) and result.url != trip.url:
+                return self._final_urls.check(trip, result)
         return result
 
     def is_full(self, requests: int) -> bool:

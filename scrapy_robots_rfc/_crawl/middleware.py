@@ -12,6 +12,7 @@ from .identity import JUDGED_AS
 from .parser import RfcRobotParser
 from .requests import origin_for
 from .sitemap_start import SitemapStart
+from .stacks import relays
 from .wiring import wiring_of
 
 if TYPE_CHECKING:
@@ -44,7 +45,9 @@ class RobotsTxtMiddleware:
             return await self._judge_apart(request)
         if trip.job:
             return None
-        trip.url, trip.tokens = request.url, self._identity.tokens(request)
+        if trip.url != request.url:
+            trip.url = relays.url_to_judge(trip)
+        trip.tokens = self._identity.tokens(request)
         JUDGED_AS[request] = trip.tokens
         try:
             await self._admission.judge(trip)

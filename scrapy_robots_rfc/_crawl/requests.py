@@ -3,7 +3,8 @@
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 
-from .._rfc.origins import Origin, origin_at
+from .._rfc.origins import Origin, origin_at, origin_of
+from .stacks import relays
 
 OPT_OUT = "dont_obey_robotstxt"
 
@@ -15,8 +16,10 @@ def origin_for(request: Request) -> Origin | None:
 
 
 def usable_origin(request: Request) -> Origin | None:
-    """As `origin_for`, but leave a bad address to the middleware, whose error has an errback."""
+    """Return the site that a request is for. A bad address is the middleware's to report."""
     try:
+        if relays.SITE in request.meta and (url := relays.site_of(request)):
+            return origin_of(url)
         return origin_for(request)
     except ValueError:
         return None

@@ -119,6 +119,14 @@ def hosts(name: str, value: Any) -> list[str]:
     return [host(name, item, accepted) for item in items(name, value, accepted)]
 
 
+def meta_keys(name: str, value: Any) -> tuple[str, ...]:
+    accepted = "a list of keys of Request.meta"
+    keys = items(name, value, accepted)
+    if isinstance(value, Mapping) or not all(key and isinstance(key, str) for key in keys):
+        raise SetupError(f"{name} must be {accepted}")  # a dict's values may be credentials
+    return tuple(keys)
+
+
 def _number(value: Any) -> float:
     try:
         return math.nan if isinstance(value, bool) else float(value)

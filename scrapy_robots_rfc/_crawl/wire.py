@@ -13,11 +13,13 @@ from .._admission.fetches import Fetches, TimedOut
 from .._admission.owners import Trip
 from .._admission.trips import Trips
 from .._scrapy.downloader import Download
-from .._scrapy.engine import Engine
-from .._scrapy.pools import close_idle_connections
+from .._scrapy.handlers import Handlers
 from .arrivals import Arrivals
-from .fetcher import HOP
+from .hops import HOP
 from .refusals import Refusals
+from .stacks.page_loads import PageLoads
+from .stacks.rewrites import Rewrites
+from .travel import Travel
 
 # A handler's own time-out cleans up best, so it gets the first chance.
 _TIMEOUT_LAG = 0.25
@@ -28,23 +30,27 @@ class Wire:
 
     def __init__(
         self,
-        engine: Engine,
+        handlers: Handlers,
+        travel: Travel,
+        rewrites: Rewrites,
+        page_loads: PageLoads | None,
         admission: Admission,
         trips: Trips,
         fetches: Fetches,
         arrivals: Arrivals,
         refusals: Refusals,
         listener: Listener,
-        idle_connections: int,
     ) -> None:
-        self._engine = engine
+        self._handlers = handlers
+        self._travel = travel
+        self._rewrites = rewrites
+        self._page_loads = page_loads
         self._admission = admission
         self._trips = trips
         self._fetches = fetches
         self._arrivals = arrivals
         self._refusals = refusals
         self._listener = listener
-        self._idle_connections = idle_connections
         self._cancelled: WeakSet[Request] = WeakSet()
 
     def forget(self, trip: Trip) -> None:
@@ -60,6 +66,8 @@ class Wire:
             return await send(request)
         if trip.job:
             return await self._download_robots(trip, send, request)
+        if self._page_loads:
+            send = partial(self._page_loads.download, trip, send)
         self._depart(trip)
         response = None
         try:
@@ -74,7 +82,7 @@ class Wire:
             await self._fetches.take_socket(trip)
             self._depart(trip)
             try:
-                work = partial(send, request)
+                work = partial(self._travel.download, partial(self._handlers.send, send), request)
                 response = await self._fetches.download(trip, work, timeout + _TIMEOUT_LAG)
                 return response
             except TimedOut:
@@ -101,7 +109,9 @@ class Wire:
                 )
                 if is_retried and not setback.retries_used:
                     self._listener.retried_free(trip)
-            close_idle_connections(self._engine.downloader, self._idle_connections)
+            if response is None or response.status > 401:  # after 401, a middleware would log in
+                self._rewrites.failed(trip.request)
+            self._handlers.close_idle()
         except Exception as error:
             self._arrivals.fail(trip, error)
         finally:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from scrapy import signals
 
@@ -12,6 +12,8 @@ from .._admission.assembly import Assembly
 from .._admission.copies import Copies
 from .._scrapy.check import UnsupportedScrapy, check_engine
 from .._scrapy.engine import Engine
+from .._scrapy.handlers import Handlers
+from .._scrapy.pools import Pools
 from .._stores.protocols import Store, StoreError
 from .._stores.redis_store import RedisStore
 from .._stores.sqlite_store import SqliteStore
@@ -21,6 +23,7 @@ from .config import Config
 from .extras import check_extras
 from .fetcher import Fetcher
 from .gate import Gate
+from .hops import limit_for
 from .identity import Identity
 from .process import open_file_limit, running_clock, this_process
 from .questions import Questions
@@ -34,7 +37,11 @@ from .reporting.preview import Preview
 from .reporting.progress import Progress
 from .reporting.stats import Stats
 from .reporting.summary import Summary
+from .stacks.final_urls import FinalUrls
+from .stacks.page_loads import PageLoads
+from .stacks.rewrites import Rewrites
 from .threshold import Threshold
+from .travel import Travel
 from .values import SetupError
 from .wire import Wire
 
@@ -61,8 +68,9 @@ class Wiring:
         self.output = output = Output(crawler)
         self.clock = clock = running_clock()
         self.engine = Engine(crawler)
-        self.fetcher = Fetcher(crawler, self.engine)
         self.copies = copies = Copies(config.cache_size, config.cache_ttl, clock)
+        self._travel = Travel(crawler.settings, config.inherit_meta)
+        self.fetcher = Fetcher(crawler, self.engine, self._travel)
 
         with ExitStack() as undo:
             if store := _open_store(config):
@@ -83,6 +91,9 @@ class Wiring:
         if not config.options.project.enforces or config.options.in_mode("report"):
             record = self._audit.delayed if self._audit else None
             self._preview = Preview(output, clock, config.options, record)
+        self._page_loads = None
+        if crawler.settings["PLAYWRIGHT_ABORT_REQUEST"]:
+            self._page_loads = PageLoads(self.questions, copies, parts.admission)
         interval = crawler.settings.getfloat("LOGSTATS_INTERVAL") or 60
         self._progress = Progress(
             output, clock, interval, parts.trips, parts.hosts, parts.jobs, parts.room, parts.intake
@@ -99,21 +110,29 @@ class Wiring:
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._closed, signals.spider_closed)
 
-    def gate_for(self, downloader: object) -> Gate:
+    def gate_for(self, downloader: Any) -> Gate:
         crawler, engine, parts = self._crawler, self.engine, self.parts
         engine.downloader = downloader
+        share = open_file_limit() // 4
+        pools = Pools(downloader.handlers, keep=share, fetches=share)
+        rewrites = Rewrites(self.identity)
+        final_urls = FinalUrls(engine, parts.trips, parts.admission, self.arrivals)
         wire = Wire(
-            engine,
+            Handlers(downloader.handlers, pools, limit_for),
+            self._travel,
+            rewrites,
+            self._page_loads,
             parts.admission,
             parts.trips,
             parts.fetches,
             self.arrivals,
             Refusals(crawler, self.clock),
             parts.events,
-            idle_connections=open_file_limit() // 4,
         )
         gate = Gate(
             *(crawler, engine, self.identity, self.fetcher, self.arrivals, wire),
+            rewrites,
+            final_urls,
             *(parts.trips, parts.admission, parts.hosts, parts.room, parts.intake),
         )
         parts.events.add(gate)

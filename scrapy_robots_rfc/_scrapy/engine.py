@@ -61,6 +61,13 @@ class Engine:
         """Sending an asynchronous signal to nobody takes several turns of the event loop."""
         return any(True for _ in getAllReceivers(self._crawler.signals.sender, signal))
 
+    def keep_active(self, request: Request) -> None:
+        """Have a request that has come out of the downloader count as in it, until `release`."""
+        self.downloader.active.add(request)
+
+    def release(self, request: Request) -> None:
+        self.downloader.active.discard(request)
+
     def uncount(self, request: Request) -> None:
         """Take back what DownloaderStats counted for a request that did not leave after all."""
         stats = self._crawler.stats

@@ -1,0 +1,113 @@
+"""Undoing a `Content-Encoding` (RFC 9110 8.4) in no more memory than the size limit needs."""
+
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from .display import printable
+from .lines import SIZE_LIMIT
+
+WIRE_LIMIT = SIZE_LIMIT + SIZE_LIMIT // 4  # a coding can make a body longer
+
+_MOST_CODINGS = 4
+_MOST_STREAMS = 1_000
+# Fed this many bytes at a time, a decoder cannot give much more than the limit in one step.
+_ZLIB_STEP, _ZSTD_STEP = 1024, 64
+_NOT_DECODED = {"aes128gcm", "compress", "dcb", "dcz", "exi", "pack200-gzip", "x-compress"}
+_BINARY = re.compile(rb"[\x01-\x08\x0b\x0e-\x19\x1c-\x1f]")
+
+
+class BadBody(Exception):
+    """A body that is not the whole file as plain text."""
+
+
+def decoded(body: bytes, header: str) -> bytes:
+    """Return the plain body. One that is too long is cut somewhere past the size limit."""
+    names = [name for name in re.split(r"[\s,]+", header.lower()) if name not in ("", "identity")]
+    if not (names and body):
+        return body
+    failure = f"cannot decode Content-Encoding {printable(header, 100)}"
+    if len(names) > _MOST_CODINGS or _NOT_DECODED.intersection(names):
+        raise BadBody(failure)
+    codings = [name for name in names if name in _DECODERS]
+    try:
+        while codings:
+            parts = _DECODERS[codings.pop()](body)
+            body = _first(parts, WIRE_LIMIT if codings else SIZE_LIMIT)
+    except Exception as error:  # each library has its own
+        raise BadBody(f"{failure} ({error})") from None
+    # Servers write "none" or a charset here, but an unknown name may also be a real coding.
+    if not _DECODERS.keys() >= set(names) and _BINARY.search(body, 0, 4096):
+        raise BadBody(failure)
+    return body
+
+
+def _first(parts: Iterator[bytes], limit: int) -> bytes:
+    plain = bytearray()
+    for part in parts:
+        plain += part
+        if len(plain) > limit:
+            break
+    return bytes(plain)
+
+
+def _streams(body: bytes, new: Callable[[], Any], step: int, magic: bytes = b"") -> Iterator[bytes]:
+    """Decode one stream, and each further one that begins with `magic`. Ignore what is left."""
+    at = 0
+    for _ in range(_MOST_STREAMS):
+        decoder = new()
+        while not decoder.eof:
+            if not (piece := body[at : at + step]):
+                raise EOFError("it is cut short")
+            at += len(piece)
+            yield decoder.decompress(piece)
+        at -= len(decoder.unused_data)
+        if not (magic and body.startswith(magic, at)):
+            return
+    raise ValueError(f"it has more than {_MOST_STREAMS} parts")
+
+
+def _gzip(body: bytes) -> Iterator[bytes]:
+    return _streams(body, lambda: zlib.decompressobj(31), _ZLIB_STEP, b"\x1f\x8b")
+
+
+def _deflate(body: bytes) -> Iterator[bytes]:
+    # Some servers leave out the zlib wrapper (RFC 9110 8.4.1.2).
+    is_wrapped = body[0] & 15 == 8 and int.from_bytes(body[:2], "big") % 31 == 0
+    return _streams(body, lambda: zlib.decompressobj(15 if is_wrapped else -15), _ZLIB_STEP)
+
+
+def _zstd(body: bytes) -> Iterator[bytes]:
+    library = _library("compression.zstd", "backports.zstd", "zstandard")
+
+    def new() -> Any:
+        decoder = library.ZstdDecompressor()
+        return decoder.decompressobj() if library.__name__ == "zstandard" else decoder
+
+    return _streams(body, new, _ZSTD_STEP, b"\x28\xb5\x2f\xfd")
+
+
+def _brotli(body: bytes) -> Iterator[bytes]:
+    decoder = _library("brotli", "brotlicffi").Decompressor()
+    while not decoder.is_finished():
+        part = decoder.process(body, output_buffer_limit=SIZE_LIMIT // 8)
+        if not (part or decoder.is_finished()):
+            raise EOFError("it is cut short")
+        body = b""
+        yield part
+
+
+@cache
+def _library(*names: str) -> Any:
+    """Return whichever is installed of the libraries that Scrapy's versions decode with."""
+    for name in names:
+        with suppress(ImportError):
+            return import_module(name)
+    raise ImportError(f"install {' or '.join(names[-2:])}")
+
+
+_DECODERS = {"gzip": _gzip, "x-gzip": _gzip, "deflate": _deflate, "br": _brotli, "zstd": _zstd}
