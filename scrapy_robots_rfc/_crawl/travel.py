@@ -45,6 +45,7 @@ class Travel:
             if key in given:  # a middleware may write into the value
                 meta[key] = copy(given[key]) if isinstance(given[key], (dict, list)) else given[key]
         for stack in self._stacks:
+            meta.update(stack.off)
             if not given.keys().isdisjoint(stack.keys):
                 meta.update(stack.inherit(given, hop))
         meta.update(HOP_META, download_timeout=hop.timeout, dont_cache=not hop.cache_only)

@@ -38,7 +38,7 @@ def decoded(body: bytes, header: str) -> bytes:
         while codings:
             parts = _DECODERS[codings.pop()](body)
             body = _first(parts, WIRE_LIMIT if codings else SIZE_LIMIT)
-    except Exception as error:  # each library has its own
+    except (BadBody, ImportError, zlib.error) as error:
         raise BadBody(f"{failure} ({error})") from None
     # Servers write "none" or a charset here, but an unknown name may also be a real coding.
     if not _DECODERS.keys() >= set(names) and _BINARY.search(body, 0, 4096):
@@ -62,13 +62,13 @@ def _streams(body: bytes, new: Callable[[], Any], step: int, magic: bytes = b"")
         decoder = new()
         while not decoder.eof:
             if not (piece := body[at : at + step]):
-                raise EOFError("it is cut short")
+                raise BadBody("it is cut short")
             at += len(piece)
             yield decoder.decompress(piece)
         at -= len(decoder.unused_data)
         if not (magic and body.startswith(magic, at)):
             return
-    raise ValueError(f"it has more than {_MOST_STREAMS} parts")
+    raise BadBody(f"it has more than {_MOST_STREAMS} parts")
 
 
 def _gzip(body: bytes) -> Iterator[bytes]:
@@ -77,7 +77,8 @@ def _gzip(body: bytes) -> Iterator[bytes]:
 
 def _deflate(body: bytes) -> Iterator[bytes]:
     # Some servers leave out the zlib wrapper (RFC 9110 8.4.1.2).
-    is_wrapped = body[0] & 15 == 8 and int.from_bytes(body[:2], "big") % 31 == 0
+    header = int.from_bytes(body[:2], "big")
+    is_wrapped = header & 0xF00 == 0x800 and header % 31 == 0
     return _streams(body, lambda: zlib.decompressobj(15 if is_wrapped else -15), _ZLIB_STEP)
 
 
@@ -88,15 +89,24 @@ def _zstd(body: bytes) -> Iterator[bytes]:
         decoder = library.ZstdDecompressor()
         return decoder.decompressobj() if library.__name__ == "zstandard" else decoder
 
-    return _streams(body, new, _ZSTD_STEP, b"\x28\xb5\x2f\xfd")
+    try:
+        yield from _streams(body, new, _ZSTD_STEP, b"\x28\xb5\x2f\xfd")
+    except library.ZstdError as error:
+        raise BadBody(error) from None
 
 
 def _brotli(body: bytes) -> Iterator[bytes]:
-    decoder = _library("brotli", "brotlicffi").Decompressor()
+    library = _library("brotli", "brotlicffi")
+    decoder = library.Decompressor()
+    if not hasattr(decoder, "can_accept_more_data"):
+        raise ImportError(f"install {library.__name__} 1.2 or later, which can keep to a limit")
     while not decoder.is_finished():
-        part = decoder.process(body, output_buffer_limit=SIZE_LIMIT // 8)
+        try:
+            part = decoder.process(body, output_buffer_limit=SIZE_LIMIT // 8)
+        except library.error as error:
+            raise BadBody(error) from None
         if not (part or decoder.is_finished()):
-            raise EOFError("it is cut short")
+            raise BadBody("it is cut short")
         body = b""
         yield part
 

@@ -1,6 +1,7 @@
 """What `Travel` asks of a download stack."""
 
 from collections.abc import Collection, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from scrapy import Request
@@ -16,6 +17,7 @@ class Stack:
     """One package's way of sending a request, as it applies to robots.txt."""
 
     keys: tuple[str, ...]  # a cause with none of these in its meta is not this stack's
+    off: Meta = MappingProxyType({})  # meta for our request, whatever its cause has
 
     def inherit(self, cause: Meta, hop: Hop) -> Meta:
         """Return the meta that our request takes over from its cause."""

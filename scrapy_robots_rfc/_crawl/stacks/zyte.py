@@ -1,5 +1,6 @@
 """scrapy-zyte-api: robots.txt comes from the same place as its cause, as a plain HTTP body."""
 
+from types import MappingProxyType
 from typing import Any
 
 from scrapy import Request
@@ -21,6 +22,8 @@ class Zyte(Stack):
     """Knows which of the API's parameters our request keeps."""
 
     keys = (_MANUAL, _AUTOMAP)
+    # A session begins with a request to the site, which would wait for ours, and ours for it.
+    off = MappingProxyType({"zyte_api_session_enabled": False})
 
     def __init__(self, settings: BaseSettings) -> None:
         self._transparent = settings.getbool("ZYTE_API_TRANSPARENT_MODE")

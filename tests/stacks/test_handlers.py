@@ -1,0 +1,166 @@
+"""Our limits on each download handler that Scrapy ships, with a reactor and without."""
+
+import importlib.util
+import threading
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.crawling import Worker, crawl
+from tests.processes import launch  # noqa: F401
+from tests.stacks.helpers import NO_HOLD, SHUT, Body, endless, needs
+from tests.stacks.servers import FtpServer, Http2Server
+from tests.web import HANG, Reply, gaps, rules, wait_until
+
+PACKAGE = "scrapy.core.downloader.handlers"
+HTTP2 = {"DOWNLOAD_HANDLERS": {"https": f"{PACKAGE}.http2.H2DownloadHandler"}}
+QUICK = {**NO_HOLD, "ROBOTSTXT_RFC_TIMEOUT": 0.5}
+HAS_HTTPX = any(map(importlib.util.find_spec, ["httpx", "httpx2"]))
+
+
+def handler(name, reactor):
+    path = f"{PACKAGE}._{name}.{name.capitalize()}DownloadHandler"
+    settings = {"DOWNLOAD_HANDLERS": {"http": path, "https": path}}
+    if name == "httpx":
+        mark = needs("httpx", HAS_HTTPX)
+    else:
+        is_shipped = importlib.util.find_spec(f"{PACKAGE}._aiohttp")
+        mark = pytest.mark.skipif(not is_shipped, reason="this Scrapy has no aiohttp handler")
+    settings["TWISTED_REACTOR_ENABLED"] = reactor
+    return pytest.param(settings, marks=mark, id=name if reactor else f"{name}, no reactor")
+
+
+WITH_REACTOR = [pytest.param({}, id="twisted"), handler("httpx", True), handler("aiohttp", True)]
+WITHOUT = [handler("httpx", False), handler("aiohttp", False)]
+
+
+def both(site):
+    return [site.url("/open"), site.url("/shut")]
+
+
+class Watch:
+    """Holds the crawl open with a page, to see that it is not its end that closes a socket."""
+
+    def __init__(self, web, is_closed):
+        self.saw_it = False
+
+        def page(hit):
+            wait_until(is_closed, 20)
+            self.saw_it = True
+            return "ok"
+
+        self.url = web.site("", {"/": page}).url("/")
+
+
+@pytest.mark.parametrize("settings", WITH_REACTOR)
+def test_a_dripping_file_times_out_and_its_socket_is_closed(web, settings):
+    site = web.site(Reply(drip := Body()))
+    watch = Watch(web, lambda: drip.ended)
+    result = crawl([*both(site), watch.url], {**settings, **QUICK})
+    assert (result.reasons, site.fetched, watch.saw_it) == (["unreachable"] * 2, [], True)
+
+
+@pytest.mark.parametrize("settings", WITH_REACTOR)
+def test_an_endless_file_is_cut(web, settings):
+    site = web.site(Reply(body := endless()))
+    assert crawl(both(site), {**settings, **NO_HOLD}).reasons == ["rule"]
+    assert body.sent < 50_000_000
+
+
+@pytest.mark.parametrize("settings", WITHOUT)
+def test_time_out_size_limit_and_delay_without_a_reactor(web, launch, settings):  # noqa: F811
+    dripping, huge = web.site(Reply(drip := Body())), web.site(Reply(body := endless()))
+    slow, watch = web.site(rules("Crawl-delay: 0.3")), Watch(web, lambda: drip.ended)
+    urls = [*both(dripping), *both(huge), *slow.urls(3), watch.url]
+    result = launch(urls, {**settings, **NO_HOLD, "ROBOTSTXT_RFC_TIMEOUT": 3}).finish()
+    unreachable = dict.fromkeys(both(dripping), "unreachable")
+    assert result["failed"] == {**unreachable, huge.url("/shut"): "rule"}
+    assert watch.saw_it
+    assert body.sent < 50_000_000
+    assert min(gaps(slow.hits)) >= 0.3
+
+
+@pytest.mark.parametrize("settings", [*WITH_REACTOR[1:], *WITHOUT])
+def test_hanging_hosts_do_not_fill_the_pool(web, launch, settings):  # noqa: F811
+    hanging = [web.site(HANG) for _ in range(6)]
+    healthy = web.site()
+    urls = [*(site.url("/") for site in hanging), *healthy.urls(5)]
+    process = launch(urls, {**settings, "CONCURRENT_REQUESTS": 2, "ROBOTSTXT_RFC_TIMEOUT": 100})
+    wait_until(lambda: len(healthy.fetched) == 5 and all(site.hits for site in hanging), 40)
+    for site in hanging:
+        site.stop()
+    assert len(process.interrupt()["ok"]) == 5
+
+
+@pytest.mark.parametrize("settings", WITHOUT)
+@pytest.mark.parametrize("concurrency", [8, 500])
+def test_idle_connections_stay_within_the_open_file_limit(web, launch, settings, concurrency):  # noqa: F811
+    sites = [web.site(rules("Disallow: /")) for _ in range(100)]
+    settings = {**settings, **NO_HOLD, "CONCURRENT_REQUESTS": concurrency}
+    result = launch([site.url("/") for site in sites], settings, open_files=64).finish()
+    assert list(result["failed"].values()) == ["rule"] * 100
+
+
+def test_ftp_times_out_and_closes_both_connections(web):
+    with FtpServer(drip := Body()) as server:
+        watch = Watch(web, lambda: drip.ended and not server.open)
+        result = crawl([*both(server), watch.url], QUICK)
+    assert (result.reasons, watch.saw_it) == (["unreachable"] * 2, True)
+
+
+def test_ftp_is_cut_at_the_size_limit():
+    with FtpServer(body := endless()) as server:
+        assert crawl(both(server), NO_HOLD).reasons == ["rule"]
+    assert body.sent < 50_000_000
+
+
+def test_the_time_out_under_another_reactor(web, tmp_path):
+    site = web.site(Reply(drip := Body()))
+    with FtpServer(ftp_drip := Body()) as server:
+        watch = Watch(web, lambda: drip.ended and ftp_drip.ended)
+        settings = {**QUICK, "TWISTED_REACTOR": "twisted.internet.selectreactor.SelectReactor"}
+        result = Worker(tmp_path, [site.url("/"), server.url("/a"), watch.url], settings).finish()
+    assert (list(result["failed"].values()), watch.saw_it) == (["unreachable"] * 2, True)
+
+
+@needs("h2")
+def test_http2_is_cut_at_the_size_limit(tmp_path):
+    with Http2Server(body := endless(), tmp_path) as server:
+        assert crawl(both(server), {**HTTP2, **NO_HOLD}).reasons == ["rule"]
+    assert server.paths == ["/robots.txt", "/open"]
+    assert body.sent < 50_000_000
+
+
+@needs("h2")
+def test_http2_times_out_and_resets_its_stream(web, tmp_path):
+    with Http2Server(drip := Body(), tmp_path) as server:
+        watch = Watch(web, lambda: drip.ended)
+        result = crawl([*both(server), watch.url], {**HTTP2, **QUICK})
+    assert (result.reasons, watch.saw_it) == (["unreachable"] * 2, True)
+
+
+@needs("h2")
+def test_http2_connects_again_after_a_refusal(web, tmp_path):
+    url = web.dead_url("").replace("http", "https")
+    address, servers = (urlsplit(url).hostname, urlsplit(url).port), []
+    start = threading.Timer(
+        1, lambda: servers.append(Http2Server([SHUT.encode()], tmp_path, address))
+    )
+    start.start()
+    settings = {**HTTP2, "ROBOTSTXT_RFC_TIMEOUT": 0.5, "ROBOTSTXT_RFC_HOLD": 8}
+    result = crawl([f"{url}/open", f"{url}/shut"], settings, errors=True)  # Twisted logs each
+    with servers[0]:
+        assert (result.ok, result.reasons) == ([f"{url}/open"], ["rule"])
+
+
+@needs("h2")
+def test_idle_http2_connections_stay_within_the_open_file_limit(web, launch, tmp_path):  # noqa: F811
+    closed = [rules("Disallow: /").encode()]
+    servers = [Http2Server(closed, tmp_path, (web.new_host(), 0)) for _ in range(70)]
+    try:
+        urls = [server.url("/") for server in servers]
+        result = launch(urls, {**HTTP2, **NO_HOLD}, open_files=64).finish()
+    finally:
+        for server in servers:
+            server.__exit__()
+    assert list(result["failed"].values()) == ["rule"] * 70

@@ -1,0 +1,141 @@
+"""The real scrapy-playwright, with a real Chromium."""
+
+import json
+import shutil
+
+import pytest
+from scrapy import Request
+
+from scrapy_robots_rfc import abort_disallowed, request_forbidden
+from tests.crawling import crawl
+from tests.stacks.helpers import NO_HOLD, SHUT, Body, needs, only_for
+from tests.web import Reply, gaps, in_turn, redirect, rules
+
+CHROMIUM = shutil.which("chromium")
+pytestmark = [needs("scrapy_playwright"), needs("chromium", bool(CHROMIUM))]
+
+LAUNCH = {
+    "executable_path": CHROMIUM,
+    "args": [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--no-pings",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",  # it can reach nothing else
+    ],
+}
+TEXT = {"Content-Type": "text/plain"}
+ODD = SHUT + "Disallow: /café\n"
+PATHS = ["/open", "/shut", "/find?a=1&b=2", "/café"]
+
+
+def run(urls, settings=None, meta=None, **options):
+    settings = {
+        "DOWNLOAD_HANDLERS": {"http": "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"},
+        "PLAYWRIGHT_LAUNCH_OPTIONS": LAUNCH,
+        **(settings or {}),
+    }
+    meta = {"playwright": True, **(meta or {})}
+    return crawl([Request(url, meta=meta) for url in urls], settings, **options)
+
+
+def is_browser(hit):
+    return "Sec-Fetch-Mode" in hit.headers
+
+
+class RendersAll:
+    def process_request(self, request):
+        request.meta["playwright"] = True
+
+
+def test_robots_txt_is_read_raw_and_its_delay_kept(web):
+    site = web.site(Reply(ODD + "Crawl-delay: 0.5", headers=TEXT))
+    urls = [*map(site.url, PATHS), site.url("/more")]
+    result = run(urls, {"DOWNLOADER_MIDDLEWARES": {RendersAll: 950}})
+    assert result.reasons == ["rule"] * 3
+    assert [is_browser(hit) for hit in site.hits] == [False, True, True]
+    assert min(gaps(site.hits)) >= 0.5
+    assert result.stats["robotstxt/allowed"] == 2
+
+
+def test_the_browsers_view_is_read_where_plain_clients_are_refused(web):
+    from scrapy_playwright.page import PageMethod
+
+    kinds = {
+        403: TEXT,
+        503: {"Content-Type": "text/plain; charset=utf-8"},
+        None: {"Content-Type": "text/html"},
+        401: {"Content-Type": "application/octet-stream"},
+    }
+    sites = [
+        web.site(only_for("Sec-Fetch-Mode", "navigate", Reply(ODD, 200, kind), Reply(status=no)))
+        for no, kind in kinds.items()
+    ]
+    meta = {"playwright_page_methods": [PageMethod("evaluate", "document.body.innerHTML = ''")]}
+    result = run([site.url(path) for site in sites for path in PATHS], NO_HOLD, meta)
+    assert [site.fetched for site in sites] == [["/open"]] * 4
+    assert result.reasons == ["rule"] * 12
+
+
+def test_robots_txt_does_not_go_round_the_browsers_proxy(web):
+    site, proxy = web.site(), web.site(Reply(SHUT, headers=TEXT))
+    meta = {"playwright_context_kwargs": {"proxy": {"server": proxy.url()}}}
+    assert run([site.url("/shut")], NO_HOLD, meta).reasons == ["rule"]
+    assert (site.paths, proxy.paths[0]) == ([], site.url("/robots.txt"))
+
+
+def test_a_page_that_times_out_on_robots_txt_is_closed(web):
+    site = web.site(in_turn(Reply(Body(), headers=TEXT), Reply(SHUT, headers=TEXT)))
+    settings = {
+        "ROBOTSTXT_RFC_INHERIT_META": ["playwright"],
+        "ROBOTSTXT_RFC_TIMEOUT": 8,
+        "ROBOTSTXT_RFC_HOLD": 20,
+        "PLAYWRIGHT_MAX_PAGES_PER_CONTEXT": 1,
+    }
+    assert run([site.url("/shut")], settings).reasons == ["rule"]
+
+
+def test_a_disallowed_final_url_reaches_no_callback(web, tmp_path):
+    other = web.site(in_turn(Reply(status=503), SHUT))  # the crawl must not end while this waits
+    pages = {
+        "/a": redirect("/shut"),
+        "/b": redirect(other.url("/shut")),
+        "/c": "<script>location = '/shut/too'</script>",
+        "/d": redirect(other.url("/open")),
+    }
+    site, audit, signalled = web.site(SHUT, pages), tmp_path / "audit.jsonl", []
+
+    def note(request):
+        signalled.append(request.url)
+
+    settings = {"ROBOTSTXT_RFC_AUDIT_FILE": audit}
+    result = run(map(site.url, pages), settings, signals={request_forbidden: note})
+    assert (result.ok, result.reasons) == ([other.url("/open")], ["rule"] * 3)
+    assert sorted(signalled) == [site.url(path) for path in ("/a", "/b", "/c")]
+    assert result.stats["robotstxt/forbidden"] == 3
+    records = map(json.loads, audit.read_text().splitlines())
+    dropped = {record["url"] for record in records if record.get("verdict") == "disallow"}
+    assert dropped == {site.url("/shut"), site.url("/shut/too"), other.url("/shut")}
+
+
+async def also_styles(request):
+    return request.resource_type == "stylesheet" or await abort_disallowed(request)
+
+
+@pytest.mark.parametrize("predicate", ["scrapy_robots_rfc.abort_disallowed", also_styles])
+def test_what_a_page_loads_is_judged(web, predicate):
+    other, down = web.site(SHUT), web.site(Reply(status=503))
+    sources = ["/shut.js", "/open.js", *map(other.url, ["/shut.js", "/open.js"]), down.url("/a.js")]
+    page = "".join(f'<script src="{source}"></script>' for source in sources)
+    robots = "User-agent: Own\nDisallow: /shut\nCrawl-delay: 0.1\n" + rules("Disallow: /")
+    site = web.site(robots, {"/": page + '<iframe src="/shut.html"></iframe>'})
+    opened = []
+
+    async def own_callback(page, request):
+        opened.append(request.url)
+
+    meta = {"robotstxt_user_agent": "Own", "playwright_page_init_callback": own_callback}
+    hold = {} if predicate is also_styles else NO_HOLD  # with it, the page must not wait it out
+    result = run([site.url("/")], {"PLAYWRIGHT_ABORT_REQUEST": predicate, **hold}, meta)
+    assert result.ok == opened == [site.url("/")]
+    assert (site.fetched, other.fetched, down.fetched) == (["/", "/open.js"], ["/open.js"], [])
+    assert result.responses[0].meta["playwright_page_init_callback"] is own_callback

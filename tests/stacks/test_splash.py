@@ -1,0 +1,79 @@
+"""The real scrapy-splash, with a stand-in for the renderer."""
+
+import html
+
+import pytest
+import scrapy.utils.url
+
+from tests.crawling import crawl
+from tests.stacks.helpers import NO_HOLD, SHUT, json_endpoint, needs, only_for, visit
+from tests.web import Reply, gaps, rules
+
+pytestmark = [
+    needs("scrapy_splash"),
+    pytest.mark.skipif(
+        not hasattr(scrapy.utils.url, "canonicalize_url"),
+        reason="scrapy-splash 0.11 cannot be imported with this Scrapy",
+    ),
+    pytest.mark.filterwarnings("ignore"),
+]
+
+VIEW = '<html><head></head><body><pre style="white-space: pre-wrap;">{}</pre></body></html>'
+
+
+def render(arguments):
+    text = visit(arguments["url"], follow=True)[1].body.decode()
+    page = text if text.startswith("<") else VIEW.format(html.escape(text))
+    return Reply(page.encode(), headers={"Content-Type": "text/html; charset=utf-8"})
+
+
+@pytest.fixture
+def splash(web):
+    return json_endpoint(web, render)
+
+
+def run(splash, urls, middlewares=None, settings=None):
+    from scrapy_splash import SplashRequest
+
+    settings = {
+        "SPLASH_URL": splash.url(),
+        "DOWNLOADER_MIDDLEWARES": {"scrapy_splash.SplashMiddleware": 725, **(middlewares or {})},
+        "REQUEST_FINGERPRINTER_CLASS": "scrapy_splash.SplashRequestFingerprinter",
+        **(settings or {}),
+    }
+    # Its default policy calls a method that newer versions of Scrapy lack.
+    requests = [SplashRequest(url, args={"wait": 1}, slot_policy="single_slot") for url in urls]
+    return crawl(requests, settings)
+
+
+def test_each_site_keeps_its_own_rules_and_delay(web, splash):
+    slow, quick = web.site(SHUT + "Crawl-delay: 0.5"), web.site(rules())
+    result = run(splash, [*slow.urls(4), slow.url("/shut"), *quick.urls(8)])
+    assert (result.reasons, len(result.ok), len(splash.calls)) == (["rule"], 12, 12)
+    assert min(gaps(slow.hits)) >= 0.5
+    assert quick.hits[-1].time < slow.hits[-1].time
+    assert result.stats["robotstxt/allowed"] == 12
+
+
+class RendersAll:
+    def process_request(self, request):
+        options = {"endpoint": "render.html", "slot_policy": "scrapy_default"}
+        request.meta.setdefault("splash", options)
+
+
+@pytest.mark.parametrize(
+    ("middlewares", "settings", "plain"),
+    [({RendersAll: 700}, {}, 0), ({}, {"ROBOTSTXT_RFC_INHERIT_META": ["splash"]}, 0), ({}, {}, 1)],
+)
+def test_rules_are_read_through_the_renderer(web, splash, middlewares, settings, plain):
+    site = web.site(only_for("Via", "endpoint", SHUT, Reply(status=403)))
+    result = run(splash, [site.url("/open"), site.url("/find?a=1&b=2")], middlewares, settings)
+    assert (result.reasons, site.fetched) == (["rule"], ["/open"])
+    assert sum("Via" not in hit.headers for hit in site.hits) == plain
+    assert splash.calls[0]["url"] == site.url("/robots.txt")
+    assert "wait" not in splash.calls[0]
+
+
+def test_a_rendered_error_page_does_not_end_an_outage(web, splash):
+    site = web.site(Reply("<html><body><h1>Down</h1></body></html>", 503))
+    assert run(splash, [site.url("/")], settings=NO_HOLD).reasons == ["unreachable"]

@@ -1,0 +1,103 @@
+"""The real scrapy-zyte-api, with a stand-in for the API."""
+
+import base64
+import json
+
+import pytest
+from scrapy import Request
+
+from tests.crawling import crawl
+from tests.spiders import SETTINGS
+from tests.stacks.helpers import NO_HOLD, SHUT, json_endpoint, needs, only_for, visit
+from tests.web import Reply, gaps, redirect
+
+pytestmark = needs("scrapy_zyte_api")
+
+COSTLY = {"browserHtml": True, "screenshot": True, "actions": [{"action": "scrollBottom"}]}
+PLAIN = {"httpResponseBody": True, "httpResponseHeaders": True}
+AGENT = {"customHttpRequestHeaders": [{"name": "User-Agent", "value": "AcmeBot/1.0"}]}
+
+
+def extract(params):
+    url, reply = visit(params["url"], follow=True)
+    found = {"url": url, "statusCode": reply.status}
+    if params.get("browserHtml"):
+        found["browserHtml"] = f"<html><body>{reply.body.decode()}</body></html>"
+    if params.get("httpResponseBody"):
+        found["httpResponseBody"] = base64.b64encode(reply.body).decode()
+        found["httpResponseHeaders"] = [{"name": k, "value": v} for k, v in reply.headers.items()]
+    return Reply(json.dumps(found).encode(), headers={"Content-Type": "application/json"})
+
+
+@pytest.fixture
+def api(web):
+    return json_endpoint(web, extract)
+
+
+def run(api, urls, meta=None, settings=None):
+    settings = {
+        "ADDONS": {**SETTINGS["ADDONS"], "scrapy_zyte_api.Addon": 500},
+        "ZYTE_API_KEY": "stand-in",
+        "ZYTE_API_URL": api.url("/"),
+        "ZYTE_API_TRANSPARENT_MODE": False,
+        **NO_HOLD,
+        **(settings or {}),
+    }
+    return crawl([Request(url, meta=meta) for url in urls], settings)
+
+
+@pytest.mark.parametrize(
+    ("meta", "settings", "sent"),
+    [
+        ({"zyte_api_automap": True}, {}, AGENT),
+        ({"zyte_api_automap": {**COSTLY, "geolocation": "IE"}}, {}, {"geolocation": "IE", **AGENT}),
+        ({"zyte_api": {**COSTLY, "ipType": "residential"}}, {}, {"ipType": "residential"}),
+        (
+            {"zyte_api": {}},
+            {"ZYTE_API_DEFAULT_PARAMS": {**COSTLY, "device": "mobile"}},
+            {"device": "mobile"},
+        ),
+        ({}, {"ZYTE_API_TRANSPARENT_MODE": True, "ZYTE_API_AUTOMAP_PARAMS": COSTLY}, AGENT),
+    ],
+)
+def test_robots_txt_goes_through_the_api_at_the_least_cost(web, api, meta, settings, sent):
+    site = web.site(only_for("Via", "endpoint", SHUT + "Crawl-delay: 0.3", Reply(status=503)))
+    result = run(api, [*site.urls(2), site.url("/shut")], meta, settings)
+    assert (result.reasons, len(result.ok)) == (["rule"], 2)
+    assert api.calls[0] == {"url": site.url("/robots.txt"), **PLAIN, **sent}
+    assert min(gaps(site.hits)) >= 0.3
+
+
+def test_a_request_that_stays_off_the_api_costs_nothing(web, api):
+    site, settings = web.site(SHUT), {"ZYTE_API_TRANSPARENT_MODE": True}
+    result = run(api, [site.url("/shut")], {"zyte_api_automap": False}, settings)
+    assert (result.reasons, api.calls) == (["rule"], [])
+
+
+@pytest.mark.parametrize("params", [{}, {"browserHtml": True}])
+def test_our_request_sets_off_no_warning(web, api, params):
+    settings = {"ZYTE_API_TRANSPARENT_MODE": True, "ZYTE_API_AUTOMAP_PARAMS": params}
+    result = run(api, [web.site(SHUT).url("/shut")], None, {**settings, "USER_AGENT": None})
+    assert result.reasons == ["rule"]
+    assert [r.getMessage() for r in result.records if r.levelname == "WARNING"] == []
+
+
+def test_a_redirect_inside_the_api_is_judged(web, api):
+    site = web.site(SHUT, {"/a": redirect("/shut"), "/b": redirect("/open")})
+    result = run(api, [site.url("/a"), site.url("/b")], {"zyte_api_automap": True})
+    assert (result.reasons, result.ok) == (["rule"], [site.url("/open")])
+
+
+def test_no_session_is_started_for_robots_txt(web, api):
+    settings = {"ZYTE_API_TRANSPARENT_MODE": True, "ZYTE_API_SESSION_ENABLED": True}
+    site = web.site(SHUT)
+    assert run(api, [site.url("/shut")], None, settings).reasons == ["rule"]
+    assert api.calls == [{"url": site.url("/robots.txt"), **PLAIN, **AGENT}]
+
+
+def test_an_offline_replay_keeps_the_rules(web, api, tmp_path):
+    site, meta = web.site(SHUT), {"zyte_api": COSTLY}
+    cache = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path)}
+    for replay in (False, True):
+        result = run(api, [site.url("/shut")], meta, {**cache, "HTTPCACHE_IGNORE_MISSING": replay})
+        assert (result.reasons, len(api.calls)) == (["rule"], 1)
