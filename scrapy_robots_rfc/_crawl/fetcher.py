@@ -70,7 +70,7 @@ class Fetcher:
             if last.passed_renderer and _may_be_for_plain_clients(answer):
                 again = Hop(job, url, timeout, False, False, rendered=True)
                 rendered, last = await self._follow(again, may_follow)
-                if not (rendered.problem or last.status_is_lost):
+                if rendered.problem or not last.status_is_lost:
                     return rendered
             return answer
         finally:

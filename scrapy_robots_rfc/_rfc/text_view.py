@@ -11,6 +11,7 @@ _START = re.compile(
     re.IGNORECASE | re.DOTALL | re.VERBOSE,
 )
 _END = re.compile(rb"</(?:pre|body)>", re.IGNORECASE)
+_RULE = re.compile(rb"allow\s*:|delay\s*:", re.IGNORECASE)
 # All that serialising a text node escapes, and the quotes that some renderers add. `&` is last.
 _ESCAPES = {
     b"&lt;": b"<",
@@ -36,7 +37,9 @@ def file_in(body: bytes) -> bytes:
     text = body[start.end() : end.start() if end else None]
     for escape, character in _ESCAPES.items():
         text = text.replace(escape, character)
-    return text if text.isascii() else _as_served(text)
+    text = text if text.isascii() else _as_served(text)
+    rest = body[end.start() :] if end else b""
+    return text + rest if _RULE.search(rest) else text  # a site's own page may go on
 
 
 def _as_served(text: bytes) -> bytes:

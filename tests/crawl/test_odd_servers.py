@@ -56,6 +56,8 @@ SERVERS = {
     "an unknown coding that is one": (coded("lz9", ZIPPED), OUTAGE),
     "gzip with a wrong checksum": (coded("gzip", ZIPPED[:-8] + bytes(8)), OUTAGE),
     "gzip cut in its second part": (coded("gzip", ZIPPED + ZIPPED[:-12]), OUTAGE),
+    "a saved view": (b"<html><head></head><body><pre>%s</pre></body></html>" % SHUT, RULES),
+    "rules after a view": (b"<html><body><pre># ours</pre><pre>%s</pre>" % SHUT, RULES),
     "a cookie wall": (cookie_wall(), RULES),
     "a cookie wall with a query": (cookie_wall("seen=1; Path=/; HttpOnly", "?tried=1"), RULES),
     "a cookie for another path": (cookie_wall("seen=1; Path=/shop"), NO_RULES),

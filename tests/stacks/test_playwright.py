@@ -19,6 +19,7 @@ LAUNCH = {
     "args": [
         "--disable-background-networking",
         "--disable-component-update",
+        "--disable-quic",
         "--no-pings",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",  # it can reach nothing else
     ],
@@ -74,6 +75,15 @@ def test_the_browsers_view_is_read_where_plain_clients_are_refused(web):
     result = run([site.url(path) for site in sites for path in PATHS], NO_HOLD, meta)
     assert [site.fetched for site in sites] == [["/open"]] * 4
     assert result.reasons == ["rule"] * 12
+
+
+def test_the_status_that_the_browser_gets_is_the_answer(web):
+    """Chromium fails a navigation, and shows no page, where an error status has no body."""
+    answers = [Reply(body, status) for status in (204, 403, 404, 503) for body in ("", "No.")]
+    answers[1] = Reply("", headers=TEXT)
+    sites = [web.site(only_for("Sec-Fetch-Mode", "navigate", a, Reply("", 403))) for a in answers]
+    run([site.url("/") for site in sites], NO_HOLD)
+    assert [site.fetched for site in sites] == [["/"]] * 6 + [[]] * 2
 
 
 def test_robots_txt_does_not_go_round_the_browsers_proxy(web):

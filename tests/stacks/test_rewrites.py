@@ -1,11 +1,13 @@
 """Middlewares that send a request to an API's URL in place of its own."""
 
 import base64
+import html
 import json
 from urllib.parse import parse_qs, quote, urlencode, urlsplit
 
 import pytest
 from scrapy import Request
+from scrapy.http import HtmlResponse
 
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
@@ -186,6 +188,37 @@ def test_inherited_meta_must_be_a_list_of_keys(keys):
     with pytest.raises(ValueError, match="INHERIT_META must be a list of keys") as caught:
         crawl([], {"ROBOTSTXT_RFC_INHERIT_META": keys})
     assert "secret" not in str(caught.value)
+
+
+def test_a_middleware_that_renders_pages_itself_keeps_the_rules(web):
+    class Renders:
+        def process_request(self, request):
+            text = html.escape(visit(request.url)[1].body.decode())
+            page = f"<html><head></head><body><pre>{text}</pre></body></html>"
+            return HtmlResponse(request.url, body=page, encoding="utf-8")
+
+    site = web.site(SHUT)
+    urls = [site.url("/open"), site.url("/find?a=1&b=2")]
+    result = crawl(urls, {"DOWNLOADER_MIDDLEWARES": {Renders: 800}})
+    assert (result.reasons, site.fetched) == (["rule"], ["/open"])
+
+
+def test_a_middleware_can_log_in_before_robots_txt(web):
+    site = web.site(SHUT + "Crawl-delay: 0.1")
+
+    class LogsIn:
+        @classmethod
+        def from_crawler(cls, crawler):
+            cls.crawler = crawler
+            return cls()
+
+        async def process_request(self, request):
+            if not (site.hits or request.url.endswith("/login")):
+                login = Request(site.url("/login"), meta={"dont_obey_robotstxt": True})
+                await self.crawler.engine.download_async(login)
+
+    result = crawl([site.url("/shut")], {"DOWNLOADER_MIDDLEWARES": {LogsIn: 500}})
+    assert (result.reasons, site.paths) == (["rule"], ["/login", "/robots.txt"])
 
 
 def test_the_apis_key_is_in_neither_log_nor_audit(web, api, tmp_path):

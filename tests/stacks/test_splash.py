@@ -3,7 +3,7 @@
 import html
 
 import pytest
-import scrapy.utils.url
+import scrapy
 
 from tests.crawling import crawl
 from tests.stacks.helpers import NO_HOLD, SHUT, json_endpoint, needs, only_for, visit
@@ -12,8 +12,8 @@ from tests.web import Reply, gaps, rules
 pytestmark = [
     needs("scrapy_splash"),
     pytest.mark.skipif(
-        not hasattr(scrapy.utils.url, "canonicalize_url"),
-        reason="scrapy-splash 0.11 cannot be imported with this Scrapy",
+        scrapy.version_info >= (2, 16),
+        reason="scrapy-splash 0.11 imports a name that newer versions of Scrapy lack",
     ),
     pytest.mark.filterwarnings("ignore"),
 ]

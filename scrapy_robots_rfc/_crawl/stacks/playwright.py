@@ -40,10 +40,12 @@ class Playwright(Stack):
         if not (self._always or hop.rendered or self._may_have_proxy(request.meta)):
             hop.passed_renderer = True
             return await send(request.replace(meta={**meta, BROWSER: False}))
-        pages = []
+        pages: list[Any] = []
+        answers: list[Any] = []  # the document's, as it loads nothing else
 
         async def prepare(page: Any, _: Request) -> None:
             pages.append(page)
+            page.on("response", lambda answer: answers.append(answer))
             await page.route("**", _only_the_document)
 
         meta.update(only(request.meta, _KEPT))
@@ -51,6 +53,10 @@ class Playwright(Stack):
         meta["playwright_page_goto_kwargs"] = {"timeout": 0}  # ours cancels the download
         try:
             return await send(request.replace(meta=meta))
+        except Exception:  # Chromium fails a navigation whose answer has nothing to show
+            if answers and (answers[-1].status >= 400 or answers[-1].status in (204, 205)):
+                return Response(request.url, answers[-1].status, answers[-1].headers)
+            raise
         finally:  # the handler leaves a cancelled page open, and a context has only so many
             for page in pages:
                 with suppress(Exception):
