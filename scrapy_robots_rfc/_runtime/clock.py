@@ -33,14 +33,11 @@ class Clock(Protocol):
 class AsyncioClock:
     """The clock under Twisted's asyncio reactor, and without a reactor."""
 
+    now = staticmethod(time.monotonic)
+    utc = staticmethod(time.time)
+
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()  # the loop's own references are weak
-
-    def now(self) -> float:
-        return time.monotonic()
-
-    def utc(self) -> float:
-        return time.time()
 
     def call_later(self, seconds: float, call: Callable[[], object]) -> Cancel:
         return asyncio.get_event_loop().call_later(seconds, call).cancel

@@ -18,16 +18,13 @@ T = TypeVar("T")
 class TwistedClock:
     """A `Clock` over the installed reactor."""
 
+    now = staticmethod(time.monotonic)
+    utc = staticmethod(time.time)
+
     def __init__(self) -> None:
         from twisted.internet import reactor  # importing it sooner would install the default
 
         self._reactor: Any = reactor
-
-    def now(self) -> float:
-        return time.monotonic()
-
-    def utc(self) -> float:
-        return time.time()
 
     def call_later(self, seconds: float, call: Callable[[], object]) -> Cancel:
         timer = self._reactor.callLater(max(seconds, 0), call)
