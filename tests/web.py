@@ -67,6 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
         site = self.server
         hit = Hit(time.monotonic(), self.path, self.headers)
         site.hits.append(hit)
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
         path = urlsplit(self.path).path if "://" in self.path else self.path
         reply = site.pages.get(path, site.pages.get("*", "ok"))
         reply = reply(hit) if callable(reply) else reply

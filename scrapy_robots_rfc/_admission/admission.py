@@ -89,6 +89,9 @@ class Admission:
                     await self._turns.take(trip)
                 except GivenUp:
                     self._give_up(trip)
+                # After that wait our news may be old, unless the store itself gave the turn.
+                if not (self._pauses.are_known(trip.host) or (trip.turn and trip.turn.lease)):
+                    await self._pauses.catch_up(trip)
             while not self._room.take_place(trip):
                 await trip.sleep()
             if self._verdict_holds(trip):  # the wait may have outlasted the copy
@@ -112,9 +115,11 @@ class Admission:
         if trip.sender is Sender.OUR_QUEUE:
             self._intake.came_back(trip)
 
-    def response_begins(self, trip: Trip) -> None:
+    def response_begins(self, trip: Trip, retry_after: float | None) -> None:
         """Step 4: only now is it certain that the request arrived, so the delay runs from here."""
-        if trip.turn and not (trip.turn.probe or trip.job):
+        if retry_after and not trip.job:  # it keeps the turn until its status is known
+            self._pauses.warned(trip, retry_after)
+        elif trip.turn and not (trip.turn.probe or trip.job):
             trip.response_began = True
             self._turns.give_back(trip.turn)
 
@@ -128,9 +133,9 @@ class Admission:
             return None
         try:
             if refusal:
-                return self._pauses.refused(trip, refusal)
-            if backoff := trip.host.backoff:
-                (backoff.answered if answered else backoff.failed)(sent)
+                return self._pauses.note_refusal(trip, refusal)
+            if trip.host.pace.backoff:
+                self._pauses.landed(trip, sent, answered)
             return None
         finally:
             self._room.leave_place(trip)

@@ -50,6 +50,7 @@ class Assembly:
 
         self.turns = turns = Turns(clock, engine, room, leases, events, intake.rest)
         self._pauses = pauses = Pauses(clock, hosts, room, link, events)
+        events.add(pauses)
         attempts = Attempts(clock, source, copies, hosts, turns, room, events)
         self.origins = Origins(clock, copies, attempts, shared, events, source.replaying, self.jobs)
         self.other_files: list[Origins] = []  # jobs for other files than robots.txt

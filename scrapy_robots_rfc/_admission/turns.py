@@ -71,7 +71,7 @@ class Turns:
             return not self.is_needed(trip, now)
         if backoff := host.backoff:
             unprobed = backoff.probing and not (turn.probe or trip.job)
-            if unprobed or now < max(backoff.paused_until, backoff.dropping_until):
+            if unprobed or backoff.is_stopped(now):
                 return False
         if turn.lease and self._leases is not None and not self._leases.is_good(turn.lease):
             return False

@@ -1,5 +1,6 @@
 """What a host's refusals (429, 503) mean for its pace."""
 
+from collections.abc import Hashable
 from math import inf
 from typing import NamedTuple
 
@@ -12,16 +13,18 @@ _FIRST_STEP = 1.0
 _LONGEST_STEP = 60.0
 _QUIET = 60.0  # without a refusal, after which the step is forgotten and the episode is over
 _ANSWERS_TO_FORGET_STEP = 5
-_URLS_REMEMBERED = 1000
-_URLS_REMEMBERED_FOR = 600.0
-# 429 is about the rate and not the page, so it takes more to lay the blame on a URL.
-_STREAKS_TO_BLAME = {429: 10}
+_PAGES_REMEMBERED = 1000
+_PAGES_REMEMBERED_FOR = 600.0
+# 429 is about the rate and not the page, so it takes more to lay the blame on one.
+_STRIKES_TO_BLAME = {429: 10}
+_FEW = 3  # a streak of more pages than this was an outage, and says nothing against them
+_LOOK_AGAIN = 0.1
 
 
 class Refusal(NamedTuple):
     """A response that asks us to slow down."""
 
-    url: str
+    page: Hashable  # the same for each retry of a request
     status: int
     sent: float
     retry_after: float | None
@@ -35,6 +38,7 @@ class Setback(NamedTuple):
     retries_used: int = 1  # of the request's RETRY_TIMES
     new_episode: bool = False
     dropping: float = 0.0  # for how long the host is given up, if this refusal decided that
+    goes_last: bool = False  # the retry must let another page show whether the host works
 
 
 class Backoff:
@@ -53,23 +57,28 @@ class Backoff:
         self._step = 0.0
         self._event = -inf
         self._streak_began = -inf
-        self._streak: set[int] = set()  # of its URLs, two are enough to tell
-        self._good = 0
-        self._urls: dict[int, tuple[int, int]] = {}  # `_good` at its refusal, earlier streaks
+        self._streak: set[int] = set()  # of its pages
+        self._strikes: dict[int, int] = {}  # by page: how often it failed while others worked
+        # Responses with a Retry-After whose status is not yet known, and until when they ask.
+        self.warnings: dict[object, float] = {}
 
     def gap(self, now: float) -> float:
         """Return the least time between the sending of two requests."""
         return 1 / self._easing.rate(now) if self._easing else 0.0
 
     def not_before(self, now: float) -> float:
-        return max(self.paused_until, self.last_sent + self.gap(now))
+        due = max(self.paused_until, self.last_sent + self.gap(now))
+        return max(due, now + _LOOK_AGAIN) if self._is_warned(now) else due
+
+    def is_stopped(self, now: float) -> bool:
+        return now < self.paused_until or now < self.dropping_until or self._is_warned(now)
 
     def is_slowing(self, now: float) -> bool:
-        stopped = now < self.paused_until or now < self.dropping_until
-        return stopped or self.probing or self.gap(now) > 0
+        return self.is_stopped(now) or self.probing or self.gap(now) > 0
 
     def is_forgettable(self, now: float) -> bool:
-        return now > max(self.paused_until, self.dropping_until) + _URLS_REMEMBERED_FOR
+        ended = max(self.paused_until, self.dropping_until)
+        return now > ended + _PAGES_REMEMBERED_FOR and not self.warnings
 
     def refused(self, now: float, refusal: Refusal, options: Options) -> Setback:
         ended = max(self.paused_until, self.dropping_until)
@@ -86,13 +95,14 @@ class Backoff:
             self._step = 0.0
             self._streak.clear()
         self._pause_as_asked(now, asked, options)
-        if used := self._blame_on_url(refusal):
+        goes_last = hash(refusal.page) in self._streak
+        if used := self._blame_on_page(refusal):
             self.paused_until = max(self.paused_until, now + _FIRST_STEP)
         else:
             self._blame_on_host(now, refusal, options.hold)
             used = int(now < self.dropping_until)
         dropping = 0.0 if was_dropping else max(self.dropping_until - now, 0.0)
-        return Setback(self.paused_until - now, used, new_episode, dropping)
+        return Setback(self.paused_until - now, used, new_episode, dropping, goes_last)
 
     def told(self, now: float, seconds: float, options: Options) -> None:
         """Keep a pause that another process was asked for."""
@@ -110,13 +120,17 @@ class Backoff:
                 self._easing.answers += 1
         elif len(self._streak) > 1:  # it slipped in before an outage
             return
-        self._good += 1
+        for page in self._streak if len(self._streak) <= _FEW else ():
+            self._strike(page)
         self._streak.clear()
 
     def failed(self, sent: float) -> None:
         """Note a request with no response. Time-outs, probed one by one, would take for ever."""
         if sent > self._event:
             self.probing = False
+
+    def _is_warned(self, now: float) -> bool:
+        return now < max(self.warnings.values(), default=-inf)
 
     def _pause_as_asked(self, now: float, seconds: float, options: Options) -> None:
         if seconds > options.max_crawl_delay:
@@ -126,20 +140,19 @@ class Backoff:
                 self.dropping_until = max(self.dropping_until, now + seconds)
         self.paused_until = max(self.paused_until, now + seconds)
 
-    def _blame_on_url(self, refusal: Refusal) -> int:
-        """Return the retries to charge if this URL fails while others work, or else 0."""
-        key = hash(refusal.url)
-        good, streaks = self._urls.pop(key, (self._good, 0))
-        streaks += good < self._good
-        enough = _STREAKS_TO_BLAME.get(refusal.status, 1)
-        charge = 0
-        if streaks >= enough and not self._streak:
-            charge = 2 if streaks == enough else 1  # its first refusal was let off
-            streaks += 1
-        self._urls[key] = self._good, streaks
-        if len(self._urls) > _URLS_REMEMBERED:
-            del self._urls[next(iter(self._urls))]
-        return charge
+    def _blame_on_page(self, refusal: Refusal) -> int:
+        """Return the retries to charge if this page fails while others work, or else 0."""
+        page, enough = hash(refusal.page), _STRIKES_TO_BLAME.get(refusal.status, 1)
+        strikes = self._strikes.get(page, 0)
+        if self._streak or strikes < enough:
+            return 0
+        self._strike(page)
+        return 2 if strikes == enough else 1  # its first refusal was let off
+
+    def _strike(self, page: int) -> None:
+        self._strikes[page] = self._strikes.pop(page, 0) + 1
+        if len(self._strikes) > _PAGES_REMEMBERED:
+            del self._strikes[next(iter(self._strikes))]
 
     def _blame_on_host(self, now: float, refusal: Refusal, hold: float) -> None:
         is_event = refusal.sent > self._event
@@ -150,8 +163,7 @@ class Backoff:
             self._streak_began = now
         elif is_event and now - self._streak_began >= hold:
             self.dropping_until = max(self.dropping_until, now + REST_AFTER_GIVING_UP)
-        if len(self._streak) < 2:
-            self._streak.add(hash(refusal.url))
+        self._streak.add(hash(refusal.page))
         if not is_event:
             return
         easing = self._easing

@@ -57,6 +57,12 @@ class Arrivals:
             trip.handed_back_before = True
         return trip
 
+    def twin_of(self, request: Request) -> Request:
+        twin = request.copy()
+        if self.just_popped is request:
+            self.just_popped = twin
+        return twin
+
     def turn_back(self, trip: Trip, error: Exception) -> Request:
         """Return the request if the scheduler is to have it, or raise what its errback gets."""
         request: Request = trip.request

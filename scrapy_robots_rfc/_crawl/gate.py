@@ -4,13 +4,11 @@ Cache hits never come here, so they never wait. Nor can a middleware still turn 
 back, so a turn that is taken is always used or returned.
 """
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from scrapy import Request, signals
-from scrapy.http import Headers, Response
+from scrapy import Request
+from scrapy.http import Response
 
 from .._admission.admission import Admission
 from .._admission.errors import Closing, Recalled
@@ -32,16 +30,12 @@ from .stacks.final_urls import FinalUrls
 from .stacks.rewrites import Rewrites
 from .wire import Wire
 
-if TYPE_CHECKING:
-    from scrapy.crawler import Crawler
-
 
 class Gate(Listener):
     """The downloader's hooks: they take each request from the middlewares to its slot."""
 
     def __init__(
         self,
-        crawler: Crawler,
         engine: Engine,
         identity: Identity,
         fetcher: Fetcher,
@@ -55,7 +49,6 @@ class Gate(Listener):
         room: WaitingRoom,
         intake: Intake,
     ) -> None:
-        self._signals = crawler.signals
         self._engine = engine
         self._identity = identity
         self._fetcher = fetcher
@@ -69,15 +62,17 @@ class Gate(Listener):
         self._excused = room.capacity.excused
         self._intake = intake
         self._slots = Slots(engine.downloader)
-        self._hears_headers = False
 
-    def begin(self, request: Request) -> None:
+    def begin(self, request: Request) -> Request:
+        if request in self._trips.by_request:  # the same object again: each needs its own trip
+            request = self._arrivals.twin_of(request)
         if origin := usable_origin(request):
             self._arrivals.begin(request, origin)
+        return request
 
     def end(self, result: Any, request: Request) -> Any:
         if trip := self._trips.by_request.get(request):
-            self._wire.forget(trip)
+            self._wire.forget(trip, result)
             self._trips.end(trip)
             if isinstance(result, Request):
                 self._rewrites.replaced(trip, result)
@@ -130,9 +125,6 @@ class Gate(Listener):
         self._slots.set_floor(host.name, host.delay)
         if host.delay > before:  # they would sit out the new delay where no stop reaches them
             self._slots.fail_queued(host.name, Recalled)
-        if not self._hears_headers:  # a signal costs every request time, so only from now on
-            self._hears_headers = True
-            self._signals.connect(self._headers_received, signals.headers_received)
 
     def _bound(self, trip: Trip, response: Response) -> Response:
         try:
@@ -164,9 +156,3 @@ class Gate(Listener):
             self._slots.set_floor(key, host.delay)
             if host.delay and key == host.name and self._slots.is_empty(key):
                 self._slots.skip_delay(key)  # it was served in the host's line
-
-    def _headers_received(self, headers: Headers, request: Request) -> None:
-        trip = self._trips.by_request.get(request)
-        # A response that may bring a pause keeps the turn until its status is known.
-        if trip and trip.sent is not None and b"Retry-After" not in headers:
-            self._admission.response_begins(trip)

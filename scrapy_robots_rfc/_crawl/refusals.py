@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.http import Headers, Response
 from scrapy.http.request import NO_CALLBACK
 
 from .._admission.owners import Trip
-from .._core.backoff import Refusal
+from .._core.backoff import Refusal, Setback
 from .._rfc.answers import retry_after_in
 from .._runtime.clock import Clock
 
@@ -17,6 +17,16 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 _RETRIES = "retry_times"
+_DONT_CACHE = "dont_cache"
+_BEHIND_ALL = 1000
+
+
+class _Charge(NamedTuple):
+    """What was changed in a request's meta while the middlewares decide on its retry."""
+
+    before: dict[str, object]  # None for a key that was absent
+    retries: int  # that the retry will have used
+    goes_last: bool
 
 
 class Refusals:
@@ -31,38 +41,58 @@ class Refusals:
         self._most_retries = settings.getint("RETRY_TIMES")
         self._all_handled = settings.getbool("HTTPERROR_ALLOW_ALL")
         self._handled = [int(status) for status in settings.getlist("HTTPERROR_ALLOWED_CODES")]
-        self._counts_before: dict[Request, int | None] = {}
+        self._charges: dict[Request, _Charge] = {}
 
     def read(self, trip: Trip, response: Response) -> Refusal | None:
         options = trip.host.options
         if response.status not in options.backoff_codes or not options.backs_off or trip.job:
             return None
         assert trip.sent is not None
-        date = (response.headers.get("Date") or b"").decode("latin-1")
+        request = trip.request
+        page = trip.url, request.method, request.body  # an API has many pages at one URL
+        handled = self._is_handled(request, response.status)
+        asked = self.retry_after(response.headers)
+        return Refusal(page, response.status, trip.sent, asked, handled)
+
+    def retry_after(self, headers: Headers) -> float | None:
+        if b"Retry-After" not in headers:
+            return None
+        date = (headers.get("Date") or b"").decode("latin-1")
         asked = [
             retry_after_in(value.decode("latin-1"), self._clock.utc(), date) or 0.0
-            for value in response.headers.getlist("Retry-After")
+            for value in headers.getlist("Retry-After")
         ]
-        handled = self._is_handled(trip.request, response.status)
-        return Refusal(trip.url, response.status, trip.sent, max(asked, default=None), handled)
+        return max(asked, default=None)
 
-    def charge(self, request: Request, status: int, retries: int) -> bool:
-        """Make the coming retry cost `retries`, and not 1. Return whether one is coming."""
+    def charge(self, request: Request, status: int, setback: Setback) -> bool:
+        """Make the coming retry cost what the setback says. Return whether one is coming."""
         meta = request.meta
         most = meta.get("max_retry_times")
         may_retry = (self._most_retries if most is None else most) > 0
         if status not in self._retried or meta.get("dont_retry") or not may_retry:
             return False
-        self._counts_before[request] = meta.get(_RETRIES)
-        meta[_RETRIES] = meta.get(_RETRIES, 0) + retries - 1
+        retries = meta.get(_RETRIES, 0) + setback.retries_used
+        changes: dict[str, object] = {_RETRIES: max(retries - 1, 0)}
+        if not setback.retries_used and "cached_response" not in meta:
+            changes[_DONT_CACHE] = True  # or HTTPCACHE would answer the retry with this refusal
+        before = {key: meta.get(key) for key in changes}
+        self._charges[request] = _Charge(before, retries, setback.goes_last)
+        meta.update(changes)
         return True
 
-    def forget(self, request: Request) -> None:
-        """The retry is a copy, so the request itself gets its own count back."""
-        if self._counts_before and request in self._counts_before:
-            request.meta.pop(_RETRIES, None)
-            if (before := self._counts_before.pop(request)) is not None:
-                request.meta[_RETRIES] = before
+    def settle(self, request: Request, result: object) -> None:
+        """Undo `charge` on the request, and finish it on the copy that is its retry."""
+        if not self._charges or (charge := self._charges.pop(request, None)) is None:
+            return
+        counted = request.meta.get(_RETRIES, 0) + 1
+        _restore(request, charge.before)
+        if isinstance(result, Request):
+            is_counted = result.meta.get(_RETRIES) == counted  # a user's middleware may not count
+            _restore(result, charge.before)
+            if is_counted:
+                result.meta[_RETRIES] = charge.retries
+            if charge.goes_last:
+                result.priority = min(result.priority, 0) - _BEHIND_ALL
 
     def _is_handled(self, request: Request, status: int) -> bool:
         """Whether the spider takes this status itself, as HttpErrorMiddleware decides."""
@@ -76,3 +106,10 @@ class Refusals:
             listed = getattr(self._crawler.spider, "handle_httpstatus_list", self._handled)
             return self._all_handled or status in listed
         return status in listed
+
+
+def _restore(request: Request, before: dict[str, object]) -> None:
+    for key, value in before.items():
+        request.meta.pop(key, None)
+        if value is not None:
+            request.meta[key] = value

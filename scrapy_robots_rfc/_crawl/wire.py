@@ -5,7 +5,7 @@ from weakref import WeakSet
 
 from scrapy import Request
 from scrapy.exceptions import DownloadTimeoutError, IgnoreRequest
-from scrapy.http import Response
+from scrapy.http import Headers, Response
 
 from .._admission.admission import Admission
 from .._admission.events import Listener
@@ -53,9 +53,9 @@ class Wire:
         self._listener = listener
         self._cancelled: WeakSet[Request] = WeakSet()
 
-    def forget(self, trip: Trip) -> None:
+    def forget(self, trip: Trip, result: object = None) -> None:
         """Note that a request has come out of the downloader."""
-        self._refusals.forget(trip.request)
+        self._refusals.settle(trip.request, result)
         if not trip.has_left:  # if it was cancelled, its slot may have just let it go
             self._cancelled.add(trip.request)
 
@@ -75,6 +75,11 @@ class Wire:
             return response
         finally:
             self._land(trip, response)
+
+    def headers_received(self, headers: Headers, request: Request) -> None:
+        trip = self._trips.by_request.get(request)
+        if trip and trip.sent is not None:
+            self._admission.response_begins(trip, self._refusals.retry_after(headers))
 
     async def _download_robots(self, trip: Trip, send: Download, request: Request) -> Response:
         timeout, response = request.meta[HOP].timeout, None
@@ -104,9 +109,7 @@ class Wire:
             refusal = None if response is None else self._refusals.read(trip, response)
             setback = self._admission.land(trip, response is not None, refusal)
             if refusal and setback and setback.retries_used != 1:
-                is_retried = self._refusals.charge(
-                    trip.request, refusal.status, setback.retries_used
-                )
+                is_retried = self._refusals.charge(trip.request, refusal.status, setback)
                 if is_retried and not setback.retries_used:
                     self._listener.retried_free(trip)
             if response is None or response.status > 401:  # after 401, a middleware would log in

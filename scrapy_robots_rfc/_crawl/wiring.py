@@ -129,8 +129,9 @@ class Wiring:
             Refusals(crawler, self.clock),
             parts.events,
         )
+        crawler.signals.connect(wire.headers_received, signals.headers_received)
         gate = Gate(
-            *(crawler, engine, self.identity, self.fetcher, self.arrivals, wire),
+            *(engine, self.identity, self.fetcher, self.arrivals, wire),
             rewrites,
             final_urls,
             *(parts.trips, parts.admission, parts.hosts, parts.room, parts.intake),

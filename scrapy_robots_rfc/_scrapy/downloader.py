@@ -16,8 +16,8 @@ Download = Callable[[Request], Awaitable[Response]]
 
 
 class Hooks(Protocol):
-    def begin(self, request: Request) -> None:
-        """A request enters the downloader, before any middleware."""
+    def begin(self, request: Request) -> Request:
+        """A request enters the downloader, before any middleware. Return it, or a copy."""
 
     def end(self, result: Any, request: Request) -> Any:
         """It has come out, in whatever way. Return `result`."""
@@ -53,13 +53,13 @@ class _Hooking(Downloader):
         handlers.download_request_async = partial(hooks.download, handlers.download_request_async)
 
     def fetch(self, request: Request, spider: Any = None) -> Deferred[Response | Request]:
-        self._hooks.begin(request)
+        request = self._hooks.begin(request)
         spiders = [self.crawler.spider] if self._fetch_needs_spider else []
         fetched: Deferred[Response | Request] = super().fetch(request, *spiders)
         return fetched.addBoth(self._hooks.end, request)
 
-    async def _enqueue_request(self, request: Request) -> Any:
-        return await self._hooks.enqueue(super()._enqueue_request, request)
+    def _enqueue_request(self, request: Request) -> Any:
+        return self._hooks.enqueue(super()._enqueue_request, request)
 
 
 class HookedDownloader(_Hooking, _Counting):

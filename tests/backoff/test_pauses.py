@@ -1,5 +1,7 @@
 """What pauses a host, for how long, and which requests keep the pause."""
 
+import time
+
 import pytest
 from scrapy import Request
 from scrapy.exceptions import CloseSpider
@@ -221,3 +223,24 @@ def test_switched_off_it_leaves_refusals_to_scrapy(web, how):
     assert sorted(site.fetched) == sorted(f"/p{n}" for n in range(4) for _ in range(3))
     assert [error.response.status for error in result.errors] == [429] * 4
     assert [name for name in result.stats if "backoff" in name] == []
+
+
+def late(seconds):
+    time.sleep(seconds)
+    yield b"no"
+
+
+@pytest.mark.parametrize("length", [2, 100], ids=["late", "cut"])
+def test_retry_after_holds_from_the_headers_whatever_becomes_of_the_body(web, length):
+    reply = Reply(late(1.5), 429, {"Retry-After": 3, "Content-Length": length})
+    site = web.site("", {"/first": in_turn(reply, "ok"), "*": Reply(after=0.5)})
+    settings = {"CONCURRENT_REQUESTS_PER_DOMAIN": 2, "DOWNLOAD_DELAY": 0.02}
+    assert len(crawl([site.url("/first"), *site.urls(5)], settings).ok) == 6
+    began = next(hit.time for hit in site.hits if hit.path == "/first")
+    assert [hit.path for hit in site.hits if 0.45 < hit.time - began < 3] == []
+
+
+def test_retry_after_on_a_good_answer_is_no_pause(web):
+    site = web.site("", {"*": Reply(headers={"Retry-After": 250})})
+    result = crawl(site.urls(20), {"CLOSESPIDER_TIMEOUT": 30, **ONE_AT_A_TIME})
+    assert (len(result.ok), stat(result, "refusals")) == (20, 0)

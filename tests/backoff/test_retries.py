@@ -7,7 +7,7 @@ from scrapy_robots_rfc import RobotsForbidden, request_forbidden
 from tests.backoff.sites import ONE_AT_A_TIME, Outage, first_pause, page_hits, refusal, refusing
 from tests.crawling import crawl
 from tests.spiders import Recorder
-from tests.web import Reply, gaps
+from tests.web import Reply, gaps, in_turn
 
 BUSY = refusal(status=503)
 
@@ -146,3 +146,41 @@ def test_for_such_a_spider_retry_after_holds_up_to_the_maximum(web, crawl_taking
     result = crawl_taking_429(site.urls(3), settings)
     assert [response.status for response in result.responses] == [429] * 3
     assert min(gaps(page_hits(site))) >= 1
+
+
+def test_an_urgent_url_that_always_fails_lets_another_show_that_the_host_works(web):
+    site = web.site("", {"/broken": BUSY})
+    targets = [Request(site.url("/broken"), priority=10), *site.urls(30)]
+    result = crawl(targets, {"ROBOTSTXT_RFC_HOLD": 10, **ONE_AT_A_TIME}, errors=True)
+    assert len(result.ok) == 30
+    assert [error.response.status for error in result.errors] == [503]
+
+
+def test_requests_to_one_url_are_told_apart_by_their_bodies(web):
+    """The first body's refusal is no evidence against the others, which meet an outage."""
+    pages = in_turn(BUSY, "ok", "ok", *[BUSY] * 3, "ok")
+    site = web.site("", {"*": pages})
+    targets = [Request(site.url("/api"), body=f"{n}") for n in range(8)]
+    assert len(crawl(targets, {"RETRY_TIMES": 1, **ONE_AT_A_TIME}).ok) == 8
+
+
+def test_a_users_retry_middleware_sees_no_negative_count(web):
+    seen = []
+
+    class Counting:
+        def process_response(self, request, response):
+            if response.status == 503:
+                seen.append(request.meta.get("retry_times", 0))
+            return response
+
+    site = refusing(web, BUSY, BUSY)
+    result = crawl([site.url("/")], {"DOWNLOADER_MIDDLEWARES": {Counting: 560}, "RETRY_TIMES": 1})
+    assert (seen, result.ok) == ([0, 0], [site.url("/")])
+
+
+def test_httpcache_does_not_answer_a_free_retry_with_the_refusal(web, tmp_path):
+    site = refusing(web, refusal(1))
+    settings = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path)}
+    for _ in range(2):
+        assert crawl([site.url("/")], settings).ok == [site.url("/")]
+    assert site.fetched == ["/", "/"]  # the good answer was stored

@@ -118,3 +118,20 @@ def test_an_outage_is_remembered(web, launch, store):
     for _ in range(2):
         assert launch([site.url("/")], store).finish()["failed"] == {site.url("/"): "unreachable"}
     assert site.paths == ["/robots.txt"]
+
+
+def test_a_worker_that_sat_out_a_pause_hears_of_a_longer_one_before_it_sends(web, launch, store):
+    def longer(hit):
+        wait_until(lambda: "/a0" in site.fetched)
+        return refusal(7, after=2.5)  # by then the other has stopped asking the store
+
+    def shorter(hit):
+        wait_until(lambda: "/b" in site.fetched)
+        return refusal(5)
+
+    site = web.site("", {"/b": longer, "/a0": shorter})
+    settings = {"HTTPERROR_ALLOW_ALL": True, "RETRY_ENABLED": False, **ONE_AT_A_TIME, **store}
+    for worker in [launch([site.url("/b")], settings), launch(site.urls(2, "/a"), settings)]:
+        worker.finish()
+    assert site.fetched[2:] == ["/a1"]
+    assert gaps(site.hits)[-1] >= 2.5 + 7

@@ -1,10 +1,13 @@
 """A damaged job or an error of ours ends its request visibly, and the crawl goes on."""
 
 import pytest
+from scrapy import Request
 
+from tests.crawling import crawl
 from tests.faults.spiders import ALL_QUEUED, INJECTED, BuggyCall, BuggyRedis, Edited
 from tests.released.world import JOB_HOSTS, JOB_STARTS, Shopper, named_sites, pages, paused_job
-from tests.web import rules, wait_until
+from tests.spiders import Recorder
+from tests.web import gaps, rules, wait_until
 
 QUICK = rules("Crawl-delay: 0.05")
 
@@ -67,3 +70,17 @@ def test_an_exception_of_ours_is_no_outage(web, launch, owner, method):
     site = web.site(QUICK)
     run = launch(site.urls(8), {"ROBOTSTXT_RFC_HOLD": 0}, BuggyCall, owner=owner, method=method)
     assert assert_each_request_ended_visibly(run, site, site.urls(8))["ok"]
+
+
+def test_one_request_object_that_is_sent_several_times(web):
+    site = web.site(QUICK)
+    same = Request(site.url("/same"), dont_filter=True)
+
+    class Spider(Recorder):
+        async def start(self):
+            for request in [same] * 4 + [Request(url) for url in site.urls(3)]:
+                yield request
+
+    crawl([], {"CLOSESPIDER_TIMEOUT": 20}, Spider)
+    assert sorted(site.fetched) == ["/p0", "/p1", "/p2", *["/same"] * 4]
+    assert min(gaps(site.hits)) >= 0.05

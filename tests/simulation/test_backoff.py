@@ -71,3 +71,37 @@ def test_a_lone_url_uses_its_ordinary_retries_and_costs_seconds(place):
     assert sorted(ends) == ["failed"] + ["ok"] * 100
     assert len(times) - 100 == 3 + (place == 99)  # the last has no good answer after it at first
     assert times[-1] < 8
+
+
+def test_pages_that_one_outage_refused_are_not_blamed_for_the_next():
+    refused, second = [], []
+
+    def pages(hit):
+        """Down for 2 s at first, and for 20 s from the first retry of what it refused then."""
+        if hit.arrived < 1002:
+            refused.append(hit.url)
+        elif hit.url in refused and not second:
+            second.append(hit.arrived)
+        return Refuse() if hit.arrived < (second[0] + 20 if second else 1002) else OK
+
+    assert crawl(pages, (0, 40))[0] == ["ok"] * 40
+    assert second
+
+
+def test_a_step_above_the_maximum_delay_makes_no_other_worker_drop_the_host():
+    site = Site("http://a.test", Timeline(FREE), outage(0, 25), 0.02)
+    world = World([site])
+    for name in "ab":
+        worker = world.worker(Setup(options=Options(max_crawl_delay=5)), store=True)
+        world.ask(worker, [f"{url}-{name}" for url in urls([site], 30)], 0)
+    assert finish(world) == ["ok"] * 60
+
+
+def test_a_pause_that_began_while_the_store_was_away_is_stored_when_it_is_back():
+    site = Site("http://a.test", Timeline(FREE), outage(2, 3, Refuse(429, 60)), 0.02)
+    world = World([site])
+    world.store_outages = [(1001, 1005)]
+    world.ask(world.worker(store=True), [f"{site.url}/0/first"], 2)
+    world.ask(world.worker(store=True), [f"{site.url}/0/second"], 15)
+    assert finish(world) == ["ok"] * 2
+    assert gaps(sent(world, [site]))[0] >= 60

@@ -288,8 +288,8 @@ class Worker(Listener):
 
     async def _download(self, trip, request, end, landed):
         def on_headers(reply):
-            if not (isinstance(reply, Refuse) and reply.retry_after):
-                self.parts.admission.response_begins(trip)
+            asked = reply.retry_after if isinstance(reply, Refuse) else None
+            self.parts.admission.response_begins(trip, asked)
 
         reply = await self.web.get(self, request.url, request.agent, on_headers=on_headers)
         refusal = None
@@ -300,7 +300,7 @@ class Worker(Listener):
             self.parts.trips.end(trip)
         if isinstance(reply, Refuse) or reply == DEAD:
             request.retries += setback.retries_used if setback else 1
-            request.priority -= 1
+            request.priority -= 1000 if setback and setback.goes_last else 1
             end.append(None if request.retries <= RETRY_TIMES else "failed")
         else:
             end.append("ok")
