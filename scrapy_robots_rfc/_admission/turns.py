@@ -163,7 +163,8 @@ class Turns:
         trip.turn = turn = Turn(host, host.delay, probe)
         if self._leases is None or not (host.delay or probe or trip.job):
             return True
-        turn.lease = lease = self._leases.take_turn(host.name, host.delay, trip.wake)
+        longest_pause = host.options.longest_pause
+        turn.lease = lease = self._leases.take_turn(host.name, host.delay, longest_pause, trip.wake)
         while lease.pending:
             self._room.enter(trip)
             await trip.sleep()

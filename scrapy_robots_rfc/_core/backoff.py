@@ -88,6 +88,9 @@ class Backoff:
             asked = min(asked, options.max_crawl_delay)
             if asked:
                 self.paused_until = max(self.paused_until, now + asked)
+                self._event, self.probing = now, True
+            else:
+                self.failed(refusal.sent)
             return Setback(asked, new_episode=new_episode and asked > 0)
 
         was_dropping = now < self.dropping_until

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from typing import Any
 
 
@@ -32,6 +33,13 @@ class Options:
     @cached_property
     def backs_off(self) -> bool:
         return self.enforces and bool(self.backoff_codes) and not self.exempt
+
+    @cached_property
+    def longest_pause(self) -> float:
+        """The longest pause that is kept in full."""
+        if not self.backs_off:
+            return 0.0
+        return self.max_crawl_delay if self.clamp_crawl_delay else inf
 
     @cached_property
     def delay_limit(self) -> float | None:

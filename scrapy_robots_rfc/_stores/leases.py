@@ -45,7 +45,9 @@ class Leases:
         """Whether a request may leave on it. A process that stalled may have lost its turn."""
         return not self._link.is_up or self._clock.now() < lease.until - _MARGIN
 
-    def take_turn(self, host: str, delay: float, wake: Callable[[], None]) -> Lease:
+    def take_turn(
+        self, host: str, delay: float, longest_pause: float, wake: Callable[[], None]
+    ) -> Lease:
         lease = self._hold(Lease(host, partial(self._store.renew_turn, host)))
         # A busy process that keeps coming late would never be served, so it asks for more grace.
         due, grace = self._in_line.get(host, (inf, _GRACE))
@@ -61,7 +63,7 @@ class Leases:
                 self._in_line[host] = began + retry_in, grace
             wake()
 
-        self._link.send(partial(self._store.take_turn, host, delay, grace), on_reply)
+        self._link.send(partial(self._store.take_turn, host, delay, grace, longest_pause), on_reply)
         return lease
 
     def give_back_turn(self, lease: Lease, delay: float, used: bool) -> None:

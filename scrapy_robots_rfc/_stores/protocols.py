@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypeVar
 
 from .._rfc.answers import Answer
+from .limits import LONGEST_PAUSE
 
 T = TypeVar("T")
 
@@ -74,11 +75,14 @@ class CopyStore(Protocol):
 class TurnStore(Protocol):
     """Whose turn it is at each host, when its last response began, and its pause."""
 
-    def take_turn(self, host: str, delay: float, grace: float) -> Reply[float]:
+    def take_turn(
+        self, host: str, delay: float, grace: float, longest_pause: float = LONGEST_PAUSE
+    ) -> Reply[float]:
         """Take the turn and return 0, or join the line and return when to ask again.
 
         The gap is the larger of `delay` and the delay last given back. Workers are served in
         the order they asked, and one that comes more than `grace` late loses its place.
+        The host's pause holds too, unless more than `longest_pause` of it is left.
         """
 
     def renew_turn(self, host: str) -> Reply[bool]:

@@ -153,9 +153,10 @@ local function my_place(turn)
 end
 
 -- KEYS: pause, pauses, pause_ends, turn.
-function step.take_turn(remember, delay, grace)
+function step.take_turn(remember, delay, grace, longest_pause)
   local pause_record, turn_record = get(KEYS[1], KEYS[4])
   local pause, turn, wait = pause_left(pause_record), read_turn(turn_record), 0
+  if pause > tonumber(longest_pause) then pause = 0 end
   if turn.holder == me and pause == 0 then
     turn.last = now + LEASE
   else

@@ -141,9 +141,12 @@ class RedisStore:
     def release_claim(self, origin: str) -> None:
         self._tell("extend_claim", [f"fetch:{origin}"], 0)
 
-    def take_turn(self, host: str, delay: float, grace: float) -> Reply[float]:
+    def take_turn(
+        self, host: str, delay: float, grace: float, longest_pause: float = LONGEST_PAUSE
+    ) -> Reply[float]:
         keys = [*_pause_keys(host), f"turn:{host}"]
-        step = self._step("take_turn", keys, self._remember, _ms(delay), _ms(grace))
+        spans = map(_ms, (delay, grace, min(longest_pause, LONGEST_PAUSE)))
+        step = self._step("take_turn", keys, self._remember, *spans)
         return self._ask(lambda wait: int(wait) / 1000, step)
 
     def renew_turn(self, host: str) -> Reply[bool]:

@@ -189,10 +189,13 @@ class SqliteStore:
         claim = origin, self._worker
         self._db.execute("DELETE FROM claims WHERE origin = ? AND worker = ?", claim)
 
-    def take_turn(self, host: str, delay: float, grace: float) -> Reply[float]:
+    def take_turn(
+        self, host: str, delay: float, grace: float, longest_pause: float = LONGEST_PAUSE
+    ) -> Reply[float]:
         now = self._begin().pace_time
         turn = self._read_turn(host, now)
-        wait = turn.take(self._worker, now, delay, grace, self._pause_left(host, now))
+        pause = self._pause_left(host, now)
+        wait = turn.take(self._worker, now, delay, grace, pause if pause <= longest_pause else 0)
         self._write_turn(host, turn, now)
         return lambda: wait
 

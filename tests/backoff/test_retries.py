@@ -140,6 +140,19 @@ def test_a_spider_that_takes_the_status_gets_it_with_no_step(web, crawl_taking_4
     assert len(site.fetched) == 30  # Scrapy's own retries, and no more
 
 
+def test_for_such_a_spider_one_request_goes_first_after_the_pause(web):
+    site = refusing(web, refusal(1), Reply(after=0.5))
+
+    class Spider(Recorder):
+        def parse(self, response):
+            return [Request(url) for url in site.urls(3)] if response.status == 429 else []
+
+    crawl([site.url("/")], {"HTTPERROR_ALLOW_ALL": True, "RETRY_ENABLED": False}, Spider)
+    pause, probe, *_ = gaps(page_hits(site))
+    assert pause >= 1
+    assert probe >= 0.5
+
+
 def test_for_such_a_spider_retry_after_holds_up_to_the_maximum(web, crawl_taking_429):
     site = web.site("", {"*": refusal(1000, after=0.1)})
     settings = {"ROBOTSTXT_RFC_MAX_CRAWL_DELAY": 1, "ROBOTSTXT_RFC_HOLD": 0, "RETRY_ENABLED": False}

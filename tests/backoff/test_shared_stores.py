@@ -135,3 +135,18 @@ def test_a_worker_that_sat_out_a_pause_hears_of_a_longer_one_before_it_sends(web
         worker.finish()
     assert site.fetched[2:] == ["/a1"]
     assert gaps(site.hits)[-1] >= 2.5 + 7
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"ROBOTSTXT_RFC_BACKOFF_CODES": []},
+        {"ROBOTSTXT_RFC_CLAMP_CRAWL_DELAY": True, "ROBOTSTXT_RFC_MAX_CRAWL_DELAY": 1},
+    ],
+    ids=["off", "clamped"],
+)
+def test_a_stored_pause_is_kept_only_as_far_as_the_settings_say(web, launch, store, setting):
+    site = refusing(web, refusal(3600), robots=rules("Crawl-delay: 0.1"))
+    launch([site.url("/")], store).finish()
+    settings = {"CLOSESPIDER_TIMEOUT": 20, **store, **setting}
+    assert sorted(launch(site.urls(2), settings).finish()["ok"]) == site.urls(2)

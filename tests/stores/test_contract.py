@@ -264,6 +264,13 @@ def test_no_turn_is_given_during_a_pause(new, skip):
     assert b.take("h", 0) == 0
 
 
+def test_a_pause_does_not_hold_a_worker_that_would_not_keep_so_long_a_one(new):
+    a = new()
+    new().announce_pause("h", 15)
+    assert a.take_turn("h", 0, 0.5, 16) == about(15)
+    assert a.take_turn("h", 0, 0.5, 14) == 0
+
+
 def test_a_pause_is_extended_and_never_shortened(new):
     a, b, c = new(), new(), new()
     a.announce_pause("h", 10)
