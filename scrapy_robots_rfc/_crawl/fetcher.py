@@ -6,15 +6,8 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
-from scrapy.exceptions import (
-    CannotResolveHostError,
-    DownloadConnectionRefusedError,
-    DownloadTimeoutError,
-    IgnoreRequest,
-    StopDownload,
-)
+from scrapy.exceptions import DownloadTimeoutError, IgnoreRequest, StopDownload
 from scrapy.http import Response
-from twisted.internet import error as twisted_error
 
 from .._admission.errors import Interruption
 from .._admission.owners import Job
@@ -22,23 +15,19 @@ from .._core.refresh import OriginRefresh
 from .._rfc import answers
 from .._rfc.answers import Answer
 from .._rfc.codings import BadBody
-from .._rfc.display import describe
 from .._rfc.origins import origin_of
 from .._scrapy.engine import ROBOTS_PARSED, Engine
-from . import bodies
+from . import bodies, failures
 from .cookies import ChainCookies
 from .hops import HOP, Hop
 from .parser import RfcRobotParser
+from .shortages import Shortages
 from .travel import Travel
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 MayFollow = Callable[[Job, str], Awaitable[bool]]  # asked before each redirect
-
-# The FTP handler does not translate Twisted's errors.
-_REFUSED = (DownloadConnectionRefusedError, twisted_error.ConnectionRefusedError)
-_ABSENT = (*_REFUSED, CannotResolveHostError, twisted_error.DNSLookupError)
 
 
 class NotCached(IgnoreRequest, ConnectionError):
@@ -56,6 +45,7 @@ class Fetcher:
         self._has_cache = settings.getbool("HTTPCACHE_ENABLED")
         self.replaying = self._has_cache and settings.getbool("HTTPCACHE_IGNORE_MISSING")
         self._attempts = 0
+        self._shortages = Shortages(crawler)
 
     async def fetch(
         self, job: Job, timeout: float, url: str | None = None, may_follow: MayFollow | None = None
@@ -107,7 +97,7 @@ class Fetcher:
 
     async def _follow(self, hop: Hop, may_follow: MayFollow | None = None) -> tuple[Answer, Hop]:
         assert self._crawler.engine
-        job, cookies, redirects = hop.job, ChainCookies(), 0
+        job, cookies, redirects, waits = hop.job, ChainCookies(), 0, 0
         source = "httpcache" if hop.cache_only else "site"
         while True:
             if job.stopped:
@@ -118,7 +108,11 @@ class Fetcher:
             except Interruption:
                 raise
             except Exception as error:  # the network's, or another middleware's
-                return _failure(hop, request, error), hop
+                if hop.cache_only or not (shortage := failures.shortage_behind(error)):
+                    return failures.answer_for(error, request, hop), hop
+                await self._shortages.wait(job, shortage, waits)
+                waits += 1
+                continue
             url = answers.next_hop(hop.url, response.status, response.headers.get("Location"))
             if (
                 url is None
@@ -128,7 +122,7 @@ class Fetcher:
                 try:
                     return bodies.answer_in(response, hop, source), hop
                 except BadBody as error:  # any other error here is ours, and no outage
-                    return _failure(hop, request, error), hop
+                    return failures.answer_for(error, request, hop), hop
             cookies.keep(hop.url, response)
             elsewhere, cookie = origin_of(url) != job.origin, cookies.header_for(url)
             hop = Hop(job, url, hop.timeout, elsewhere, hop.cache_only, hop.rendered, cookie)
@@ -144,21 +138,3 @@ def _may_be_for_plain_clients(answer: Answer) -> bool:
     if answer.status is None:
         return not (answer.absent or isinstance(answer.error, DownloadTimeoutError))
     return answer.status in (401, 403, 406, 503) and not answer.retry_after
-
-
-def _failure(hop: Hop, request: Request, error: Exception) -> Answer:
-    proxied = bool(request.meta.get("proxy"))
-    # Frames, and the bodies in them, must not stay alive while the error is cached.
-    error.__traceback__ = error.__context__ = error.__cause__ = None
-    if hop.relayed:  # its message may quote the endpoint's URL, with a key in it
-        problem = f"{type(error).__name__}, through another endpoint"
-    else:
-        problem = describe(error) + (", through a proxy" if proxied else "")
-    return Answer(
-        hop.url,
-        problem=problem,
-        error=error,
-        absent=isinstance(error, _ABSENT),
-        refused=isinstance(error, _REFUSED),
-        proxied=proxied or hop.relayed,
-    )
