@@ -61,3 +61,8 @@ def test_a_refused_connection_is_known_as_one(web):
     site.stop()
     cause = run(site).errors[0].__cause__
     assert type(cause).__name__ == "DownloadConnectionRefusedError"
+
+
+def test_the_rules_hold_on_a_scheme_that_another_handler_serves(web):
+    handlers = {"https": "scrapy_impersonate.ImpersonateDownloadHandler"}
+    assert run(web.site(SHUT), settings={"DOWNLOAD_HANDLERS": handlers}).reasons == ["rule"]

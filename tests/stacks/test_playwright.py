@@ -66,6 +66,7 @@ def test_the_browsers_view_is_read_where_plain_clients_are_refused(web):
         503: {"Content-Type": "text/plain; charset=utf-8"},
         None: {"Content-Type": "text/html"},
         401: {"Content-Type": "application/octet-stream"},
+        406: {"Content-Type": "text/xml"},
     }
     sites = [
         web.site(only_for("Sec-Fetch-Mode", "navigate", Reply(ODD, 200, kind), Reply(status=no)))
@@ -73,8 +74,8 @@ def test_the_browsers_view_is_read_where_plain_clients_are_refused(web):
     ]
     meta = {"playwright_page_methods": [PageMethod("evaluate", "document.body.innerHTML = ''")]}
     result = run([site.url(path) for site in sites for path in PATHS], NO_HOLD, meta)
-    assert [site.fetched for site in sites] == [["/open"]] * 4
-    assert result.reasons == ["rule"] * 12
+    assert [site.fetched for site in sites] == [["/open"]] * 5
+    assert result.reasons == ["rule"] * 15
 
 
 def test_the_status_that_the_browser_gets_is_the_answer(web):
@@ -111,6 +112,7 @@ def test_a_disallowed_final_url_reaches_no_callback(web, tmp_path):
         "/b": redirect(other.url("/shut")),
         "/c": "<script>location = '/shut/too'</script>",
         "/d": redirect(other.url("/open")),
+        "/find?a=1%26b": redirect("/find?a=1&b"),
     }
     site, audit, signalled = web.site(SHUT, pages), tmp_path / "audit.jsonl", []
 
@@ -119,12 +121,12 @@ def test_a_disallowed_final_url_reaches_no_callback(web, tmp_path):
 
     settings = {"ROBOTSTXT_RFC_AUDIT_FILE": audit}
     result = run(map(site.url, pages), settings, signals={request_forbidden: note})
-    assert (result.ok, result.reasons) == ([other.url("/open")], ["rule"] * 3)
-    assert sorted(signalled) == [site.url(path) for path in ("/a", "/b", "/c")]
-    assert result.stats["robotstxt/forbidden"] == 3
+    assert (result.ok, result.reasons) == ([other.url("/open")], ["rule"] * 4)
+    assert sorted(signalled) == [site.url(path) for path in pages if path != "/d"]
+    assert result.stats["robotstxt/forbidden"] == 4
     records = map(json.loads, audit.read_text().splitlines())
     dropped = {record["url"] for record in records if record.get("verdict") == "disallow"}
-    assert dropped == {site.url("/shut"), site.url("/shut/too"), other.url("/shut")}
+    assert dropped == {*map(site.url, ["/shut", "/shut/too", "/find?a=1&b"]), other.url("/shut")}
 
 
 async def also_styles(request):
@@ -149,3 +151,10 @@ def test_what_a_page_loads_is_judged(web, predicate):
     assert result.ok == opened == [site.url("/")]
     assert (site.fetched, other.fetched, down.fetched) == (["/", "/open.js"], ["/open.js"], [])
     assert result.responses[0].meta["playwright_page_init_callback"] is own_callback
+
+
+def test_a_load_that_looks_like_its_page_is_judged(web):
+    site = web.site(rules("Disallow: /shop/"), {"/shop": '<script src="/shop/"></script>'})
+    settings = {"PLAYWRIGHT_ABORT_REQUEST": abort_disallowed}
+    result = run([site.url("/shop#top")], settings)
+    assert (site.fetched, result.stats["robotstxt/allowed"]) == (["/shop"], 1)

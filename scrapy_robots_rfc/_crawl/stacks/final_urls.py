@@ -1,7 +1,6 @@
 """A browser or an API follows redirects where no middleware sees them."""
 
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from scrapy import Request
 from scrapy.http import Response
@@ -11,6 +10,7 @@ from ..._admission.admission import Admission
 from ..._admission.owners import Sender, Trip
 from ..._admission.trips import Trips
 from ..._rfc.origins import origin_of
+from ..._rfc.spelling import target_of
 from ..._scrapy.engine import Engine
 from ..arrivals import Arrivals
 from ..requests import OPT_OUT
@@ -34,7 +34,7 @@ class FinalUrls:
             return response
         try:
             origin = origin_of(url)
-            if origin is None or (origin == ended.origin and _path(url) == _path(ended.url)):
+            if origin is None or is_same_address(url, ended.url):
                 return response
         except ValueError:  # no site has such an address
             return response
@@ -55,7 +55,6 @@ class FinalUrls:
         return response
 
 
-def _path(url: str) -> tuple[str, str]:
-    """Leave out what a browser respells."""
-    parts = urlsplit(url)
-    return unquote(parts.path or "/"), unquote(parts.query)
+def is_same_address(one: str, other: str) -> bool:
+    """Whether two URLs differ only in a browser's respelling, which changes no verdict."""
+    return origin_of(one) == origin_of(other) and target_of(one) == target_of(other)

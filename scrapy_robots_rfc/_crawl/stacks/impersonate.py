@@ -54,7 +54,8 @@ class Impersonate(Stack):
             if known := _ERRORS.get(getattr(error, "code", 0)):
                 raise known(str(error)) from None
             raise
-        return response.replace(body=b"".join(parts))
+        # Another handler may serve this scheme, and then the body is where it always is.
+        return response.replace(body=b"".join(parts)) if parts else response
 
 
 def _connection(meta: Meta, hop: Hop) -> dict[str, Any]:

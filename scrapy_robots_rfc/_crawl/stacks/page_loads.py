@@ -21,6 +21,7 @@ from ..._rfc.origins import Origin, origin_of
 from ..._scrapy.downloader import Download
 from ..handback import Abandoned
 from ..questions import Questions
+from .final_urls import is_same_address
 from .playwright import BROWSER, INIT
 
 # A page has 30 s to load, and meanwhile has its host's turn, which robots.txt may need.
@@ -72,7 +73,7 @@ class PageLoads:
 
     async def _is_refused(self, page: Request, tokens: tuple[str, ...], url: str) -> bool:
         origin = origin_of(url)
-        if origin is None or url.rstrip("/") == page.url.partition("#")[0].rstrip("/"):
+        if origin is None or is_same_address(url, page.url):
             return False  # the page itself has its verdict
         load = page.replace(url=url, method="GET", body=b"")
         load.headers["Referer"] = page.url

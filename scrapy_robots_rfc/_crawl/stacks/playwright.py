@@ -7,6 +7,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
+from ..._rfc.text_view import is_text_view
 from ..._scrapy.downloader import Download
 from ..hops import HOP, Hop
 from .stack import Meta, Stack, only
@@ -51,13 +52,18 @@ class Playwright(Stack):
         meta.update(only(request.meta, _KEPT))
         meta[INIT] = prepare
         meta["playwright_page_goto_kwargs"] = {"timeout": 0}  # ours cancels the download
+        meta["playwright_include_page"] = True  # its answers can be read only while it is open
         try:
-            return await send(request.replace(meta=meta))
+            response = await send(request.replace(meta=meta))
+            if answers and not is_text_view(response.body):  # as XML, its text may not be shown
+                with suppress(Exception):  # a download has no such body, and is the file itself
+                    return response.replace(body=await answers[-1].body())
+            return response
         except Exception:  # Chromium fails a navigation whose answer has nothing to show
             if answers and (answers[-1].status >= 400 or answers[-1].status in (204, 205)):
                 return Response(request.url, answers[-1].status, answers[-1].headers)
             raise
-        finally:  # the handler leaves a cancelled page open, and a context has only so many
+        finally:  # a context has only so many pages
             for page in pages:
                 with suppress(Exception):
                     if not page.is_closed():
