@@ -18,7 +18,7 @@ from .lists import Lists
 from .project import Project
 from .purposes import for_purposes
 from .sites import Sites, account_of, fetch_file
-from .targets import Target, is_url
+from .targets import Target, is_url, located
 from .terminal import InputError, complain
 from .views import Outcome
 
@@ -33,6 +33,8 @@ def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     if opts.purpose:
         set_purposes(settings, opts.purpose)
     stdin_once([opts.file, opts.against, *opts.urls])
+    opts.urls = list(map(located, opts.urls))
+    opts.against = opts.against and located(opts.against)
     lists = Lists(urls, opts.urls, paths=opts.file is not None)
     check = _Check(opts, Project(settings, opts.spider, opts.a), lists)
     check.run()

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from typing import Any
 
 from scrapy.commands import ScrapyCommand
 
@@ -19,6 +20,15 @@ _SUBCOMMANDS = {
     "lint": ("FILE|URL|- ... [options]", "Find lines that are not read as they seem to be meant"),
     "audit": ("LOG|- ... [options]", "Judge the URLs in audit logs again, and sum them up"),
 }
+
+
+class _Once(argparse.Action):
+    """Refuses an option that comes again, where argparse would keep the last in silence."""
+
+    def __call__(self, parser: Any, given: Any, value: Any, option: str | None = None) -> None:
+        if getattr(given, self.dest) is not None:
+            raise argparse.ArgumentError(self, "can be given only once")
+        setattr(given, self.dest, value)
 
 
 class Command(ScrapyCommand):
@@ -43,9 +53,12 @@ class Command(ScrapyCommand):
             )
             for name, (usage, about) in _SUBCOMMANDS.items()
         )
-        check.add_argument("--file", help="judge by this robots.txt, offline; paths are then fine")
+        check.add_argument(
+            "--file", action=_Once, help="judge by this robots.txt, offline; paths are then fine"
+        )
         check.add_argument(
             "--against",
+            action=_Once,
             metavar="OLD",
             help="list only what this older file or URL judges otherwise",
         )
@@ -70,12 +83,17 @@ class Command(ScrapyCommand):
             metavar="NAME",
             help="search, ai-input, ai-train or mining: disallow what the site refuses for it",
         )
-        check.add_argument("--spider", metavar="NAME", help="use this spider's identity")
+        check.add_argument(
+            "--spider", action=_Once, metavar="NAME", help="use this spider's identity"
+        )
         check.add_argument(
             "-a", action="append", default=[], metavar="NAME=VALUE", help="an argument for --spider"
         )
         check.add_argument(
-            "--expect", choices=["allow", "disallow"], help="exit 0 only if every URL gets this"
+            "--expect",
+            action=_Once,
+            choices=["allow", "disallow"],
+            help="exit 0 only if every URL gets this",
         )
         for subcommand in (check, lint):
             subcommand.add_argument(

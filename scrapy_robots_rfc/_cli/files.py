@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import cast
 
 from .._rfc.lines import SIZE_LIMIT
+from .targets import is_url
 from .terminal import InputError
 
 STDIN = "-"
@@ -29,6 +30,8 @@ def open_file(path: str) -> io.BufferedReader:
     try:
         return open(0 if path == STDIN else path, "rb", closefd=path != STDIN)
     except OSError as error:
+        if is_url(path):
+            raise InputError(f"{path} is a URL, and a file is needed here") from None
         hint = "; a URL needs its https:// here" if _SITE.match(path) else ""
         raise InputError(f"cannot read {name_of(path)}: {error.strerror}{hint}") from None
 
@@ -45,5 +48,5 @@ def unpacked(file: io.BufferedReader, name: str) -> Iterator[io.BufferedReader]:
 
 
 def read_robots(path: str) -> bytes:
-    with open_file(path) as file:
+    with unpacked(open_file(path), name_of(path)) as file:
         return file.read(SIZE_LIMIT + 1)

@@ -9,7 +9,7 @@ from .crawl import Crawl
 from .files import name_of, read_robots, stdin_once
 from .project import Project
 from .sites import fetch_file
-from .targets import is_url
+from .targets import is_url, located
 from .terminal import InputError, complain, progress, say, say_json
 
 
@@ -17,7 +17,7 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
     if not sources:
         raise InputError("lint takes at least one FILE or URL; - is standard input")
     stdin_once(sources)
-    sources = list(dict.fromkeys(sources))
+    sources = list(dict.fromkeys(map(located, sources)))
     statuses: list[int] = []
 
     def refuse(error: InputError) -> int:

@@ -101,7 +101,7 @@ class Lists:
         targets = []
         for number, line in lines:
             url = line.strip()
-            if number and not url:
+            if number and url[:1] in ("", "#"):
                 continue
             try:
                 if not number and not url.startswith("/") and os.path.isfile(url):

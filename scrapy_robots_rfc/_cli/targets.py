@@ -1,18 +1,22 @@
 """From a URL as someone typed it to the request that a spider would make."""
 
+import os
 import re
 from typing import NamedTuple
 
 from scrapy import Request
+from tldextract import TLDExtract
 
 from .._rfc.display import printable, public_url
 from .._rfc.origins import Origin, origin_of
+from .terminal import complain
 
 NO_HOST = "http://robots.invalid"  # lets a bare path be spelled as a request's would be
 
 _HOST = re.compile(r"[\w.:%-]+")
 _ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(?P<port>\d+))?(?=[/?#]|\Z)")
 _LOCAL = re.compile(r"[\d.]+|\[.*|(?:.*\.)?localhost", re.IGNORECASE)
+_FILE_WORDS = frozenset({"robots", "sitemap", "txt", "urls", "xml"})
 # Wider than a URL's syntax allows, since an unescaped password is what often breaks it.
 _MAYBE_LOGIN = re.compile(r"\A(\w+://|)[^/:@]*:(?!//).*@")
 
@@ -26,8 +30,29 @@ class Target(NamedTuple):
 
 
 def is_url(source: str) -> bool:
-    """Tell a URL from a file's name. Only a scheme can: `robots.txt` would pass for a host."""
     return "://" in source
+
+
+def located(source: str) -> str:
+    """Add the scheme to a FILE|URL argument that names a site, and cannot well be a file."""
+    address, url = _ADDRESS.match(source), _with_scheme(source)
+    if not address or url == source or os.path.lexists(source.partition("/")[0]):
+        return source
+    host, port = address.groups()
+    if not (port or _is_site(host.lower())):
+        return source
+    complain(f"there is no file {source}, so it is read as {url}")
+    return url
+
+
+def _is_site(host: str) -> bool:
+    """A mistyped file should not send us to a stranger, and `.new` or `.prod` end hosts too."""
+    if _LOCAL.fullmatch(host):
+        return host.count(".") == 3 or not host[0].isdigit()
+    if _FILE_WORDS.intersection(host.split(".")):
+        return False
+    # Scrapy's own dependency. These arguments keep it to the list that it comes with.
+    return bool(TLDExtract(suffix_list_urls=(), cache_dir=None)(host).suffix)
 
 
 def quoted(url: str) -> str:

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pty
@@ -5,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from scrapy_robots_rfc._cli.targets import target_for
+from scrapy_robots_rfc._cli.targets import located, target_for
 from tests.web import Reply, redirect, rules
 
 ROBOTS = rules("Disallow: /shut", "Allow: /shut/open", "Crawl-delay: 2", "Disallow: /*?$")
@@ -155,7 +156,10 @@ def test_control_characters_are_escaped(scrapy, tmp_path):
         (["check", "-L", "bogus", "http://127.0.0.1/"], "bogus"),
         (["check", "--file", "robots.txt", "http://a.test/ http://b.test/"], "a second URL"),
         (["check", "--file", "robots.txt", "a/@bob"], '"a/@bob" is no URL'),
-        (["check", "--file", "http://u:secret@a.test/", "/"], "cannot read http://a.test/"),
+        (["check", "--file", "http://u:secret@a.test/", "/"], "http://a.test/ is a URL"),
+        (["audit", "http://a.test/log"], "is a URL, and a file is needed here"),
+        (["check", "--file", "robots.txt", "--file", "robots.txt", "/"], "--file: can be given"),
+        (["check", "--against", "a", "--against", "b", "/"], "--against: can be given only once"),
         (["lint"], "one FILE or URL"),
         (["audit", "robots.txt"], "no audit log"),
     ],
@@ -190,6 +194,44 @@ def test_a_missing_scheme_is_filled_in(typed, url):
 def test_what_is_no_address_gets_no_scheme(typed):
     with pytest.raises(ValueError, match="does not start with"):
         target_for(typed, paths=True)
+
+
+@pytest.mark.parametrize(
+    ("typed", "url"),
+    [
+        ("example.com", "https://example.com"),
+        ("example.co.uk/robots.txt", "https://example.co.uk/robots.txt"),
+        ("localhost:8000", "http://localhost:8000"),
+        ("a.test:8000/map.xml", "http://a.test:8000/map.xml"),
+        *((name, None) for name in ["-", "robot.txt", "map.xml.gz", "build.out/robots.txt"]),
+        *((name, None) for name in ["robots.new", "draft.txt.prod", "2024.01", "./example.com"]),
+        *((name, None) for name in ["saved.com", "saved.com/missing.txt"]),
+    ],
+)
+def test_a_site_or_a_file(tmp_path, monkeypatch, typed, url):
+    (tmp_path / "saved.com").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert located(typed) == (url or typed)
+
+
+def test_lists_old_files_and_lint_need_no_scheme(scrapy, web):
+    site = web.site(rules("Disallow: old"))
+    site.pages["/list"] = site.url("/old")
+    address = site.url().removeprefix("http://")
+    status, out, _ = scrapy(*OFFLINE, "--against", address, "--urls", f"{address}/list")
+    assert (status, out.split("  ")[:2]) == (1, ["disallow -> allow", site.url("/old")])
+    status, out, err = scrapy("robots", "lint", address)
+    assert (status, "missing-slash" in out, f"read as {site.url()}" in err) == (1, True, True)
+
+
+def test_a_gzipped_file_is_not_taken_for_one_without_rules(scrapy, tmp_path):
+    (tmp_path / "robots.txt").write_bytes(gzip.compress(ROBOTS.encode()))
+    assert scrapy(*OFFLINE, "--expect", "disallow", "/shut")[0] == 0
+
+
+def test_a_list_may_have_comments(scrapy):
+    status, _, err = scrapy(*OFFLINE, "--urls", "-", stdin=b"# public\n/a#top\n  # /shut\n")
+    assert (status, err) == (0, "")
 
 
 def test_it_says_how_each_site_answered(scrapy, web):
