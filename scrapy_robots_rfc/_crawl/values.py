@@ -1,13 +1,17 @@
 """Reading one setting's value, as Python or as the text that `-s` gives."""
 
+import ast
 import json
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from scrapy.settings import BaseSettings
+from w3lib.url import safe_url_string
 
 from .._rfc.display import printable, public_url
 
@@ -20,6 +24,12 @@ _HOSTS = "host names such as example.com or *.example.com, with no scheme or por
 
 class SetupError(ValueError):
     """Stops the crawl at start. `NotConfigured` would let it go on unguarded."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        # `scrapy check` has the log off, and prints "OK" for a crawl that never started.
+        if os.environ.get("SCRAPY_CHECK"):
+            print(f"The crawl cannot start: {message}", file=sys.stderr)
 
 
 def refuse(name: str, accepted: str, value: object) -> SetupError:
@@ -71,6 +81,8 @@ def text(name: str, value: Any, accepted: str) -> str | None:
 
 def items(name: str, value: Any, accepted: str) -> list[Any]:
     """Read a list, which text gives with commas or as JSON."""
+    if isinstance(value, Mapping):  # whose values would be ignored, and may be credentials
+        raise SetupError(f"{name} must be {accepted}, not a dict")
     try:
         if not isinstance(value, str):
             return list(value)
@@ -83,8 +95,8 @@ def items(name: str, value: Any, accepted: str) -> list[Any]:
 
 def mapping(name: str, value: Any, accepted: str) -> Mapping[Any, Any]:
     try:
-        found = json.loads(value) if isinstance(value, str) else value
-    except ValueError as error:
+        found = _literal(value) if isinstance(value, str) else value
+    except (RecursionError, ValueError) as error:
         raise refuse(name, f"{accepted}, or that as JSON ({error})", value) from None
     if not isinstance(found, Mapping):
         raise refuse(name, accepted, value)
@@ -106,8 +118,8 @@ def choices(name: str, value: Any, among: tuple[str, ...]) -> tuple[str, ...]:
 
 def host(name: str, value: Any, accepted: str = f"one of the {_HOSTS}") -> str:
     try:
-        found = value.strip().strip("[]").rstrip(".").lower().encode("idna").decode()
-    except (AttributeError, TypeError, UnicodeError):
+        found = _in_ascii(value.strip().strip("[]").rstrip(".").lower())
+    except (AttributeError, TypeError, ValueError):
         found = ""
     if not _HOST.fullmatch(found):
         raise refuse(name, accepted, public_url(str(value)))
@@ -122,9 +134,28 @@ def hosts(name: str, value: Any) -> list[str]:
 def meta_keys(name: str, value: Any) -> tuple[str, ...]:
     accepted = "a list of keys of Request.meta"
     keys = items(name, value, accepted)
-    if isinstance(value, Mapping) or not all(key and isinstance(key, str) for key in keys):
-        raise SetupError(f"{name} must be {accepted}")  # a dict's values may be credentials
+    if not all(key and isinstance(key, str) for key in keys):
+        raise SetupError(f"{name} must be {accepted}")  # the value may hold credentials
     return tuple(keys)
+
+
+def _literal(text: str) -> Any:
+    """Read JSON, or Python, in which our log lines spell the settings that they suggest."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        with suppress(MemoryError, SyntaxError, TypeError, ValueError):
+            return ast.literal_eval(text.strip())
+        raise
+
+
+def _in_ascii(pattern: str) -> str:
+    """Spell a name as a `Request` does. Python's own codec makes another host of `straße.de`."""
+    if pattern.isascii():
+        return pattern
+    name = pattern.removeprefix("*.")
+    spelled = safe_url_string(f"http://{name}/").removeprefix("http://").removesuffix("/")
+    return pattern.removesuffix(name) + spelled
 
 
 def _number(value: Any) -> float:

@@ -13,7 +13,7 @@ from tests.web import Reply, gaps, in_turn, rules
 HOSTS = "ROBOTSTXT_RFC_HOSTS"
 
 
-@pytest.mark.parametrize("where", ["project", "custom_settings", "JSON"])
+@pytest.mark.parametrize("where", ["project", "custom_settings", "JSON", "as warned"])
 def test_skipping_the_rules_keeps_the_pace(web, where):
     site, other = (web.site(rules("Disallow: /", "Crawl-delay: 0.2")) for _ in range(2))
     hosts = {site.host: {"obey_rules": False}, other.host: {"obey_rules": None}}
@@ -21,7 +21,8 @@ def test_skipping_the_rules_keeps_the_pace(web, where):
     class Own(Recorder):
         custom_settings = {HOSTS: hosts} if where == "custom_settings" else None
 
-    settings = {"project": {HOSTS: hosts}, "JSON": {HOSTS: json.dumps(hosts)}}.get(where)
+    given = {"project": hosts, "JSON": json.dumps(hosts), "as warned": repr(hosts)}
+    settings = {HOSTS: given[where]} if where in given else None
     result = crawl([*site.urls(2), other.url("/")], settings, Own)
     assert (len(site.fetched), other.fetched) == (2, [])
     assert min(gaps(site.hits)) >= 0.2
@@ -40,6 +41,15 @@ def test_exact_name_then_longest_suffix_key_by_key(web):
     requests = [Request(f"http://{name}/", meta={"proxy": proxy.url()}) for name in names]
     result = crawl(requests, {HOSTS: hosts})
     assert sorted(result.ok) == ["http://a.shop.test/", "http://shop.test/"]
+
+
+@pytest.mark.parametrize("name", ["bücher.test", "straße.test", "λόγος.test"])
+def test_a_name_beyond_ascii_is_spelled_as_in_a_request(web, name):
+    proxy = web.site(rules("Disallow: /"))
+    urls = [f"http://{name}/", f"http://www.{name}/"]
+    hosts = {key: {"obey_rules": False} for key in (name, f"*.{name}")}
+    result = crawl([Request(url, meta={"proxy": proxy.url()}) for url in urls], {HOSTS: hosts})
+    assert (len(result.ok), result.reasons) == (2, [])
 
 
 def test_unreachable_allow_holds_first(web):
@@ -95,7 +105,11 @@ def test_the_setting_that_a_message_ends_with_gets_the_page(web, robots, page, l
         ("OBEY_RULES", "nope", "OBEY_RULES must be True or False"),
         ("BLOCKED_THRESHOLD", 50, "BLOCKED_THRESHOLD must be a share above 0 and up to 1"),
         ("HOSTS", ["a.test"], "HOSTS must be a dict"),
-        ("HOSTS", "{'a.test': {}}", "or that as JSON"),
+        ("HOSTS", "{a.test: {}}", "or that as JSON"),
+        ("HOSTS", "{[]: {}}", "or that as JSON"),
+        pytest.param("HOSTS", "[" * 100_000, "or that as JSON", id="nested"),
+        ("EXEMPT_HOSTS", {"a.test": {"hold": 5}}, "EXEMPT_HOSTS must be a list of host names"),
+        ("PURPOSE", {"ai-train": False}, "PURPOSE must be one or a list of"),
         ("HOSTS", {"https://a.test/": {}}, "with no scheme or port, not 'https://a.test/'"),
         ("HOSTS", {"a.test": False}, "HOSTS['a.test'] must be a dict"),
         ("HOSTS", {"a.test": {"obey": 0}}, "HOSTS['a.test'] must be one of mode, unreachable"),
