@@ -28,18 +28,11 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True)
 class Explanation(Verdict):
     """A `Verdict`, with why a URL is refused or the setting that lets it through."""
 
     reason: str | None = None
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Verdict):
-            return NotImplemented
-        return (self.allowed, self.rule, self.line) == (other.allowed, other.rule, other.line)
-
-    __hash__ = Verdict.__hash__
 
 
 class _Copy(NamedTuple):
@@ -67,7 +60,7 @@ class Robots:
         return cls(crawler)
 
     async def allows(self, url: str | Request, agent: Agent | None = None) -> bool:
-        """Return whether the crawl would fetch a URL, when it enforces robots.txt."""
+        """Return whether the rules and the exceptions let a URL through, in any mode."""
         return (await self.explain(url, agent)).allowed
 
     async def explain(self, url: str | Request, agent: Agent | None = None) -> Explanation:

@@ -9,6 +9,8 @@ from scrapy.utils.response import get_base_url
 from w3lib.html import strip_html5_whitespace
 from w3lib.url import canonicalize_url, safe_url_string
 
+from .markup import select
+
 _TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/@href"
 
 
@@ -21,7 +23,7 @@ class Links:
         if not isinstance(response, (HtmlResponse, XmlResponse)):
             return
         base = get_base_url(response)
-        for href in set(response.selector.root.xpath(_TARGETS, smart_strings=False)):
+        for href in set(select(response, _TARGETS)):
             # `follow` spells a query in the page's encoding, and a plain `Request` in UTF-8.
             for encoding in {"utf-8", "utf-8" if href.isascii() else response.encoding}:
                 with suppress(ValueError):

@@ -4,21 +4,18 @@ import logging
 import math
 import time
 
-from cachetools import LRUCache
-
 from .._admission.events import Listener
 from .._admission.owners import Job, Trip
 from .._core.decision import Decision
 from .._core.lifetime import DAY
 from .._core.refresh import OriginRefresh
 from .._crawl.config import PREFIX
+from .._crawl.reporting.once import Once
 from .._crawl.reporting.output import Output, about, cause_of, setting_for
 from .._rfc.answers import Answer
 from .._signals.hours import TooSlow
 from .._signals.tdmrep import PATH
 from .reservations import Reserved
-
-_HOSTS_REMEMBERED = 100_000
 
 
 class TdmRepReport(Listener):
@@ -52,12 +49,7 @@ class HoursReport(Listener):
 
     def __init__(self, output: Output) -> None:
         self._output = output
-        self._said: LRUCache[int, bool] = LRUCache(_HOSTS_REMEMBERED)
-
-    def _first(self, *subject: object) -> bool:
-        first = not self._said.get(hash(subject))
-        self._said[hash(subject)] = True
-        return first
+        self._first = Once().is_first
 
     def judged(
         self, trip: Trip, decision: Decision, known: OriginRefresh | None, again: bool

@@ -8,8 +8,7 @@ from .._crawl.identity import JUDGED_AS
 from .._rfc.names import ANYONE, Agent, tokens_of
 from .._signals.directives import PageDirectives
 from .._signals.page import HEADERS, Page
-
-_XHTML = "http://www.w3.org/1999/xhtml"
+from .markup import XHTML, select
 
 
 def page_directives(response: Response, agent: Agent | None = None) -> PageDirectives:
@@ -35,11 +34,10 @@ def _agent_of(response: Response) -> Agent:
 def _meta_tags(response: Response) -> Iterator[tuple[str, str]]:
     if isinstance(response, HtmlResponse):
         query = "//meta"
-    elif isinstance(response, XmlResponse) and _XHTML.encode() in response.body:
+    elif isinstance(response, XmlResponse) and XHTML.encode() in response.body:
         query = "//xhtml:meta"
     else:
         return
-    # The response keeps its selector, so a callback that selects does not parse again.
-    for tag in response.selector.root.xpath(query, namespaces={"xhtml": _XHTML}):
+    for tag in select(response, query):
         if (name := tag.get("name")) and (content := tag.get("content")):
             yield name, content

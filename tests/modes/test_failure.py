@@ -98,3 +98,22 @@ def test_scrapy_check(scrapy, project, web, path, status):
     process = scrapy.start("check")
     err = process.communicate(timeout=60)[1].decode()
     assert (process.returncode, "Disallow: /shut (line 2)" in err) == (status, bool(status)), err
+
+
+def test_scrapy_check_names_a_bad_setting(scrapy, project, web):
+    (project / "spiders.py").write_text(CONTRACT.format(web.site().url("/")))
+    process = scrapy.start("check", "-s", "ROBOTSTXT_RFC_MODE=dry")
+    assert b"ROBOTSTXT_RFC_MODE must be one of" in process.communicate(timeout=60)[1]
+
+
+def test_the_closing_words_do_not_rely_on_the_stats_collector(web):
+    site, closed = web.site(rules("Disallow: /shut")), []
+    settings = {"STATS_CLASS": "scrapy.statscollectors.DummyStatsCollector", THRESHOLD: 1}
+
+    def monitor(reason):
+        closed.append(reason)
+
+    urls = [*site.urls(2), site.url("/shut")]
+    result = crawl(urls, settings, signals={signals.spider_closed: monitor})
+    assert (closed, result.logged("ERROR")) == (["finished"], [])
+    assert "2 requests allowed, 1 forbidden" in result.logged("INFO")[-1]

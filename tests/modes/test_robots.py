@@ -4,7 +4,8 @@ import pytest
 from scrapy import Request
 from scrapy.spiders import SitemapSpider
 
-from scrapy_robots_rfc import Robots, RobotsTxtMiddleware, Verdict
+from scrapy_robots_rfc import Robots, RobotsTxtMiddleware
+from scrapy_robots_rfc._crawl.robots import Explanation
 from tests.crawling import crawl
 from tests.spiders import Recorder
 from tests.web import Reply, in_turn, redirect, rules
@@ -117,7 +118,15 @@ def test_another_agents_delay_does_not_slow_the_crawl(web):
         ]
 
     answer, result = ask(question, site.urls(2), {"CLOSESPIDER_TIMEOUT": 20})
-    assert answer == [Verdict(False, "Disallow: /open", 7), 250, False, True, None, True, []]
+    assert answer == [
+        Explanation(False, "Disallow: /open", 7, "rule"),
+        250,
+        False,
+        True,
+        None,
+        True,
+        [],
+    ]
     assert sorted(site.paths) == ["/p0", "/p1", "/robots.txt"]
     assert "robotstxt/crawl_delay/max" not in result.stats
 

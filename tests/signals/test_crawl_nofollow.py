@@ -126,3 +126,23 @@ def test_page_directives_answers_for_the_agent_that_was_judged(web, settings, me
     site = web.site("", {"/": page(X_Robots_Tag="newsbot: noindex")})
     [response] = crawl([Request(site.url("/"), meta=meta)], settings).responses
     assert page_directives(response).noindex is noindex
+
+
+def test_dropped_links_do_not_make_a_crawl_blocked(web):
+    site = web.site("", {"/": page("/a", "/b", "/c", robots="nofollow")})
+    settings = {**NOFOLLOW, "ROBOTSTXT_RFC_BLOCKED_THRESHOLD": 0.5}
+    result = crawl([site.url(path) for path in ("/", "/a", "/b")], settings)
+    assert (ours(result)["forbidden"], result.stats["finish_reason"]) == (3, "finished")
+
+
+@pytest.mark.parametrize("body", ['{"a": 1}', "null", "[" * 10_000], ids=len)
+def test_json_that_is_served_as_html(web, body):
+    """parsel 1.8 to 1.10 read it as JSON, whatever the response's type."""
+
+    class Caller(Recorder):
+        def parse(self, response):
+            yield Request(response.urljoin("/next"))
+
+    site = web.site("", {"/": Reply(body, headers={"X-Robots-Tag": "nofollow"})})
+    crawl([site.url("/")], NOFOLLOW, Caller)
+    assert site.fetched == ["/", "/next"]

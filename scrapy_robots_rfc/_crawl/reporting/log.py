@@ -3,8 +3,6 @@
 import logging
 import math
 
-from cachetools import LRUCache
-
 from ..._admission.events import Listener
 from ..._admission.owners import Host, Job, Trip
 from ..._core.backoff import Refusal, Setback
@@ -16,9 +14,8 @@ from ..._rfc.matcher import WILDCARD_LIMIT
 from ..._runtime.clock import Clock
 from ..._stores.protocols import Store, StoreError
 from ..config import PREFIX
+from .once import Once
 from .output import Output, cause_of, logger, setting_for, shown
-
-_REMEMBERED = 100_000
 
 
 class Log(Listener):
@@ -27,13 +24,7 @@ class Log(Listener):
     def __init__(self, output: Output, clock: Clock) -> None:
         self._log = output.log
         self._clock = clock
-        self._said: LRUCache[int, bool] = LRUCache(_REMEMBERED)
-
-    def _first(self, *subject: str) -> bool:
-        key = hash(subject)
-        first = not self._said.get(key)
-        self._said[key] = True
-        return first
+        self._first = Once().is_first
 
     def answered(self, job: Job, answer: Answer, known: OriginRefresh) -> None:
         if not known.robots:

@@ -31,7 +31,8 @@ class Losses(Listener):
         """The share of the crawl's requests that were dropped."""
         outcomes = ("allowed", "exempt", "overridden", "would_forbid")
         passed = max(sum(map(self._output.total, outcomes)) - self._for_robots_txt, 0)
-        dropped = self.causes.total
+        # Links are counted before the duplicate filter, and may all be crawled from elsewhere.
+        dropped = self.causes.total - self._output.total("forbidden/reason/nofollow")
         return dropped / (dropped + passed) if dropped else 0.0
 
     def judged(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from ..._core.decision import DELAY_OVERRIDES
@@ -26,18 +27,21 @@ class Output:
         assert crawler.stats
         self._crawler = crawler
         self._stats = crawler.stats
+        # A stats collector may keep nothing, or add up several runs and workers.
+        self._totals: Counter[str] = Counter()
 
     def log(self, level: int, message: str, *args: object, error: Exception | None = None) -> None:
         logger.log(level, message, *args, exc_info=error, extra={"spider": self._crawler.spider})
 
     def count(self, key: str, by: int = 1) -> None:
+        self._totals[key] += by
         self._stats.inc_value("robotstxt/" + key, by)
 
     def count_most(self, key: str, value: float) -> None:
         self._stats.max_value("robotstxt/" + key, value)
 
     def total(self, key: str) -> int:
-        return int(self._stats.get_value("robotstxt/" + key, 0))
+        return self._totals[key]
 
 
 def cause_of(reason: str, rule: str | None, line: int | None) -> str:

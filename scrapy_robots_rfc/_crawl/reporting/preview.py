@@ -92,7 +92,7 @@ class Preview(Listener):
             for cost in costs
         ]
         if rest := len(self._costs) - len(costs):
-            rows.append(f"\n{'less':>8} on each of {rest} more hosts")
+            rows.append(f"\n{'no more':>8} on each of {rest} other hosts")
         log(
             logging.INFO,
             "Report mode: with Crawl-delay this crawl would take at least %s. It took %s.%s",

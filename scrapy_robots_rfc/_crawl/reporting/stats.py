@@ -1,7 +1,5 @@
 """The stats under `robotstxt/`."""
 
-from cachetools import LRUCache
-
 from ..._admission.events import Listener
 from ..._admission.intake import Intake
 from ..._admission.owners import Host, Job, Sender, Trip
@@ -10,10 +8,10 @@ from ..._core.decision import Decision
 from ..._core.refresh import OriginRefresh
 from ..._rfc.answers import Answer
 from ..._stores.protocols import Store
+from .once import Once
 from .output import Output
 
 _HOSTS_NAMED = 100
-_HOSTS_REMEMBERED = 100_000
 
 
 class Stats(Listener):
@@ -24,7 +22,7 @@ class Stats(Listener):
         self._count = output.count
         self._intake = intake
         self._named: set[str] = set()
-        self._delayed: LRUCache[int, bool] = LRUCache(_HOSTS_REMEMBERED)
+        self._delayed = Once()
 
     def answered(self, job: Job, answer: Answer, known: OriginRefresh) -> None:
         if answer.source != "site":
@@ -71,8 +69,7 @@ class Stats(Listener):
     def delay_changed(self, host: Host, before: float) -> None:
         if host.delay:
             self._output.count_most("crawl_delay/max", host.delay)
-            if not self._delayed.get(key := hash(host.name)):
-                self._delayed[key] = True
+            if self._delayed.is_first(host.name):
                 self._count("crawl_delay/hosts")
 
     def refused(self, trip: Trip, refusal: Refusal, setback: Setback) -> None:
