@@ -139,7 +139,8 @@ class Admission:
             return None
         finally:
             self._room.leave_place(trip)
-            self._turns.give_back(trip.turn)
+            if trip.turn:
+                self._turns.give_back(trip.turn)
 
     def _verdict_holds(self, trip: Trip) -> bool:
         if trip.not_after and self._utc() >= trip.not_after:

@@ -118,7 +118,9 @@ class Host:
 
     def is_paced(self, now: float) -> bool:
         """Whether requests leave one at a time."""
-        return self.delay > 0 or ((backoff := self.backoff) is not None and backoff.is_slowing(now))
+        if self.delay or (backoff := self.pace.backoff) is None:
+            return self.delay > 0
+        return self.options.backs_off and backoff.is_slowing(now)
 
     def is_given_up(self, now: float) -> bool:
         return (backoff := self.backoff) is not None and now < backoff.dropping_until

@@ -73,7 +73,8 @@ class Trips:
             del self.by_request[key]
         trip.host.trips -= 1
         self._room.leave(trip)
-        self._intake.moved_on(trip)
+        if trip.host.ahead:
+            self._intake.moved_on(trip)
         if self._graces and (cancel := self._graces.pop(trip, None)):
             cancel()
         job, turn = trip.job, trip.turn
@@ -81,7 +82,7 @@ class Trips:
             job.trip = None
         if job and turn and turn.used and job.result is None:
             job.turn = turn
-        else:
+        elif turn:
             self._turns.give_back(turn)
 
     def close(self) -> None:

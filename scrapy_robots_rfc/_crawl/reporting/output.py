@@ -29,13 +29,14 @@ class Output:
         self._stats = crawler.stats
         # A stats collector may keep nothing, or add up several runs and workers.
         self._totals: Counter[str] = Counter()
+        self._add = crawler.stats.inc_value  # looking it up is slow, and each request is counted
 
     def log(self, level: int, message: str, *args: object, error: Exception | None = None) -> None:
         logger.log(level, message, *args, exc_info=error, extra={"spider": self._crawler.spider})
 
     def count(self, key: str, by: int = 1) -> None:
         self._totals[key] += by
-        self._stats.inc_value("robotstxt/" + key, by)
+        self._add("robotstxt/" + key, by)
 
     def count_most(self, key: str, value: float) -> None:
         self._stats.max_value("robotstxt/" + key, value)
