@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from ipaddress import IPv4Address
 from itertools import count
+from math import inf
 
 import pytest
 
@@ -48,7 +49,7 @@ class Crowd:
         self._closed = threading.Event()
         self._thread = threading.Thread(target=asyncio.run, args=[self._serve()], daemon=True)
         self._thread.start()
-        self.last_hit = time.monotonic()
+        self.last_hit = inf  # a crawl that is slow to start has not gone quiet
 
     def site(self, robots="", pages=None):
         host = str(IPv4Address(next(self._numbers)))
