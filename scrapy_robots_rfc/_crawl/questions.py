@@ -16,6 +16,7 @@ from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
 from .._scrapy.shell import CrawlThread
 from .handback import Abandoned
+from .hops import HOP
 from .identity import Identity
 from .parser import RfcRobotParser
 from .requests import OPT_OUT, origin_for
@@ -69,6 +70,8 @@ class Questions:
         return known
 
     async def _wait_for(self, cause: Request, origin: Origin) -> OriginRefresh:
+        if HOP in cause.meta:  # a middleware asks about our own fetch, which would wait for itself
+            return OriginRefresh()
         if self._trips.closing:
             raise Abandoned
         with self.trip(cause, origin) as trip:
@@ -83,7 +86,7 @@ class Questions:
         if (origin := origin_for(request)) is None:
             return None
         known = await self.copy(request, origin)
-        if known.robots is None and self._lets_unreachable_pass(origin):
+        if known.robots is None and (HOP in request.meta or self._lets_unreachable_pass(origin)):
             return None
         return RfcRobotParser(known.robots or RobotsTxt.parse(_NOTHING_ALLOWED))
 

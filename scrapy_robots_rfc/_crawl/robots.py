@@ -73,6 +73,8 @@ class Robots:
             return Explanation(True, reason=OPT_OUT)
         if options.exempt:
             return Explanation(True, reason="exempt_hosts")
+        if request.url == origin.robots_url:  # RFC 9309 2.2.2, and the caller may be in its way
+            return Explanation(True)
         return _explanation(options, await self._copy(request, agent), request.url)
 
     async def permits(

@@ -204,6 +204,23 @@ def test_robot_parser_as_on_the_built_in(web):
     assert site.paths == ["/robots.txt", "/open"]
 
 
+@pytest.mark.parametrize("how", ["robot_parser", "crawl_delay", "sitemaps", "allows"])
+def test_a_middleware_may_ask_about_our_own_request_for_robots_txt(web, how):
+    site = web.site(FILE)
+
+    class Own(RobotsTxtMiddleware):
+        def __init__(self, crawler):
+            super().__init__(crawler)
+            self.ask = getattr(self if how == "robot_parser" else Robots(crawler), how)
+
+        async def process_request(self, request):
+            await self.ask(request.url if how == "allows" else request)
+            return await super().process_request(request)
+
+    crawl([site.url("/open")], {"DOWNLOADER_MIDDLEWARES": {Own: 100}, "CLOSESPIDER_TIMEOUT": 10})
+    assert site.paths == ["/robots.txt", "/open"]
+
+
 class Maps(SitemapSpider):
     name = "maps"
 
