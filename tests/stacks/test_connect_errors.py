@@ -90,7 +90,8 @@ def test_only_a_refusal_is_said_to_be_one(web, settings):
         one.RequestHandlerClass = HangsUp
     dead, urls = web.dead_url(), [one.url("/").replace("http", "https") for one in no_tls]
     proxied = Request(site.url("/").replace("http", "https"), meta={"proxy": proxy.url()})
-    result = crawl([dead, *urls, proxied], {**settings, "ROBOTSTXT_RFC_HOLD": 1})
+    # Scrapy 2.15's httpx handler logs that it ignores the proxy.
+    result = crawl([dead, *urls, proxied], {**settings, "ROBOTSTXT_RFC_HOLD": 1}, errors=True)
     assert result.reasons == ["unreachable"] * 4
     [blamed] = [line for line in result.logged("WARNING") if "Nothing listens" in line]
     assert dead in blamed
