@@ -216,7 +216,9 @@ class _Walk:
             yield "agent-name", f"{_quoted(value)} is read as a list; write {advice}"
         elif not name.isascii():
             yield "agent-name", f"{_quoted(name)} is read whole, unlike elsewhere; write {advice}"
-        elif re.match(rb"\s*,\s*\w|[\x80-\xff]" if name != b"*" else rb"\s*\S", rest):
+        elif re.match(
+            rb"(?:/[\w.]*)?\s*[,;]\s*\w|[\x80-\xff]" if name != b"*" else rb"\s*\S", rest
+        ):
             yield "agent-name", f"{reading}; write {advice}"
         # Copied block lists are full of these, so the first stands for all.
         elif re.match(rb"\s+\w", rest) and self._first(b"two words"):

@@ -12,7 +12,9 @@ def policy(text, agent="AcmeBot"):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-@pytest.mark.parametrize("blank", ["\u00a0", "\u200b", "\ufeff", " \u00a0\u200b\t"], ids=ascii)
+@pytest.mark.parametrize(
+    "blank", [*"\u00a0\u2007\u200b\u200e\u202f\u2060\u3000\ufeff", " \u00a0\u200b\t"], ids=ascii
+)
 @pytest.mark.parametrize("colon", ["_:_", "_"])
 def test_odd_blanks_round_names_and_values(blank, colon, encoding):
     text = "\n_User-agent:AcmeBot_\n_Crawl-delay:2_\n_Disallow:/à_# c\n_Sitemap:/s_"
@@ -46,7 +48,27 @@ def test_tags_end_lines_and_keep_line_numbers(tag):
     ]
 
 
-@pytest.mark.parametrize("tag", ["<brand>", "<prefix>", "<br-x>", "<br"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("<html><body>", "</body></html>"),
+        ('<P class="a"> ', "</P>"),
+        ("<pre><code>", "</code></pre>"),
+    ],
+)
+def test_the_element_round_such_lines_is_no_part_of_them(before, after):
+    ours = policy(f"{before}User-agent: *<br>Disallow: /a{after}")
+    assert ours.explain("/a") == Verdict(False, "Disallow: /a", 1)
+
+
+@pytest.mark.parametrize("last", ["Disallow: /a", "Disallow: /a\n# end", "Disallow: /a # c"])
+def test_a_file_joined_to_one_with_no_last_line_end(last):
+    text = f"User-agent: b\n{last}\ufeff{ALL}Disallow: /b"
+    assert policy(text).explain("/b") == Verdict(False, "Disallow: /b", text.count("\n") + 1)
+    assert (policy(text, "b").allows("/a"), policy(text, "b").allows("/b")) == (False, True)
+
+
+@pytest.mark.parametrize("tag", ["</p>", "<brand>", "<prefix>", "<br-x>", "<br"])
 def test_other_tags_stay_in_a_rule(tag):
     ours = policy(f"{ALL}Disallow: /a{tag}")
     assert (ours.allows("/a"), ours.allows(f"/a{tag}")) == (True, False)

@@ -15,6 +15,8 @@ ALL = "User-agent: *\n"
         (ALL + "Disallow: /a # \u00a0<br>", "/a", False),
         (ALL + "Crawl-delay: 1\u200b", "/a", True),
         ("User-agent: *<br>Disallow: /a", "/a", True),
+        ("<p>User-agent: *<br>Disallow: /a</p>", "/a", True),
+        ("User-agent: b\nAllow: /\ufeff" + ALL + "Disallow: /a", "/a", True),
         ("User-agent: b, AcmeBot\nDisallow: /a", "/a", True),
         ("User-agent: b, c\nDisallow: /a", "/a", False),
         ("User-agent: AcmeBotä\nDisallow: /a", "/a", True),
