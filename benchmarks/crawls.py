@@ -6,7 +6,6 @@ A ratio above 1 means that the first needs less CPU for a request. Needs Linux.
 
 import argparse
 import statistics
-import tempfile
 
 from harness import BUILT_IN, OURS, world
 
@@ -16,7 +15,6 @@ FED = {**LINKED, "fed": True}
 REAL = {**FED, "kind": "real"}
 # Real files ask for delays of minutes. Waiting takes no CPU, so it is cut short.
 BRISK = {**OURS, "ROBOTSTXT_RFC_MAX_CRAWL_DELAY": 2, "ROBOTSTXT_RFC_CLAMP_CRAWL_DELAY": True}
-STATE_FILE = "ROBOTSTXT_RFC_STATE_FILE"
 
 PAIRS = {
     "control": [(BUILT_IN, ONE_HOST), (BUILT_IN, ONE_HOST)],
@@ -25,23 +23,21 @@ PAIRS = {
     "fed-real": [(BRISK, REAL), (BUILT_IN, REAL)],
     "linked": [(OURS, LINKED), (BUILT_IN, LINKED)],
     "scaling": [(OURS, LINKED), (OURS, {"hosts": 50_000, "pages": 2})],
-    "state-file-one-host": [(OURS, ONE_HOST), ({**OURS, STATE_FILE: True}, ONE_HOST)],
-    "state-file-linked": [(OURS, LINKED), ({**OURS, STATE_FILE: True}, LINKED)],
+    "state-file-one-host": [(OURS, ONE_HOST), (OURS, {**ONE_HOST, "state_file": True})],
+    "state-file-linked": [(OURS, LINKED), (OURS, {**LINKED, "state_file": True})],
 }
 
 
 def one_round(sites, pair, swapped):
-    with tempfile.TemporaryDirectory() as folder:
-        fresh = {STATE_FILE: f"{folder}/state.sqlite"}
-        pair = [(one | fresh if STATE_FILE in one else one, spider) for one, spider in pair]
-        step = -1 if swapped else 1
-        reports = sites.side_by_side(*pair[::step])[::step]
+    step = -1 if swapped else 1
+    runs = sites.side_by_side(*pair[::step])[::step]
     costs = []
-    for (_, spider), report in zip(pair, reports, strict=True):
+    for (_, spider), reports in zip(pair, runs, strict=True):
         requests = spider["hosts"] * spider["pages"]
-        assert report["pages"] + report["dropped"] == requests, report
-        assert spider.get("kind") == "real" or not report["dropped"], report
-        costs.append(report["cpu"] / requests)
+        for report in reports:
+            assert report["pages"] + report["dropped"] == requests, report
+            assert spider.get("kind") == "real" or not report["dropped"], report
+        costs.append(statistics.mean(report["cpu"] for report in reports) / requests)
     return costs
 
 

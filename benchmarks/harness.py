@@ -5,9 +5,11 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import scrapy
@@ -33,10 +35,25 @@ class World:
         return json.loads(self.start(settings, **spider).communicate()[0])
 
     def side_by_side(self, *crawls):
-        """Run crawls at once on one core, so that the machine's noise falls on all alike."""
-        core = max(os.sched_getaffinity(0))
-        started = [self.start(settings, core=core, **spider) for settings, spider in crawls]
-        return [json.loads(process.communicate()[0]) for process in started]
+        """Run crawls at once on one core, so that the machine's noise falls on all alike.
+
+        Sharing a core slows a crawl, so one that ends is started again until all have ended once.
+        Return the reports of each one's whole runs.
+        """
+        with tempfile.TemporaryDirectory() as folder:
+            start = partial(self.start, core=max(os.sched_getaffinity(0)), folder=folder)
+            running = [start(settings, **spider) for settings, spider in crawls]
+            reports = [[] for _ in crawls]
+            while not all(reports):
+                time.sleep(0.05)
+                for n, (settings, spider) in enumerate(crawls):
+                    if running[n].poll() is not None:
+                        reports[n].append(json.loads(running[n].communicate()[0]))
+                        running[n] = start(settings, **spider)
+            for process in running:
+                process.kill()
+                process.communicate()
+        return reports
 
     def hits(self):
         request = urllib.request.Request("http://world.test/hits")
@@ -129,6 +146,8 @@ def main():
     if attributes.get("core") is not None:
         os.sched_setaffinity(0, {attributes["core"]})
     settings["DOWNLOADER_MIDDLEWARES"] = {ViaProxy: 740}
+    if attributes.get("state_file"):  # a new one for each run
+        settings["ROBOTSTXT_RFC_STATE_FILE"] = f"{attributes['folder']}/{os.getpid()}.sqlite"
     sys.addaudithook(stay_on_loopback)
     process = AsyncCrawlerProcess({**QUIET, **settings})
     crawler = process.create_crawler(Bench)
