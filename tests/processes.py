@@ -19,7 +19,10 @@ ROOT = Path(__file__).parents[1]
 
 
 class Process:
-    """One running crawl. `source` is a folder to import the plugin from."""
+    """One running crawl. `source` is a folder to import the plugin from.
+
+    `twins` more crawlers do the same work in that process, and are left out of the result.
+    """
 
     def __init__(
         self,
@@ -29,6 +32,7 @@ class Process:
         spider=Recorder,
         open_files=None,
         source=None,
+        twins=0,
         **arguments,
     ):
         spec = {
@@ -37,6 +41,7 @@ class Process:
             "settings": settings or {},
             "open_files": open_files,
             "source": source,
+            "twins": twins,
         }
         self._spec = Path(folder, f"{uuid.uuid4().hex}.json")
         self._spec.write_text(json.dumps(spec, default=str))
@@ -97,6 +102,8 @@ def main(spec_path):
         process = AsyncCrawlerProcess({**SETTINGS, "LOG_LEVEL": "INFO", **spec["settings"]})
         crawler = process.create_crawler(load_object(spec["spider"]))
         process.crawl(crawler, **spec["arguments"])
+        for _ in range(spec["twins"]):
+            process.crawl(crawler.spidercls, **spec["arguments"])
         process.start()
         spider = crawler.spider
         result = {

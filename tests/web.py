@@ -105,8 +105,10 @@ class Site(ThreadingHTTPServer):
 
     def stop(self):
         self.closed.set()
-        threading.Timer(0.001, self.socket.shutdown, [socket.SHUT_RDWR]).start()  # ends the poll
+        end_the_poll = threading.Timer(0.001, self.socket.shutdown, [socket.SHUT_RDWR])
+        end_the_poll.start()
         self.shutdown()
+        end_the_poll.join()
         self.server_close()
 
     def url(self, path=""):

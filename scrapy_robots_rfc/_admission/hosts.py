@@ -15,12 +15,20 @@ class Process:
     def __init__(self, open_files: int) -> None:
         self.paces: dict[str, HostPace[Host]] = {}
         self.sockets: FetchSockets[Trip] = FetchSockets(open_files)
+        self.crawlers = 0
+        self._open_files = open_files
+
+    def idle_connections(self) -> int:
+        """Return how many each crawler may keep open."""
+        return self._open_files // 4 // (self.crawlers or 1) or 1
 
 
 class Hosts:
     """One crawler's hosts. An idle one is freed once nothing that it asked for can still hold."""
 
     def __init__(self, process: Process, options: OptionsByHost, clock: Clock) -> None:
+        process.crawlers += 1
+        self._process = process
         self._paces = process.paces
         self._options = options
         self._clock = clock
@@ -39,6 +47,7 @@ class Hosts:
         return host
 
     def close(self) -> None:
+        self._process.crawlers -= 1
         for host in self.by_name.values():
             host.pace.users -= 1
         self.by_name.clear()

@@ -36,6 +36,7 @@ class Outage:
     attempts: int
     problem: str
     error: BaseException | None = None
+    refused: bool = False  # nothing listens at that address
 
 
 @dataclass(slots=True, eq=False)
@@ -71,7 +72,7 @@ class OriginRefresh:
         watched = began - self.until < _FORGET_OUTAGE_AFTER
         if self.outage and watched and (self.robots or self.is_held):
             since, attempts = self.outage.since, self.outage.attempts + 1
-        outage = Outage(since, since + hold, attempts, answer.problem, answer.error)
+        outage = Outage(since, since + hold, attempts, answer.problem, answer.error, answer.refused)
 
         until = now + min(2.0 ** min(attempts - 1, 10), _LONGEST_STEP)
         if not self.robots:

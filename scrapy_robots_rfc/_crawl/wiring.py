@@ -113,8 +113,7 @@ class Wiring:
     def gate_for(self, downloader: Any) -> Gate:
         crawler, engine, parts = self._crawler, self.engine, self.parts
         engine.downloader = downloader
-        share = open_file_limit() // 4
-        pools = Pools(downloader.handlers, keep=share, fetches=share)
+        pools = Pools(downloader.handlers, this_process().idle_connections, open_file_limit() // 4)
         rewrites = Rewrites(self.identity)
         final_urls = FinalUrls(engine, parts.trips, parts.admission, self.arrivals)
         wire = Wire(

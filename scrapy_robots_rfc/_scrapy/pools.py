@@ -12,7 +12,7 @@ from typing import Any
 class Pools:
     """Keeps idle connections within `keep`, and room for `fetches` beside the pages."""
 
-    def __init__(self, handlers: Any, keep: int, fetches: int) -> None:
+    def __init__(self, handlers: Any, keep: Callable[[], int], fetches: int) -> None:
         self._loaded: dict[str, Any] = getattr(handlers, "_handlers", {})  # each on first use
         self._keep = keep
         self._fetches = fetches
@@ -29,7 +29,7 @@ class Pools:
         if self._seen != len(self._loaded):
             self.adopt_new()
         for trim in self._trims:
-            trim(self._keep)
+            trim(self._keep())
 
     def _adopt(self, handler: Any) -> None:
         pool = getattr(handler, "_pool", None)
@@ -44,7 +44,7 @@ class Pools:
         for holder, prefix in _httpx_limits(handler):
             most, idle = f"{prefix}max_connections", f"{prefix}max_keepalive_connections"
             setattr(holder, most, self._widened(getattr(holder, most)))
-            setattr(holder, idle, min(getattr(holder, idle) or self._keep, self._keep))
+            setattr(holder, idle, min(getattr(holder, idle) or self._keep(), self._keep()))
 
     def _widened(self, limit: int | None) -> int | None:
         """These pools hold CONCURRENT_REQUESTS, which hosts that hang would take from pages."""

@@ -34,3 +34,11 @@ def test_hanging_fetches_leave_descriptors_for_healthy_pages(crowd, launch):
     assert len(healthy.fetched) == 201
     assert [name for name in result["stats"] if "robotstxt/exception_count" in name] == []
     assert sum(bool(site.hits) for site in hung) > 16  # they did run beside the crawl
+
+
+def test_crawlers_in_one_process_share_the_room_for_idle_connections(web, launch):
+    sites = [web.site() for _ in range(60)]
+    settings = {"CONCURRENT_REQUESTS": 2, "RETRY_ENABLED": False, "ROBOTSTXT_RFC_TIMEOUT": 10}
+    run = launch(urls_of(sites), settings | {"ROBOTSTXT_RFC_HOLD": 0}, open_files=128, twins=4)
+    run.finish()
+    assert [site.fetched for site in sites] == [["/p0"] * 5] * 60

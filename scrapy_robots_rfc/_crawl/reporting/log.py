@@ -39,7 +39,7 @@ class Log(Listener):
 
     def holding(self, job: Job, known: OriginRefresh) -> None:
         assert known.outage
-        refused = "refused" in known.outage.problem.lower()
+        refused = known.outage.refused
         self._log(
             logging.WARNING,
             "%s is unreachable (%s).%s Holding its requests for up to %g s while trying again"
