@@ -92,6 +92,7 @@ SHAPES = {
     "unclosed tags": lambda: ALL + b"<br " * (SIZE // 4 - 99),
     "a page of tags": lambda: b"<a>" * (SIZE // 3),
     "a line of no-break spaces": lambda: ALL + b"Allow:" + b"\xc2\xa0" * (SIZE // 2 - 99) + b"/",
+    "a line of thin spaces": lambda: ALL + b"Allow:" + b"\xe2\x80\x89" * (SIZE // 3 - 99) + b"/",
     "a no-break space on each line": lambda: fill(lambda n: b"\xc2\xa0\n"),
     "comments and CRs": lambda: fill(lambda n: b"#\r\n#\r"),
     "UTF-16 with lone surrogates": lambda: b"\xff\xfe" + b"\x00\xd8" * (SIZE // 2 - 1),

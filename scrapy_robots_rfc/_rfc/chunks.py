@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 CHUNK = 32 * 1024
 _RUN = 4096
+_WHOLE_CHARACTERS = re.compile(rb".{1,%d}[\x80-\xbf]{0,3}" % CHUNK, re.DOTALL)
 
 
 def _cut(text: bytes, start: int, end: int, before: bytes = b"\n") -> int:
@@ -27,6 +28,13 @@ def chunks(text: bytes, before: bytes = b"\n") -> list[bytes]:
         pieces.append(text[start:cut])
         start = cut
     return pieces
+
+
+def replace_each(character: re.Pattern[bytes], by: bytes, text: bytes) -> bytes:
+    """Replace a pattern for one UTF-8 character, in a line of any length."""
+    if len(text) <= CHUNK:
+        return character.sub(by, text)
+    return b"".join([character.sub(by, piece[0]) for piece in _WHOLE_CHARACTERS.finditer(text)])
 
 
 def sorted_in_runs(texts: Iterable[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 
 from . import lines
-from .chunks import chunks, search
+from .chunks import chunks, replace_each, search
 
 # Unicode's other spaces, with or without width, its direction marks and the byte order mark, in
 # UTF-8. One pattern for each first byte, since most files can be cleared by that alone.
@@ -68,7 +68,8 @@ def with_plain_blanks(line: bytes) -> bytes:
 
 def _spaced_round_address(line: bytes) -> bytes:
     """Inside a path or URL, odd blanks stay, and match their escapes."""
-    padded = _ODD_BLANK.sub(b"   ", line.replace(b"\xc2\xa0", b"  "))  # offsets stay the same
+    # Offsets stay the same.
+    padded = replace_each(_ODD_BLANK, b"   ", line.replace(b"\xc2\xa0", b"  "))
     if not (field := lines.BEFORE_ADDRESS.match(padded)):
         return _spaced(line)
     start = field.end()
@@ -77,4 +78,4 @@ def _spaced_round_address(line: bytes) -> bytes:
 
 
 def _spaced(text: bytes) -> bytes:
-    return _ODD_BLANK.sub(b" ", text)
+    return replace_each(_ODD_BLANK, b" ", text)

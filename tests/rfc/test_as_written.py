@@ -178,3 +178,9 @@ def test_dot_segments(path, line):
     ours = policy(ALL + "Disallow: /private\nDisallow: /d/$")
     for url in (path, "https://a.test" + path):
         assert (ours.allows(url), ours.explain(url).line) == (line is None, line)
+
+
+@pytest.mark.parametrize("offset", range(3))
+def test_odd_blanks_are_read_where_a_long_line_is_cut(offset):
+    blanks = " " * offset + "\N{THIN SPACE}" * 30_000
+    assert not RobotsTxt.parse(f"User-agent: *\nDisallow:{blanks}/a").policy("Bot").allows("/a")
