@@ -31,13 +31,18 @@ PAIRS = {
 def one_round(sites, pair, swapped):
     step = -1 if swapped else 1
     runs = sites.side_by_side(*pair[::step])[::step]
-    costs = []
+    costs, dropped = [], []
     for (_, spider), reports in zip(pair, runs, strict=True):
         requests = spider["hosts"] * spider["pages"]
         for report in reports:
             assert report["pages"] + report["dropped"] == requests, report
             assert spider.get("kind") == "real" or not report["dropped"], report
+            seeds = 0 if spider.get("fed") else 1
+            assert report["robots"] == spider["hosts"] + seeds, report
         costs.append(statistics.mean(report["cpu"] for report in reports) / requests)
+        dropped += [report["dropped"] / requests for report in reports]
+    # The two engines differ on a few real files, and a dropped request costs less than a page.
+    assert max(dropped) - min(dropped) < 0.01, dropped
     return costs
 
 

@@ -44,15 +44,17 @@ class World:
             start = partial(self.start, core=max(os.sched_getaffinity(0)), folder=folder)
             running = [start(settings, **spider) for settings, spider in crawls]
             reports = [[] for _ in crawls]
-            while not all(reports):
-                time.sleep(0.05)
-                for n, (settings, spider) in enumerate(crawls):
-                    if running[n].poll() is not None:
-                        reports[n].append(json.loads(running[n].communicate()[0]))
-                        running[n] = start(settings, **spider)
-            for process in running:
-                process.kill()
-                process.communicate()
+            try:
+                while not all(reports):
+                    time.sleep(0.05)
+                    for n, (settings, spider) in enumerate(crawls):
+                        if running[n].poll() is not None:
+                            reports[n].append(json.loads(running[n].communicate()[0]))
+                            running[n] = start(settings, **spider)
+            finally:  # one that was left behind would slow the next measurement
+                for process in running:
+                    process.kill()
+                    process.wait()
         return reports
 
     def hits(self):
@@ -157,6 +159,7 @@ def main():
     report = {
         "pages": spider.done,
         "dropped": spider.dropped,
+        "robots": crawler.stats.get_value("robotstxt/response_status_count/200", 0),
         "cpu": time.process_time() - spider.cpu_at_start,
         "chain_seconds": getattr(spider, "chain_seconds", None),
         "elapsed": crawler.stats.get_value("elapsed_time_seconds"),

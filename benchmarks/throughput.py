@@ -30,6 +30,7 @@ def crawl(workers, **settings):
     steady = [[time for time in times if begins <= time <= ends] for times in hosts]
     rate = math.fsum((len(times) - 1) / (times[-1] - times[0]) for times in steady)
     least = min(b - a for times in hosts for a, b in pairwise(times))
+    assert least >= DELAY, least  # or breaking the delay would pass for speed
     yield (
         f"{rate:.2f} pages a second over {ends - begins:.0f} s, {rate * DELAY / HOSTS:.2%} of the"
         f" limit; least gap {least:.3f} s"
