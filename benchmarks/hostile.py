@@ -3,6 +3,7 @@
 Each shape runs in its own process, capped at 1 GiB and 120 s of CPU.
 """
 
+import gzip
 import multiprocessing
 import resource
 import statistics
@@ -12,6 +13,9 @@ import time
 from itertools import count
 
 from scrapy_robots_rfc import RobotsTxt
+from scrapy_robots_rfc._admission.copies import LARGEST_ON_THE_LOOP
+from scrapy_robots_rfc._rfc.codings import decoded
+from scrapy_robots_rfc._rfc.text_view import file_in
 
 SIZE = 2 * 1024 * 1024
 ALL = b"User-agent: *\n"
@@ -21,7 +25,8 @@ ESCAPED = [f"https://example.com/{'a' * 960}{'*' * 1050}{n}" for n in range(20)]
 DOTTED = [f"https://example.com/{'a' * 1000}/./{'a' * 1000}?%2F{n}" for n in range(20)]
 SHORT = [f"https://example.com/{'a' * 240}{n}" for n in range(20)]
 TOKENS = ("AcmeBot",)
-ON_THE_REACTOR = 64 * 1024  # a crawl reads larger files in a thread
+VIEW = b"<html><body><pre>"  # as a browser shows a file
+NESTED_VIEW = VIEW + VIEW.replace(b"<", b"&lt;")
 
 
 def fill(line, head=ALL):
@@ -101,6 +106,11 @@ SHAPES = {
         ALL + times(5000, lambda n: b"disalow:ftp://%x/*a\n" % n)
     ),
     "sitemaps without a group": lambda: fill(lambda n: b"sitemap:%x\n" % n, head=b""),
+    "a view with one accent": lambda: VIEW + "# Ã©\n".encode() + plain()[:-99],
+    "a view of a view, with accents": lambda: NESTED_VIEW + "é€".encode() + b"a" * (SIZE - 99),
+    "a view of entities": lambda: VIEW + b"&amp;" * (SIZE // 5 - 99),
+    "a view that ends in a tag": lambda: VIEW + b"a" * (SIZE - 99) + b"<b>",
+    "near rules after a view": lambda: VIEW + b"</pre>" + b"allow delay " * (SIZE // 12 - 99),
 }
 
 
@@ -141,9 +151,11 @@ def longest_request(robots, urls):
     return longest
 
 
-def stalls(body):
-    """Return the longest stall from reading in a thread, from a check, and from a small file."""
-    parsed = []
+def stalls(served):
+    """Return the longest stall from unpacking, reading in a thread, a check and a small file."""
+    zipped, start = gzip.compress(served, 1), time.process_time()
+    body = file_in(file_in(decoded(zipped, "gzip")))  # before the middlewares, and after
+    unpacking, parsed = time.process_time() - start, []
 
     def read():
         parsed.append(RobotsTxt.parse(body))
@@ -151,8 +163,8 @@ def stalls(body):
 
     reading = longest_hold(read)
     urls = [url for kind in (SHORT, RUN_OF_A, ONE_B, ESCAPED, DOTTED) for url in kind[:2]]
-    small = max(cpu_time(body[:ON_THE_REACTOR], [url], always_explain=True) for url in urls)
-    return reading, longest_request(parsed[0], urls), small
+    small = max(cpu_time(body[:LARGEST_ON_THE_LOOP], [url], always_explain=True) for url in urls)
+    return unpacking, reading, longest_request(parsed[0], urls), small
 
 
 def measure(name):
@@ -171,7 +183,7 @@ def measure(name):
 
 
 if __name__ == "__main__":
-    print(f"{'':44}CPU ms  ratio  stall in ms: thread, check, 64 KiB file", flush=True)
+    print(f"{'':44}CPU ms  ratio  stall in ms: unpacking, thread, check, 64 KiB file", flush=True)
     for shape in sys.argv[1:] or SHAPES:
         process = multiprocessing.Process(target=measure, args=(shape,))
         process.start()
