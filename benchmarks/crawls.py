@@ -15,6 +15,12 @@ FED = {**LINKED, "fed": True}
 REAL = {**FED, "kind": "real"}
 # Real files ask for delays of minutes. Waiting takes no CPU, so it is cut short.
 BRISK = {**OURS, "ROBOTSTXT_RFC_MAX_CRAWL_DELAY": 2, "ROBOTSTXT_RFC_CLAMP_CRAWL_DELAY": True}
+# The floor: robots.txt is fetched, but parsing, verdicts and choosing a host cost nothing.
+FREE = {
+    **BUILT_IN,
+    "ROBOTSTXT_PARSER": "__main__.NoParser",
+    "SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue",
+}
 
 PAIRS = {
     "control": [(BUILT_IN, ONE_HOST), (BUILT_IN, ONE_HOST)],
@@ -22,6 +28,9 @@ PAIRS = {
     "fed": [(OURS, FED), (BUILT_IN, FED)],
     "fed-real": [(BRISK, REAL), (BUILT_IN, REAL)],
     "linked": [(OURS, LINKED), (BUILT_IN, LINKED)],
+    "floor-one-host": [(FREE, ONE_HOST), (BUILT_IN, ONE_HOST)],
+    "floor-fed": [(FREE, FED), (BUILT_IN, FED)],
+    "floor-linked": [(FREE, LINKED), (BUILT_IN, LINKED)],
     "scaling": [(OURS, LINKED), (OURS, {"hosts": 50_000, "pages": 2})],
     "state-file-one-host": [(OURS, ONE_HOST), (OURS, {**ONE_HOST, "state_file": True})],
     "state-file-linked": [(OURS, LINKED), (OURS, {**LINKED, "state_file": True})],

@@ -138,6 +138,17 @@ class ViaProxy:
         request.meta["proxy"] = "http://127.0.0.1:1" if dead else self.crawler.spider.proxy
 
 
+class NoParser:
+    """Reads nothing and allows everything."""
+
+    @classmethod
+    def from_crawler(cls, crawler, body):
+        return cls()
+
+    def allowed(self, url, agent):
+        return True
+
+
 def stay_on_loopback(event, args):
     if event in ("socket.getaddrinfo", "socket.gethostbyname") and args[0] != "127.0.0.1":
         raise OSError(f"benchmarks resolve no names, such as {args[0]}")
