@@ -81,6 +81,8 @@ def test_one_request_object_that_is_sent_several_times(web):
             for request in [same] * 4 + [Request(url) for url in site.urls(3)]:
                 yield request
 
-    crawl([], {"CLOSESPIDER_TIMEOUT": 20}, Spider)
+    # Scrapy logs an error of its own if two of that object's responses meet in its scraper.
+    result = crawl([], {"CLOSESPIDER_TIMEOUT": 20}, Spider, errors=True)
     assert sorted(site.fetched) == ["/p0", "/p1", "/p2", *["/same"] * 4]
+    assert (len(result.ok), result.logged("ERROR")) == (7, [])
     assert min(gaps(site.hits)) >= 0.05

@@ -91,7 +91,9 @@ def test_a_refused_file_reaches_no_media_store(web, tmp_path):
     }
     site = site_with(web, NO_NEWS, pages)
     media = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}}
-    result = crawl([site.url("/")], TRAIN | media | {"FILES_STORE": str(tmp_path)})
+    # Older versions of Scrapy log each file that is not stored as an error.
+    result = crawl([site.url("/")], TRAIN | media | {"FILES_STORE": str(tmp_path)}, errors=True)
+    assert result.logged("ERROR") == []
     assert [file.read_text() for file in tmp_path.rglob("*.png")] == ["open"]
     assert pages_of(site) == ["/", "/open.png", "/tagged.png"]
     assert ours(result)["forbidden/reason/purpose"] == 2
