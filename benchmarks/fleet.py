@@ -27,10 +27,11 @@ def redis_server():
 
 
 def commands(client):
-    """Return the scripts run since the last call, and all commands, those in scripts too."""
+    """Count scripts, commands with those in scripts, and apart from these the polls for pauses."""
     calls = {name: stat["calls"] for name, stat in client.info("commandstats").items()}
     client.config_resetstat()
-    return calls.get("cmdstat_evalsha", 0), sum(calls.values())
+    polls = calls.get("cmdstat_zrangebyscore", 0)  # each comes with a TIME
+    return calls.get("cmdstat_evalsha", 0), sum(calls.values()) - 2 * polls, polls
 
 
 def pace(sites, client, settings, workers):
@@ -43,10 +44,11 @@ def pace(sites, client, settings, workers):
     [times] = sites.hits().values()
     assert len(times) == workers * pages + 1
     gaps = [b - a for a, b in pairwise(times)]
-    scripts, total = (count / len(gaps) for count in commands(client))
+    scripts, total, polls = (count / len(gaps) for count in commands(client))
     print(
         f"{workers} workers, Crawl-delay 0.4: least gap {min(gaps):.3f} s, median"
-        f" {statistics.median(gaps):.3f} s; {scripts:.1f} scripts a request, {total:.1f} commands"
+        f" {statistics.median(gaps):.3f} s; {scripts:.1f} scripts a request, {total:.1f} commands;"
+        f" {polls / statistics.mean(gaps):.0f} polls a second"
     )
 
 
