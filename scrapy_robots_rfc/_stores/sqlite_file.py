@@ -74,7 +74,9 @@ def prepare(db: sqlite3.Connection) -> None:
 
 def _connect(path: Path, options: str) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?{options}"
-    return sqlite3.connect(uri, TIMEOUT, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(
+        uri, timeout=TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
+    )
 
 
 def _has_tables(db: sqlite3.Connection) -> bool:
