@@ -56,9 +56,9 @@ class Fetcher:
         if self._attempts == 1:  # a signal costs every page time, so it is heard only meanwhile
             self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
         try:
-            answer, last = await self._follow(Hop(job, url, timeout, False, False), may_follow)
+            answer, last = await self._follow(Hop(job, url, timeout), may_follow)
             if last.passed_renderer and _may_be_for_plain_clients(answer):
-                again = Hop(job, url, timeout, False, False, rendered=True)
+                again = Hop(job, url, timeout, rendered=True)
                 rendered, last = await self._follow(again, may_follow)
                 if rendered.problem or not last.status_is_lost:
                     return rendered
@@ -71,7 +71,7 @@ class Fetcher:
     async def cached(self, job: Job, url: str | None = None) -> Answer | None:
         if not self._has_cache:
             return None
-        hop = Hop(job, url or job.origin.robots_url, job.options.timeout, False, cache_only=True)
+        hop = Hop(job, url or job.origin.robots_url, job.options.timeout, cache_only=True)
         answer, _ = await self._follow(hop)
         return None if answer.problem else answer
 

@@ -30,8 +30,8 @@ class Hop:
     job: Job
     url: str
     timeout: float
-    elsewhere: bool  # on another origin than the one whose rules we want
-    cache_only: bool
+    elsewhere: bool = False  # on another origin than the one whose rules we want
+    cache_only: bool = False
     rendered: bool = False  # it is to go through its cause's browser or renderer
     cookie: bytes | None = None
 

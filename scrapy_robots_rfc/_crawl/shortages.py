@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from .._admission.errors import InternalError
 from .._admission.owners import Job
+from .reporting.once import Once
 from .reporting.output import Output
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ class Shortages:
 
     def __init__(self, crawler: Crawler) -> None:
         self._log = Output(crawler).log
-        self._said: set[int] = set()
+        self._first = Once().is_first
 
     async def wait(self, job: Job, shortage: str, waits: int) -> None:
         """Return when it is time to try again, or raise once `waits` before have been too many."""
@@ -34,6 +35,5 @@ class Shortages:
         await job.sleep(_STEP)
 
     def _say(self, level: int, message: str) -> None:
-        if level not in self._said:
-            self._said.add(level)
+        if self._first(level):
             self._log(level, "%s %s", message, _ADVICE)

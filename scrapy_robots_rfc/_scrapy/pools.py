@@ -8,6 +8,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from . import http2
+
 
 class Pools:
     """Keeps idle connections within `keep`, and room for `fetches` beside the pages."""
@@ -36,7 +38,7 @@ class Pools:
         connector = getattr(getattr(handler, "_session", None), "connector", None)
         if hasattr(pool, "_timeouts"):
             self._trims.append(partial(_trim_twisted, pool))
-        elif hasattr(pool, "_pending_requests"):
+        elif http2.pool_of(handler) is not None:
             self._trims.append(partial(_trim_http2, pool))
         elif connector is not None and hasattr(connector, "_conns"):
             connector._limit = self._widened(connector._limit)
