@@ -42,17 +42,20 @@ class FinalUrls:
         trip = self._trips.begin(request, url, origin, sender, request.priority)
         trip.tokens = ended.tokens
         self._engine.keep_active(request)  # or the crawl would look idle while it waits
-        return deferred_from_coro(self._judge(trip, response))
+        # Not in a `finally`: a coroutine that is cancelled before its first step runs none.
+        return deferred_from_coro(self._judge(trip, response)).addBoth(self._end, trip)
 
     async def _judge(self, trip: Trip, response: Response) -> Response | Request:
         try:
             await self._admission.judge(trip)
         except Exception as error:
             return self._arrivals.turn_back(trip, error)
-        finally:
-            self._engine.release(trip.request)
-            self._trips.end(trip)
         return response
+
+    def _end(self, result: Any, trip: Trip) -> Any:
+        self._engine.release(trip.request)
+        self._trips.end(trip)
+        return result
 
 
 def is_same_address(one: str, other: str) -> bool:
