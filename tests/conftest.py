@@ -4,16 +4,29 @@ from inspect import signature
 import pytest
 
 from tests import loopback
+from tests.virtual import clock
+from tests.virtual.web import VirtualWeb
 from tests.web import Web
 
+clock.install()
 loopback.confine()
 for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
     del os.environ[name]
 
 
+@pytest.fixture(autouse=True)
+def virtual_clock(request):
+    """The clock of a test that is marked `virtual`, or else None."""
+    if request.node.get_closest_marker("virtual"):
+        with clock.virtual_time() as virtual:
+            yield virtual
+    else:
+        yield None
+
+
 @pytest.fixture
-def web():
-    servers = Web()
+def web(virtual_clock):
+    servers = VirtualWeb() if virtual_clock else Web()
     yield servers
     servers.close()
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,10 @@ from twisted.internet.task import deferLater
 
 from scrapy_robots_rfc._crawl.process import forget_hosts
 from tests.spiders import LOSS, SETTINGS, Recorder
+from tests.virtual import clock
+from tests.virtual.web import HANDLERS
 
+LONGEST_VIRTUAL_CRAWL = 20_000
 ROOT = Path(__file__).parents[1]
 STOCK_QUEUE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
 
@@ -51,26 +55,47 @@ class Result:
 
 
 def on_reactor(start):
+    """Call `start` on the reactor, and wait for the Deferred that it returns."""
     from twisted.internet import reactor
 
-    return blockon(deferLater(reactor, 0, start))
+    done = deferLater(reactor, 0, start)
+    if clock.current:  # a crawl that hangs would pass years in the test's time-out
+        done.addTimeout(LONGEST_VIRTUAL_CRAWL, reactor, _hangs)
+    if reactor.running:
+        return blockon(done)
+    loop = reactor._asyncioEventloop  # in a benchmark
+    return loop.run_until_complete(done.asFuture(loop))
+
+
+def _hangs(result, seconds):
+    raise AssertionError(f"still running after {seconds} virtual seconds")
+
+
+def base_settings():
+    return SETTINGS | HANDLERS if clock.current else SETTINGS
+
+
+@contextmanager
+def recording_logs(level=logging.DEBUG):
+    records, handler, root = [], logging.Handler(level), logging.getLogger()
+    handler.emit = records.append
+    root.setLevel(level)
+    root.addHandler(handler)
+    try:
+        yield records
+    finally:
+        root.removeHandler(handler)
 
 
 def crawl(targets=(), settings=None, spider=Recorder, signals=None, errors=False, **arguments):
     """Crawl to the end. Unless `errors` is set, any logged error but `LOSS` fails the test."""
     forget_hosts()  # tests use the same addresses, and a pace outlives its crawler
-    runner = CrawlerRunner({**SETTINGS, **(settings or {})})
+    runner = CrawlerRunner({**base_settings(), **(settings or {})})
     crawler = runner.create_crawler(spider)
     for which, handler in (signals or {}).items():
         crawler.signals.connect(handler, which)
-    records, handler, root = [], logging.Handler(), logging.getLogger()
-    handler.emit = records.append
-    root.setLevel(logging.DEBUG)
-    root.addHandler(handler)
-    try:
+    with recording_logs() as records:
         on_reactor(lambda: runner.crawl(crawler, targets=targets, **arguments))
-    finally:
-        root.removeHandler(handler)
     if not errors:
         logged = [r.getMessage() for r in records if r.levelno >= logging.ERROR]
         assert [message for message in logged if not LOSS.match(message)] == []

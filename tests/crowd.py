@@ -105,7 +105,10 @@ def fetched_from(sites):
 
 
 @pytest.fixture
-def crowd():
+def crowd(request, virtual_clock):
+    if virtual_clock:
+        yield request.getfixturevalue("web")
+        return
     if sys.platform != "linux":
         pytest.skip("one socket for all of 127.0.0.0/8 needs Linux")
     server = Crowd()

@@ -25,6 +25,7 @@ class Reply:
     status: int | None = 200
     headers: dict = field(default_factory=dict)
     after: float = 0
+    body_after: float = 0  # from the headers to the body
 
 
 HANG = Reply(after=120)
@@ -81,6 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Type": "text/html", **length, **reply.headers}.items():
             self.send_header(name, value)
         self.end_headers()
+        site.closed.wait(reply.body_after)
         self.close_connection = not length or "Content-Length" in reply.headers
         for chunk in [body] if length else body:
             self.wfile.write(chunk)

@@ -9,6 +9,8 @@ from tests.crawling import crawl
 from tests.spiders import Recorder
 from tests.web import Reply, gaps, in_turn
 
+pytestmark = pytest.mark.virtual
+
 BUSY = refusal(status=503)
 
 

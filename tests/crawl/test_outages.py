@@ -9,6 +9,8 @@ from scrapy_robots_rfc._core import refresh
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.web import Reply, gaps, in_turn, rules
 
+pytestmark = pytest.mark.virtual
+
 DOWN = Reply(status=503)
 
 

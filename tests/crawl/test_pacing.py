@@ -11,6 +11,8 @@ from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
 from tests.web import Reply, gaps, in_turn, redirect, rules
 
+pytestmark = pytest.mark.virtual
+
 DELAY = 0.3
 SLOW = rules(f"Crawl-delay: {DELAY}")
 AUTOTHROTTLE = {"AUTOTHROTTLE_ENABLED": True, "AUTOTHROTTLE_START_DELAY": 0.01}

@@ -1,7 +1,6 @@
 """Waiting costs other hosts nothing, and changes nothing else. Ratios are in the benchmarks."""
 
-import threading
-import time
+import asyncio
 from collections import deque
 
 import pytest
@@ -13,6 +12,8 @@ from scrapy_robots_rfc._core import capacity
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
 from tests.web import HANG, Reply, gaps, in_turn, redirect, rules
+
+pytestmark = pytest.mark.virtual
 
 NEVER = rules("Crawl-delay: 250")  # longer than any test may take
 
@@ -158,14 +159,12 @@ def test_priority_after_a_wait_for_robots_txt(web):
 
 
 def test_requests_that_waited_still_keep_to_concurrent_requests(web):
-    lock, load = threading.Lock(), [0]
+    load = [0]
 
-    def page(hit):
-        with lock:
-            load.append(load[-1] + 1)
-        time.sleep(0.1)
-        with lock:
-            load.append(load[-1] - 1)
+    async def page(hit):
+        load.append(load[-1] + 1)
+        await asyncio.sleep(0.1)
+        load.append(load[-1] - 1)
         return "ok"
 
     sites = [web.site(rules("Crawl-delay: 0.5"), {"*": page}) for _ in range(12)]

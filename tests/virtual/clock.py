@@ -1,0 +1,81 @@
+"""Virtual time for the asyncio reactor: whenever the loop would sleep, the clock jumps ahead."""
+
+import asyncio
+import sys
+import time
+from contextlib import contextmanager
+from unittest.mock import patch
+
+_real_monotonic, _real_time = time.monotonic, time.time
+_TURN = 1e-6  # each turn of the loop takes a little time, so that no poll spins for ever
+
+current = None  # the `VirtualClock`, while there is one
+
+
+def _monotonic():
+    return current.now if current else _real_monotonic()
+
+
+def _time():
+    return current.now + current.epoch if current else _real_time()
+
+
+def install():
+    """Replace the two clocks of `time` with ones that can be switched.
+
+    Call this before the add-on is imported, because it keeps references to them.
+    """
+    time.monotonic, time.time = _monotonic, _time
+    for name, module in list(sys.modules.items()):
+        if name.startswith("scrapy."):
+            for real, ours in ((_real_monotonic, _monotonic), (_real_time, _time)):
+                if vars(module).get(real.__name__) is real:
+                    setattr(module, real.__name__, ours)
+
+
+class VirtualClock:
+    """Work for a thread runs on the loop, with a wait of `thread_latency()` before and after."""
+
+    def __init__(self):
+        self.now = _real_monotonic()
+        self.epoch = _real_time() - self.now
+        self.thread_latency = lambda: 0.0001
+
+    def set_utc(self, unix_time):
+        self.epoch = unix_time - self.now
+
+    async def _in_thread(self, work, *args):
+        await asyncio.sleep(self.thread_latency())
+        try:
+            return work(*args)
+        finally:
+            await asyncio.sleep(self.thread_latency())
+
+
+@contextmanager
+def virtual_time():
+    global current
+    from twisted.internet import reactor
+
+    loop, clock = reactor._asyncioEventloop, VirtualClock()
+    real_select = loop._selector.select
+
+    def select(timeout=None):
+        if events := real_select(0 if timeout is not None else None):
+            return events
+        clock.now += timeout + _TURN
+        return []
+
+    def run_in_executor(executor, work, *args):
+        return loop.create_task(clock._in_thread(work, *args))
+
+    with (
+        patch.object(loop._selector, "select", select),
+        patch.object(loop, "run_in_executor", run_in_executor),
+        patch.object(reactor, "seconds", _time),
+    ):
+        current = clock
+        try:
+            yield clock
+        finally:
+            current = None
