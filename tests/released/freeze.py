@@ -3,6 +3,8 @@
     mkdir released && git archive 1acaf2f scrapy_robots_rfc | tar -x -C released
     python -m tests.released.freeze released job audit redis
 
+For f58dcb1, the second release, the names are job_2, audit_2, redis_2 and state_file_2.
+
 A job is named after the Scrapy that wrote it, so run `job` under the oldest and the newest.
 """
 
@@ -17,8 +19,17 @@ import scrapy
 
 from tests.fleet.server import RedisServer
 from tests.processes import Process
-from tests.released.world import FROZEN, JOB_STARTS, SHOP_RULES, Disguise, Shopper, named_sites
-from tests.web import HANG, Reply, Web, rules, wait_until
+from tests.released.world import (
+    FROZEN,
+    FROZEN_2,
+    JOB_RETRY,
+    JOB_STARTS,
+    SHOP_RULES,
+    Disguise,
+    Shopper,
+    named_sites,
+)
+from tests.web import HANG, Reply, Web, in_turn, rules, wait_until
 
 ROBOTS = {
     "seed.test": "",
@@ -27,22 +38,31 @@ ROBOTS = {
     "down.test": Reply("", 503, {"Retry-After": 1000}),
     "slow.test": rules("Crawl-delay: 999"),
 }
+ROBOTS_2 = ROBOTS | {"busy.test": "", "press.test": rules("Content-Signal: ai-train=no")}
+PAGES_2 = {
+    "/.well-known/tdmrep.json": '[{"location": "/reserved", "tdm-reservation": 1}]',
+    "/closed": Reply("", 429, {"Retry-After": 600}),
+    "/noai": Reply("", 200, {"X-Robots-Tag": "noai"}),
+}
 
 
-def job(start, web, scratch):
+def job(start, web, scratch, folder=FROZEN, retried=()):
     robots = {
         "seed.test": "",
         "shop.test": rules("Crawl-delay: 250"),
         "news.test": rules("Crawl-delay: 250"),
         "down.test": Reply("", 503, {"Retry-After": 100}),
         "hung.test": HANG,
+        "busy.test": "",
     }
-    _, settings = named_sites(web, robots, Disguise)
+    proxy, settings = named_sites(web, robots, Disguise)
+    proxy.pages["/retry"] = Reply("", 503, {"Retry-After": 100})
     settings["JOBDIR"] = scratch / "job"
-    crawl = start([*JOB_STARTS, "http://seed.test/"], settings, Shopper)
+    crawl = start([*JOB_STARTS, *retried, "http://seed.test/"], settings, Shopper)
     wait_until(lambda: "Only waiting" in crawl.log)
+    assert set(retried) <= set(proxy.paths)
     assert crawl.interrupt()["ok"] == ["http://seed.test/"]
-    shutil.copytree(scratch / "job", FROZEN / "job-scrapy-{}.{}".format(*scrapy.version_info))
+    shutil.copytree(scratch / "job", folder / "job-scrapy-{}.{}".format(*scrapy.version_info))
 
 
 def audit(start, web, scratch):
@@ -62,31 +82,85 @@ def audit(start, web, scratch):
         server.stop()
 
 
-def redis(start, web, scratch):
+def audit_2(start, web, scratch):
+    """Two runs in one file: one that enforces a purpose, and one in report mode."""
+    proxy, settings = named_sites(web, ROBOTS_2)
+    proxy.pages |= PAGES_2 | {"/once": in_turn(Reply("", 503, {"Retry-After": 1}), "ok")}
+    settings |= {
+        "ROBOTSTXT_RFC_AUDIT_FILE": FROZEN_2 / "audit.jsonl",
+        "ROBOTSTXT_RFC_AUDIT_ALLOWED": True,
+    }
+    paths = ["shop.test/shut", "down.test/", "slow.test/", "press.test/", "busy.test/closed"]
+    paths += ["bare.test/reserved", "bare.test/noai", "seed.test/once"]
+    start([f"http://{p}" for p in paths], settings | {"ROBOTSTXT_RFC_PURPOSE": "ai-train"}).finish()
+    urls = [f"http://shop.test/{path}" for path in ("a", "b", "shut/reported")]
+    start(urls, settings | {"ROBOTSTXT_RFC_MODE": "report"}).finish()
+
+
+def fill_store(start, web, store_settings):
     _, settings = named_sites(web, ROBOTS)
+    start(
+        [f"http://{h}.test/" for h in ("shop", "bare", "down")], settings | store_settings
+    ).finish()
+
+
+def fill_store_2(start, web, store_settings):
+    """Besides copies, an outage and turns, leave copies of tdmrep.json and a pause."""
+    proxy, settings = named_sites(web, ROBOTS_2)
+    proxy.pages |= PAGES_2
+    urls = [
+        "http://shop.test/",
+        "http://bare.test/",
+        "http://down.test/",
+        "http://busy.test/closed",
+    ]
+    start(urls, settings | store_settings | {"ROBOTSTXT_RFC_PURPOSE": "mining"}).finish()
+
+
+def redis(start, web, scratch, folder=FROZEN, fill=fill_store):
     server = RedisServer(scratch)
+    client = server.client
+
+    def value(key):
+        if client.type(key) == b"zset":
+            members = client.zrange(key, 0, -1, withscores=True)
+            return {"scores": {member.decode(): score for member, score in members}}
+        return {"latin1": client.get(key).decode("latin-1")}
+
     try:
-        settings["ROBOTSTXT_RFC_REDIS_URL"] = server.url
-        start([f"http://{host}.test/" for host in ("shop", "bare", "down")], settings).finish()
-        client = server.client
+        fill(start, web, {"ROBOTSTXT_RFC_REDIS_URL": server.url})
         keys = {
-            key.decode(): {"latin1": client.get(key).decode("latin-1"), "ms": client.pttl(key)}
-            for key in sorted(client.keys())
+            key.decode(): value(key) | {"ms": client.pttl(key)} for key in sorted(client.keys())
         }
         seconds, micros = client.time()
     finally:
         server.stop()
     dump = {"time": seconds + micros / 1e6, "keys": keys}
-    (FROZEN / "redis.json").write_text(json.dumps(dump, indent=1) + "\n")
+    (folder / "redis.json").write_text(json.dumps(dump, indent=1) + "\n")
+
+
+def state_file_2(start, web, scratch):
+    fill_store_2(start, web, {"ROBOTSTXT_RFC_STATE_FILE": FROZEN_2 / "state.sqlite"})
+
+
+WRITERS = {
+    "job": job,
+    "audit": audit,
+    "redis": redis,
+    "job_2": partial(job, folder=FROZEN_2, retried=[JOB_RETRY]),
+    "audit_2": audit_2,
+    "redis_2": partial(redis, folder=FROZEN_2, fill=fill_store_2),
+    "state_file_2": state_file_2,
+}
 
 
 def main(source, *names):
-    FROZEN.mkdir(exist_ok=True)
+    FROZEN_2.mkdir(parents=True, exist_ok=True)
     for name in names:
         web = Web()
         with tempfile.TemporaryDirectory() as scratch:
             start = partial(Process, scratch, source=Path(source).resolve())
-            {"job": job, "audit": audit, "redis": redis}[name](start, web, Path(scratch))
+            WRITERS[name](start, web, Path(scratch))
         web.close()
 
 

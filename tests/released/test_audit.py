@@ -1,11 +1,11 @@
-"""Audit logs of version 1 verify, and can be appended to."""
+"""Audit logs of versions 1 and 2 verify, and can be appended to."""
 
 import shutil
 
 import pytest
 
 from tests.crawling import crawl
-from tests.released.world import FROZEN
+from tests.released.world import FROZEN, FROZEN_2
 from tests.web import rules
 
 DROPPED = ["http://down.test/", "http://shop.test/shut", "http://slow.test/"]
@@ -23,6 +23,24 @@ def test_every_record_reproduces(scrapy, name, counts):
     assert status == 0
     assert counts in out
     assert sorted(set(scrapy("robots", "audit", "--urls", FROZEN / name)[1].split())) == DROPPED
+
+
+def test_every_record_of_version_2_reproduces(scrapy):
+    status, out, _ = scrapy("robots", "audit", FROZEN_2 / "audit.jsonl")
+    assert status == 0
+    assert "7 dropped, 0 exempt, 7 recorded as allowed. Enforcing would drop 1 more." in out
+    assert "Pauses: 2." in out
+    rows = [line.split() for line in out.splitlines()]
+    assert ["4", "s", "shop.test", "2", "2", "s"] in rows  # what the delay would take
+    assert [row[1] for row in rows if "purpose" in row] == ["press.test", "bare.test", "bare.test"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [('"value": "noai"', '"value": "all"'), ('"delay": 2.0', '"delay": 3.0')]
+)
+def test_a_changed_refusal_or_delay_is_found(scrapy, tmp_path, old, new):
+    (tmp_path / "log").write_text((FROZEN_2 / "audit.jsonl").read_text().replace(old, new))
+    assert scrapy("robots", "audit", "log")[0] == 1
 
 
 def test_a_changed_verdict_is_found(scrapy, tmp_path):

@@ -4,8 +4,10 @@ import pytest
 
 from tests.crawling import crawl
 from tests.released.world import (
+    FROZEN_2,
     JOB_HOSTS,
     JOB_LINKS,
+    JOB_RETRY,
     JOB_STARTS,
     Disguise,
     Shopper,
@@ -54,6 +56,20 @@ def test_requests_come_back_as_the_spider_made_them(job):
     assert requests["http://shop.test/slot"].meta["download_slot"] == "own slot"
     order = pages(proxy)
     assert order.index("http://shop.test/urgent") < order.index("http://shop.test/link")
+
+
+def test_a_job_of_the_second_release_resumes_with_its_retry(web, tmp_path):
+    robots = dict.fromkeys([*JOB_HOSTS, "seed.test", "busy.test"], RULES)
+    proxy, settings = named_sites(web, robots, Disguise)
+    settings["JOBDIR"] = str(paused_job(tmp_path, FROZEN_2))
+    result = crawl([*JOB_STARTS, JOB_RETRY, "http://seed.test/"], settings, Shopper)
+    assert sorted(pages(proxy)) == sorted(result.ok) == sorted([*ALLOWED, JOB_RETRY])
+    assert [failure.request.url for failure in result.crawler.spider.failures] == [SHUT]
+    requests = {response.url: response.request for response in result.responses}
+    assert requests[JOB_RETRY].meta["retry_times"] == 0  # that retry was a free one
+    assert requests["http://shop.test/item"].cb_kwargs == {"price": 3}
+    assert [url for url in requests if requests[url].dont_filter] == [JOB_RETRY]
+    assert crawl([], settings, Shopper).ok == []
 
 
 def test_it_survives_another_pause_before_anything_is_sent(job):

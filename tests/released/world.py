@@ -12,18 +12,20 @@ from scrapy import Request, version_info
 from tests.spiders import Recorder
 
 FROZEN = Path(__file__).with_name("frozen")
+FROZEN_2 = FROZEN / "f58dcb1"  # the second release
 SHOP_RULES = b"User-agent: *\r\nDisallow: /shut\r\nCrawl-delay: 2\r\n# caf\xe9\r\n"
 JOB_HOSTS = ["shop.test", "news.test", "down.test", "hung.test"]
 JOB_STARTS = [f"http://{host}/start{n}" for host in JOB_HOSTS for n in range(3)]
 JOB_LINKS = [
     f"http://shop.test/{path}" for path in ("link", "shut", "urgent", "item", "slot", "shut/exempt")
 ]
+JOB_RETRY = "http://busy.test/retry"  # in the second release's job: refused once, and waiting
 
 
-def paused_job(folder):
+def paused_job(folder, release=FROZEN):
     """Copy the frozen job that this Scrapy can read: its own requests.seen has two formats."""
     name = "job-scrapy-2.19" if version_info >= (2, 19) else "job-scrapy-2.15"
-    return shutil.copytree(FROZEN / name, folder / "job")
+    return shutil.copytree(release / name, folder / "job")
 
 
 class ViaProxy:
