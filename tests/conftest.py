@@ -4,9 +4,13 @@ from inspect import signature
 import pytest
 
 from tests import loopback
+from tests.crowd import crowd
+from tests.processes import launch
 from tests.virtual import clock
 from tests.virtual.web import VirtualWeb
 from tests.web import Web
+
+__all__ = ["crowd", "launch"]
 
 clock.install()
 loopback.confine()

@@ -1,11 +1,7 @@
-"""Running real crawls, in this process or in their own."""
+"""Running real crawls, in this process."""
 
-import json
 import logging
-import signal
-import subprocess
-import sys
-import uuid
+import os
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,7 +57,7 @@ def on_reactor(start):
     done = deferLater(reactor, 0, start)
     if clock.current:  # a crawl that hangs would pass years in the test's time-out
         done.addTimeout(LONGEST_VIRTUAL_CRAWL, reactor, _hangs)
-    if reactor.running:
+    if "PYTEST_CURRENT_TEST" in os.environ:
         return blockon(done)
     loop = reactor._asyncioEventloop  # in a benchmark
     return loop.run_until_complete(done.asFuture(loop))
@@ -100,33 +96,3 @@ def crawl(targets=(), settings=None, spider=Recorder, signals=None, errors=False
         logged = [r.getMessage() for r in records if r.levelno >= logging.ERROR]
         assert [message for message in logged if not LOSS.match(message)] == []
     return Result(crawler, records)
-
-
-class Worker:
-    """A crawl in its own process."""
-
-    def __init__(self, folder, targets=(), settings=None):
-        self._spec = Path(folder, f"{uuid.uuid4().hex}.json")
-        self._spec.write_text(json.dumps({"targets": targets, "settings": settings or {}}))
-        command = [sys.executable, "-m", "tests.spiders", self._spec]
-        with self._spec.with_suffix(".log").open("wb") as log:
-            self.process = subprocess.Popen(command, cwd=ROOT, stderr=log)
-
-    @property
-    def log(self):
-        return self._spec.with_suffix(".log").read_text()
-
-    def finish(self):
-        try:
-            assert self.process.wait(90) == 0, self.log
-        finally:
-            self.process.kill()
-        assert "Traceback" not in self.log, self.log
-        assert "Warning: " not in "".join(
-            line for line in self.log.splitlines() if "scrapy_robots_rfc/" in line
-        )
-        return json.loads(self._spec.with_suffix(".out").read_text())
-
-    def interrupt(self):
-        self.process.send_signal(signal.SIGINT)
-        return self.finish()

@@ -1,6 +1,7 @@
 """Crawls in their own process, with any spider, a limit on open files, or another release."""
 
 import json
+import re
 import resource
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from scrapy.crawler import AsyncCrawlerProcess
+from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
 from scrapy.utils.misc import load_object
 
 from tests import loopback
@@ -66,6 +67,8 @@ class Process:
         assert self.process.returncode == 0, self.log[-3000:]
         logged = [line for line in self.logged("ERROR") if not LOSS.search(line)]
         assert errors or not logged, logged[:3]
+        assert errors or "Traceback" not in self.log, self.log[-3000:]
+        assert not re.findall(r"scrapy_robots_rfc/.*Warning: .*", self.log)
         return json.loads(self._spec.with_suffix(".out").read_text())
 
     def interrupt(self, seconds=25, errors=False):
@@ -99,7 +102,9 @@ def main(spec_path):
     if spec["open_files"]:
         resource.setrlimit(resource.RLIMIT_NOFILE, (spec["open_files"], spec["open_files"]))
     with spec_path.with_suffix(".out").open("w") as out:  # the crawl may use up all descriptors
-        process = AsyncCrawlerProcess({**SETTINGS, "LOG_LEVEL": "INFO", **spec["settings"]})
+        settings = {**SETTINGS, "LOG_LEVEL": "INFO", **spec["settings"]}
+        kind = CrawlerProcess if "TWISTED_REACTOR" in settings else AsyncCrawlerProcess
+        process = kind(settings)
         crawler = process.create_crawler(load_object(spec["spider"]))
         process.crawl(crawler, **spec["arguments"])
         for _ in range(spec["twins"]):
@@ -113,6 +118,7 @@ def main(spec_path):
             },
             "stats": crawler.stats.get_stats(),
             "plugin": getattr(sys.modules.get("scrapy_robots_rfc"), "__file__", None),
+            "redis_imported": "redis" in sys.modules,
         }
         json.dump(result, out, default=str)
 

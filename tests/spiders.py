@@ -1,14 +1,8 @@
-"""The spider that tests crawl with. `python -m tests.spiders SPEC` runs it in a process."""
+"""The spider that tests crawl with."""
 
-import json
 import re
-import sys
-from pathlib import Path
 
 import scrapy
-from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
-
-from tests import loopback
 
 SETTINGS = {
     "ADDONS": {"scrapy_robots_rfc.Addon": 100},
@@ -45,27 +39,3 @@ class Recorder(scrapy.Spider):
 
     def failed(self, failure):
         self.failures.append(failure)
-
-
-def main(spec_path):
-    loopback.confine()
-    spec = json.loads(Path(spec_path).read_text())
-    settings = {**SETTINGS, "LOG_LEVEL": "INFO", **spec["settings"]}
-    process = (CrawlerProcess if "TWISTED_REACTOR" in settings else AsyncCrawlerProcess)(settings)
-    crawler = process.create_crawler(Recorder)
-    process.crawl(crawler, targets=spec["targets"])
-    process.start()
-    spider = crawler.spider
-    result = {
-        "ok": [response.url for response in spider.responses],
-        "failed": {
-            f.request.url: getattr(f.value, "reason", repr(f.value)) for f in spider.failures
-        },
-        "stats": crawler.stats.get_stats(),
-        "redis_imported": "redis" in sys.modules,
-    }
-    Path(spec_path).with_suffix(".out").write_text(json.dumps(result, default=str))
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

@@ -16,7 +16,7 @@ from tests.backoff.sites import (
     refusal,
     refusing,
 )
-from tests.crawling import STOCK_QUEUE, Worker, crawl
+from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
 from tests.web import Reply, gaps, in_turn, rules
 
@@ -52,9 +52,9 @@ def test_with_default_settings_nothing_follows_the_first_refusal(web):
     ],
     ids=["select", "reactorless"],
 )
-def test_under_the_other_runtimes(web, tmp_path, runtime):
+def test_under_the_other_runtimes(web, launch, runtime):
     site = refusing(web, refusal(2, after=0.2))
-    assert len(Worker(tmp_path, site.urls(8), ONE_AT_A_TIME | runtime).finish()["ok"]) == 8
+    assert len(launch(site.urls(8), ONE_AT_A_TIME | runtime).finish()["ok"]) == 8
     assert first_pause(site) >= 2
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from scrapy import Request
 
-from tests.crawling import Worker, crawl
+from tests.crawling import crawl
 from tests.web import Reply, in_turn, rules, wait_until
 
 SHUT = rules("Disallow: /shut").encode() + b"# caf\xe9"
@@ -110,10 +110,10 @@ def test_no_such_log(scrapy, tmp_path, text):
     assert scrapy("robots", "audit", "log")[0] == 2
 
 
-def test_after_a_kill_and_another_run(scrapy, web, tmp_path):
+def test_after_a_kill_and_another_run(scrapy, web, launch, tmp_path):
     site, log = web.site(rules("Disallow: /shut", "Crawl-delay: 250")), tmp_path / "audit.jsonl"
     settings = {"ROBOTSTXT_RFC_AUDIT_FILE": str(log)}
-    worker = Worker(tmp_path, [site.url("/shut1"), site.url("/waits")], settings)
+    worker = launch([site.url("/shut1"), site.url("/waits")], settings)
     wait_until(lambda: log.exists() and "/shut1" in log.read_text())
     worker.process.kill()
     worker.process.wait()

@@ -10,7 +10,7 @@ import pytest
 from scrapy import Request
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 
-from tests.crawling import STOCK_QUEUE, Worker, crawl
+from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
 from tests.web import HANG, Reply, gaps, in_turn, redirect, rules, wait_until
 
@@ -24,11 +24,11 @@ RUNTIMES = {
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-def test_a_whole_crawl_under_each_runtime(web, tmp_path, runtime):
+def test_a_whole_crawl_under_each_runtime(web, launch, runtime):
     site = web.site(in_turn(Reply(status=503), QUICK + "Disallow: /p0"))
     dead = web.dead_url()
     settings = {"ROBOTSTXT_RFC_HOLD": 3, **RUNTIMES[runtime]}
-    result = Worker(tmp_path, [*site.urls(5), dead], settings).finish()
+    result = launch([*site.urls(5), dead], settings).finish()
     assert sorted(site.fetched) == ["/p1", "/p2", "/p3", "/p4"]
     assert min(gaps(site.hits)) >= 0.2
     assert result["failed"] == {site.url("/p0"): "rule", dead: "unreachable"}
@@ -36,12 +36,14 @@ def test_a_whole_crawl_under_each_runtime(web, tmp_path, runtime):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-def test_one_sigint_ends_every_kind_of_wait_and_a_resume_loses_nothing(web, tmp_path, runtime):
+def test_one_sigint_ends_every_kind_of_wait_and_a_resume_loses_nothing(
+    web, launch, tmp_path, runtime
+):
     sites = [web.site(in_turn(first, QUICK)) for first in (NEVER, HANG)]
     sites.append(web.site(Reply("", 503, {"Retry-After": 100})))
     urls = [url for site in sites for url in site.urls(3)]
     settings = {"JOBDIR": str(tmp_path / "job"), "LOGSTATS_INTERVAL": 0.2, **RUNTIMES[runtime]}
-    worker = Worker(tmp_path, urls, settings)
+    worker = launch(urls, settings)
     wait_until(lambda: "with 9 request(s)" in worker.log and all(site.hits for site in sites))
     stopped = worker.interrupt()
     assert (stopped["ok"], stopped["failed"]) == ([], {})
@@ -49,7 +51,7 @@ def test_one_sigint_ends_every_kind_of_wait_and_a_resume_loses_nothing(web, tmp_
     assert stopped["stats"]["downloader/request_count"] == 3
 
     sites[2].pages["/robots.txt"] = QUICK
-    assert sorted(Worker(tmp_path, urls, settings).finish()["ok"]) == sorted(urls)
+    assert sorted(launch(urls, settings).finish()["ok"]) == sorted(urls)
     for site in sites:
         assert site.paths == ["/robots.txt", "/robots.txt", "/p0", "/p1", "/p2"]
         assert min(gaps(site.hits[1:])) >= 0.2

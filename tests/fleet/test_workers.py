@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from tests.crawling import Worker
 from tests.web import Reply, gaps, in_turn, rules, wait_until
 
 DELAY = 0.2
@@ -23,14 +22,14 @@ def scrapy_redis(server):
 
 
 @pytest.fixture
-def fleet(tmp_path):
+def fleet(launch):
     """Start three workers. A site's `together` answer comes once all three are running."""
     workers = []
 
     def start(targets, settings, runtimes=({}, {}, {})):
         for n, runtime in enumerate(runtimes):
             own = {"USER_AGENT": f"AcmeBot/{n}", **settings, **runtime}
-            workers.append(Worker(tmp_path, targets(n), own))
+            workers.append(launch(targets(n), own))
         return workers
 
     def together(reply):
@@ -41,9 +40,7 @@ def fleet(tmp_path):
         return answer
 
     start.together = together
-    yield start
-    for worker in workers:
-        worker.process.kill()
+    return start
 
 
 def sender(hit):
@@ -130,10 +127,10 @@ def test_redis_restarts_under_three_workers(web, start_redis, fleet):
     assert min(gaps(hit for hit in site.hits if hit.time > rejoined)) >= DELAY
 
 
-def test_a_slow_host_starves_nobody_and_a_stop_returns_its_requests(web, server, tmp_path):
+def test_a_slow_host_starves_nobody_and_a_stop_returns_its_requests(web, server, launch):
     slow = web.site(rules("Crawl-delay: 250"))
     fast = web.site("", {f"/{n}": f'<a href="/{n + 1}">.</a>' for n in range(9)})
-    worker = Worker(tmp_path, [*slow.urls(300), fast.url("/0")], scrapy_redis(server))
+    worker = launch([*slow.urls(300), fast.url("/0")], scrapy_redis(server))
     wait_until(lambda: "/9" in fast.paths)
     assert worker.interrupt()["failed"] == {}
     assert server.client.zcard("recorder:requests") == 300
@@ -142,6 +139,4 @@ def test_a_slow_host_starves_nobody_and_a_stop_returns_its_requests(web, server,
     server.client.delete(
         f"robotstxt_rfc:v1:copy:{slow.url()}", f"robotstxt_rfc:v1:turn:{slow.host}"
     )
-    assert sorted(Worker(tmp_path, [], scrapy_redis(server)).finish()["ok"]) == sorted(
-        slow.urls(300)
-    )
+    assert sorted(launch([], scrapy_redis(server)).finish()["ok"]) == sorted(slow.urls(300))

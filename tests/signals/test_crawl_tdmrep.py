@@ -5,7 +5,7 @@ import time
 import pytest
 from scrapy import Request, signals
 
-from tests.crawling import STOCK_QUEUE, Worker, crawl
+from tests.crawling import STOCK_QUEUE, crawl
 from tests.signals.crawling import TDMREP, TRAIN, ours, pages_of, reserving, site_with
 from tests.web import HANG, Reply, gaps, in_turn, redirect, rules, wait_until
 
@@ -102,26 +102,28 @@ def test_waiting_for_it_holds_up_no_other_host_and_leaves_the_backlog_queued(web
     assert len(set(pages_of(slow)) - {first}) == 40 - 11  # /p1 and /p10 to /p19
 
 
-def test_a_stop_does_not_wait_for_it_and_loses_no_request(web, tmp_path):
+def test_a_stop_does_not_wait_for_it_and_loses_no_request(web, launch, tmp_path):
     site = site_with(web, "", {TDMREP: HANG})
     settings = TRAIN | {"JOBDIR": str(tmp_path / "job"), "ROBOTSTXT_RFC_TIMEOUT": 100}
-    worker = Worker(tmp_path, site.urls(3), settings)
+    worker = launch(site.urls(3), settings)
     wait_until(lambda: TDMREP in site.paths)
     began = time.monotonic()
     assert worker.interrupt()["failed"] == {}
     assert time.monotonic() - began < 50  # far below the time-out
     site.pages[TDMREP] = FILE
-    Worker(tmp_path, [], settings).finish()
+    launch([], settings).finish()
     assert pages_of(site) == ["/p0", "/p2"]
 
 
 @pytest.mark.parametrize("kind", ["state file", "redis"])
-def test_workers_share_one_fetch_and_keep_it_apart_from_robots_txt(web, tmp_path, request, kind):
+def test_workers_share_one_fetch_and_keep_it_apart_from_robots_txt(
+    web, launch, tmp_path, request, kind
+):
     store = {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db")}
     if kind == "redis":
         store = {"ROBOTSTXT_RFC_REDIS_URL": request.getfixturevalue("start_redis")().url}
     site = site_with(web, rules("Disallow: /p2"), {TDMREP: Reply(FILE, after=0.5)})
-    workers = [Worker(tmp_path, site.urls(3), TRAIN | store) for _ in range(2)]
+    workers = [launch(site.urls(3), TRAIN | store) for _ in range(2)]
     for worker in workers:
         assert worker.finish()["failed"] == {site.url("/p1"): "purpose", site.url("/p2"): "rule"}
     assert site.paths == ["/robots.txt", TDMREP, "/p0", "/p0"]

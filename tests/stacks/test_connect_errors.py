@@ -8,7 +8,6 @@ import pytest
 from scrapy import Request
 
 from tests.crawling import crawl
-from tests.processes import launch  # noqa: F401
 from tests.stacks.helpers import NO_HOLD, SHUT, needs
 from tests.stacks.test_handlers import WITH_REACTOR, WITHOUT, both
 
@@ -43,7 +42,7 @@ class Hog:
             os.close(descriptor)
 
 
-def starved(launch, web, seconds, settings):  # noqa: F811
+def starved(launch, web, seconds, settings):
     """Crawl a site that the first one links to, so that the handler has done its imports."""
     site = web.site(SHUT)
     first = web.site("", {"/": "".join(f'<a href="{url}">.</a>' for url in both(site))})
@@ -53,7 +52,7 @@ def starved(launch, web, seconds, settings):  # noqa: F811
 
 
 @pytest.mark.parametrize("settings", [WITH_REACTOR[0], *WITHOUT, IMPERSONATE])
-def test_running_out_of_descriptors_is_waited_out(web, launch, settings):  # noqa: F811
+def test_running_out_of_descriptors_is_waited_out(web, launch, settings):
     site, process = starved(launch, web, 2, settings)
     assert process.finish()["failed"] == {site.url("/shut"): "rule"}
     assert site.fetched == ["/open"]
@@ -62,7 +61,7 @@ def test_running_out_of_descriptors_is_waited_out(web, launch, settings):  # noq
     assert "is unreachable" not in process.log
 
 
-def test_a_lasting_shortage_opens_no_site(web, launch):  # noqa: F811
+def test_a_lasting_shortage_opens_no_site(web, launch):
     settings = {"ROBOTSTXT_RFC_TIMEOUT": 1, "ROBOTSTXT_RFC_UNREACHABLE": "allow"}
     site, process = starved(launch, web, 100, {**settings, "RETRY_ENABLED": False})
     failed = process.finish(errors=True)["failed"]

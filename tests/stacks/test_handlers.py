@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.crawling import Worker, crawl
-from tests.processes import launch  # noqa: F401
+from tests.crawling import crawl
 from tests.stacks.helpers import NO_HOLD, SHUT, Body, endless, needs
 from tests.stacks.servers import FtpServer, Http2Server
 from tests.web import HANG, Reply, gaps, rules, wait_until
@@ -68,7 +67,7 @@ def test_an_endless_file_is_cut(web, settings):
 
 
 @pytest.mark.parametrize("settings", WITHOUT)
-def test_time_out_size_limit_and_delay_without_a_reactor(web, launch, settings):  # noqa: F811
+def test_time_out_size_limit_and_delay_without_a_reactor(web, launch, settings):
     dripping, huge = web.site(Reply(drip := Body())), web.site(Reply(body := endless()))
     slow, watch = web.site(rules("Crawl-delay: 0.3")), Watch(web, lambda: drip.ended)
     urls = [*both(dripping), *both(huge), *slow.urls(3), watch.url]
@@ -81,7 +80,7 @@ def test_time_out_size_limit_and_delay_without_a_reactor(web, launch, settings):
 
 
 @pytest.mark.parametrize("settings", [*WITH_REACTOR[1:], *WITHOUT])
-def test_hanging_hosts_do_not_fill_the_pool(web, launch, settings):  # noqa: F811
+def test_hanging_hosts_do_not_fill_the_pool(web, launch, settings):
     hanging = [web.site(HANG) for _ in range(6)]
     healthy = web.site()
     urls = [*(site.url("/") for site in hanging), *healthy.urls(5)]
@@ -94,7 +93,7 @@ def test_hanging_hosts_do_not_fill_the_pool(web, launch, settings):  # noqa: F81
 
 @pytest.mark.parametrize("settings", WITHOUT)
 @pytest.mark.parametrize("concurrency", [8, 500])
-def test_idle_connections_stay_within_the_open_file_limit(web, launch, settings, concurrency):  # noqa: F811
+def test_idle_connections_stay_within_the_open_file_limit(web, launch, settings, concurrency):
     sites = [web.site(rules("Disallow: /")) for _ in range(100)]
     settings = {**settings, **NO_HOLD, "CONCURRENT_REQUESTS": concurrency}
     result = launch([site.url("/") for site in sites], settings, open_files=64).finish()
@@ -114,12 +113,12 @@ def test_ftp_is_cut_at_the_size_limit():
     assert body.sent < 50_000_000
 
 
-def test_the_time_out_under_another_reactor(web, tmp_path):
+def test_the_time_out_under_another_reactor(web, launch):
     site = web.site(Reply(drip := Body()))
     with FtpServer(ftp_drip := Body()) as server:
         watch = Watch(web, lambda: drip.ended and ftp_drip.ended)
         settings = {**QUICK, "TWISTED_REACTOR": "twisted.internet.selectreactor.SelectReactor"}
-        result = Worker(tmp_path, [site.url("/"), server.url("/a"), watch.url], settings).finish()
+        result = launch([site.url("/"), server.url("/a"), watch.url], settings).finish()
     assert (list(result["failed"].values()), watch.saw_it) == (["unreachable"] * 2, True)
 
 
@@ -154,7 +153,7 @@ def test_http2_connects_again_after_a_refusal(web, tmp_path):
 
 
 @needs("h2")
-def test_idle_http2_connections_stay_within_the_open_file_limit(web, launch, tmp_path):  # noqa: F811
+def test_idle_http2_connections_stay_within_the_open_file_limit(web, launch, tmp_path):
     closed = [rules("Disallow: /").encode()]
     servers = [Http2Server(closed, tmp_path, (web.new_host(), 0)) for _ in range(70)]
     try:
