@@ -19,7 +19,7 @@ from protego import Protego
 
 from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._admission.copies import Copies
-from scrapy_robots_rfc._rfc.answers import Answer
+from scrapy_robots_rfc._core.answers import Answer
 from scrapy_robots_rfc._rfc.origins import Origin
 from scrapy_robots_rfc._runtime.clock import AsyncioClock
 

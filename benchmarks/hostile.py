@@ -14,8 +14,8 @@ from itertools import count
 
 from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._admission.copies import LARGEST_ON_THE_LOOP
-from scrapy_robots_rfc._rfc.codings import decoded
-from scrapy_robots_rfc._rfc.text_view import file_in
+from scrapy_robots_rfc._core.bodies import decoded, file_in
+from scrapy_robots_rfc._rfc.internal import prepare_rules
 
 SIZE = 2 * 1024 * 1024
 ALL = b"User-agent: *\n"
@@ -159,7 +159,7 @@ def stalls(served):
 
     def read():
         parsed.append(RobotsTxt.parse(body))
-        parsed[0]._prepare(TOKENS)
+        prepare_rules(parsed[0], TOKENS)
 
     reading = longest_hold(read)
     urls = [url for kind in (SHORT, RUN_OF_A, ONE_B, ESCAPED, DOTTED) for url in kind[:2]]

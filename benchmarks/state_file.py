@@ -13,8 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from scrapy_robots_rfc._core.answers import Answer
 from scrapy_robots_rfc._core.lifetime import DAY
-from scrapy_robots_rfc._rfc.answers import Answer
 from scrapy_robots_rfc._stores.protocols import StoredCopy
 from scrapy_robots_rfc._stores.sqlite_store import SqliteStore
 

@@ -13,8 +13,10 @@ PACKAGE = Path(scrapy_robots_rfc.__file__).parent
 # Each may import those before it.
 LAYERS = [
     "_rfc",
-    "_signals",
+    "_usage",
+    "_signals",  # only a name that old pickles use
     "_core",
+    "_lint",
     "_runtime",
     "_stores",
     "_admission",
@@ -25,7 +27,7 @@ LAYERS = [
 ]
 SOURCES = {
     path.relative_to(PACKAGE).with_suffix("").parts: path.read_text("utf-8")
-    for path in PACKAGE.glob("_*/**/*.py")
+    for path in [*PACKAGE.glob("_*/**/*.py"), *PACKAGE.glob("_[a-z]*.py")]
 }
 
 
@@ -59,8 +61,11 @@ def test_no_cycle_hides_in_a_late_import():
 @pytest.mark.parametrize(
     ("layers", "banned"),
     [
-        (LAYERS[:3], {"asyncio", "os", "socket", "sqlite3", "threading", "time", "twisted"}),
-        (LAYERS[:6], {"scrapy"}),
+        (
+            LAYERS[: LAYERS.index("_runtime")],
+            {"asyncio", "os", "socket", "sqlite3", "threading", "time", "twisted"},
+        ),
+        (LAYERS[: LAYERS.index("_scrapy")], {"scrapy"}),
         (["_admission"], {"asyncio", "time", "twisted"}),
     ],
     ids=["decisions_are_pure", "no_scrapy", "one_clock"],

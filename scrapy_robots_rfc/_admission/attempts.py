@@ -6,9 +6,9 @@ from typing import Protocol
 
 from cachetools import LRUCache
 
+from .._core.answers import Answer
 from .._core.refresh import MANY_REFUSING, OriginRefresh, hold_for
 from .._core.sockets import PATIENCE
-from .._rfc.answers import Answer
 from .._runtime.clock import Clock
 from .copies import Copies
 from .errors import GivenUp

@@ -4,9 +4,10 @@ import hashlib
 from collections import OrderedDict
 from functools import lru_cache, partial
 
+from .._core.answers import Answer
 from .._core.lifetime import lifetime
 from .._core.refresh import OriginRefresh
-from .._rfc.answers import Answer
+from .._rfc.internal import has_prepared_rules, memory_size, prepare_rules, text_of
 from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
 from .._runtime.clock import Clock
@@ -60,13 +61,13 @@ class Copies:
 
     def needs_preparing(self, robots: RobotsTxt | None, tokens: tuple[str, ...]) -> bool:
         """Whether reading an agent's rules from this file would stall the event loop."""
-        if robots is None or len(robots._text) <= LARGEST_ON_THE_LOOP:
+        if robots is None or len(text_of(robots)) <= LARGEST_ON_THE_LOOP:
             return False
-        return not robots._is_ready(tokens)
+        return not has_prepared_rules(robots, tokens)
 
     async def prepare(self, robots: RobotsTxt | None, tokens: tuple[str, ...]) -> None:
         if robots:
-            await self._clock.in_thread(partial(robots._prepare, tokens))
+            await self._clock.in_thread(partial(prepare_rules, robots, tokens))
 
     def keep(self, origin: Origin, known: OriginRefresh) -> None:
         if before := self._known.pop(origin.name, None):
@@ -79,7 +80,7 @@ class Copies:
             self._bytes -= self._known.popitem(last=False)[1].weight
 
     def _bytes_of(self, known: OriginRefresh) -> int:
-        return known.robots._size() if known.robots else 0
+        return memory_size(known.robots) if known.robots else 0
 
     def weigh_again(self, origin: Origin, known: OriginRefresh, policy: object) -> None:
         """Count the memory that reading another agent's rules has taken."""

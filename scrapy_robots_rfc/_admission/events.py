@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from .._core.answers import Answer
 from .._core.backoff import Refusal, Setback
 from .._core.decision import Decision
 from .._core.refresh import OriginRefresh
-from .._rfc.answers import Answer
 from .._stores.protocols import Store
 from .owners import Host, Job, Trip
 

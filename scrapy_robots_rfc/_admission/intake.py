@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from functools import partial
 
+from .._core.answers import Answer
 from .._core.refresh import OriginRefresh
-from .._rfc.answers import Answer
 from .._rfc.origins import Origin
 from .._runtime.clock import Cancel, Clock
 from .copies import Copies

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
+from .._core.answers import Answer
 from .._core.refresh import DEAD_LIST_HOLD, OriginRefresh, Outage
-from .._rfc.answers import Answer
 from .._runtime.clock import Clock
 from .._stores.leases import Lease, Leases
 from .._stores.link import Link

@@ -11,6 +11,7 @@ from scrapy.settings import BaseSettings
 
 from .._admission.events import Listener
 from .._admission.owners import Job
+from .._core.answers import Answer
 from .._core.decision import Decision, decide
 from .._core.options import Options
 from .._core.refresh import OriginRefresh
@@ -22,12 +23,11 @@ from .._crawl.reporting.output import about, cause_of
 from .._crawl.requests import origin_for
 from .._crawl.values import SetupError, choices, mapping
 from .._crawl.wiring import wiring_of
-from .._rfc.answers import Answer
 from .._rfc.origins import Origin, origin_of
 from .._rfc.purposes import PURPOSES
 from .._rfc.robots import RobotsTxt
 from .._rfc.rulings import Ruling, rule_on
-from .._signals.tdmrep import TdmRep
+from .._usage.tdmrep import TdmRep
 from .._wishes.checks import reservations_for
 from .tdmrep import TdmRepAccount
 from .terminal import InputError

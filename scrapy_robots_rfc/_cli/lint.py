@@ -4,12 +4,10 @@ import argparse
 
 from scrapy.settings import Settings
 
-from .._rfc.lint import lint
+from .._lint import lint
 from .crawl import Crawl
-from .files import name_of, read_robots, stdin_once
-from .project import Project
-from .sites import fetch_file
-from .targets import is_url, located
+from .inputs import is_url, located, name_of, read_robots, stdin_once
+from .project import Project, fetch_file
 from .terminal import InputError, complain, progress, say, say_json
 
 

@@ -2,9 +2,9 @@
 
 from .._admission.events import Listener
 from .._admission.owners import Job
+from .._core.answers import Answer
 from .._core.refresh import OriginRefresh
-from .._rfc.answers import Answer
-from .._signals.tdmrep import PATH
+from .._usage.tdmrep import PATH
 from .._wishes.reservations import Reserved
 from .terminal import complain
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from .._rfc.display import printable, without_logins
+from .._core.text import printable, without_logins
 
 _MANY = 5  # fewer steps than this are over before a count could be read
 

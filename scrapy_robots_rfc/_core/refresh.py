@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from math import inf
 
-from .._rfc.answers import Answer
 from .._rfc.robots import RobotsTxt
+from .answers import Answer
 from .lifetime import DAY
 
 REST_AFTER_GIVING_UP = 300.0

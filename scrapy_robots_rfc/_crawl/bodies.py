@@ -4,9 +4,9 @@ import time
 
 from scrapy.http import Response
 
-from .._rfc import answers, codings, text_view
-from .._rfc.answers import Answer
-from .._rfc.codings import BadBody
+from .._core import answers, bodies
+from .._core.answers import Answer
+from .._core.bodies import BadBody
 from .._rfc.lines import SIZE_LIMIT
 from .hops import Hop
 
@@ -15,11 +15,11 @@ def bounded(response: Response, hop: Hop) -> Response:
     """Return the response with a plain body that is at most one byte over the size limit."""
     body = b""
     if answers.has_rules(response.status):
-        if "download_stopped" in response.flags and hop.received <= codings.WIRE_LIMIT:
+        if "download_stopped" in response.flags and hop.received <= bodies.WIRE_LIMIT:
             raise BadBody("a signal handler stopped the download")
-        body = codings.decoded(response.body, _header(response, "Content-Encoding"))
-        hop.status_is_lost = hop.status_is_lost and not text_view.is_text_view(body)
-        body = text_view.file_in(body)[: SIZE_LIMIT + 1]
+        body = bodies.decoded(response.body, _header(response, "Content-Encoding"))
+        hop.status_is_lost = hop.status_is_lost and not bodies.is_text_view(body)
+        body = bodies.file_in(body)[: SIZE_LIMIT + 1]
     response.headers.pop("Content-Encoding", None)
     return response if body == response.body else response.replace(body=body)
 

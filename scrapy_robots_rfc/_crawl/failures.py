@@ -9,8 +9,8 @@ from scrapy import Request
 from scrapy.exceptions import CannotResolveHostError, DownloadConnectionRefusedError
 from twisted.internet import error as twisted_error
 
-from .._rfc.answers import Answer
-from .._rfc.display import describe
+from .._core.answers import Answer
+from .._core.text import describe
 from .hops import Hop
 
 # The FTP handler does not translate Twisted's errors.

@@ -11,10 +11,10 @@ from scrapy.http import Response
 
 from .._admission.errors import Interruption
 from .._admission.owners import Job
+from .._core import answers
+from .._core.answers import Answer
+from .._core.bodies import BadBody
 from .._core.refresh import OriginRefresh
-from .._rfc import answers
-from .._rfc.answers import Answer
-from .._rfc.codings import BadBody
 from .._rfc.origins import origin_of
 from .._scrapy.engine import ROBOTS_PARSED, Engine
 from . import bodies, failures

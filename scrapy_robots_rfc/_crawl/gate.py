@@ -18,7 +18,7 @@ from .._admission.intake import Intake
 from .._admission.owners import Host, Trip
 from .._admission.room import WaitingRoom
 from .._admission.trips import Trips
-from .._rfc.codings import BadBody
+from .._core.bodies import BadBody
 from .._scrapy.downloader import Download
 from .._scrapy.engine import Engine
 from .._scrapy.slots import Slots

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scrapy import Request
 
 from .._admission.owners import Job
-from .._rfc.codings import WIRE_LIMIT
+from .._core.bodies import WIRE_LIMIT
 
 HOP = "_robotstxt_rfc_hop"  # the meta key that marks our own requests
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from scrapy import Request
 
 from .._admission.lanes import Lane
-from .._rfc.display import describe, printable, public_url
+from .._core.text import describe, printable, public_url
 from .._scrapy.stored_queues import Damaged, StoredQueues, Unloadable
 from . import lane_names
 from .process import open_file_limit

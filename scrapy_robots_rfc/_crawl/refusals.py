@@ -9,8 +9,8 @@ from scrapy.http import Headers, Response
 from scrapy.http.request import NO_CALLBACK
 
 from .._admission.owners import Trip
+from .._core.answers import retry_after_in
 from .._core.backoff import Refusal, Setback
-from .._rfc.answers import retry_after_in
 from .._runtime.clock import Clock
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from scrapy.exceptions import NotConfigured
 from .._core.decision import decide
 from .._core.options import Options
 from .._core.refresh import OriginRefresh
+from .._rfc.internal import has_prepared_purposes, prepare_purposes
 from .._rfc.names import Agent, tokens_of
 from .._rfc.purposes import check_purpose
 from .._rfc.robots import Policy, Verdict
@@ -84,11 +85,11 @@ class Robots:
         purposes, request = (check_purpose(purpose),), _request_for(url)
         if (policy := (await self._copy(request, agent)).policy) is None:
             return None
-        if not policy._has_answered(purposes):  # a large file takes a while
+        if not has_prepared_purposes(policy, purposes):  # a large file takes a while
             wiring = self._wiring()
 
             async def prepare() -> None:
-                await wiring.clock.in_thread(partial(policy._prepare_answers, purposes))
+                await wiring.clock.in_thread(partial(prepare_purposes, policy, purposes))
 
             await wiring.questions.thread.run(prepare)
         return policy.permits(purpose, request.url)

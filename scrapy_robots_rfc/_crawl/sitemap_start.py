@@ -7,8 +7,8 @@ from scrapy.http import Response, TextResponse
 from .._admission.copies import Copies
 from .._admission.events import Listener
 from .._admission.owners import Job, Trip
+from .._core.answers import Answer
 from .._core.refresh import OriginRefresh
-from .._rfc.answers import Answer
 
 _BYTES_KEPT = 16 * 1024 * 1024
 _ENTRY_BYTES = 500

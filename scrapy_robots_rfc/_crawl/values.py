@@ -13,7 +13,7 @@ from typing import Any
 from scrapy.settings import BaseSettings
 from w3lib.url import safe_url_string
 
-from .._rfc.display import printable, public_url
+from .._core.text import printable, public_url
 
 # Takes the name to blame and the value.
 Reader = Callable[[str, Any], Any]

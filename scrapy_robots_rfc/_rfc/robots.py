@@ -5,18 +5,23 @@ from __future__ import annotations
 from array import array
 from dataclasses import dataclass
 
-from . import fields, groups, lines
-from .chunks import find_each, search
-from .delays import longest_delay
-from .licenses import LICENSE, license_urls
+from . import groups, lines
+from .groups import LICENSE, license_urls, longest_delay
+from .lines import find_each, is_mere_page, search, tidied
 from .names import Agent, tokens_of
-from .pasted import is_mere_page, tidied
-from .purposes import Statement
-from .rules import ALLOW, KINDS, NO_RULE, PAST_THE_LIMIT, RankedRules, rank_place
+from .purposes import USAGE_FIELDS, Usage
+from .rules import (
+    ALLOW,
+    KINDS,
+    NO_RULE,
+    NO_RULES,
+    PAST_THE_LIMIT,
+    RankedRules,
+    rank_place,
+    screen_for,
+)
 from .rules import ROBOTS_TARGET as ROBOTS_TARGET
-from .screen import NO_RULES, screen_for
 from .spelling import END, plain_url, target_of
-from .usage import USAGE_FIELDS, Usage
 
 _AGENTS_KEPT = 8
 
@@ -53,7 +58,9 @@ class Policy:
         ours = b"".join([text[start:end] for start, end in spans])
         self.crawl_delay = None
         if group and search(lines.DELAY, ours):
-            self.crawl_delay = longest_delay(text, groups.spans(text, group, lines.RULE_OR_DELAY))
+            self.crawl_delay = longest_delay(
+                text, groups.spans_of(text, group, lines.RULE_OR_DELAY)
+            )
         self._screen = screen_for(ours)  # it serves until a verdict needs ranks
         self._ranked = None if self._screen else RankedRules(ours)
 
@@ -65,17 +72,7 @@ class Policy:
         return self._ranked
 
     def _spans(self) -> groups.Spans:
-        return groups.spans(self._text, self._group) if self._group else []
-
-    def _size(self) -> int:
-        size = 300 + (self._usage.size if self._usage else 0)
-        if self._ranked:
-            return size + 9 * self._ranked.count + self._ranked.size()
-        return size + (screen.size() if (screen := self._screen) else 0)
-
-    def _fields(self, names: tuple[str, ...]) -> list[fields.FieldLine]:
-        """Return the lines of other fields that are for everyone or for this agent."""
-        return fields.for_group(self._text, self._group, names)
+        return groups.spans_of(self._text, self._group) if self._group else []
 
     @property
     def too_complex(self) -> bool:
@@ -117,23 +114,13 @@ class Policy:
 
     def permits(self, purpose: str, url: str | bytes) -> bool | None:
         """Return what `Content-Signal` and `Content-Usage` say of a purpose, or None if nothing."""
-        statement = self._statement(purpose, url)
+        statement = self._usage_lines().statement(purpose, url)
         return statement.allowed if statement else None
 
-    def _statement(self, purpose: str, url: str | bytes) -> Statement | None:
-        self._usage = self._usage or Usage(self._fields(USAGE_FIELDS))
-        return self._usage.statement(purpose, url)
-
-    def _has_answered(self, purposes: tuple[str, ...]) -> bool:
-        """Whether `_prepare_answers` has nothing left to do."""
-        return self._usage is not None and self._usage.prepared.issuperset(purposes)
-
-    def _prepare_answers(self, purposes: tuple[str, ...]) -> None:
-        """Do all the work that the first `permits` for each purpose would. Safe in a thread."""
-        for purpose in purposes:
-            self._statement(purpose, "/")
-            assert self._usage
-            self._usage.prepared |= {purpose}
+    def _usage_lines(self) -> Usage:
+        if self._usage is None:
+            self._usage = Usage(groups.fields_for_group(self._text, self._group, USAGE_FIELDS))
+        return self._usage
 
     def _find_places(self) -> tuple[array[int], array[int]]:
         """Find each rule's offset and line number. Most policies are never asked."""
@@ -170,7 +157,7 @@ class RobotsTxt:
             body = body[: lines.SIZE_LIMIT + 1].encode("utf-8", "surrogatepass")
         text = b"" if is_mere_page(body) else tidied(lines.read_text(body))
         if not search(lines.AGENT, text):  # then little of it is worth keeping
-            text = fields.without_groups(text)
+            text = groups.without_groups(text)
         return cls(text, len(body) > lines.SIZE_LIMIT)
 
     @property
@@ -183,7 +170,7 @@ class RobotsTxt:
     @property
     def licenses(self) -> list[str]:
         """The URLs of the `License` lines in file order, without repeats."""
-        return license_urls(self._fields((LICENSE,)))
+        return license_urls(groups.fields_anywhere(self._text, (LICENSE,)))
 
     def policy(self, agent: Agent) -> Policy:
         """Return the rules for a token, a User-Agent header or a list of tokens."""
@@ -211,31 +198,6 @@ class RobotsTxt:
         # A crawl may bring a new agent with every request.
         self._policies = ((tokens, policy), *self._policies[: _AGENTS_KEPT - 1])
         return policy
-
-    def _is_ready(self, tokens: tuple[str, ...]) -> bool:
-        """Whether `_prepare` has nothing left to do for these tokens."""
-        policy = self._known(tokens)
-        return policy is not None and policy._places is not None
-
-    def _prepare(self, tokens: tuple[str, ...]) -> None:
-        """Do all the work that an agent's first check would. Safe in a thread."""
-        policy = self._known(tokens) or self._read(tokens)
-        if policy._places is None:
-            policy._rules()
-            policy._find_places()
-
-    def _fields(self, names: tuple[str, ...]) -> list[fields.FieldLine]:
-        """Return the lines of other fields, whichever group they stand in."""
-        return fields.anywhere(self._text, names)
-
-    def _has_groups(self) -> bool:
-        return bool(search(lines.AGENT, self._text))
-
-    def _size(self) -> int:
-        """Estimate the bytes kept, from above."""
-        agents = sum(200 + sum(map(len, tokens)) for tokens, _ in self._policies)
-        policies = {policy for _, policy in self._policies}
-        return len(self._text) + agents + sum(policy._size() for policy in policies)
 
 
 _NO_LAST = (object(), Policy(b"", None, []))

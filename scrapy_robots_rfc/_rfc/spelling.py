@@ -13,7 +13,7 @@ from itertools import product
 from string import hexdigits
 from urllib.parse import unquote
 
-from .chunks import CHUNK
+from .lines import CHUNK
 
 # Closes every URL and stands for a rule's final `$`, which makes the anchor a plain literal.
 END = "\0"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypeVar
 
-from .._rfc.answers import Answer
+from .._core.answers import Answer
 from .limits import LONGEST_PAUSE
 
 T = TypeVar("T")

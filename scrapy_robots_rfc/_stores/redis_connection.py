@@ -11,7 +11,7 @@ from redis.connection import parse_url
 from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
-from .._rfc.display import describe, printable
+from .._core.text import describe, printable
 from .protocols import TIMEOUT, StoreError
 from .redis_script import SCRIPT
 

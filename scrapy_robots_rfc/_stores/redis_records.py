@@ -8,9 +8,9 @@ import json
 import math
 from typing import Any
 
+from .._core.answers import Answer, has_rules
 from .._core.lifetime import lifetime
-from .._rfc.answers import Answer, has_rules
-from .._rfc.display import printable
+from .._core.text import printable
 from .protocols import Pause, StoredCopy, StoredOutage
 from .redis_script import CLOCK_SLACK
 

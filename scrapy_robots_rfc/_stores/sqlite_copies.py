@@ -4,7 +4,7 @@ import hashlib
 import sqlite3
 import zlib
 
-from .._rfc.answers import Answer, has_rules
+from .._core.answers import Answer, has_rules
 from .limits import KEEP_COPY
 from .protocols import StoredCopy
 from .sqlite_file import pragma

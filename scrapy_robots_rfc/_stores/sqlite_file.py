@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from .._rfc.display import printable
+from .._core.text import printable
 from .protocols import TIMEOUT, StoreError
 
 APPLICATION_ID = int.from_bytes(b"RbTx", "big")

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .._core.lifetime import lifetime
-from .._rfc.display import describe, printable
+from .._core.text import describe, printable
 from . import sqlite_copies
 from .limits import KEEP_COPY, KEEP_OUTAGE, LONGEST_PAUSE, NEARLY_DUE
 from .protocols import LEASE, Found, Pause, Reply, StoredCopy, StoredOutage, StoreError

@@ -6,6 +6,7 @@ from .._admission.owners import Trip
 from .._admission.turns import Turns
 from .._core.decision import Decision, refuse
 from .._core.refresh import OriginRefresh
+from .._rfc.internal import group_of
 from .._runtime.clock import Clock
 from .readings import Readings
 
@@ -43,6 +44,6 @@ class HoursCheck:
                 if trip.not_before:  # a copy may outlast its age by a delay, but not by a night
                     trip.next_after_copy = None
         # Beside the origin's Crawl-delay, and with the delay as its digest, so that it can fall.
-        asker = f"{trip.origin.name} {ruling.policy._group}"
+        asker = f"{trip.origin.name} {group_of(ruling.policy)}"
         self._turns.learn(trip.host, asker, str(delay), delay)
         return decision

@@ -12,13 +12,13 @@ from scrapy.http import Response
 from .._admission.errors import Forbidden
 from .._admission.owners import Sender, Trip
 from .._core.decision import refuse
+from .._core.text import public_url
 from .._crawl.forbidden import RobotsForbidden
 from .._crawl.identity import JUDGED_AS
 from .._crawl.requests import OPT_OUT, usable_origin
 from .._crawl.wiring import Wiring, wiring_of
-from .._rfc.display import public_url
 from .._rfc.rulings import Ruling
-from .._signals.refusals import NOFOLLOW, PURPOSE, Refusal, first_refusal, is_robots_txt
+from .._usage.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
 from .checks import add_checks
 from .links import Links
 from .responses import page_of
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-def _refuse(wiring: Wiring, trip: Trip, reason: str, refusal: Refusal) -> None:
+def _refuse(wiring: Wiring, trip: Trip, reason: str, refusal: OptOut) -> None:
     """Count and record a refusal. Raise `RobotsForbidden`, unless the host is only reported on."""
     decision = refuse(trip.host.options, Ruling(trip.url, trip.tokens, None, reason, refusal))
     try:
@@ -61,7 +61,7 @@ class WishesMiddleware:
         page = page_of(response, trip.tokens)
         if page.directives().noindex:
             self._wiring.output.count("noindex")
-        refusal = first_refusal(options.purpose, page.statement)
+        refusal = first_opt_out(options.purpose, page.statement)
         is_counted = trip.outcome == "would_forbid"
         if refusal and not (is_counted or is_robots_txt(trip.url)):
             _refuse(self._wiring, trip, PURPOSE, refusal)
@@ -120,8 +120,8 @@ class NofollowMiddleware:
         return passes
 
 
-def _nofollow_in(response: Response, tokens: tuple[str, ...]) -> tuple[Refusal, Links] | None:
+def _nofollow_in(response: Response, tokens: tuple[str, ...]) -> tuple[OptOut, Links] | None:
     statement = page_of(response, tokens).saying(NOFOLLOW)
     if statement is None:
         return None
-    return Refusal(NOFOLLOW, statement, public_url(response.url)), Links(response)
+    return OptOut(NOFOLLOW, statement, public_url(response.url)), Links(response)

@@ -7,8 +7,9 @@ from .._admission.errors import GivenUp
 from .._admission.owners import Trip
 from .._core.decision import Decision, refuse
 from .._core.refresh import OriginRefresh
+from .._rfc.internal import statement_for
 from .._rfc.rulings import Ruling
-from .._signals.refusals import PURPOSE, Refusal, first_refusal, is_robots_txt
+from .._usage.opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
 from .readings import Readings
 from .reservations import Reservations
 
@@ -34,13 +35,13 @@ class PurposeCheck:
 
     async def refusal(
         self, trip: Trip, ruling: Ruling, known: OriginRefresh, purposes: tuple[str, ...]
-    ) -> Refusal | None:
+    ) -> OptOut | None:
         if is_robots_txt(ruling.url):
             return None
         if policy := ruling.policy:
             await self._readings.prepare_purposes(trip, known, policy, purposes)
-            if refusal := first_refusal(purposes, partial(policy._statement, url=ruling.url)):
+            if refusal := first_opt_out(purposes, partial(statement_for, policy, url=ruling.url)):
                 return refusal
         if file := await self._reservations.file_for(trip, known, purposes):
-            return first_refusal(purposes, partial(file.statement, url=ruling.url))
+            return first_opt_out(purposes, partial(file.statement, url=ruling.url))
         return None

@@ -6,15 +6,15 @@ import time
 
 from .._admission.events import Listener
 from .._admission.owners import Job, Trip
+from .._core.answers import Answer
 from .._core.decision import Decision
 from .._core.lifetime import DAY
 from .._core.refresh import OriginRefresh
 from .._crawl.config import PREFIX
 from .._crawl.reporting.once import Once
 from .._crawl.reporting.output import Output, about, cause_of, setting_for
-from .._rfc.answers import Answer
-from .._signals.hours import TooSlow
-from .._signals.tdmrep import PATH
+from .._usage.hours import TooSlow
+from .._usage.tdmrep import PATH
 from .reservations import Reserved
 
 

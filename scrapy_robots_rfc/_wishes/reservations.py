@@ -10,12 +10,12 @@ from .._admission.events import Listener
 from .._admission.origins import Origins
 from .._admission.owners import Job, Trip
 from .._admission.sharing import SharedCopies
+from .._core.answers import Answer
 from .._core.decision import decide
 from .._core.refresh import OriginRefresh
-from .._rfc.answers import Answer
 from .._rfc.robots import RobotsTxt
 from .._runtime.clock import Clock
-from .._signals.tdmrep import PATH, TdmRep, can_refuse
+from .._usage.tdmrep import PATH, TdmRep, can_refuse
 
 # Three attempts. Most sites have no such file, and some answer every unknown path with an error.
 LONGEST_HOLD = 3.0

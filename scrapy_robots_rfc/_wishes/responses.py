@@ -6,8 +6,7 @@ from scrapy.http import HtmlResponse, Response, XmlResponse
 
 from .._crawl.identity import JUDGED_AS
 from .._rfc.names import ANYONE, Agent, tokens_of
-from .._signals.directives import PageDirectives
-from .._signals.page import HEADERS, Page
+from .._usage.page import HEADERS, Page, PageDirectives
 from .markup import XHTML, select
 
 

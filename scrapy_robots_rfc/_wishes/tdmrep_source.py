@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from .._admission.errors import GivenUp
 from .._admission.owners import Job
+from .._core.answers import Answer
 from .._core.refresh import OriginRefresh
 from .._crawl.wiring import Wiring
-from .._rfc.answers import Answer
 from .._rfc.origins import origin_of
-from .._signals.tdmrep import PATH, SIZE_LIMIT
+from .._usage.tdmrep import PATH, SIZE_LIMIT
 from .reservations import may_fetch
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from scrapy_robots_rfc._cli.targets import located, target_for
+from scrapy_robots_rfc._cli.inputs import located, target_for
 from tests.web import Reply, redirect, rules
 
 ROBOTS = rules("Disallow: /shut", "Allow: /shut/open", "Crawl-delay: 2", "Disallow: /*?$")

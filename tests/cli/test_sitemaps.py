@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from scrapy_robots_rfc._cli import sitemaps
+from scrapy_robots_rfc._cli.check import url_lists
 from scrapy_robots_rfc._cli.terminal import InputError
 from tests.web import Reply, gaps, redirect, rules
 
@@ -50,7 +50,9 @@ CLEAN = urlset("https://a.test/é?a&amp;b")
     ],
 )
 def test_sitemaps_as_they_are_written(body):
-    assert [url for _, url in sitemaps.parse(body, "s").locations] == ["https://a.test/é?a&b"]
+    assert [url for _, url in url_lists.parse_sitemap(body, "s").locations] == [
+        "https://a.test/é?a&b"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,7 @@ def test_sitemaps_as_they_are_written(body):
 )
 def test_what_is_no_sitemap_is_refused(body, says):
     with pytest.raises(InputError, match=says):
-        sitemaps.parse(body, "s")
+        url_lists.parse_sitemap(body, "s")
 
 
 def test_files_and_standard_input(check, tmp_path):
@@ -117,7 +119,7 @@ def test_a_sitemap_is_subject_to_the_live_robots_txt(check, web, tmp_path):
 
 
 def test_limits(check, web, tmp_path):
-    large = gzip.compress(b"<urlset>" + b" " * sitemaps.SIZE_LIMIT, 1)
+    large = gzip.compress(b"<urlset>" + b" " * url_lists.SIZE_LIMIT, 1)
     (tmp_path / "large.gz").write_bytes(large)
     site = web.site("", {"/large.gz": large, "*": lambda hit: index(site.url(hit.path + "x"))})
     (tmp_path / "many.xml").write_bytes(index(*site.urls(50_001)))

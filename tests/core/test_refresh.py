@@ -3,9 +3,9 @@
 import pytest
 
 from scrapy_robots_rfc import RobotsTxt
+from scrapy_robots_rfc._core.answers import Answer, max_age_in, retry_after_in
 from scrapy_robots_rfc._core.lifetime import DAY, lifetime
 from scrapy_robots_rfc._core.refresh import OriginRefresh, hold_for
-from scrapy_robots_rfc._rfc.answers import Answer, max_age_in, retry_after_in
 
 DOWN = Answer("u", 503, problem="HTTP 503")
 REFUSED = Answer("u", problem="refused", absent=True, refused=True)

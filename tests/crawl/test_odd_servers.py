@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from scrapy import Request, signals
 
-from scrapy_robots_rfc._core import refresh
-from scrapy_robots_rfc._rfc import codings
+from scrapy_robots_rfc._core import bodies, refresh
 from tests.cli.conftest import scrapy  # noqa: F401
 from tests.crawling import crawl
 from tests.data import data_file
@@ -114,19 +113,19 @@ def test_br_and_zstd_of_any_size(agree, name, modules):
         "not coded": (coded(name, SHUT * 9), OUTAGE),
     }
     agree(servers)
-    assert len(codings.decoded(servers["over the limit"][0].body, name)) < 5_000_000
+    assert len(bodies.decoded(servers["over the limit"][0].body, name)) < 5_000_000
 
 
 def test_a_coding_without_its_library_says_what_to_install(web, monkeypatch):
-    library = codings._library
-    monkeypatch.setattr(codings, "_library", lambda *names: library("absent_decoder"))
+    library = bodies._library
+    monkeypatch.setattr(bodies, "_library", lambda *names: library("absent_decoder"))
     result = crawl([web.site(coded("br", b"any")).url("/")], NO_HOLD)
     assert result.reasons == ["unreachable"]
     assert "install absent_decoder" in result.logged("WARNING")[0]
 
 
 def test_an_error_of_ours_in_a_decoder_is_no_outage(web, monkeypatch):
-    monkeypatch.setitem(codings._DECODERS, "gzip", lambda body: 1 / 0)
+    monkeypatch.setitem(bodies._DECODERS, "gzip", lambda body: 1 / 0)
     site = web.site(coded("gzip", ZIPPED))
     result = crawl([site.url("/")], NO_HOLD, errors=True)
     assert site.fetched == []

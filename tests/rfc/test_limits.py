@@ -8,6 +8,7 @@ import pytest
 
 from scrapy_robots_rfc import RobotsTxt, Verdict
 from scrapy_robots_rfc._rfc import groups
+from scrapy_robots_rfc._rfc.internal import has_prepared_rules, memory_size, prepare_rules
 from scrapy_robots_rfc._rfc.matcher import WILDCARD_LIMIT
 
 ALL = "User-agent: *\n"
@@ -74,7 +75,7 @@ def test_the_size_estimate_is_an_upper_bound(rule):
         return robots
 
     robots, size = kept_by(build)
-    assert size <= robots._size() < 2 * size
+    assert size <= memory_size(robots) < 2 * size
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_the_size_estimate_covers_the_index_that_a_later_check_builds(rule):
 
     def build():
         robots.policy("x")
-        estimate = robots._size()
+        estimate = memory_size(robots)
         robots.policy("x").explain("/1")
         return estimate
 
@@ -96,11 +97,11 @@ def test_the_size_estimate_covers_the_index_that_a_later_check_builds(rule):
 @pytest.mark.parametrize("text", [ALL + "Disallow: /a", "User-agent: b\nDisallow: /a"])
 def test_a_prepared_file_has_no_work_left(text, monkeypatch):
     robots = RobotsTxt.parse(text)
-    assert not robots._is_ready(("a", "B"))
-    robots._prepare(("a", "B"))
-    assert robots._is_ready(("a", "B"))
-    assert not robots._is_ready(("c",))
-    monkeypatch.delattr(groups, "spans")
+    assert not has_prepared_rules(robots, ("a", "B"))
+    prepare_rules(robots, ("a", "B"))
+    assert has_prepared_rules(robots, ("a", "B"))
+    assert not has_prepared_rules(robots, ("c",))
+    monkeypatch.delattr(groups, "spans_of")
     assert robots.policy(("a", "B")).explain("/a").line == 2
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_robots_rfc._rfc.lint import lint
+from scrapy_robots_rfc._lint import lint
 from tests.data import real_files
 
 ALL = b"User-agent: *\n"

@@ -1,8 +1,9 @@
 import pytest
 
 from scrapy_robots_rfc import RobotsTxt
+from scrapy_robots_rfc._rfc.internal import field_lines
 
-SIGNALS = ("content-signal", "content-usage")
+USAGE = ("content-signal", "content-usage")
 FILE = """Content-Signal: everyone
 User-agent: a
 CONTENT-USAGE : for a # only
@@ -25,7 +26,7 @@ Allow: /<br>Content-Signal: for the rest
 )
 def test_lines_belong_to_a_group_as_a_delay_does(agent, own):
     policy = RobotsTxt.parse(FILE).policy(agent)
-    assert policy._fields(SIGNALS) == [(1, "content-signal", "everyone", False), own]
+    assert field_lines(policy, USAGE) == [(1, "content-signal", "everyone", False), own]
 
 
 def test_they_do_not_end_a_group_for_rules():
@@ -35,8 +36,8 @@ def test_they_do_not_end_a_group_for_rules():
 @pytest.mark.parametrize("rest", ["", "User-agent: other\nContent-Signal: theirs"])
 def test_without_a_group_of_ours(rest):
     robots = RobotsTxt.parse("<p>\n\nLicense: /l<br>Content-Signal: x\n" + rest)
-    assert robots.policy("a")._fields(SIGNALS) == [(3, "content-signal", "x", False)]
-    assert robots._fields(("license",)) == [(3, "license", "/l", False)]
+    assert field_lines(robots.policy("a"), USAGE) == [(3, "content-signal", "x", False)]
+    assert field_lines(robots.policy("a"), ("license",)) == [(3, "license", "/l", False)]
 
 
 @pytest.mark.parametrize(
@@ -48,4 +49,4 @@ def test_a_page_keeps_its_fields(line):
 
 def test_a_field_that_is_not_kept_is_refused():
     with pytest.raises(ValueError, match="noindex"):
-        RobotsTxt.parse(FILE)._fields(("noindex",))
+        field_lines(RobotsTxt.parse(FILE).policy("a"), ("noindex",))

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._rfc import chunks, lines, spelling, wildcards
-from scrapy_robots_rfc._rfc.lint import lint
+from scrapy_robots_rfc._lint import lint
+from scrapy_robots_rfc._rfc import lines, matcher, spelling
 
 PIECES = [*"aab//?=$~: é%", "%61", "%2F", "%2f", "%3F", "%2A", "%24", "%25", "%c3%a9", "%7E"]
 texts = st.lists(st.sampled_from([*PIECES, "*", "*"]), max_size=6).map("".join)
@@ -112,7 +112,7 @@ def test_no_content_raises(body, agent, url):
 
 
 def test_the_suffix_array_equals_a_regular_expression(monkeypatch):
-    monkeypatch.setattr(wildcards, "_INDEX_PAST_WORK", 0)
+    monkeypatch.setattr(matcher, "_INDEX_PAST_WORK", 0)
     rng = random.Random(9309)
 
     def word(length):
@@ -164,16 +164,16 @@ def test_small_chunks_give_the_same_reading(monkeypatch):
     texts = ["User-agent: *\nDisallow: " + "".join(rng.choices(WORDS, k=40)) for _ in range(400)]
     bodies = [text.encode(rng.choice(["utf-8", "utf-16"])) for text in texts]
     whole = list(map(readings, bodies))
-    for module in (chunks, lines, spelling):
+    for module in (lines, spelling):
         monkeypatch.setattr(module, "CHUNK", 3)
-    monkeypatch.setattr(chunks, "_RUN", 2)
+    monkeypatch.setattr(lines, "_RUN", 2)
     assert list(map(readings, bodies)) == whole
 
 
 def test_a_long_rule_is_not_cut_inside_an_escape():
     for pad in ("", "b", "bb"):
-        ours = policy([(False, "/", pad + "%61" * chunks.CHUNK)])
-        assert not ours.allows("/" + pad + "a" * chunks.CHUNK)
+        ours = policy([(False, "/", pad + "%61" * lines.CHUNK)])
+        assert not ours.allows("/" + pad + "a" * lines.CHUNK)
 
 
 def test_a_first_check_equals_a_naive_matcher():

@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_robots_rfc._rfc.revisions import reads_differently
+from scrapy_robots_rfc._cli.audit.replay import reads_differently
 
 ALL = "User-agent: *\n"
 

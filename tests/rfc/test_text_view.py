@@ -2,7 +2,7 @@
 
 import pytest
 
-from scrapy_robots_rfc._rfc.text_view import file_in
+from scrapy_robots_rfc._core.bodies import file_in
 
 VIEW = b"<html><body><pre>"
 RULE = "Disallow: /é€Á😀"

@@ -17,7 +17,7 @@ from tests.spiders import SETTINGS, Recorder
 process = CrawlerProcess(SETTINGS)
 process.crawl(Recorder, targets=sys.argv[1:])
 process.start()
-ours = ("scrapy_robots_rfc._wishes", "scrapy_robots_rfc._signals", "http_sf")
+ours = ("scrapy_robots_rfc._wishes", "scrapy_robots_rfc._usage", "http_sf")
 print([name for name in sys.modules if name.startswith(ours)])
 """
 

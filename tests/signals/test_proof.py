@@ -7,7 +7,7 @@ import time
 import pytest
 
 from scrapy_robots_rfc import Robots
-from scrapy_robots_rfc._cli.replay import Mismatch, Replay
+from scrapy_robots_rfc._cli.audit.replay import Mismatch, Replay
 from tests.crawling import crawl
 from tests.signals.crawling import NOFOLLOW, TDMREP, TRAIN, page, reserving, site_with
 from tests.spiders import Recorder

@@ -10,12 +10,13 @@ import pytest
 from scrapy.http import HtmlResponse, XmlResponse
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._rfc.lint import lint
+from scrapy_robots_rfc._lint import lint
+from scrapy_robots_rfc._rfc.internal import statement_for
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
-from scrapy_robots_rfc._signals.hours import VisitingHours
-from scrapy_robots_rfc._signals.page import HEADERS, Page
-from scrapy_robots_rfc._signals.refusals import Refusal, first_refusal
-from scrapy_robots_rfc._signals.tdmrep import TdmRep
+from scrapy_robots_rfc._usage.hours import VisitingHours
+from scrapy_robots_rfc._usage.opt_outs import OptOut, first_opt_out
+from scrapy_robots_rfc._usage.page import HEADERS, Page
+from scrapy_robots_rfc._usage.tdmrep import TdmRep
 from scrapy_robots_rfc._wishes.responses import page_of
 from tests.signals.helpers import response_with
 
@@ -62,7 +63,7 @@ def read_robots(body):
     assert all("://" in url for url in robots.licenses)
     assert 0 <= VisitingHours.of(robots.policy(US)).next_visit(1e9).wait < 86400
     assert all(finding.message.isprintable() for finding in lint(body))
-    return partial(robots.policy(US)._statement, url=URL)
+    return partial(statement_for, robots.policy(US), url=URL)
 
 
 def read_page(page):
@@ -91,9 +92,9 @@ def test_any_input_is_read_and_any_refusal_is_verified(seed):
             partial(TdmRep.parse(raw(noise(rng))).statement, url=URL),
             partial(TdmRep.parse(rng.randbytes(9)).statement, url=URL),
         ):
-            if refusal := first_refusal(PURPOSES, ask):
+            if refusal := first_opt_out(PURPOSES, ask):
                 record = json.loads(json.dumps(refusal.to_record()))
-                assert Refusal.from_record(record).holds(URL, US), record
+                assert OptOut.from_record(record).holds(URL, US), record
                 sources[record["source"]] += 1
     assert set(sources) == {"robots.txt", "tdmrep.json", "header", "meta"}
 

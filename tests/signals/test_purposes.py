@@ -7,10 +7,11 @@ import pytest
 from scrapy.http import Response
 
 from scrapy_robots_rfc import RobotsTxt
+from scrapy_robots_rfc._rfc.internal import statement_for
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
-from scrapy_robots_rfc._signals import tdmrep
-from scrapy_robots_rfc._signals.refusals import NOFOLLOW, Refusal, first_refusal
-from scrapy_robots_rfc._signals.tdmrep import TdmRep
+from scrapy_robots_rfc._usage import tdmrep
+from scrapy_robots_rfc._usage.opt_outs import NOFOLLOW, OptOut, first_opt_out
+from scrapy_robots_rfc._usage.tdmrep import TdmRep
 from scrapy_robots_rfc._wishes.responses import page_of
 from tests.signals.helpers import response_with
 
@@ -33,7 +34,7 @@ def image(*headers):
 
 
 def robots(lines):
-    return partial(RobotsTxt.parse(b"User-agent: *\n" + lines).policy(US)._statement, url=URL)
+    return partial(statement_for, RobotsTxt.parse(b"User-agent: *\n" + lines).policy(US), url=URL)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +115,7 @@ def test_a_broken_file_says_nothing_and_why(text, problem):
     ],
 )
 def test_what_a_response_refuses(said, refused):
-    assert {one for one in PURPOSES if first_refusal([one], said.statement)} == refused
+    assert {one for one in PURPOSES if first_opt_out([one], said.statement)} == refused
 
 
 LONG = ", x=1" * 1000
@@ -139,17 +140,17 @@ LONG = ", x=1" * 1000
     ],
 )
 def test_a_refusal_is_verified_from_its_record(ask, rule):
-    refusal = first_refusal(["search", "ai-train"], ask)
+    refusal = first_opt_out(["search", "ai-train"], ask)
     assert (refusal.refused, refusal.statement.rule) == ("ai-train", rule)
     record = json.loads(json.dumps(refusal.to_record()))
-    assert Refusal.from_record(record) == refusal
+    assert OptOut.from_record(record) == refusal
     assert refusal.holds(URL, US)
     for change in ({"refused": "search"}, {"value": "0"}, {"name": "/other"}):
-        assert not Refusal.from_record(record | change).holds(URL, US)
+        assert not OptOut.from_record(record | change).holds(URL, US)
 
 
 def test_a_record_holds_only_for_its_url_agent_and_type():
-    by_path = first_refusal(["search"], robots(b"Content-Usage: /a search=n"))
+    by_path = first_opt_out(["search"], robots(b"Content-Usage: /a search=n"))
     assert by_path.to_record() == {
         "refused": "search",
         "source": "robots.txt",
@@ -158,16 +159,16 @@ def test_a_record_holds_only_for_its_url_agent_and_type():
         "line": 2,
     }
     assert not by_path.holds("https://example.com/b", US)
-    by_agent = Refusal(NOFOLLOW, page([("X-Robots-Tag", "acmebot: none")]).saying(NOFOLLOW))
+    by_agent = OptOut(NOFOLLOW, page([("X-Robots-Tag", "acmebot: none")]).saying(NOFOLLOW))
     assert (by_agent.holds(URL, US), by_agent.holds(URL, ["OtherBot"])) == (True, False)
-    record = first_refusal(AI, image(("X-Robots-Tag", "noimageai")).statement).to_record()
-    assert not Refusal.from_record(record | {"image": False}).holds(URL, US)
+    record = first_opt_out(AI, image(("X-Robots-Tag", "noimageai")).statement).to_record()
+    assert not OptOut.from_record(record | {"image": False}).holds(URL, US)
 
 
 @pytest.mark.parametrize("key", ["refused", "source", "name", "value", "line"])
 def test_a_damaged_record_names_its_fault(key):
-    record = first_refusal(["search"], robots(b"Content-Usage: search=n")).to_record()
+    record = first_opt_out(["search"], robots(b"Content-Usage: search=n")).to_record()
     with pytest.raises(ValueError, match=key):
-        Refusal.from_record(record | {key: []})
+        OptOut.from_record(record | {key: []})
     with pytest.raises(ValueError, match="not an object"):
-        Refusal.from_record([key])
+        OptOut.from_record([key])

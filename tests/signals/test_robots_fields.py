@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._rfc.lint import lint
+from scrapy_robots_rfc._lint import lint
+from scrapy_robots_rfc._rfc.internal import memory_size
 from tests.signals.helpers import CASES
 
 ALL = "User-agent: *\n"
@@ -102,9 +103,9 @@ def test_an_unknown_purpose(purpose):
 def test_the_size_of_a_copy_includes_what_was_read():
     robots = RobotsTxt.parse(ALL + "".join(f"{USAGE}/{n} search=n" for n in range(100)))
     policy = robots.policy("a")
-    before = robots._size()
+    before = memory_size(robots)
     assert policy.permits("search", "/7") is False
-    assert robots._size() > before + 100 * 200
+    assert memory_size(robots) > before + 100 * 200
 
 
 @pytest.mark.parametrize("groups", ["", "User-agent: other\n"])
@@ -118,7 +119,7 @@ def test_licenses(groups):
 
 def test_the_readers_load_neither_scrapy_nor_an_unused_parser():
     code = (
-        "import sys, scrapy_robots_rfc._signals.refusals, scrapy_robots_rfc._signals.hours;"
+        "import sys, scrapy_robots_rfc._usage.opt_outs, scrapy_robots_rfc._usage.hours;"
         "print({'scrapy', 'twisted', 'http_sf'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

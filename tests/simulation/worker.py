@@ -22,9 +22,9 @@ from scrapy_robots_rfc._admission.events import Listener
 from scrapy_robots_rfc._admission.fetches import TimedOut
 from scrapy_robots_rfc._admission.lanes import Lane
 from scrapy_robots_rfc._admission.owners import Sender
+from scrapy_robots_rfc._core.answers import Answer
 from scrapy_robots_rfc._core.backoff import Refusal
 from scrapy_robots_rfc._core.options import Options, OptionsByHost
-from scrapy_robots_rfc._rfc.answers import Answer
 from scrapy_robots_rfc._rfc.origins import origin_of
 from scrapy_robots_rfc._stores.protocols import StoreError
 from tests.simulation.web import AGENTS, DEAD, Moved, Refuse

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 
-from scrapy_robots_rfc._rfc.answers import Answer
+from scrapy_robots_rfc._core.answers import Answer
 from scrapy_robots_rfc._stores.protocols import StoredCopy, StoredOutage
 from scrapy_robots_rfc._stores.sqlite_store import SqliteStore
 

@@ -18,11 +18,11 @@ from cachetools import LRUCache
 
 from ..._admission.events import Listener
 from ..._admission.owners import Host, Job, Trip
+from ..._core.answers import Answer
 from ..._core.backoff import Refusal, Setback
 from ..._core.decision import Decision
 from ..._core.refresh import OriginRefresh
-from ..._rfc.answers import Answer
-from ..._rfc.display import describe, public_url
+from ..._core.text import describe, public_url
 from ..._runtime.clock import Clock
 from ..config import PREFIX, Config
 from ..values import SetupError

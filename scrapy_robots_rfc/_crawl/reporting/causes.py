@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..._admission.owners import Trip
 from ..._core.decision import Decision
 from ..._core.refresh import OriginRefresh
-from ..._rfc.display import printable
+from ..._core.text import printable
 from .output import cause_of, shown
 
 _KEPT = 1000

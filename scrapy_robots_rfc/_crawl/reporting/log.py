@@ -5,11 +5,11 @@ import math
 
 from ..._admission.events import Listener
 from ..._admission.owners import Host, Job, Trip
+from ..._core.answers import Answer
 from ..._core.backoff import Refusal, Setback
 from ..._core.decision import Decision
 from ..._core.refresh import OriginRefresh
-from ..._rfc.answers import Answer
-from ..._rfc.display import describe
+from ..._core.text import describe
 from ..._rfc.matcher import WILDCARD_LIMIT
 from ..._runtime.clock import Clock
 from ..._stores.protocols import Store, StoreError

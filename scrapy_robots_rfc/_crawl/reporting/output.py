@@ -8,7 +8,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from ..._core.decision import DELAY_OVERRIDES
-from ..._rfc.display import printable, public_url
+from ..._core.text import printable, public_url
 from ..._rfc.matcher import WILDCARD_LIMIT
 from ..config import PREFIX
 

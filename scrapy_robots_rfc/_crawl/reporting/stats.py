@@ -3,10 +3,10 @@
 from ..._admission.events import Listener
 from ..._admission.intake import Intake
 from ..._admission.owners import Host, Job, Sender, Trip
+from ..._core.answers import Answer
 from ..._core.backoff import Refusal, Setback
 from ..._core.decision import Decision
 from ..._core.refresh import OriginRefresh
-from ..._rfc.answers import Answer
 from ..._stores.protocols import Store
 from .once import Once
 from .output import Output

@@ -7,7 +7,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
-from ..._rfc.text_view import is_text_view
+from ..._core.bodies import is_text_view
 from ..._scrapy.downloader import Download
 from ..hops import HOP, Hop
 from .stack import Meta, Stack, only

@@ -8,7 +8,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.httpobj import urlparse_cached
 
-from ..._rfc.codings import BadBody
+from ..._core.bodies import BadBody
 from ..._scrapy.downloader import Download
 from ..hops import HOP, Hop
 from .stack import Meta, Stack, only

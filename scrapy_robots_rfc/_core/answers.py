@@ -8,8 +8,8 @@ from urllib.parse import urljoin, urlsplit
 
 from w3lib.url import safe_url_string
 
-from .display import public_url
-from .origins import origin_of
+from .._rfc.origins import origin_of
+from .text import public_url
 
 MAX_REDIRECTS = 5
 

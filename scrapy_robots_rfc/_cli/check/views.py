@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from .._rfc.rulings import Ruling
-from .._signals.refusals import Refusal
-from .crawl import cause_of
-from .targets import NO_HOST, Target
-from .terminal import say, say_json
+from ..._rfc.rulings import Ruling
+from ..._usage.opt_outs import OptOut
+from ..crawl import cause_of
+from ..inputs import NO_HOST, Target
+from ..terminal import say, say_json
 
 
 class Outcome(NamedTuple):
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
             why = cause_of(ruling.reason or "rule", verdict.rule, verdict.line)
         else:
             why = "no rule"
-        if isinstance(ruling.grounds, Refusal):
+        if isinstance(ruling.grounds, OptOut):
             why += f" in {ruling.grounds.statement.source} refuses {ruling.grounds.refused}"
         if ruling.policy:
             why += f", group {ruling.group}" if ruling.group else f", no group for {ruling.agent}"

@@ -8,14 +8,24 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
-from . import lines, lint_signals, pasted
-from .delays import seconds_in
-from .display import printable, without_logins
-from .matcher import WILDCARD_LIMIT
-from .names import written_names
-from .robots import RobotsTxt
-from .spelling import patterns_of, rooted, split_url
-from .windows import timed_rate_in
+from ._core.text import printable, without_logins
+from ._rfc import groups, lines
+from ._rfc.groups import LICENSE, FieldLine, is_license_url, seconds_in
+from ._rfc.matcher import WILDCARD_LIMIT
+from ._rfc.names import written_names
+from ._rfc.purposes import (
+    CONTENT_SIGNAL,
+    CONTENT_USAGE,
+    LABELS,
+    USAGE_FIELDS,
+    WORDS,
+    pair_for,
+    pairs_in,
+    split_path,
+)
+from ._rfc.robots import RobotsTxt
+from ._rfc.spelling import patterns_of, rooted, split_url
+from ._usage.hours import VISIT_TIME, timed_rate_in, visit_time_in
 
 RFC_SIZE = 500 * 1024
 
@@ -55,15 +65,16 @@ class _Group:
     earlier_delay_line: int = 0  # one that a User-agent line has followed
 
 
-def _quoted(raw: bytes) -> str:
-    return f'"{printable(without_logins(lines.to_str(raw)), 80)}"'
+def _quoted(text: bytes | str) -> str:
+    text = text if isinstance(text, str) else lines.to_str(text)
+    return f'"{printable(without_logins(text), 80)}"'
 
 
 def lint(body: bytes) -> list[Finding]:
     text = lines.read_text(body)
-    tidy = pasted.tidied(text)
+    tidy = lines.tidied(text)
     findings = [*_whole_file(body, text), *_pasted(text), *_Walk(body).findings(tidy)]
-    findings += map(Finding._make, lint_signals.findings(tidy))
+    findings += map(Finding._make, _other_fields(tidy))
     # Among real rules, a stray tag is just a line that is skipped.
     if (html := _HTML.search(text)) and (_WHOLE_PAGE.search(text) or not lines.AGENT.search(tidy)):
         # Each line of the page would be a finding of its own.
@@ -97,11 +108,11 @@ def _pasted(text: bytes) -> Iterator[Finding]:
     for number, line in enumerate(text.split(b"\n")):
         if line.isascii() and b"<" not in line:
             continue
-        split = pasted.with_tags_as_line_ends(b"\n" + line)
-        tidy = pasted.tidied(split)
+        split = lines.with_tags_as_line_ends(b"\n" + line)
+        tidy = lines.tidied(split)
         if not _fields_in(tidy):
             continue
-        if _fields_in(pasted.with_plain_blanks(line)) != _fields_in(tidy):
+        if _fields_in(lines.with_plain_blanks(line)) != _fields_in(tidy):
             message = "<br> and <pre> are read as line ends, unlike elsewhere; write plain lines"
             yield Finding(number, "html-tag", message)
         if _fields_in(split) != _fields_in(tidy):
@@ -291,3 +302,45 @@ def _delay(proper: str, value: bytes) -> Iterator[tuple[str, str]]:
         number = f"{seconds:f}".rstrip("0").rstrip(".")
         advice = f'write "Crawl-delay: {number}"'
         yield "loose-delay", f"{_quoted(value)} is read as {number} seconds; {advice}"
+
+
+# An author who mixes up the two fields still shows what was meant.
+_MEANT_PURPOSE = {
+    label: purpose for field in USAGE_FIELDS for purpose, label in LABELS[field].items()
+}
+_MEANT_ANSWER = {**WORDS[CONTENT_SIGNAL], **WORDS[CONTENT_USAGE]}
+
+
+def _other_fields(text: bytes) -> Iterator[tuple[int, str, str]]:
+    """Yield line number, code and message."""
+    for line in groups.fields_anywhere(text, (*USAGE_FIELDS, LICENSE, VISIT_TIME)):
+        if not line.in_group and line.name in (CONTENT_USAGE, VISIT_TIME):
+            advice = 'put a line such as "User-agent: *" above it'
+            message = f"{line.name.capitalize()} before any User-agent line is ignored; {advice}"
+            yield line.number, "no-group", message
+        elif line.name == LICENSE and not is_license_url(line.value):
+            yield line.number, "bad-license", f"{_quoted(line.value)} is ignored; write a whole URL"
+        elif line.name == VISIT_TIME and not visit_time_in(line.value):
+            advice = 'write times in UTC, as in "Visit-time: 2200-0600"'
+            yield line.number, "bad-hours", f"{_quoted(line.value)} is ignored; {advice}"
+        elif line.name in USAGE_FIELDS and (problem := _says_nothing(line)):
+            yield line.number, "says-nothing", problem
+
+
+def _says_nothing(line: FieldLine) -> str | None:
+    """Describe the first part of a value that was meant as an answer and gives none."""
+    field, text = line.name, split_path(line)[1]
+    read = pairs_in(field, text)
+    counted = {
+        pair for pair in read if pair[0] in LABELS[field].values() and pair[1] in WORDS[field]
+    }
+    # The lenient reading finds what the author meant. An unknown label may be a newer one.
+    meant = [pair for pair in pairs_in(CONTENT_SIGNAL, text) if pair[0] in _MEANT_PURPOSE]
+    lost = [pair for pair in meant if pair not in counted]
+    if counted and not lost:
+        return None
+    label, word = lost[0] if lost else ("ai-train", "no")
+    fixed = pair_for(field, _MEANT_PURPOSE[label], _MEANT_ANSWER.get(word or "", False))
+    part = f"{label}={word}" if counted else line.value
+    form = "" if read else "pairs in lower case, with commas between them, "
+    return f'{_quoted(part)} says nothing; write {form}as in "{field.title()}: {fixed}"'

@@ -7,11 +7,10 @@ from typing import Any
 
 from scrapy.settings import Settings
 
-from .files import name_of, stdin_once
-from .records import Record, records_in
+from ..inputs import name_of, stdin_once
+from ..terminal import InputError, complain, say, say_json
+from .records import Record, Totals, records_in
 from .replay import Mismatch, Replay, Revised
-from .terminal import InputError, complain, say, say_json
-from .totals import Totals
 
 
 def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import argparse
 import sys
+from dataclasses import replace
+from functools import partial
 
 from scrapy.settings import Settings
 
-from .._rfc.names import tokens_of
-from .._rfc.origins import Origin
-from .._rfc.robots import RobotsTxt
-from .._rfc.rulings import Ruling
+from ..._rfc.internal import has_groups, statement_for
+from ..._rfc.names import tokens_of
+from ..._rfc.origins import Origin
+from ..._rfc.robots import RobotsTxt
+from ..._rfc.rulings import Ruling
+from ..._usage.opt_outs import PURPOSE, first_opt_out, is_robots_txt
+from ..._usage.tdmrep import TdmRep
+from ..crawl import Copy, Crawl, set_purposes
+from ..inputs import Target, is_url, located, name_of, read_robots, stdin_once
+from ..project import Project, Sites, account_of, fetch_file
+from ..terminal import InputError, complain
 from . import views
-from .crawl import Copy, Crawl, set_purposes
-from .files import name_of, read_robots, stdin_once
-from .lists import Lists
-from .project import Project
-from .purposes import for_purposes
-from .sites import Sites, account_of, fetch_file
-from .targets import Target, is_url, located
-from .terminal import InputError, complain
+from .url_lists import Lists
 from .views import Outcome
 
 
@@ -49,7 +51,7 @@ def _read(path: str) -> RobotsTxt:
     robots, name = RobotsTxt.parse(read_robots(path)), name_of(path)
     if robots.truncated:
         complain(f"{name} is longer than 2 MiB; only the lines before that limit are read")
-    if not robots._has_groups():
+    if not has_groups(robots):
         complain(f"{name} has no User-agent line, so it allows everything")
     return robots
 
@@ -150,3 +152,20 @@ class _Check:
         decision = self._terms.decide(robots, tokens, url)
         reported = self._terms.only_reports(url)
         return Outcome(decision.ruling, problem, decision.override, reported=reported)
+
+
+def for_purposes(outcome: Outcome, purposes: tuple[str, ...], tdmrep: TdmRep | None) -> Outcome:
+    """Refuse what is otherwise allowed if robots.txt, or else tdmrep.json, says no to a purpose."""
+    if outcome.was:
+        outcome = outcome._replace(was=for_purposes(outcome.was, purposes, tdmrep))
+    ruling = outcome.ruling
+    if outcome.word != "allow" or is_robots_txt(ruling.url):
+        return outcome
+    for ask in (
+        ruling.policy and partial(statement_for, ruling.policy),
+        tdmrep and tdmrep.statement,
+    ):
+        if ask and (refusal := first_opt_out(purposes, partial(ask, url=ruling.url))):
+            refused = replace(ruling, reason=PURPOSE, grounds=refusal)
+            return outcome._replace(ruling=refused, leave=None)
+    return outcome

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .._rfc.fields import FieldLine
-from .._rfc.purposes import PURPOSES, Statement
+from .._rfc.groups import FieldLine
+from .._rfc.purposes import PURPOSES, Statement, Usage
 from .._rfc.robots import ROBOTS_TARGET
 from .._rfc.spelling import target_of
-from .._rfc.usage import Usage
 from .page import Page
 from .tdmrep import TdmRep
 
@@ -18,7 +17,7 @@ PURPOSE = "purpose"
 _SOURCES = ("robots.txt", "tdmrep.json", "header", "meta")
 
 
-class Refusal(NamedTuple):
+class OptOut(NamedTuple):
     """A site's no to one purpose, or to following a page's links."""
 
     refused: str  # a purpose, or NOFOLLOW
@@ -38,7 +37,7 @@ class Refusal(NamedTuple):
         return {key: value for key, value in record.items() if value not in (None, False)}
 
     @classmethod
-    def from_record(cls, record: object) -> "Refusal":
+    def from_record(cls, record: object) -> "OptOut":
         """Raise ValueError, with the cause, for what `to_record` cannot have written."""
         if not isinstance(record, Mapping):
             raise ValueError("the refusal is not an object")
@@ -77,11 +76,9 @@ def is_robots_txt(url: str) -> bool:
     return "robots.txt" in url and target_of(url) == ROBOTS_TARGET
 
 
-def first_refusal(
-    purposes: Iterable[str], ask: Callable[[str], Statement | None]
-) -> Refusal | None:
+def first_opt_out(purposes: Iterable[str], ask: Callable[[str], Statement | None]) -> OptOut | None:
     """Ask one source about each purpose, and return the first no."""
     for purpose in purposes:
         if (statement := ask(purpose)) and not statement.allowed:
-            return Refusal(purpose, statement)
+            return OptOut(purpose, statement)
     return None

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable
 from itertools import accumulate, compress
 
-from .._rfc.first_match import FirstMatch
-from .._rfc.matcher import WILDCARD_LIMIT, TooComplex
+from .._rfc.matcher import WILDCARD_LIMIT, FirstMatch, TooComplex
 from .._rfc.purposes import LABELS, TDM_RESERVATION, WORDS, Statement, check_purpose, strictest
 from .._rfc.spelling import patterns_of, rooted
 

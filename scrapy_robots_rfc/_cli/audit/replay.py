@@ -3,22 +3,29 @@
 import base64
 import hashlib
 import json
-from collections.abc import Callable
-from functools import partial
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import IO
 from urllib.parse import urlsplit
 
 from cachetools import LRUCache
 
-from .._core.decision import DELAY_OVERRIDES, decide
-from .._core.options import Options
-from .._rfc.answers import has_rules, is_unreachable
-from .._rfc.names import tokens_of
-from .._rfc.origins import origin_of
-from .._rfc.revisions import reads_differently
-from .._rfc.robots import RobotsTxt
+from ..._core.answers import has_rules, is_unreachable
+from ..._core.decision import DELAY_OVERRIDES, decide
+from ..._core.options import Options
+from ..._rfc import groups, lines
+from ..._rfc.groups import longest_delay
+from ..._rfc.internal import group_of, ranked_rules, statement_for
+from ..._rfc.matcher import WILDCARD_LIMIT
+from ..._rfc.names import ANYONE, names_in, tokens_of
+from ..._rfc.origins import origin_of
+from ..._rfc.robots import Policy, RobotsTxt
+from ..._rfc.rulings import Grounds
+from ..._rfc.spelling import target_of
+from ..._usage.hours import HOURS, VisitingHours
+from ..._usage.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
 from .records import Record, is_override, seconds_in
-from .refusals import fault_in_refusal, missed_refusal
 
 _PARSED_BYTES = 16 * 1024 * 1024
 
@@ -174,3 +181,110 @@ def _judge_again(record: Record, robots: RobotsTxt | None) -> list[object]:
     if override in DELAY_OVERRIDES and word == "allow" and ruling.crawl_delay:
         word, reason = "exempt", override  # the project's own limit is not in the log
     return [word, reason, verdict.rule, verdict.line]
+
+
+CitedFile = Callable[[], RobotsTxt | None]
+
+_hours_of = lru_cache(maxsize=16)(VisitingHours.of)
+
+
+def fault_in_refusal(record: Record, cited: CitedFile) -> str | None:
+    """Return why a record's `refusal` does not support it, or None if it does."""
+    given, url = record["refusal"], record["url"]
+    grounds: Grounds | None
+    if given["refused"] == HOURS:
+        reason, policy = "crawl_delay", _policy(record, cited())
+        terms = seconds_in(given, "at"), seconds_in(given, "limit")
+        with_rates = record["max_crawl_delay"] is not None
+        grounds = _hours_of(policy).too_slow(*terms, with_rates) if policy else None
+        if grounds is None:
+            return "the recorded robots.txt asks for no such wait at that time"
+    else:
+        grounds = refusal = OptOut.from_record(given)
+        reason = NOFOLLOW if refusal.refused == NOFOLLOW else PURPOSE
+        if not refusal.holds(url, _tokens(record)):
+            return f"the quoted text does not refuse {refusal.refused}"
+        if reason == PURPOSE and refusal.refused not in record["purpose"]:
+            return f"{refusal.refused} was no purpose of the crawl"
+        if refusal.statement.source == "robots.txt":
+            policy = _policy(record, cited())
+            if not policy or statement_for(policy, refusal.refused, url) != refusal.statement:
+                return "the quoted line is not the one that the recorded robots.txt answers with"
+    said = [record[key] for key in ("verdict", "reason", "rule", "line")]
+    if said != ["disallow", reason, grounds.rule, grounds.line]:
+        return "the verdict, reason, rule or line is not that of its refusal"
+    return None
+
+
+def missed_refusal(record: Record, robots: RobotsTxt | None) -> str | None:
+    """Return what is wrong with letting a request go, if robots.txt refuses its purpose."""
+    policy, url = _policy(record, robots), record["url"]
+    if policy is None or record["verdict"] == "disallow" or is_robots_txt(url):
+        return None
+    refusal = first_opt_out(record["purpose"], partial(statement_for, policy, url=url))
+    return refusal and f"let through, though line {refusal.line} refuses {refusal.refused}"
+
+
+def _tokens(record: Record) -> tuple[str, ...]:
+    """A header or tag may name any of a request's tokens, and `agent` is only one."""
+    return tokens_of(record.get("agents") or record["agent"])
+
+
+def _policy(record: Record, robots: RobotsTxt | None) -> Policy | None:
+    return robots.policy(tokens_of(record["agent"])) if robots else None
+
+
+_ASCII_NAME = re.compile(rb"\*(?!\S)|[\w.-]*")
+_WHOLE_URL = re.compile(r"(?i)[a-z]+\s*:?\s*(?:https?|ftp)://")
+_URL_AS_PATH = re.compile(r"(?i)/(?:https?|ftp)://")
+
+
+def reads_differently(body: bytes, url: str, agent: Sequence[str]) -> bool:
+    """Return whether that release could have given another verdict, rule or delay."""
+    tokens = tokens_of(agent)
+    text = lines.read_text(body)  # with its tags and odd blanks left in, as they were then
+    then, now = RobotsTxt(text, False).policy(tokens), RobotsTxt.parse(body).policy(tokens)
+    return (
+        _outcome(then, url) != _outcome(now, url)
+        or _names_differ(text, tokens)
+        or _had_anothers_delay(text, then)
+        or _whole_url_bears(text, then, url)
+        or _dot_segments_decide(then, url)
+    )
+
+
+def _outcome(policy: Policy, url: str) -> object:
+    return policy.explain(url), policy.crawl_delay, policy.too_complex, group_of(policy)
+
+
+def _names_differ(text: bytes, tokens: tuple[str, ...]) -> bool:
+    """A value named only its leading ASCII name: no more of a list, and no whole `Jäger`."""
+    ours = {ANYONE, *map(str.lower, tokens)}
+    for _, _, field, _, value in lines.each_line(text):
+        leading = _ASCII_NAME.match(value) if field == "user-agent" else None
+        if leading and ours & ({leading[0].decode().lower()} ^ set(names_in(value))):
+            return True
+    return False
+
+
+def _had_anothers_delay(text: bytes, policy: Policy) -> bool:
+    """A delay reached as far as the rules do."""
+    spans = groups.spans_of(text, group) if (group := group_of(policy)) else []
+    return longest_delay(text, spans) != policy.crawl_delay
+
+
+def _whole_url_bears(text: bytes, policy: Policy, url: str) -> bool:
+    """`Disallow: https://a.test/b` was the path `/https://a.test/b`."""
+    if _WHOLE_URL.match(policy.explain(url).rule or ""):
+        return True
+    spans = groups.spans_of(text, group) if (group := group_of(policy)) else []
+    rules = [rule[0].strip() for span in spans for rule in lines.DISALLOW.finditer(text, *span)]
+    return any(_WHOLE_URL.match(lines.to_str(rule)) for rule in rules) and (
+        bool(_URL_AS_PATH.match(target_of(url))) or text.count(b"*") > WILDCARD_LIMIT
+    )
+
+
+def _dot_segments_decide(policy: Policy, url: str) -> bool:
+    """A URL was judged only as written."""
+    target = target_of(url)
+    return ranked_rules(policy).best(url, target) != ranked_rules(policy).deciding(url, target)
