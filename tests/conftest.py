@@ -20,8 +20,9 @@ for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
 
 @pytest.fixture(autouse=True)
 def virtual_clock(request):
-    """The clock of a test that is marked `virtual`, or else None."""
-    if request.node.get_closest_marker("virtual"):
+    """The clock of a test that is marked `virtual` and not `real`, or else None."""
+    marker = request.node.get_closest_marker
+    if marker("virtual") and not marker("real"):
         with clock.virtual_time() as virtual:
             yield virtual
     else:

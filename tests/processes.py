@@ -13,10 +13,8 @@ import pytest
 from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
 from scrapy.utils.misc import load_object
 
-from tests import loopback
+from tests.forking import Child
 from tests.spiders import LOSS, SETTINGS, Recorder
-
-ROOT = Path(__file__).parents[1]
 
 
 class Process:
@@ -46,9 +44,7 @@ class Process:
         }
         self._spec = Path(folder, f"{uuid.uuid4().hex}.json")
         self._spec.write_text(json.dumps(spec, default=str))
-        command = [sys.executable, "-m", "tests.processes", self._spec]
-        with self._spec.with_suffix(".log").open("wb") as log:
-            self.process = subprocess.Popen(command, cwd=ROOT, stderr=log)
+        self.process = Child(_crawl, self._spec, stderr=self._spec.with_suffix(".log"))
 
     @property
     def log(self):
@@ -81,8 +77,9 @@ class Process:
 
 
 @pytest.fixture
-def launch(tmp_path):
+def launch(tmp_path, virtual_clock):
     """Start a `Process` that cannot outlive the test."""
+    assert not virtual_clock, "another process cannot share the virtual clock"
     started = []
 
     def start(*args, **options):
@@ -94,11 +91,12 @@ def launch(tmp_path):
         process.kill()
 
 
-def main(spec_path):
-    loopback.confine()
+def _crawl(spec_path):
     spec = json.loads(spec_path.read_text())
     if spec["source"]:
         sys.path.insert(0, spec["source"])
+        for name in [name for name in sys.modules if name.startswith("scrapy_robots_rfc")]:
+            del sys.modules[name]
     if spec["open_files"]:
         resource.setrlimit(resource.RLIMIT_NOFILE, (spec["open_files"], spec["open_files"]))
     with spec_path.with_suffix(".out").open("w") as out:  # the crawl may use up all descriptors
@@ -121,7 +119,3 @@ def main(spec_path):
             "redis_imported": "redis" in sys.modules,
         }
         json.dump(result, out, default=str)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

@@ -1,12 +1,13 @@
 import os
 import subprocess
-import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
+from scrapy.cmdline import execute
 
-from tests.crawling import ROOT
+from tests.forking import ROOT, Child
 
-SCRAPY = "from tests import loopback; loopback.confine(); import scrapy.cmdline as c; c.execute()"
 SPIDER = """
 import scrapy
 
@@ -41,20 +42,28 @@ class ByRegion:
 
 
 @pytest.fixture
-def scrapy(tmp_path):
-    """Run the `scrapy` command in the test's folder."""
+def scrapy(tmp_path, tmp_path_factory):
+    """Run the `scrapy` command in the test's folder. Its `start` runs the real executable."""
 
     def start(*args, **options):
-        command = [sys.executable, "-c", SCRAPY, *map(str, args)]
-        environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        command = [Path(sysconfig.get_path("scripts"), "scrapy"), *map(str, args)]
+        paths = os.pathsep.join(map(str, [ROOT, Path(__file__).with_name("confined")]))
+        environment = {**os.environ, "PYTHONPATH": paths}
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         return subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes | options)
 
     def run(*args, stdin=b""):
-        process = start(*args)
-        out, err = (text.decode() for text in process.communicate(stdin, timeout=90))
+        folder = tmp_path_factory.mktemp("streams")
+        streams = {name: folder / name for name in ("stdin", "stdout", "stderr")}
+        streams["stdin"].write_bytes(stdin)
+        child = Child(execute, ["scrapy", *map(str, args)], cwd=tmp_path, **streams)
+        try:
+            status = child.wait(90)
+        finally:
+            child.kill()
+        out, err = (streams[name].read_bytes().decode() for name in ("stdout", "stderr"))
         assert "Traceback" not in err, err
-        return process.returncode, out, err
+        return status, out, err
 
     run.start = start
     return run
