@@ -1,3 +1,4 @@
+import gc
 import os
 from inspect import signature
 
@@ -34,6 +35,17 @@ def web(virtual_clock):
     servers = VirtualWeb() if virtual_clock else Web()
     yield servers
     servers.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and tests live to the end, so the garbage collector need never look at them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -6,9 +6,11 @@ import pytest
 from scrapy.crawler import CrawlerRunner
 
 from tests.backoff.sites import ONE_AT_A_TIME, first_pause, refusal, refusing
-from tests.crawling import on_reactor
-from tests.spiders import SETTINGS, Recorder
+from tests.crawling import base_settings, on_reactor
+from tests.spiders import Recorder
 from tests.web import Reply, gaps, rules
+
+pytestmark = pytest.mark.virtual
 
 _numbers = count(1)
 
@@ -21,7 +23,7 @@ def host():
 
 def together(*crawls):
     """Run each (targets, settings) at once, and return the URLs that each one fetched."""
-    runner = CrawlerRunner(SETTINGS)
+    runner = CrawlerRunner(base_settings())
     spiders = [type("Spider", (Recorder,), {"custom_settings": own}) for _, own in crawls]
     crawlers = [runner.create_crawler(spider) for spider in spiders]
 
@@ -39,6 +41,7 @@ def from_first_page(site):
     return site.hits[site.paths.index(site.fetched[0]) - 1 :]
 
 
+@pytest.mark.real
 def test_two_spiders_take_turns(web, host):
     site = web.site(rules("Crawl-delay: 0.3"), host=host)
     done = together((site.urls(6, "/a"), {}), (site.urls(6, "/b"), {}))

@@ -12,10 +12,18 @@ from tests.backoff.sites import (
     refusal,
     refusing,
 )
+from tests.crawling import crawl
 from tests.web import Reply, gaps, in_turn, rules, wait_until
 
 # A host with no delay takes no turns, so word of its pause needs a moment to arrive.
 IN_TRANSIT = 0.5
+
+
+# `crawl` forgets what the process knew of each host, so a second call is as good as a restart.
+# Redis has a clock of its own, which cannot be virtual.
+restarts = pytest.mark.parametrize(
+    "store", ["redis", pytest.param("state_file", marks=pytest.mark.virtual)], indirect=True
+)
 
 
 def all_running(workers, number):
@@ -79,17 +87,19 @@ def test_a_restart_after_a_kill_keeps_the_pause(web, launch, store, port):
     assert min(hit.time for hit in site.hits + again.hits if hit.time > refused) - refused >= 6
 
 
-def test_a_restart_after_a_stop_keeps_the_pause(web, launch, store):
+@restarts
+def test_a_restart_after_a_stop_keeps_the_pause(web, store):
     site = refusing(web, refusal(5))
-    launch([site.url("/a")], {"RETRY_ENABLED": False, **store}).finish()
-    assert len(launch([site.url("/b")], store).finish()["ok"]) == 1
+    crawl([site.url("/a")], {"RETRY_ENABLED": False, **store})
+    assert len(crawl([site.url("/b")], store).ok) == 1
     assert first_pause(site) >= 5
 
 
-def test_a_restart_keeps_dropping_under_a_retry_after_above_the_maximum(web, launch, store):
+@restarts
+def test_a_restart_keeps_dropping_under_a_retry_after_above_the_maximum(web, store):
     site = refusing(web, refusal(1000))
     for path in ("/a", "/b"):
-        assert launch([site.url(path)], store).finish()["failed"] == {site.url(path): "backoff"}
+        assert crawl([site.url(path)], store).reasons == ["backoff"]
     assert site.fetched == ["/a"]
 
 
@@ -113,10 +123,11 @@ def test_repeated_runs_fetch_once_and_have_the_copy_in_an_outage(web, launch, st
         assert site.paths.count("/robots.txt") == fetches
 
 
-def test_an_outage_is_remembered(web, launch, store):
+@restarts
+def test_an_outage_is_remembered(web, store):
     site = web.site(Reply("", 503, {"Retry-After": 1000}))
     for _ in range(2):
-        assert launch([site.url("/")], store).finish()["failed"] == {site.url("/"): "unreachable"}
+        assert crawl([site.url("/")], store).reasons == ["unreachable"]
     assert site.paths == ["/robots.txt"]
 
 
@@ -145,8 +156,9 @@ def test_a_worker_that_sat_out_a_pause_hears_of_a_longer_one_before_it_sends(web
     ],
     ids=["off", "clamped"],
 )
-def test_a_stored_pause_is_kept_only_as_far_as_the_settings_say(web, launch, store, setting):
+@restarts
+def test_a_stored_pause_is_kept_only_as_far_as_the_settings_say(web, store, setting):
     site = refusing(web, refusal(3600), robots=rules("Crawl-delay: 0.1"))
-    launch([site.url("/")], store).finish()
+    crawl([site.url("/")], store)
     settings = {"CLOSESPIDER_TIMEOUT": 20, **store, **setting}
-    assert sorted(launch(site.urls(2), settings).finish()["ok"]) == site.urls(2)
+    assert sorted(crawl(site.urls(2), settings).ok) == site.urls(2)

@@ -9,6 +9,8 @@ from tests.crawling import crawl
 from tests.spiders import Recorder
 from tests.web import Reply, gaps, in_turn, rules
 
+pytestmark = pytest.mark.virtual
+
 SLOW = rules("Crawl-delay: 0.2", "Disallow: /p0")
 
 
@@ -29,6 +31,7 @@ class Replaces:
         settings.set("DOWNLOADER", Counts, "addon")
 
 
+@pytest.mark.real
 def test_a_users_downloader_keeps_working_and_keeps_the_delay(web):
     site = web.site(SLOW)
     result = crawl(site.urls(4), {"DOWNLOADER": Counts})

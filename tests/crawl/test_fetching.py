@@ -221,18 +221,21 @@ def slow_link_to(*paths):
     return Reply("".join(f'<a href="{path}">.</a>' for path in paths), after=0.6)
 
 
+@pytest.mark.virtual
 def test_an_expired_copy_is_replaced(web):
     site = web.site(in_turn("", SHUT), {"/": slow_link_to("/shut")})
     assert crawl([site.url("/")], {"ROBOTSTXT_RFC_CACHE_TTL": 0.5}).reasons == ["rule"]
     assert site.paths == ["/robots.txt", "/", "/robots.txt"]
 
 
+@pytest.mark.virtual
 def test_a_tiny_max_age_does_not_cause_a_fetch_for_each_page(web):
     site = web.site(Reply("", headers={"Cache-Control": "max-age=0"}), {"/": slow_link_to("/a")})
     crawl([site.url("/")])
     assert site.paths == ["/robots.txt", "/", "/a"]
 
 
+@pytest.mark.virtual
 def test_the_last_good_copy_serves_during_an_outage(web):
     site = web.site(in_turn(SHUT, Reply(status=503)), {"/": slow_link_to("/shut", "/open")})
     result = crawl([site.url("/")], {"ROBOTSTXT_RFC_CACHE_TTL": 0.5})

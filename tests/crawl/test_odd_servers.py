@@ -1,9 +1,10 @@
 """Servers as they are run. A crawl and `scrapy robots check` must make the same of each."""
 
+import asyncio
 import gzip
 import json
-import threading
 import zlib
+from functools import partial
 from importlib import import_module
 from urllib.parse import urlsplit
 
@@ -142,6 +143,7 @@ def test_a_walls_cookie_goes_to_no_page_and_no_other_host(web):
     assert [hit.headers["Cookie"] for hit in site.hits + other.hits] == [None] * 4
 
 
+@pytest.mark.virtual
 def test_407_from_our_proxy_is_waited_out(web):
     replies = [Reply("", 407), SHUT]
     proxy = web.site(lambda hit: replies.pop(0))
@@ -150,17 +152,20 @@ def test_407_from_our_proxy_is_waited_out(web):
     assert (result.ok, result.reasons) == (urls[:1], ["rule"])
 
 
+@pytest.mark.virtual
 def test_a_server_that_refuses_for_13_seconds_loses_nothing(web):
     base = web.dead_url("")
     address = urlsplit(base)
-    start = threading.Timer(13, web.site, [SHUT], {"host": address.hostname, "port": address.port})
-    result = crawl(
-        [f"{base}/open", f"{base}/shut"], signals={signals.spider_opened: lambda: start.start()}
-    )
-    start.join()
+
+    def come_up_later():
+        come_up = partial(web.site, SHUT, host=address.hostname, port=address.port)
+        asyncio.get_running_loop().call_later(13, come_up)
+
+    result = crawl([f"{base}/open", f"{base}/shut"], signals={signals.spider_opened: come_up_later})
     assert (result.ok, result.reasons) == ([f"{base}/open"], ["rule"])
 
 
+@pytest.mark.virtual
 def test_a_list_of_dead_hosts_is_not_held_in_full(web, monkeypatch):
     monkeypatch.setattr(refresh, "DEAD_LIST_HOLD", 1.0)
     urls = [web.dead_url() for _ in range(3 * refresh.MANY_REFUSING)]

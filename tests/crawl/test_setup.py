@@ -27,6 +27,7 @@ class Subclass(RobotsTxtMiddleware):
         ({Subclass: 543, BUILT_IN: 100}, True),
     ],
 )
+@pytest.mark.virtual
 def test_the_addon_takes_the_built_ins_place(web, listed, late, per_spider):
     settings = {"DOWNLOADER_MIDDLEWARES": listed, "ROBOTSTXT_OBEY": True}
     spider = type("Spider", (Recorder,), {"custom_settings": settings if per_spider else {}})

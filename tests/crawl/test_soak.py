@@ -10,7 +10,10 @@ from tests.crawling import STOCK_QUEUE, crawl
 from tests.web import Reply, gaps, in_turn, redirect, rules
 
 
-@pytest.mark.parametrize(("seed", "queue"), [(1, {}), (2, {}), (3, STOCK_QUEUE)])
+@pytest.mark.virtual
+@pytest.mark.parametrize(
+    ("seed", "queue"), [pytest.param(1, {}, marks=pytest.mark.real), (2, {}), (3, STOCK_QUEUE)]
+)
 def test_soak(web, seed, queue):
     rng = random.Random(seed)
     sites = [web.site() for _ in range(40)]
@@ -46,6 +49,7 @@ def test_soak(web, seed, queue):
     assert sum(site.paths.count("/robots.txt") > 3 for site in sites if site not in dead) > 0
     for site in sites:
         assert not [path for path in site.fetched if "shut" in path or site in dead]
-        assert min(gaps(site.hits), default=1) >= delays[site]
+        if site not in dead:  # a dead site never gets to state its delay
+            assert min(gaps(site.hits), default=1) >= delays[site]
         for path, times in Counter(site.fetched).items():
             assert times == (2 if callable(site.pages.get(path)) else 1)

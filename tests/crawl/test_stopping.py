@@ -14,6 +14,8 @@ from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
 from tests.web import HANG, Reply, gaps, in_turn, redirect, rules, wait_until
 
+pytestmark = pytest.mark.virtual
+
 NEVER = rules("Crawl-delay: 250")  # longer than any test may take
 QUICK = rules("Crawl-delay: 0.2")
 RUNTIMES = {
@@ -24,6 +26,7 @@ RUNTIMES = {
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.real
 def test_a_whole_crawl_under_each_runtime(web, launch, runtime):
     site = web.site(in_turn(Reply(status=503), QUICK + "Disallow: /p0"))
     dead = web.dead_url()
@@ -36,6 +39,7 @@ def test_a_whole_crawl_under_each_runtime(web, launch, runtime):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.real
 def test_one_sigint_ends_every_kind_of_wait_and_a_resume_loses_nothing(
     web, launch, tmp_path, runtime
 ):

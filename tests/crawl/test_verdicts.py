@@ -21,6 +21,7 @@ BY_AGENT = "".join(
 
 
 @pytest.mark.parametrize("queue", [{}, STOCK_QUEUE])
+@pytest.mark.virtual
 def test_forty_first_requests_cause_one_fetch_and_forty_errbacks(web, queue):
     site = web.site(Reply(rules("Disallow: /"), after=0.5))
     result = crawl(site.urls(40), {"CONCURRENT_REQUESTS": 64, **queue})
@@ -62,6 +63,7 @@ def test_error_signal_stats_and_summary(web):
     assert result.logged("WARNING") == []
 
 
+@pytest.mark.virtual
 def test_host_stats_are_bounded(web):
     proxy = web.site(rules("Disallow: /"))
     meta = {"proxy": proxy.url()}
@@ -137,6 +139,7 @@ def test_redirect_targets_are_judged(web):
     assert other.fetched == []
 
 
+@pytest.mark.virtual
 def test_a_retry_is_judged_by_the_rules_of_its_own_time(web):
     site = web.site(in_turn("", rules("Disallow: /")), {"/x": Reply(status=503, after=0.4)})
     assert crawl([site.url("/x")], {"ROBOTSTXT_RFC_CACHE_TTL": 0.3}).reasons == ["rule"]

@@ -5,6 +5,7 @@ from itertools import count
 
 import redis
 from scrapy import Request, signals
+from scrapy.exceptions import CloseSpider
 from scrapy.utils.misc import load_object
 
 from tests.spiders import Recorder
@@ -20,7 +21,18 @@ class Announcer(Recorder):
         self.logger.info(ALL_QUEUED)
 
 
-class Lazy(Recorder):
+class Until(Recorder):
+    """Closes once it has the page at the URL `last`."""
+
+    last = None
+
+    def parse(self, response):
+        if response.url == self.last:
+            raise CloseSpider("reached_last")
+        yield from super().parse(response)
+
+
+class Lazy(Until):
     """After its targets, requests `prefix` + 0, 1, 2 ... as fast as the engine asks for more."""
 
     prefix, limit, waits_on = "", None, "needs_backout"

@@ -4,9 +4,12 @@ import pytest
 
 from tests.crawling import crawl
 from tests.faults.spiders import Lazy
-from tests.web import HANG, Reply, rules, wait_until
+from tests.web import HANG, Reply, rules
 
-pytestmark = pytest.mark.parametrize("waits_on", ["needs_backout", "scheduler_empty"])
+pytestmark = [
+    pytest.mark.virtual,
+    pytest.mark.parametrize("waits_on", ["needs_backout", "scheduler_empty"]),
+]
 
 BOUND = 1000  # twice the backlog at which start() is held
 WAITS = {
@@ -17,11 +20,12 @@ WAITS = {
 
 
 @pytest.mark.parametrize("wait", WAITS)
-def test_an_endless_start_is_held_and_other_hosts_go_on(crowd, launch, waits_on, wait):
+def test_an_endless_start_is_held_and_other_hosts_go_on(crowd, waits_on, wait):
     slow, fast = crowd.site(WAITS[wait]), crowd.chain(100)
-    run = launch([fast.url("/0")], spider=Lazy, prefix=slow.url("/"), waits_on=waits_on)
-    wait_until(lambda: "/100" in fast.fetched, 30)
-    assert 1 < run.interrupt()["stats"]["yielded"] - len(slow.fetched) < BOUND
+    plan = {"prefix": slow.url("/"), "waits_on": waits_on, "last": fast.url("/100")}
+    stats = crawl([fast.url("/0")], {"CLOSESPIDER_TIMEOUT": 30}, Lazy, **plan).stats
+    assert stats["finish_reason"] == "reached_last"
+    assert 1 < stats["yielded"] - len(slow.fetched) < BOUND
 
 
 def test_start_goes_on_as_the_backlog_drains(web, waits_on):

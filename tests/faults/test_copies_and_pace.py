@@ -7,6 +7,8 @@ from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
 from tests.web import gaps, in_turn, rules
 
+pytestmark = pytest.mark.virtual
+
 
 @pytest.mark.parametrize("queue", [{}, STOCK_QUEUE], ids=["our_queue", "stock_queue"])
 def test_a_sibling_origins_refresh_does_not_renew_an_expired_copy(web, queue):
@@ -30,7 +32,7 @@ class OneByOne(Recorder):
         yield
 
 
-@pytest.mark.parametrize("store", ["memory", "redis"])
+@pytest.mark.parametrize("store", ["memory", pytest.param("redis", marks=pytest.mark.real)])
 def test_the_larger_delay_of_two_agents_outlives_eviction(web, request, store):
     robots = "User-agent: Quick\nCrawl-delay: 0.01\nAllow: /\nUser-agent: Slow\nCrawl-delay: 0.6\n"
     sites, settings = [web.site(robots) for _ in range(8)], {"ROBOTSTXT_RFC_CACHE_SIZE": 1}

@@ -72,6 +72,7 @@ def test_an_exception_of_ours_is_no_outage(web, launch, owner, method):
     assert assert_each_request_ended_visibly(run, site, site.urls(8))["ok"]
 
 
+@pytest.mark.virtual
 def test_one_request_object_that_is_sent_several_times(web):
     site = web.site(QUICK)
     same = Request(site.url("/same"), dont_filter=True)

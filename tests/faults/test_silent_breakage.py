@@ -49,6 +49,7 @@ class OwnScheduler(Scheduler):
     [({}, 0), ({"SCHEDULER": OwnScheduler}, 1), (STOCK_QUEUE, 1)],
     ids=["ours", "own_scheduler", "own_queue"],
 )
+@pytest.mark.virtual
 def test_the_weaker_mode_is_announced_once(web, settings, lines):
     urls = [url for _ in range(2) for url in web.site(rules("Crawl-delay: 0.05")).urls(3)]
     result = crawl(urls, settings)
@@ -86,6 +87,7 @@ def inspect_queue(request, tmp_path):
 
 
 @pytest.mark.parametrize("robots", ["", rules("Crawl-delay: 0.3")], ids=["free", "one_delayed"])
+@pytest.mark.virtual
 def test_peek_agrees_with_pop(web, inspect_queue, robots):
     sites = [web.site(), web.site(robots), web.site()]
     requests = [

@@ -7,6 +7,8 @@ import pytest
 from tests.crawling import crawl
 from tests.web import Reply, rules, wait_until
 
+pytestmark = pytest.mark.virtual
+
 SHUT = rules("Disallow: /shut")
 
 
@@ -51,6 +53,7 @@ def test_many_reports_are_summed_up_without_allowed_records(scrapy, web, tmp_pat
     assert lines == [len(records) + n for n in (1, 2, 3, 4)]
 
 
+@pytest.mark.real
 def test_a_killed_report_keeps_its_time(scrapy, web, launch, tmp_path):
     site, log = web.site(rules("Crawl-delay: 10"), {"/hang": Reply(after=120)}), tmp_path / "log"
     settings = {"ROBOTSTXT_RFC_MODE": "report", "ROBOTSTXT_RFC_AUDIT_FILE": log}

@@ -8,6 +8,8 @@ from tests.crawling import crawl
 from tests.modes.test_robots import Maps
 from tests.web import Reply, rules
 
+pytestmark = pytest.mark.virtual
+
 THRESHOLD = "ROBOTSTXT_RFC_BLOCKED_THRESHOLD"
 NO_HOLD = {"ROBOTSTXT_RFC_HOLD": 0}
 CONTRACT = '''
@@ -92,6 +94,7 @@ def test_the_threshold_stops_no_crawl_that_has_more_to_do(web, says_so):
 
 
 @pytest.mark.parametrize(("path", "status"), [("/open", 0), ("/shut", 1)])
+@pytest.mark.real
 def test_scrapy_check(scrapy, project, web, path, status):
     site = web.site(rules("Disallow: /shut"))
     (project / "spiders.py").write_text(CONTRACT.format(site.url(path)))
@@ -100,6 +103,7 @@ def test_scrapy_check(scrapy, project, web, path, status):
     assert (process.returncode, "Disallow: /shut (line 2)" in err) == (status, bool(status)), err
 
 
+@pytest.mark.real
 def test_scrapy_check_names_a_bad_setting(scrapy, project, web):
     (project / "spiders.py").write_text(CONTRACT.format(web.site().url("/")))
     process = scrapy.start("check", "-s", "ROBOTSTXT_RFC_MODE=dry")

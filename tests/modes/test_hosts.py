@@ -10,6 +10,8 @@ from tests.crawling import crawl
 from tests.spiders import Recorder
 from tests.web import Reply, gaps, in_turn, rules
 
+pytestmark = pytest.mark.virtual
+
 HOSTS = "ROBOTSTXT_RFC_HOSTS"
 
 
@@ -123,6 +125,7 @@ def test_a_bad_value_stops_the_crawl(web, name, value, words):
     assert site.hits == []
 
 
+@pytest.mark.real
 def test_check_tells_of_exceptions(scrapy, web, tmp_path):
     leave, reported = (web.site(rules("Disallow: /")) for _ in range(2))
     flaky = web.site(Reply(status=503))
@@ -147,6 +150,7 @@ def test_check_tells_of_exceptions(scrapy, web, tmp_path):
 
 
 @pytest.mark.parametrize("by_host", [False, True])
+@pytest.mark.real
 def test_a_command_enforces_on_its_own_requests(scrapy, web, by_host):
     site = web.site(rules("Disallow: /map"))
     hosts = json.dumps({site.host: {"mode": "report"}})

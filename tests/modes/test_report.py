@@ -6,6 +6,8 @@ from scrapy_robots_rfc import request_forbidden
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.web import HANG, Reply, in_turn, redirect, rules, wait_until
 
+pytestmark = pytest.mark.virtual
+
 REPORT = {"ROBOTSTXT_RFC_MODE": "report"}
 # Far below every delay, hold and pause here, so a crawl that keeps one does not finish.
 PROMPT = {"CLOSESPIDER_TIMEOUT": 20}
@@ -29,13 +31,15 @@ def seen(web, settings):
     assert result.stats["finish_reason"] == "finished"
 
     def told(site, hit):
-        return hit.path, str(hit.headers).replace(f"{site.host}:{site.port}", "")
+        return hit.path, str(hit.headers).replace(site.url().removeprefix("http://"), "")
 
     hits = [sorted(told(s, hit) for hit in s.hits if hit.path != "/robots.txt") for s in sites]
     return hits, sites, result
 
 
-@pytest.mark.parametrize("variant", ["our queue", "stock queue", "state file"])
+@pytest.mark.parametrize(
+    "variant", [pytest.param("our queue", marks=pytest.mark.real), "stock queue", "state file"]
+)
 def test_sites_see_the_same_requests_as_with_robots_txt_off(web, tmp_path, variant):
     def media(name):
         pipeline = {"scrapy.pipelines.files.FilesPipeline": 1}
@@ -90,6 +94,7 @@ def test_one_host_in_the_other_mode(web, project, host):
     assert f"for {sites[host].host}" in warning
 
 
+@pytest.mark.real
 def test_other_workers_pauses_outages_and_fetches_hold_nothing_up(web, launch, tmp_path):
     paused, down = web.site("", {"/first": BUSY}), web.site(Reply(status=503))
     hung = web.site(in_turn(HANG, ""))

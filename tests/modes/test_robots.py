@@ -161,6 +161,7 @@ def test_answers_follow_the_exceptions_and_not_the_mode(web, mode):
     assert result.logged("ERROR") == []
 
 
+@pytest.mark.virtual
 def test_a_question_waits_out_an_outage(web):
     site = web.site(in_turn(Reply(status=503), FILE))
     answer, result = ask(lambda robots: robots.allows(site.url("/open")))

@@ -28,6 +28,7 @@ class AsyncRecorder(Recorder):
 
 
 @pytest.mark.parametrize("spider", [Recorder, AsyncRecorder, Follower])
+@pytest.mark.virtual
 def test_the_links_of_a_nofollow_page_are_dropped_and_still_crawled_from_elsewhere(web, spider):
     links = ["/only?b=1&a=é#top", " shared "]
     pages = {"/": page("/closed"), "/closed": page(*links, robots="none")}

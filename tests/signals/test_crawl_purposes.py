@@ -165,6 +165,7 @@ def test_a_spider_may_still_ask_for_robots_txt(web):
     assert crawl([site.url("/robots.txt")], TRAIN).ok == [site.url("/robots.txt")]
 
 
+@pytest.mark.virtual
 def test_a_request_that_outwaits_its_copy_is_checked_by_the_new_one(web):
     before = rules("Crawl-delay: 0.4")
     site = site_with(web, in_turn(before, before + "Content-Signal: search=no\n"))

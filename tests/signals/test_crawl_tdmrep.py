@@ -1,5 +1,6 @@
 """How a crawl gets tdmrep.json."""
 
+import asyncio
 import time
 
 import pytest
@@ -9,10 +10,12 @@ from tests.crawling import STOCK_QUEUE, crawl
 from tests.signals.crawling import TDMREP, TRAIN, ours, pages_of, reserving, site_with
 from tests.web import HANG, Reply, gaps, in_turn, redirect, rules, wait_until
 
+pytestmark = pytest.mark.virtual
+
 FILE = reserving("/p1")
 
 
-@pytest.mark.parametrize("queue", [{}, STOCK_QUEUE])
+@pytest.mark.parametrize("queue", [pytest.param({}, marks=pytest.mark.real), STOCK_QUEUE])
 def test_it_is_fetched_once_before_any_page_and_at_the_hosts_pace(web, queue):
     site = site_with(web, rules("Crawl-delay: 0.2"), {TDMREP: FILE})
     result = crawl(site.urls(4), TRAIN | queue)
@@ -84,8 +87,10 @@ def test_copies_that_expire_within_the_delay_still_let_pages_out(web):
 def test_waiting_for_it_holds_up_no_other_host_and_leaves_the_backlog_queued(web, first):
     quick = site_with(web)
 
-    def once_the_other_is_done(hit):
-        wait_until(lambda: len(pages_of(quick)) == 30, 20)
+    async def once_the_other_is_done(hit):
+        while len(pages_of(quick)) < 30:
+            assert time.monotonic() - hit.time < 20
+            await asyncio.sleep(0.01)
         held.append(len(running[0].engine.downloader.active))
         return FILE
 
@@ -102,6 +107,7 @@ def test_waiting_for_it_holds_up_no_other_host_and_leaves_the_backlog_queued(web
     assert len(set(pages_of(slow)) - {first}) == 40 - 11  # /p1 and /p10 to /p19
 
 
+@pytest.mark.real
 def test_a_stop_does_not_wait_for_it_and_loses_no_request(web, launch, tmp_path):
     site = site_with(web, "", {TDMREP: HANG})
     settings = TRAIN | {"JOBDIR": str(tmp_path / "job"), "ROBOTSTXT_RFC_TIMEOUT": 100}
@@ -116,6 +122,7 @@ def test_a_stop_does_not_wait_for_it_and_loses_no_request(web, launch, tmp_path)
 
 
 @pytest.mark.parametrize("kind", ["state file", "redis"])
+@pytest.mark.real
 def test_workers_share_one_fetch_and_keep_it_apart_from_robots_txt(
     web, launch, tmp_path, request, kind
 ):

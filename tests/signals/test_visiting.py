@@ -193,6 +193,7 @@ def test_report_mode_counts_the_requests_outside_the_hours(web):
     assert (len(result.ok), ours(result)["would_forbid/reason/crawl_delay"]) == (2, 2)
 
 
+@pytest.mark.virtual
 def test_tdmrep_json_waits_for_the_hours_too(web):
     line = hours_from_now(5, 6)
     site = site_with(web, rules(line))
@@ -208,6 +209,7 @@ def test_an_offline_replay_works_at_any_hour(web, tmp_path):
     assert len(crawl(site.urls(2), cache | VISIT | {"HTTPCACHE_IGNORE_MISSING": True}).ok) == 2
 
 
+@pytest.mark.virtual
 def test_a_crawl_says_once_until_when_it_waits(web):
     line = hours_from_now(5, 6)
     site = web.site(rules(line))
