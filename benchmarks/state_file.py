@@ -15,8 +15,8 @@ from pathlib import Path
 
 from scrapy_robots_rfc._core.answers import Answer
 from scrapy_robots_rfc._core.lifetime import DAY
-from scrapy_robots_rfc._stores.protocols import StoredCopy
-from scrapy_robots_rfc._stores.sqlite_store import SqliteStore
+from scrapy_robots_rfc._stores.protocol import StoredCopy
+from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 
 FULL_BATCH = 500
 SAMPLE = 2000

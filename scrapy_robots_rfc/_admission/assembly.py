@@ -2,9 +2,8 @@
 
 from .._core.options import OptionsByHost
 from .._runtime.clock import Clock
-from .._stores.leases import Leases
-from .._stores.link import Link
-from .._stores.protocols import Store
+from .._stores.older_names import Leases, Link
+from .._stores.protocol import Store
 from .admission import Admission
 from .attempts import Attempts, Source
 from .copies import Copies

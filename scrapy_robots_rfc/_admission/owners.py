@@ -16,7 +16,7 @@ from .._core.refresh import OriginRefresh
 from .._rfc.origins import Origin
 from .._runtime.clock import Cancel, Clock
 from .._runtime.sleeper import Sleeper
-from .._stores.leases import Lease
+from .._stores.client import Lease
 from .errors import Interruption
 
 

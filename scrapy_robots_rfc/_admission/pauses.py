@@ -4,9 +4,8 @@ from math import inf
 
 from .._core.backoff import Backoff, Refusal, Setback
 from .._runtime.clock import Clock
-from .._stores.link import Link
-from .._stores.pauses import PauseFeed
-from .._stores.protocols import Store
+from .._stores.older_names import Link, PauseFeed
+from .._stores.protocol import Store
 from .events import Listener
 from .hosts import Hosts
 from .owners import Host, Trip

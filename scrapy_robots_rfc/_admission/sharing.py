@@ -6,9 +6,9 @@ from functools import partial
 from .._core.answers import Answer
 from .._core.refresh import DEAD_LIST_HOLD, OriginRefresh, Outage
 from .._runtime.clock import Clock
-from .._stores.leases import Lease, Leases
-from .._stores.link import Link
-from .._stores.protocols import Found, StoredCopy, StoredOutage
+from .._stores.client import Lease
+from .._stores.older_names import Leases, Link
+from .._stores.protocol import Found, StoredCopy, StoredOutage
 from .copies import Copies
 from .owners import Job
 

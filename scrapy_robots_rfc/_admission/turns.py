@@ -7,7 +7,7 @@ from math import inf
 
 from .._core.pace import AskedDelays
 from .._runtime.clock import Clock
-from .._stores.leases import Leases
+from .._stores.older_names import Leases
 from .errors import GivenUp, HandBack
 from .events import Listener
 from .owners import Host, Sender, Trip, Turn

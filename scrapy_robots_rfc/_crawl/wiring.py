@@ -14,9 +14,9 @@ from .._scrapy.check import UnsupportedScrapy, check_engine
 from .._scrapy.engine import Engine
 from .._scrapy.handlers import Handlers
 from .._scrapy.pools import Pools
-from .._stores.protocols import Store, StoreError
-from .._stores.redis_store import RedisStore
-from .._stores.sqlite_store import SqliteStore
+from .._stores.protocol import Store, StoreError
+from .._stores.redis.store import RedisStore
+from .._stores.sqlite.store import SqliteStore
 from .addon import installed_addon
 from .arrivals import Arrivals
 from .config import Config

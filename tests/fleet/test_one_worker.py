@@ -109,7 +109,7 @@ def test_no_redis_at_start_stops_the_crawl(web, start_redis, url):
 def test_a_missing_extra_stops_the_crawl(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
     for name in [
-        name for name in sys.modules if name.startswith("scrapy_robots_rfc._stores.redis_c")
+        name for name in sys.modules if name.startswith("scrapy_robots_rfc._stores.redis.c")
     ]:
         monkeypatch.delitem(sys.modules, name)
     with pytest.raises(ValueError, match=r"redis extra"):

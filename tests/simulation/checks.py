@@ -4,8 +4,8 @@ from collections import defaultdict
 from itertools import pairwise
 
 from scrapy_robots_rfc._core import refresh
-from scrapy_robots_rfc._stores import pauses
-from scrapy_robots_rfc._stores.protocols import LEASE
+from scrapy_robots_rfc._stores import client as pauses
+from scrapy_robots_rfc._stores.protocol import LEASE
 from tests.simulation.web import DEAD, Moved, Refuse
 
 ROUNDING = 0.002

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from scrapy_robots_rfc._core import capacity
-from scrapy_robots_rfc._stores import pauses
+from scrapy_robots_rfc._stores import client as pauses
 from tests.simulation.checks import Checks
 from tests.simulation.world import seeded
 

@@ -26,7 +26,7 @@ from scrapy_robots_rfc._core.answers import Answer
 from scrapy_robots_rfc._core.backoff import Refusal
 from scrapy_robots_rfc._core.options import Options, OptionsByHost
 from scrapy_robots_rfc._rfc.origins import origin_of
-from scrapy_robots_rfc._stores.protocols import StoreError
+from scrapy_robots_rfc._stores.protocol import StoreError
 from tests.simulation.web import AGENTS, DEAD, Moved, Refuse
 
 RETRY_TIMES = 2

@@ -5,7 +5,7 @@ import sqlite3
 
 from scrapy_robots_rfc._admission.hosts import Process
 from scrapy_robots_rfc._core.options import Options
-from scrapy_robots_rfc._stores.sqlite_store import SqliteStore
+from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 from tests.simulation.loop import Loop, SimulatedClock
 from tests.simulation.web import AGENTS, DEAD, HANGS, OK, File, Moved, Refuse, Site, Timeline, Web
 from tests.simulation.worker import FailingStore, Request, Setup, Worker

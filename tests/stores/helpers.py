@@ -4,8 +4,8 @@ import json
 import sqlite3
 
 from scrapy_robots_rfc._core.answers import Answer
-from scrapy_robots_rfc._stores.protocols import StoredCopy, StoredOutage
-from scrapy_robots_rfc._stores.sqlite_store import SqliteStore
+from scrapy_robots_rfc._stores.protocol import StoredCopy, StoredOutage
+from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 
 ORIGIN = "https://a.test"
 BODY = b"User-agent: *\nDisallow: /caf\xe9\n\x00\n"
@@ -76,7 +76,7 @@ class RedisBackEnd:
         self.server, self.client = server, server.client
 
     def store(self):
-        from scrapy_robots_rfc._stores.redis_store import RedisStore
+        from scrapy_robots_rfc._stores.redis.store import RedisStore
 
         return RedisStore(self.server.url, 300)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from scrapy_robots_rfc._core.lifetime import DAY
-from scrapy_robots_rfc._stores.protocols import LEASE, Found
+from scrapy_robots_rfc._stores.protocol import LEASE, Found
 from tests.stores.helpers import (
     BODY,
     DOWN,

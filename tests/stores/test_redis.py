@@ -12,8 +12,8 @@ from unittest.mock import ANY
 import pytest
 import redis
 
-from scrapy_robots_rfc._stores.protocols import LEASE, StoreError
-from scrapy_robots_rfc._stores.redis_store import RedisStore
+from scrapy_robots_rfc._stores.protocol import LEASE, StoreError
+from scrapy_robots_rfc._stores.redis.store import RedisStore
 from tests.stores.helpers import BODY, DOWN, KEYS, ORIGIN, RedisBackEnd, Worker, copy
 from tests.web import wait_until
 
@@ -73,7 +73,7 @@ def test_a_server_that_quotes_the_password_is_not_quoted(start_redis):
 
 def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
-    monkeypatch.delitem(sys.modules, "scrapy_robots_rfc._stores.redis_connection", raising=False)
+    monkeypatch.delitem(sys.modules, "scrapy_robots_rfc._stores.redis.connection", raising=False)
     assert "needs the redis extra" in str(refusal("redis://127.0.0.1:1"))
 
 

@@ -11,15 +11,15 @@ from itertools import pairwise
 import pytest
 
 from scrapy_robots_rfc._core.lifetime import DAY
-from scrapy_robots_rfc._stores import sqlite_copies, sqlite_file, workers
-from scrapy_robots_rfc._stores.protocols import LEASE, StoreError
-from scrapy_robots_rfc._stores.sqlite_store import SqliteStore
+from scrapy_robots_rfc._stores.protocol import LEASE, StoreError
+from scrapy_robots_rfc._stores.sqlite import copies, file, turns
+from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 from tests.stores.helpers import BODY, DOWN, ORIGIN, Clock, Worker, copy
 
 PRELUDE = """
 import os, sqlite3, sys, time
-from scrapy_robots_rfc._stores.protocols import StoreError
-from scrapy_robots_rfc._stores.sqlite_store import SqliteStore
+from scrapy_robots_rfc._stores.protocol import StoreError
+from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 from tests.stores.helpers import ORIGIN, Worker, copy
 path = sys.argv[1]
 """
@@ -69,7 +69,7 @@ def count(path, table):
 
 
 def files(path):
-    return {file.name: file.read_bytes() for file in path.parent.iterdir()}
+    return {one.name: one.read_bytes() for one in path.parent.iterdir()}
 
 
 def noise(seed, size=3000):
@@ -84,9 +84,9 @@ def fill(path):
 
 
 def overwrite(path, offset, data):
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(data)
+    with path.open("r+b") as opened:
+        opened.seek(offset)
+        opened.write(data)
 
 
 def foreign(path, journal):
@@ -240,7 +240,7 @@ def test_a_lease_stands_unless_its_holder_is_surely_dead(start, new, monkeypatch
     if holder != "alive":
         process.kill()
         process.wait()
-        monkeypatch.setattr(workers, "_pid_scope", lambda: "other")
+        monkeypatch.setattr(turns, "_pid_scope", lambda: "other")
     b = new(clock)
     for _ in range(3):
         assert not b.look_up(ORIGIN, 100).claimed
@@ -249,7 +249,7 @@ def test_a_lease_stands_unless_its_holder_is_surely_dead(start, new, monkeypatch
 
 
 def test_a_long_lock_fails_a_write_but_not_a_poll(path, new, closing, monkeypatch):
-    monkeypatch.setattr(sqlite_file, "TIMEOUT", 0.05)
+    monkeypatch.setattr(file, "TIMEOUT", 0.05)
     a = new()
     new().announce_pause("h", 60)
     other = closing(sqlite3.connect(path))
@@ -358,7 +358,7 @@ def test_a_value_of_the_wrong_type_is_a_fault_of_the_store(path, new):
 
 
 def test_the_oldest_copies_make_room_and_the_pace_stays(path, new, monkeypatch):
-    monkeypatch.setattr(sqlite_copies, "MAX_BYTES", 500_000)
+    monkeypatch.setattr(copies, "MAX_BYTES", 500_000)
     a = new(Clock(1.8e9))
     a.use("h", 10)
     with a.store.batch():

@@ -12,7 +12,7 @@ from ..._core.refresh import OriginRefresh
 from ..._core.text import describe
 from ..._rfc.matcher import WILDCARD_LIMIT
 from ..._runtime.clock import Clock
-from ..._stores.protocols import Store, StoreError
+from ..._stores.protocol import Store, StoreError
 from ..config import PREFIX
 from .once import Once
 from .output import Output, cause_of, logger, setting_for, shown

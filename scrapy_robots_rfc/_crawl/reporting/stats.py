@@ -7,7 +7,7 @@ from ..._core.answers import Answer
 from ..._core.backoff import Refusal, Setback
 from ..._core.decision import Decision
 from ..._core.refresh import OriginRefresh
-from ..._stores.protocols import Store
+from ..._stores.protocol import Store
 from .once import Once
 from .output import Output
 

@@ -4,9 +4,8 @@ It is one script, so that a server that has lost it runs no part of a batch.
 ARGV holds the step's name, the worker's id, and then the step's own arguments.
 """
 
-from .._core.lifetime import SHORTEST_MAX_AGE
-from .limits import KEEP_COPY, KEEP_OUTAGE, NEARLY_DUE, SHORTEST_WAIT
-from .protocols import LEASE
+from ..._core.lifetime import SHORTEST_MAX_AGE
+from ..protocol import KEEP_COPY, KEEP_OUTAGE, LEASE, NEARLY_DUE, SHORTEST_WAIT
 
 # A record dated further ahead than this shows that the server's clock has stepped back.
 CLOCK_SLACK = 1.0

@@ -10,15 +10,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .._core.lifetime import lifetime
-from .._core.text import describe, printable
-from . import sqlite_copies
-from .limits import KEEP_COPY, KEEP_OUTAGE, LONGEST_PAUSE, NEARLY_DUE
-from .protocols import LEASE, Found, Pause, Reply, StoredCopy, StoredOutage, StoreError
-from .sqlite_clock import Reading
-from .sqlite_file import open_file, prepare
-from .turn import Turn
-from .workers import is_dead, new_worker
+from ..._core.lifetime import lifetime
+from ..._core.text import describe, printable
+from ..protocol import (
+    KEEP_COPY,
+    KEEP_OUTAGE,
+    LEASE,
+    LONGEST_PAUSE,
+    NEARLY_DUE,
+    Found,
+    Pause,
+    Reply,
+    StoredCopy,
+    StoredOutage,
+    StoreError,
+)
+from . import copies
+from .file import Reading, open_file, prepare
+from .turns import SharedTurn, is_dead, new_worker
 
 Clock = Callable[[], float]
 
@@ -31,7 +40,7 @@ _COPIES_PER_SWEEP = 1000  # keeps the lock short when a whole file has expired
 class SqliteStore:
     """Owns one worker's connection to the state file, and the transaction of its batch."""
 
-    kind = sqlite_copies.SOURCE
+    kind = copies.SOURCE
     _path: Path | None = None  # if the connection is ours to open and close
 
     def __init__(
@@ -132,12 +141,12 @@ class SqliteStore:
         for table in ("claims", "turns", "pauses"):
             self._db.execute(f"DELETE FROM {table} WHERE expires <= ?", (now.pace_time,))
         self._db.execute("DELETE FROM outages WHERE expires <= ?", (now.age_time,))
-        deleted = sqlite_copies.delete_oldest(self._db, _COPIES_PER_SWEEP, now.age_time - KEEP_COPY)
+        deleted = copies.delete_oldest(self._db, _COPIES_PER_SWEEP, now.age_time - KEEP_COPY)
         self._next_sweep = now.pace_time + (_SWEEP_EVERY if deleted < _COPIES_PER_SWEEP else 1)
 
     def look_up(self, origin: str, ttl: float) -> Reply[Found]:
         now = self._begin().age_time
-        copy, outage = sqlite_copies.read(self._db, origin, now), self._read_outage(origin, now)
+        copy, outage = copies.read(self._db, origin, now), self._read_outage(origin, now)
         fresh = copy and copy.age < lifetime(ttl, copy.answer.max_age)
         resting = outage and outage.retry_in > NEARLY_DUE
         found = Found(copy, outage, not fresh and not resting and self._claim(origin))
@@ -163,9 +172,9 @@ class SqliteStore:
         return True
 
     def save_copy(self, origin: str, copy: StoredCopy) -> None:
-        sqlite_copies.write(self._db, origin, copy, self._begin().age_time)
+        copies.write(self._db, origin, copy, self._begin().age_time)
         self._db.execute("DELETE FROM outages WHERE origin = ?", (origin,))
-        sqlite_copies.evict(self._db)
+        copies.evict(self._db)
 
     def save_outage(self, origin: str, outage: StoredOutage) -> None:
         now = self._begin().age_time
@@ -218,21 +227,21 @@ class SqliteStore:
         if turn.line.pop(self._worker, None) is not None:
             self._write_turn(host, turn, now)
 
-    def _read_turn(self, host: str, now: float) -> Turn:
+    def _read_turn(self, host: str, now: float) -> SharedTurn:
         row = self._db.execute(
             "SELECT last, previous, delay, holder, line FROM turns WHERE host = ? AND expires > ?",
             (host, now),
         ).fetchone()
         if not row:
-            return Turn()
-        turn = Turn(*row[:4])
+            return SharedTurn()
+        turn = SharedTurn(*row[:4])
         if row[4]:
             with suppress(TypeError, ValueError):  # a damaged line costs only its order
                 turn.line = {str(who): float(end) for who, end in json.loads(row[4])}
         turn.drop_absent(now, is_dead)
         return turn
 
-    def _write_turn(self, host: str, turn: Turn, now: float) -> None:
+    def _write_turn(self, host: str, turn: SharedTurn, now: float) -> None:
         line = json.dumps([*turn.line.items()]) if turn.line else None
         # Another worker may ask with a longer delay than any seen so far.
         expires = max(now, turn.last, *turn.line.values()) + max(self._longest_delay, turn.delay)

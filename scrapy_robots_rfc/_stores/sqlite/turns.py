@@ -1,17 +1,21 @@
-"""The rules for one host's shared turn. redis_script.py has the same rules in Lua."""
+"""The rules for one host's shared turn. redis/script.py has the same rules in Lua."""
 
+import os
+import platform
+import secrets
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
-from .limits import SHORTEST_WAIT
-from .protocols import LEASE
+from ..protocol import LEASE, SHORTEST_WAIT
 
 _NEVER = float("-inf")
 _TICK = 0.001  # a shorter wait could vanish when it is added to the time
 
 
 @dataclass(slots=True)
-class Turn:
+class SharedTurn:
     """Owns who has a host's turn, who waits for it, and when the delay began."""
 
     # While the turn is held this is the lease's end, so that the delay also follows a lost lease.
@@ -63,3 +67,31 @@ class Turn:
 
     def _end(self, last: float) -> None:
         self.holder, self.last = None, last
+
+
+@cache
+def _pid_scope() -> str:
+    """Name the processes whose ids mean the same as ours. A container has ids of its own."""
+    try:
+        namespace = os.readlink("/proc/self/ns/pid")
+    except OSError:
+        namespace = ""
+    return f"{zlib.crc32(ascii((platform.node(), namespace)).encode()):08x}"
+
+
+def new_worker() -> str:
+    return f"{_pid_scope()}-{os.getpid()}-{secrets.token_hex(4)}"
+
+
+def is_dead(worker: str) -> bool:
+    """Whether a worker's process is surely gone. In doubt, it lives."""
+    scope, _, rest = worker.partition("-")
+    # On Windows, signal 0 is no harmless question.
+    if os.name != "posix" or scope != _pid_scope():
+        return False
+    try:
+        if (pid := int(rest.partition("-")[0])) != os.getpid():
+            os.kill(pid, 0)
+    except (OSError, OverflowError, ValueError) as error:
+        return isinstance(error, ProcessLookupError)
+    return False

@@ -7,10 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from . import redis_records as records
-from .limits import LONGEST_PAUSE
-from .protocols import LEASE, Found, Pause, Reply, StoredCopy, StoredOutage, StoreError, T
-from .redis_script import SCRIPT
+from ..protocol import (
+    LEASE,
+    LONGEST_PAUSE,
+    Found,
+    Pause,
+    Reply,
+    StoredCopy,
+    StoredOutage,
+    StoreError,
+    T,
+)
+from . import records
+from .script import SCRIPT
 
 KEYS = "robotstxt_rfc:v1:"
 
@@ -42,7 +51,7 @@ class RedisStore:
 
     def __init__(self, url: str, longest_delay: float) -> None:
         try:
-            from .redis_connection import RedisConnection  # needs an optional package
+            from .connection import RedisConnection  # needs an optional package
 
             self._connection = RedisConnection(url)
         except ImportError as error:

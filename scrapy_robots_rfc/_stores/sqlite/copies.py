@@ -4,10 +4,9 @@ import hashlib
 import sqlite3
 import zlib
 
-from .._core.answers import Answer, has_rules
-from .limits import KEEP_COPY
-from .protocols import StoredCopy
-from .sqlite_file import pragma
+from ..._core.answers import Answer, has_rules
+from ..protocol import KEEP_COPY, StoredCopy
+from .file import pragma
 
 SOURCE = "state_file"
 MAX_BYTES = 256 * 2**20

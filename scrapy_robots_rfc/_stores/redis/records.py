@@ -8,11 +8,11 @@ import json
 import math
 from typing import Any
 
-from .._core.answers import Answer, has_rules
-from .._core.lifetime import lifetime
-from .._core.text import printable
-from .protocols import Pause, StoredCopy, StoredOutage
-from .redis_script import CLOCK_SLACK
+from ..._core.answers import Answer, has_rules
+from ..._core.lifetime import lifetime
+from ..._core.text import printable
+from ..protocol import Pause, StoredCopy, StoredOutage
+from .script import CLOCK_SLACK
 
 SOURCE = "redis"
 VERSION = 1

@@ -11,12 +11,13 @@ from redis.connection import parse_url
 from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
-from .._core.text import describe, printable
-from .protocols import TIMEOUT, StoreError
-from .redis_script import SCRIPT
+from ..._core.text import describe, printable
+from ..protocol import StoreError
+from .script import SCRIPT
 
 Command = tuple[str | bytes | int, ...]
 
+TIMEOUT = 2.0  # a server that takes longer to answer counts as down
 _CLUSTER_SIGNS = ("cluster", "crossslot", "hash slot", "same slot", "moved")
 
 

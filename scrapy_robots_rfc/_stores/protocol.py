@@ -1,0 +1,118 @@
+"""What every store offers. tests/stores/test_contract.py holds each store to it.
+
+A worker is one crawler that uses a store. It can hold two kinds of lease: a claim, which is the
+right to fetch an origin's robots.txt, and a turn, which is the right to send a host's next request.
+Every time is a span in seconds, so the clocks of two machines are never compared.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol, TypeVar
+
+from .._core.answers import Answer
+from .._core.lifetime import DAY
+
+LEASE = 20.0  # a claim or a turn ends this long after its holder last renewed it
+KEEP_COPY = 7 * DAY  # a stale copy is kept, as it serves while its site is unreachable
+KEEP_OUTAGE = 120.0  # an outage is kept this long past the time of its next attempt
+LONGEST_PAUSE = 7 * DAY  # one absurd Retry-After must not close a host for good
+NEARLY_DUE = 0.1  # a worker's timer for an outage's next attempt may fire this early
+SHORTEST_WAIT = 0.02  # before a worker asks again for a turn that another worker is ahead for
+
+T = TypeVar("T")
+# Returns a call's result once its batch has ended. This lets a batch be one round trip.
+Reply = Callable[[], T]
+
+
+class StoreError(Exception):
+    """The store cannot be used now. The text names the cause, and holds no credentials."""
+
+
+class StoreLocked(StoreError):
+    """Another process has locked the store. The batch changed nothing, and can be run again."""
+
+
+class StoredCopy(NamedTuple):
+    answer: Answer  # its url, status, body and max_age are stored; `source` names the store
+    age: float
+
+
+class StoredOutage(NamedTuple):
+    age: float  # since the first failure
+    retry_in: float  # until the next attempt; negative if that is overdue
+    attempts: int
+    problem: str
+    absent: bool  # the name does not resolve or the port is closed, so the hold is short
+
+
+class Found(NamedTuple):
+    """What a store holds for one origin."""
+
+    copy: StoredCopy | None
+    outage: StoredOutage | None
+    claimed: bool  # the caller is now the one worker that may fetch
+
+
+class Pause(NamedTuple):
+    host: str
+    seconds: float  # still to run
+
+
+class Store(Protocol):
+    """One worker's connection. Its constructor raises `StoreError` if the store is unusable.
+
+    The methods block. They are called from one thread, and those after `close` inside `batch`.
+    For another file than robots.txt, `origin` is the origin followed by the file's path.
+    """
+
+    kind: str  # in stats and the audit log: "redis" or "state_file"
+    name: str  # in log lines, such as "Redis at localhost:6379"
+
+    def batch(self) -> AbstractContextManager[None]:
+        """Group calls, which take effect in order. Any fault is raised as `StoreError`."""
+
+    def probe(self) -> None:
+        """Connect again and prove that writing works, or raise `StoreError`."""
+
+    def close(self) -> None: ...
+
+    def look_up(self, origin: str, ttl: float) -> Reply[Found]:
+        """Read an origin's records, and in the same step claim its fetch if one is due.
+
+        No fetch is due while the copy is fresh under `ttl` and its own max-age, while the outage's
+        next attempt is more than `NEARLY_DUE` away, or while another worker has the claim.
+        """
+
+    def save_copy(self, origin: str, copy: StoredCopy) -> None:
+        """Keep a copy, which ends the origin's outage."""
+
+    def save_outage(self, origin: str, outage: StoredOutage) -> None: ...
+
+    def renew_claim(self, origin: str) -> Reply[bool]:
+        """Extend our claim by `LEASE`, and say whether it was still ours."""
+
+    def release_claim(self, origin: str) -> None:
+        """End our claim, if we have it."""
+
+    def take_turn(
+        self, host: str, delay: float, grace: float, longest_pause: float = LONGEST_PAUSE
+    ) -> Reply[float]:
+        """Take the turn and return 0, or join the host's line and return when to ask again.
+
+        The gap between turns is the larger of `delay` and the delay last given back. Workers are
+        served in the order they asked, and one that asks over `grace` late loses its place.
+        A pause of the host holds up the turn too, unless more than `longest_pause` of it is left.
+        """
+
+    def renew_turn(self, host: str) -> Reply[bool]:
+        """Extend our turn by `LEASE`, and say whether it was still ours."""
+
+    def give_back_turn(self, host: str, delay: float, used: bool) -> None:
+        """End our turn. If it was `used`, the delay runs from now, even if the lease was lost."""
+
+    def leave_line(self, host: str) -> None: ...
+
+    def announce_pause(self, host: str, seconds: float) -> None: ...
+
+    def new_pauses(self) -> Reply[list[Pause]]:
+        """Return the running pauses of other workers that no earlier batch has returned."""
