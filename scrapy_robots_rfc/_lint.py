@@ -1,4 +1,4 @@
-"""Where a robots.txt is read otherwise than its author is likely to think."""
+"""Finding the places where a robots.txt is read otherwise than its author probably meant."""
 
 import codecs
 import re
@@ -10,7 +10,7 @@ from urllib.parse import quote_from_bytes
 
 from ._core.text import printable, without_logins
 from ._rfc import groups, lines
-from ._rfc.groups import LICENSE, FieldLine, is_license_url, seconds_in
+from ._rfc.groups import FieldLine, is_license_url, seconds_in
 from ._rfc.matcher import WILDCARD_LIMIT
 from ._rfc.names import written_names
 from ._rfc.purposes import (
@@ -27,7 +27,7 @@ from ._rfc.robots import RobotsTxt
 from ._rfc.spelling import patterns_of, rooted, split_url
 from ._usage.hours import VISIT_TIME, timed_rate_in, visit_time_in
 
-RFC_SIZE = 500 * 1024
+RFC_SIZE = 500 * 1024  # how much a crawler has to read (RFC 9309 2.5)
 
 # Fields that other crawlers define. We skip them, and their authors expect that.
 _EXTENSIONS = re.compile(
@@ -40,12 +40,18 @@ _HTML = re.compile(
 _WHOLE_PAGE = re.compile(rb"<(?:!doctype|html|body)\b", re.IGNORECASE)
 _FIELD_NAME = re.compile(rb"([\w-]+)\s*:(?!//)")
 _FULL_URL = re.compile(rb"(?:https?|ftp)://[^/?]*/?(.*)", re.IGNORECASE)
-# What gets put around a path: quotes, "./" or a host.
-_DRESSING = re.compile(rb"""\A["' ]*(?:\.|www\.[\w.-]+(?=/))?/|\A["']|["']\Z""")
+# What authors put around a path: quotes, "./" or a host.
+_AROUND_PATH = re.compile(rb"""\A["' ]*(?:\.|www\.[\w.-]+(?=/))?/|\A["']|["']\Z""")
 _PLAIN_DELAY = re.compile(rb"\d*\.?\d*")
 _VISIBLE = bytes(range(0x21, 0x7F))
-_GROUPS_COMPARED = 20
-_OF_MARKUP = ("skipped", "not-utf8", "bad-license")
+_GROUPS_COMPARED = 20  # bounds the time that a file with thousands of groups takes
+_NO_GROUP = 'before any User-agent line is ignored; put a line such as "User-agent: *" above it'
+_CAUSED_BY_MARKUP = ("skipped", "not-utf8", "bad-license")
+# The labels and words of both usage fields, since an author may use one field's in the other.
+_MEANT_PURPOSE = {
+    label: purpose for field in USAGE_FIELDS for purpose, label in LABELS[field].items()
+}
+_MEANT_ANSWER = {**WORDS[CONTENT_SIGNAL], **WORDS[CONTENT_USAGE]}
 
 
 class Finding(NamedTuple):
@@ -60,9 +66,9 @@ class _Group:
     has_rules: bool = False
     wildcards: int = 0
     first_line: int = 0
-    between: str = ""  # a line that is no rule, since the last User-agent line
-    delay_line: int = 0  # the latest
-    earlier_delay_line: int = 0  # one that a User-agent line has followed
+    between: str = ""  # describes a line since the last User-agent line that is no rule
+    delay_line: int = 0  # the number of the latest line with a delay
+    earlier_delay_line: int = 0  # the latest such line that has a User-agent line after it
 
 
 def _quoted(text: bytes | str) -> str:
@@ -73,12 +79,12 @@ def _quoted(text: bytes | str) -> str:
 def lint(body: bytes) -> list[Finding]:
     text = lines.read_text(body)
     tidy = lines.tidied(text)
-    findings = [*_whole_file(body, text), *_pasted(text), *_Walk(body).findings(tidy)]
-    findings += map(Finding._make, _other_fields(tidy))
-    # Among real rules, a stray tag is just a line that is skipped.
+    findings = [*_whole_file(body, text), *_tags_and_blanks(text), *_other_fields(tidy)]
+    findings += _LineChecks(body, tidy).findings
+    # A stray tag among real rules does not make the file an HTML page.
     if (html := _HTML.search(text)) and (_WHOLE_PAGE.search(text) or not lines.AGENT.search(tidy)):
-        # Each line of the page would be a finding of its own.
-        findings = [finding for finding in findings if finding.code not in _OF_MARKUP]
+        # One finding replaces the many that the page's markup has caused.
+        findings = [finding for finding in findings if finding.code not in _CAUSED_BY_MARKUP]
         line = text.count(b"\n", 0, html.start())
         message = "this is an HTML page, and its markup is skipped; serve plain text, or a 404"
         findings.append(Finding(line, "html", message))
@@ -103,7 +109,7 @@ def _whole_file(body: bytes, text: bytes) -> Iterator[Finding]:
         yield Finding(text.count(b"\n"), "too-large", message)
 
 
-def _pasted(text: bytes) -> Iterator[Finding]:
+def _tags_and_blanks(text: bytes) -> Iterator[Finding]:
     """Report tags and odd blanks on the lines whose reading they change."""
     for number, line in enumerate(text.split(b"\n")):
         if line.isascii() and b"<" not in line:
@@ -128,150 +134,152 @@ def _fields_in(text: bytes) -> list[bytes]:
     return [line for _, line, name, _, _ in lines.each_line(text) if name]
 
 
-class _Walk:
-    """One pass over the lines, as the parser's own patterns read them."""
+class _LineChecks:
+    """One pass over the lines, as the parser's own patterns read them. It fills `findings`."""
 
-    def __init__(self, body: bytes) -> None:
-        self._robots = RobotsTxt.parse(body)
+    def __init__(self, body: bytes, text: bytes) -> None:
+        self.findings: list[Finding] = []
         self._groups: list[_Group] = []
-        self._reported: set[bytes] = set()
-        self._seen: dict[tuple[str, bool], dict[_Group, int]] = {}
-
-    def findings(self, text: bytes) -> Iterator[Finding]:
+        self._reported_once: set[bytes] = set()
+        # For each pattern and whether it is allowed: the line that first has it in each group.
+        self._rules: dict[tuple[str, bool], dict[_Group, int]] = {}
         for number, line, name, written, value in lines.each_line(text):
-            for code, message in self._line(number, line, name, written, value):
-                yield Finding(number, code, message)
-        yield from self._too_complex()
+            self._number = number
+            if self._groups and name not in ("user-agent", "allow", "disallow"):
+                what = name.capitalize() if name else "the text"
+                self._groups[-1].between = f"{what} on line {number}"
+            if name:
+                self._field(line, name, written, value)
+            else:
+                self._skipped(line)
+        self._too_complex(RobotsTxt.parse(body))
 
-    def _line(
-        self, number: int, line: bytes, name: str | None, written: bytes, value: bytes
-    ) -> Iterator[tuple[str, str]]:
-        if self._groups and name not in ("user-agent", "allow", "disallow"):
-            self._groups[
-                -1
-            ].between = f"{name.capitalize() if name else 'the text'} on line {number}"
-        if name is None:
-            yield from self._skipped(line)
-            return
+    def _report(self, code: str, message: str) -> None:
+        self.findings.append(Finding(self._number, code, message))
+
+    def _report_once(self, kind: bytes, code: str, message: str) -> None:
+        if kind not in self._reported_once:
+            self._reported_once.add(kind)
+            self._report(code, message)
+
+    def _skipped(self, line: bytes) -> None:
+        known = "User-agent, Allow, Disallow, Crawl-delay or Sitemap"
+        advice = f'write {known} and a colon, or start the line with "#"'
+        if not (name := _FIELD_NAME.match(line)):
+            self._report("skipped", f"{_quoted(line)} is skipped; {advice}")
+        elif not _EXTENSIONS.match(line):
+            # A file with one Noindex line often has hundreds, so only the first is reported.
+            message = f"every {_quoted(name[1])} line is skipped; {advice}"
+            self._report_once(name[1].lower(), "skipped", message)
+
+    def _field(self, line: bytes, name: str, written: bytes, value: bytes) -> None:
         proper = name.capitalize()
         try:
             value.decode()
         except UnicodeDecodeError:
-            escaped = _quoted(quote_from_bytes(value, _VISIBLE).encode())
-            yield "not-utf8", f"bytes that are not UTF-8 are read as {escaped}; save it as UTF-8"
+            reading = f"are read as {_quoted(quote_from_bytes(value, _VISIBLE))}"
+            self._report("not-utf8", f"bytes that are not UTF-8 {reading}; save it as UTF-8")
         if written.lower() != name.encode():
-            yield "typo", f'{_quoted(written)} is read as "{proper}"; write "{proper}"'
+            self._report("typo", f'{_quoted(written)} is read as "{proper}"; write "{proper}"')
         if not line[len(written) :].lstrip().startswith(b":"):
             fixed = _quoted(b"%b: %b" % (proper.encode(), value))
-            yield "missing-colon", f"read as if it had a colon; write {fixed}"
+            self._report("missing-colon", f"read as if it had a colon; write {fixed}")
 
         if name == "user-agent":
-            yield from self._agent(number, value)
+            self._agent(value)
         elif name == "sitemap":
             return
         elif not self._groups:
-            advice = 'put a line such as "User-agent: *" above it'
-            yield "no-group", f"{proper} before any User-agent line is ignored; {advice}"
+            self._report("no-group", f"{proper} {_NO_GROUP}")
         elif name in ("allow", "disallow"):
-            yield from self._rule(number, proper, value)
+            self._rule(proper, value)
         else:
-            yield from self._delay_owners(number, proper)
-            yield from _delay(proper, value)
+            self._delay(proper, value)
 
-    def _delay_owners(self, number: int, proper: str) -> Iterator[tuple[str, str]]:
-        group = self._groups[-1]
-        group.delay_line = number
-        if earlier := group.earlier_delay_line:
-            yield (
-                "delay-owner",
-                f"{proper} is read as only for the agents named after line {earlier}, but others"
-                ' may give it to the whole group; add "Disallow:" after that line',
-            )
-
-    def _first(self, kind: bytes) -> bool:
-        first = kind not in self._reported
-        self._reported.add(kind)
-        return first
-
-    def _skipped(self, line: bytes) -> Iterator[tuple[str, str]]:
-        known = "User-agent, Allow, Disallow, Crawl-delay or Sitemap"
-        advice = f'write {known} and a colon, or start the line with "#"'
-        name = _FIELD_NAME.match(line)
-        if not name:
-            yield "skipped", f"{_quoted(line)} is skipped; {advice}"
-        # A file with one Noindex line often has hundreds.
-        elif not _EXTENSIONS.match(line) and self._first(name[1].lower()):
-            yield "skipped", f"every {_quoted(name[1])} line is skipped; {advice}"
-
-    def _agent(self, number: int, value: bytes) -> Iterator[tuple[str, str]]:
+    def _agent(self, value: bytes) -> None:
         if not self._groups or self._groups[-1].has_rules:
-            self._groups.append(_Group(first_line=number))
+            self._groups.append(_Group(first_line=self._number))
         group = self._groups[-1]
         if group.between:
-            yield (
+            self._report(
                 "joined-groups",
                 f"{group.between} does not end a group, so the agents above it also get what"
                 ' follows here; add "Disallow:" after that line',
             )
             group.between = ""
         group.earlier_delay_line = group.delay_line
-        names = written_names(value)
+        names, quoted = written_names(value), _quoted(value)
         if not names:
             advice = 'write "*", or a name of letters, digits, "_", "-" and "."'
-            yield "agent-name", f"{_quoted(value)} names no crawler; {advice}"
+            self._report("agent-name", f"{quoted} names no crawler; {advice}")
             return
         group.names.update(map(str.lower, names))
-        name, advice = names[0].encode("utf-8", "surrogateescape"), "one ASCII name on each line"
-        rest, reading = value[len(name) :], f"{_quoted(value)} names only {_quoted(name)}"
+        name = names[0].encode("utf-8", "surrogateescape")
+        rest, reading = value[len(name) :], f"{quoted} names only {_quoted(name)}"
+        another_name = rb"\s*\S" if name == b"*" else rb"(?:/[\w.]*)?\s*[,;]\s*\w|[\x80-\xff]"
+        advice = "write one ASCII name on each line"
         if len(names) > 1:
-            yield "agent-name", f"{_quoted(value)} is read as a list; write {advice}"
+            self._report("agent-name", f"{quoted} is read as a list; {advice}")
         elif not name.isascii():
-            yield "agent-name", f"{_quoted(name)} is read whole, unlike elsewhere; write {advice}"
-        elif re.match(
-            rb"(?:/[\w.]*)?\s*[,;]\s*\w|[\x80-\xff]" if name != b"*" else rb"\s*\S", rest
-        ):
-            yield "agent-name", f"{reading}; write {advice}"
-        # Copied block lists are full of these, so the first stands for all.
-        elif re.match(rb"\s+\w", rest) and self._first(b"two words"):
-            yield "agent-name", f"{reading}, as a blank ends any name; write the product token"
+            self._report("agent-name", f"{_quoted(name)} is read whole, unlike elsewhere; {advice}")
+        elif re.match(another_name, rest):
+            self._report("agent-name", f"{reading}; {advice}")
+        elif re.match(rb"\s+\w", rest):
+            # Copied lists of bad bots are full of names with blanks, so only the first is reported.
+            message = f"{reading}, as a blank ends any name; write the product token"
+            self._report_once(b"two words", "agent-name", message)
 
-    def _rule(self, number: int, proper: str, value: bytes) -> Iterator[tuple[str, str]]:
-        group, allow = self._groups[-1], proper == "Allow"
+    def _rule(self, proper: str, value: bytes) -> None:
+        group, allow, quoted = self._groups[-1], proper == "Allow", _quoted(value)
         group.has_rules = True
-        [strict] = patterns_of([value])
-        pattern = rooted(strict, allow)
-        if pattern != strict:
+        [as_written] = patterns_of([value])
+        pattern = rooted(as_written, allow)
+        if pattern != as_written:
             reading = "is ignored" if allow else f"is read as {_quoted(b'/' + value)}"
             url = _FULL_URL.fullmatch(value)
-            path = url[1] if url else _DRESSING.sub(b"", value)
-            if not allow and (whole := split_url(strict)):
+            path = url[1] if url else _AROUND_PATH.sub(b"", value)
+            if not allow and (whole := split_url(as_written)):
                 host = printable(whole[0] + whole[1], 80)
                 reading = f'is read as {_quoted(b"/" + path)} on "{host}" only'
             fixed = _quoted(b"%b: /%b" % (proper.encode(), path))
             code, where = ("full-url", " in that host's file") if url else ("missing-slash", "")
-            yield code, f"{_quoted(value)} {reading}; write {fixed}{where}"
+            self._report(code, f"{quoted} {reading}; write {fixed}{where}")
         elif re.search(rb"\s/", value):
-            yield "several-paths", f"{_quoted(value)} is read as one path; write one on each line"
+            self._report("several-paths", f"{quoted} is read as one path; write one on each line")
         if not pattern:
             return
         group.wildcards += pattern.count("*")
-        if other := self._opposite(pattern, allow, group):
-            yield (
-                "tie",
-                f"line {other} says the opposite for {_quoted(value)}, and Allow wins a tie;"
-                " remove one of the two",
-            )
-        self._seen.setdefault((pattern, allow), {}).setdefault(group, number)
-
-    def _opposite(self, pattern: str, allow: bool, group: _Group) -> int | None:
-        """Return the line of the opposite rule, here or in a group that is merged with this."""
-        others = self._seen.get((pattern, not allow), {})
-        for other in islice(reversed(others), _GROUPS_COMPARED):
+        # Groups that share a name are merged, so the opposite rule may stand in an earlier one.
+        opposites = self._rules.get((pattern, not allow), {})
+        for other in islice(reversed(opposites), _GROUPS_COMPARED):
             if other is group or not other.names.isdisjoint(group.names):
-                return others[other]
-        return None
+                conflict = f"line {opposites[other]} says the opposite for {quoted}"
+                self._report("tie", f"{conflict}, and Allow wins a tie; remove one of the two")
+                break
+        self._rules.setdefault((pattern, allow), {}).setdefault(group, self._number)
 
-    def _too_complex(self) -> Iterator[Finding]:
+    def _delay(self, proper: str, value: bytes) -> None:
+        group, is_rate = self._groups[-1], proper == "Request-rate"
+        group.delay_line = self._number
+        if earlier := group.earlier_delay_line:
+            self._report(
+                "delay-owner",
+                f"{proper} is read as only for the agents named after line {earlier}, but others"
+                ' may give it to the whole group; add "Disallow:" after that line',
+            )
+        if is_rate and timed_rate_in(lines.to_str(value)):
+            return
+        seconds, quoted = seconds_in(value, is_rate), _quoted(value)
+        if seconds is None:
+            example = "Request-rate: 1/10s" if is_rate else "Crawl-delay: 10"
+            self._report("bad-delay", f'{quoted} is ignored; write a value as in "{example}"')
+        elif not is_rate and not _PLAIN_DELAY.fullmatch(value):
+            number = f"{seconds:f}".rstrip("0").rstrip(".")
+            advice = f'write "Crawl-delay: {number}"'
+            self._report("loose-delay", f"{quoted} is read as {number} seconds; {advice}")
+
+    def _too_complex(self, robots: RobotsTxt) -> None:
+        """Our count of wildcards includes repeated rules, so the parser has to confirm it."""
         wildcards: dict[str, int] = {}
         suspects: dict[_Group, str] = {}
         for group in self._groups:
@@ -281,50 +289,26 @@ class _Walk:
                 if before <= WILDCARD_LIMIT < wildcards[name]:
                     suspects.setdefault(group, name)
         for group, name in islice(suspects.items(), _GROUPS_COMPARED):
-            if self._robots.policy(name).too_complex:
-                yield Finding(
-                    group.first_line,
-                    "too-complex",
-                    f'more than {WILDCARD_LIMIT} wildcards for "{printable(name, 80)}" are read as'
-                    " disallowing everything; write fewer",
-                )
+            if robots.policy(name).too_complex:
+                count = f'more than {WILDCARD_LIMIT} wildcards for "{printable(name, 80)}"'
+                message = f"{count} are read as disallowing everything; write fewer"
+                self.findings.append(Finding(group.first_line, "too-complex", message))
 
 
-def _delay(proper: str, value: bytes) -> Iterator[tuple[str, str]]:
-    is_rate = proper == "Request-rate"
-    if is_rate and timed_rate_in(lines.to_str(value)):
-        return
-    seconds = seconds_in(value, is_rate)
-    if seconds is None:
-        example = "Request-rate: 1/10s" if is_rate else "Crawl-delay: 10"
-        yield "bad-delay", f'{_quoted(value)} is ignored; write a value as in "{example}"'
-    elif not is_rate and not _PLAIN_DELAY.fullmatch(value):
-        number = f"{seconds:f}".rstrip("0").rstrip(".")
-        advice = f'write "Crawl-delay: {number}"'
-        yield "loose-delay", f"{_quoted(value)} is read as {number} seconds; {advice}"
-
-
-# An author who mixes up the two fields still shows what was meant.
-_MEANT_PURPOSE = {
-    label: purpose for field in USAGE_FIELDS for purpose, label in LABELS[field].items()
-}
-_MEANT_ANSWER = {**WORDS[CONTENT_SIGNAL], **WORDS[CONTENT_USAGE]}
-
-
-def _other_fields(text: bytes) -> Iterator[tuple[int, str, str]]:
-    """Yield line number, code and message."""
-    for line in groups.fields_anywhere(text, (*USAGE_FIELDS, LICENSE, VISIT_TIME)):
+def _other_fields(text: bytes) -> Iterator[Finding]:
+    """Report lines about purposes, licences and visiting hours that have no effect."""
+    for line in groups.fields_anywhere(text, (*USAGE_FIELDS, "license", VISIT_TIME)):
         if not line.in_group and line.name in (CONTENT_USAGE, VISIT_TIME):
-            advice = 'put a line such as "User-agent: *" above it'
-            message = f"{line.name.capitalize()} before any User-agent line is ignored; {advice}"
-            yield line.number, "no-group", message
-        elif line.name == LICENSE and not is_license_url(line.value):
-            yield line.number, "bad-license", f"{_quoted(line.value)} is ignored; write a whole URL"
+            yield Finding(line.number, "no-group", f"{line.name.capitalize()} {_NO_GROUP}")
+        elif line.name == "license" and not is_license_url(line.value):
+            yield Finding(
+                line.number, "bad-license", f"{_quoted(line.value)} is ignored; write a whole URL"
+            )
         elif line.name == VISIT_TIME and not visit_time_in(line.value):
             advice = 'write times in UTC, as in "Visit-time: 2200-0600"'
-            yield line.number, "bad-hours", f"{_quoted(line.value)} is ignored; {advice}"
+            yield Finding(line.number, "bad-hours", f"{_quoted(line.value)} is ignored; {advice}")
         elif line.name in USAGE_FIELDS and (problem := _says_nothing(line)):
-            yield line.number, "says-nothing", problem
+            yield Finding(line.number, "says-nothing", problem)
 
 
 def _says_nothing(line: FieldLine) -> str | None:
@@ -334,7 +318,8 @@ def _says_nothing(line: FieldLine) -> str | None:
     counted = {
         pair for pair in read if pair[0] in LABELS[field].values() and pair[1] in WORDS[field]
     }
-    # The lenient reading finds what the author meant. An unknown label may be a newer one.
+    # `Content-Signal` has the more lenient syntax, so reading any value by it shows what was meant.
+    # A label that we do not know may come from a newer specification, and is not reported.
     meant = [pair for pair in pairs_in(CONTENT_SIGNAL, text) if pair[0] in _MEANT_PURPOSE]
     lost = [pair for pair in meant if pair not in counted]
     if counted and not lost:

@@ -8,6 +8,7 @@ import io
 import os
 import signal
 import sys
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -23,7 +24,7 @@ _SUBCOMMANDS = {
 
 
 class _Once(argparse.Action):
-    """Refuses an option that comes again, where argparse would keep the last in silence."""
+    """Refuses an option that is given twice, where argparse would silently keep the last value."""
 
     def __call__(self, parser: Any, given: Any, value: Any, option: str | None = None) -> None:
         if getattr(given, self.dest) is not None:
@@ -53,48 +54,30 @@ class Command(ScrapyCommand):
             )
             for name, (usage, about) in _SUBCOMMANDS.items()
         )
-        check.add_argument(
-            "--file", action=_Once, help="judge by this robots.txt, offline; paths are then fine"
-        )
-        check.add_argument(
+        once = partial(check.add_argument, action=_Once)
+        repeatable = partial(check.add_argument, action="append", default=[])
+        once("--file", help="judge by this robots.txt, offline; paths are then fine")
+        once(
             "--against",
-            action=_Once,
             metavar="OLD",
             help="list only what this older file or URL judges otherwise",
         )
-        check.add_argument(
+        repeatable(
             "--urls",
-            action="append",
-            default=[],
             metavar="FILE|URL",
             help="a URL on each line, a sitemap or a sitemap index, gzipped or not; - for stdin",
         )
-        check.add_argument(
-            "--agent",
-            action="append",
-            default=[],
-            metavar="NAME",
-            help="a token, a User-Agent or a,list; repeat it for a table",
+        repeatable(
+            "--agent", metavar="NAME", help="a token, a User-Agent or a,list; repeat it for a table"
         )
-        check.add_argument(
+        repeatable(
             "--purpose",
-            action="append",
-            default=[],
             metavar="NAME",
             help="search, ai-input, ai-train or mining: disallow what the site refuses for it",
         )
-        check.add_argument(
-            "--spider", action=_Once, metavar="NAME", help="use this spider's identity"
-        )
-        check.add_argument(
-            "-a", action="append", default=[], metavar="NAME=VALUE", help="an argument for --spider"
-        )
-        check.add_argument(
-            "--expect",
-            action=_Once,
-            choices=["allow", "disallow"],
-            help="exit 0 only if every URL gets this",
-        )
+        once("--spider", metavar="NAME", help="use this spider's identity")
+        repeatable("-a", metavar="NAME=VALUE", help="an argument for --spider")
+        once("--expect", choices=["allow", "disallow"], help="exit 0 only if every URL gets this")
         for subcommand in (check, lint):
             subcommand.add_argument(
                 "--json", action="store_true", help="a JSON object on each line"
@@ -106,7 +89,7 @@ class Command(ScrapyCommand):
             super().add_options(subcommand)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # there is nothing to save
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C may end us at once: nothing is stored
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         subcommand = import_module(f".{opts.subcommand}", __package__)
@@ -119,7 +102,7 @@ class Command(ScrapyCommand):
             complain(str(error))
             self.exitcode = 2
         except OSError as error:
-            # Python would report failed output again when it flushes at exit.
+            # If stdout has failed, Python would report that again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if isinstance(error, BrokenPipeError):
                 self.exitcode = 141  # as a shell reports SIGPIPE

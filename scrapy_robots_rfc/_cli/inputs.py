@@ -1,4 +1,4 @@
-"""Opening what the subcommands read: files, standard input and gzip."""
+"""What the commands are given: files, standard input, and URLs as someone typed them."""
 
 import gzip
 import io
@@ -18,8 +18,23 @@ from .._rfc.origins import Origin, origin_of
 from .terminal import InputError, complain
 
 STDIN = "-"
+NO_HOST = "http://robots.invalid"  # goes before a bare path, so that Scrapy escapes it as in a URL
 
 _SITE = re.compile(r"www\.|[\w-]+(?:\.[\w-]+)+(?::\d+)?/")
+_HOST = re.compile(r"[\w.:%-]+")
+_ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(?P<port>\d+))?(?=[/?#]|\Z)")
+_LOCAL = re.compile(r"[\d.]+|\[.*|(?:.*\.)?localhost", re.IGNORECASE)
+_FILE_WORDS = frozenset({"robots", "sitemap", "txt", "urls", "xml"})
+# This matches more than a valid login, since an unescaped password is often why a URL is invalid.
+_MAYBE_LOGIN = re.compile(r"\A(\w+://|)[^/:@]*:(?!//).*@")
+
+
+class Target(NamedTuple):
+    """A URL to judge, with the request that a spider would make for it."""
+
+    shown: str  # as it was typed, but without a login
+    request: Request
+    origin: Origin
 
 
 def name_of(path: str) -> str:
@@ -57,24 +72,6 @@ def read_robots(path: str) -> bytes:
         return file.read(SIZE_LIMIT + 1)
 
 
-NO_HOST = "http://robots.invalid"  # lets a bare path be spelled as a request's would be
-
-_HOST = re.compile(r"[\w.:%-]+")
-_ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(?P<port>\d+))?(?=[/?#]|\Z)")
-_LOCAL = re.compile(r"[\d.]+|\[.*|(?:.*\.)?localhost", re.IGNORECASE)
-_FILE_WORDS = frozenset({"robots", "sitemap", "txt", "urls", "xml"})
-# Wider than a URL's syntax allows, since an unescaped password is what often breaks it.
-_MAYBE_LOGIN = re.compile(r"\A(\w+://|)[^/:@]*:(?!//).*@")
-
-
-class Target(NamedTuple):
-    """A URL to judge."""
-
-    shown: str
-    request: Request
-    origin: Origin
-
-
 def is_url(source: str) -> bool:
     return "://" in source
 
@@ -92,17 +89,17 @@ def located(source: str) -> str:
 
 
 def _is_site(host: str) -> bool:
-    """A mistyped file should not send us to a stranger, and `.new` or `.prod` end hosts too."""
+    """A mistyped `robots.txt.new` must not be fetched, although `.new` is a real suffix."""
     if _LOCAL.fullmatch(host):
         return host.count(".") == 3 or not host[0].isdigit()
     if _FILE_WORDS.intersection(host.split(".")):
         return False
-    # Scrapy's own dependency. These arguments keep it to the list that it comes with.
+    # With these arguments tldextract uses its bundled list of suffixes, and downloads nothing.
     return bool(TLDExtract(suffix_list_urls=(), cache_dir=None)(host).suffix)
 
 
 def quoted(url: str) -> str:
-    """Quote what was given as a URL and is none."""
+    """Quote an invalid URL for an error message, without any password in it."""
     return '"{}"'.format(printable(_MAYBE_LOGIN.sub(r"\1", url), 200))
 
 

@@ -1,4 +1,4 @@
-"""`scrapy robots lint`."""
+"""`scrapy robots lint`: print the findings about files or sites."""
 
 import argparse
 
@@ -18,35 +18,31 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
     sources = list(dict.fromkeys(map(located, sources)))
     statuses: list[int] = []
 
-    def refuse(error: InputError) -> int:
-        complain(str(error))
-        return 2
-
     def lint_file(path: str) -> int:
         try:
             return _report(name_of(path), read_robots(path), opts.json)
         except InputError as error:
-            return refuse(error)
+            complain(str(error))
+            return 2
 
     async def lint_url(crawl: Crawl, source: str) -> int:
         try:
             with progress("robots.txt", len(sources), len(statuses)):
                 url, answer = await fetch_file(crawl, source)
-            if answer.body is None:
-                why = f"gives HTTP {answer.status}: no file, so everything is allowed"
-                raise InputError(f"{url} {why}")
-            return _report(url, answer.body, opts.json)
+            if answer.body is not None:
+                return _report(url, answer.body, opts.json)
+            complain(f"{url} gives HTTP {answer.status}: no file, so everything is allowed")
         except InputError as error:
-            return refuse(error)
+            complain(str(error))
+        return 2
 
     async def online(crawl: Crawl) -> None:
         for source in sources:
             statuses.append(await lint_url(crawl, source) if is_url(source) else lint_file(source))
 
-    if any(map(is_url, sources)):
-        Project(settings).online(online)
-    else:
-        statuses.extend(map(lint_file, sources))
+    if not any(map(is_url, sources)):
+        return max(map(lint_file, sources))
+    Project(settings).online(online)
     return max(statuses)
 
 

@@ -1,10 +1,10 @@
-"""Acting as the project's crawl would, without crawling."""
+"""Fetching with the project's settings and identity, as its crawl would, but without crawling."""
 
 from __future__ import annotations
 
 import re
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,20 +14,18 @@ from scrapy.crawler import AsyncCrawlerProcess, Crawler, CrawlerProcess
 from scrapy.settings import Settings, default_settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.conf import arglist_to_dict
-from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from scrapy.utils.misc import load_object
-from twisted.internet.defer import Deferred, DeferredList
+from twisted.internet.defer import Deferred
 
 from .._core.answers import Answer
 from .._core.text import describe, public_url
 from .._rfc.internal import has_groups
-from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
-from .crawl import FORCED, Addon, Copy, Crawl, SetupError, Terms, enforcing
-from .inputs import Target, target_at
-from .terminal import InputError, complain, progress
+from .crawl import FORCED, Addon, Crawl, SetupError, Terms, enforcing
+from .inputs import target_at
+from .terminal import InputError
 
-# The downloader stays the project's. Whatever would wait, store or report is off.
+# A command keeps the project's downloader, and turns off whatever would wait, store or report.
 _FORCED: dict[str, Any] = {
     **FORCED,
     "HTTPCACHE_ENABLED": False,
@@ -42,7 +40,10 @@ _FORCED: dict[str, Any] = {
     "SPIDER_MIDDLEWARES": {},
 }
 _QUIET = {"LOG_ENABLED": False, "LOG_FILE": None}
-_ABOVE_SPIDER, _ABOVE_COMMAND_LINE = 35, 45
+_ABOVE_SPIDER, _ABOVE_COMMAND_LINE = 35, 45  # priorities of settings; Scrapy's are 30 and 40
+
+_HTML = re.compile(rb"<(?:!doctype\s+html|html|head|body)\b", re.IGNORECASE)
+_ALLOWED = "so everything is allowed"
 
 
 class Project:
@@ -50,7 +51,7 @@ class Project:
 
     def __init__(self, settings: Settings, spider: str | None = None, args: Sequence[str] = ()):
         self._spider = Spider("robots")
-        self._settings = self._adopt(settings, spider, args) if spider else settings.copy()
+        self._settings = self._load_spider(settings, spider, args) if spider else settings.copy()
         self._settings.setdict(_QUIET, _ABOVE_SPIDER)
         self._settings.setdict(_FORCED, _ABOVE_COMMAND_LINE)
         try:
@@ -58,13 +59,13 @@ class Project:
             addons = {key: at for key, at in addons.items() if load_object(key) is not Addon}
             self._settings.set("ADDONS", {**addons, Addon: 100}, _ABOVE_COMMAND_LINE)
             crawler = Crawler(Spider, self._settings)
-            crawler.addons.load_settings(crawler.settings)  # one of them may set the User-Agent
+            crawler.addons.load_settings(crawler.settings)  # an add-on may set the User-Agent
             self.terms = Terms(crawler.settings, self._spider)
             self._settings.setdict(enforcing(crawler.settings), _ABOVE_COMMAND_LINE)
         except Exception as error:
             raise _setup_failure(error) from None
 
-    def _adopt(self, settings: Settings, name: str, args: Sequence[str]) -> Settings:
+    def _load_spider(self, settings: Settings, name: str, args: Sequence[str]) -> Settings:
         """Build the spider only to learn its identity and settings. It never runs."""
         try:
             loader = get_spider_loader(settings)
@@ -105,7 +106,7 @@ class Project:
                 except Exception as error:
                     errors.append(error)
                 return
-                yield
+                yield  # Scrapy needs `start` to be a generator
 
         def failed_to_start(error: BaseException | None) -> None:
             if error:
@@ -132,59 +133,13 @@ def _setup_failure(error: BaseException) -> InputError:
     return InputError(f"the settings do not work ({describe(error)})")
 
 
-_HTML = re.compile(rb"<(?:!doctype\s+html|html|head|body)\b", re.IGNORECASE)
-_ALLOWED = "so everything is allowed"
-
-
-class Sites:
-    """Fetches for many origins side by side, and holds their answers until it can tell them."""
-
-    def __init__(self, crawl: Crawl) -> None:
-        self._crawl = crawl
-        self._untold: dict[Origin, str] = {}
-        crawl.watch(self._answered)
-
-    def _answered(self, origin: Origin, answer: Answer) -> None:
-        self._untold[origin] = account_of(origin.robots_url, answer)
-
-    def tell(self, first: Iterable[Origin] = ()) -> None:
-        """Say how each robots.txt was answered, on stderr, since scripts read the verdicts."""
-        for origin in [*first, *self._untold]:
-            if account := self._untold.pop(origin, None):
-                complain(account)
-
-    async def copies(self, targets: Iterable[Target]) -> dict[Origin, Copy]:
-        causes = {target.origin: target.request for target in targets}
-        todo = iter(causes.items())
-        copies: dict[Origin, Copy] = {}
-        errors: list[str] = []
-
-        async def work() -> None:
-            for origin, cause in todo:
-                try:
-                    copies[origin] = await self._crawl.copy(origin, cause)
-                except Exception as error:
-                    errors.append(f"could not ask {origin.robots_url} ({describe(error)})")
-                advance()
-
-        limit = self._crawl.crawler.settings.getint("CONCURRENT_REQUESTS") or len(causes)
-        with progress("robots.txt", len(causes)) as advance:
-            workers = [deferred_from_coro(work()) for _ in range(min(limit, len(causes)))]
-            if workers:
-                await maybe_deferred_to_future(DeferredList(workers))
-        self.tell(causes)
-        if errors:
-            raise InputError(errors[0])
-        return copies
-
-
 async def fetch_file(crawl: Crawl, source: str) -> tuple[str, Answer]:
     """Fetch the robots.txt that a URL stands for, and return its URL with the answer."""
     try:
         _, request, origin = target_at(source)
     except ValueError as error:
         raise InputError(f"that is no URL: {error}") from None
-    # A draft may be published under another name; any other URL stands for its site.
+    # A URL that ends in .txt may be a draft, and is fetched as it is. Any other names a site.
     is_file = urlsplit(request.url).path.endswith(".txt")
     url = public_url(request.url) if is_file else origin.robots_url
     answer = await crawl.fetch(url, request)
@@ -193,7 +148,7 @@ async def fetch_file(crawl: Crawl, source: str) -> tuple[str, Answer]:
     return url, answer
 
 
-def account_of(url: str, answer: Answer) -> str:
+def describe_answer(url: str, answer: Answer) -> str:
     """Say in a line how a site answered, and what follows from that."""
     where = url if answer.url == url else f"{url}, redirected to {answer.url}"
     if answer.problem:

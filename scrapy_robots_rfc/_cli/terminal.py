@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from .._core.text import printable, without_logins
 
-_MANY = 5  # fewer steps than this are over before a count could be read
+_FEWEST_SHOWN = 5  # work with fewer steps ends before anyone could read a progress count
 
 
 class InputError(Exception):
@@ -23,14 +23,15 @@ def say_json(record: object) -> None:
 
 
 def complain(text: str) -> None:
+    """Print an error or a remark on stderr, so that scripts can read the results on stdout."""
     sys.stdout.flush()  # keeps the order where both streams go to one place
     print(f"scrapy robots: {printable(without_logins(text), 1000)}", file=sys.stderr)
 
 
 @contextmanager
 def progress(what: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Show a count on a terminal, and erase it afterwards. Each call adds one to it."""
-    shown = total >= _MANY and sys.stderr.isatty()
+    """Show a count on a terminal, and erase it afterwards. Yield a function that adds one."""
+    shown = total >= _FEWEST_SHOWN and sys.stderr.isatty()
 
     def draw(text: str) -> None:
         if shown:

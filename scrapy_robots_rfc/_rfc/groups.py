@@ -1,22 +1,33 @@
-"""Finding the groups for one name without reading the others (RFC 9309 2.2.1)."""
+"""Which parts of a file apply to an agent (RFC 9309 2.2.1), and the lines there that are no rules.
+
+The groups for one name are found by searching, so the groups of other agents are never read.
+"""
 
 import math
 import re
 import sys
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from . import lines
 from .lines import find_each, search, searcher_for
 from .names import ANYONE, lines_naming, names_in
 
-Spans = list[tuple[int, int]]
+Spans = list[tuple[int, int]]  # the start and end offsets of parts of a file
+
+_NUMBER = rb"(\d+(?:[.,]\d*)?|[.,]\d+)"
+_DELAY = re.compile(_NUMBER + rb"(?:\s*s)?", re.IGNORECASE)
+_RATE = re.compile(_NUMBER + rb"\s*/\s*" + _NUMBER + rb"(?:\s*([smhd]))?", re.IGNORECASE)
+_SECONDS = {b"s": 1, b"m": 60, b"h": 3600, b"d": 86400}
+
+# RSL (Really Simple Licensing) asks for a whole URL in a `License` line. Other values are mostly
+# copyright notices in a web page that is served as robots.txt.
+is_license_url = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://\S+").fullmatch
 
 
 def group_for(text: bytes, tokens: tuple[str, ...]) -> tuple[str | None, Spans]:
     """Return the first of our names that has groups, else `*` if that has any, and their spans."""
     lowered = text.lower()
-    # No `User-agent` line starts after this, and many files have only the one.
+    # Knowing where the last `User-agent` line is saves a search for the end of the last group.
     stop = lowered.rfind(b"agent")
     for name in map(str.lower, tokens):
         # Most files do not mention us, and `find` sees that faster than a pattern.
@@ -33,7 +44,8 @@ def spans_of(
     """Return, for each group that has the name, the text from that line to the group's end.
 
     A `closing` line ends a run of `User-agent` lines, and the next of those ends the group. For
-    rules, only a rule does. For delays, a delay does too. No group starts after `stop`.
+    rules, only a rule closes. For delays, a delay does too, so that it holds only for the agents
+    above it. The caller may promise that no group starts after the offset `stop`.
     """
     naming = lines_naming(name)
     search = searcher_for(text)
@@ -50,18 +62,12 @@ def spans_of(
     return found
 
 
-_NUMBER = rb"(\d+(?:[.,]\d*)?|[.,]\d+)"
-_DELAY = re.compile(_NUMBER + rb"(?:\s*s)?", re.IGNORECASE)
-_RATE = re.compile(_NUMBER + rb"\s*/\s*" + _NUMBER + rb"(?:\s*([smhd]))?", re.IGNORECASE)
-_SECONDS = {b"s": 1, b"m": 60, b"h": 3600, b"d": 86400}
-
-
 def _number(digits: bytes) -> float:
     return float(digits.replace(b",", b"."))
 
 
 def seconds_in(value: bytes, is_rate: bool) -> float | None:
-    """Return the delay that a value asks for, or None if it is unusable."""
+    """Return the delay in a `Crawl-delay` or `Request-rate` value, or None if it is unusable."""
     found = (_RATE if is_rate else _DELAY).fullmatch(value.strip())
     if not found:
         return None
@@ -85,7 +91,7 @@ def longest_delay(text: bytes, spans: Spans) -> float | None:
 
 
 class FieldLine(NamedTuple):
-    """One line of a field that the engine does not act on."""
+    """One line of a field that RFC 9309 leaves to others (2.2.4), such as `License`."""
 
     number: int
     name: str  # in lower case
@@ -94,21 +100,21 @@ class FieldLine(NamedTuple):
 
 
 def fields_for_group(text: bytes, group: str | None, names: tuple[str, ...]) -> list[FieldLine]:
-    """Return the named lines before any group, then those that belong to ours as a delay does."""
+    """Return the lines of the named fields that stand before any group, or in the given group."""
     wanted, closing = lines.other_fields(names)
     if not search(wanted, text):
         return []
     first = search(lines.AGENT, text)
     spans = [(0, first.start() if first else len(text))]
-    return _read(text, spans + (spans_of(text, group, closing) if group else []), names)
+    return _field_lines(text, spans + (spans_of(text, group, closing) if group else []), names)
 
 
 def fields_anywhere(text: bytes, names: tuple[str, ...]) -> list[FieldLine]:
-    """Return the named lines of the whole file, whichever group they stand in."""
-    return _read(text, [(0, len(text))], names)
+    """Return the lines of the named fields, whichever group they stand in."""
+    return _field_lines(text, [(0, len(text))], names)
 
 
-def _read(text: bytes, spans: Spans, names: tuple[str, ...]) -> list[FieldLine]:
+def _field_lines(text: bytes, spans: Spans, names: tuple[str, ...]) -> list[FieldLine]:
     wanted, _ = lines.other_fields(names)
     first = search(lines.AGENT, text)
     counter = lines.LineCounter(text)
@@ -133,13 +139,3 @@ def without_groups(text: bytes) -> bytes:
         kept.append((b"\n" * (number - last) or lines.ADDED_END) + line[0].strip())
         last = number
     return b"".join(kept)
-
-
-LICENSE = "license"
-
-# RSL asks for a whole URL. Other values are mostly notices in a page served as robots.txt.
-is_license_url = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://\S+").fullmatch
-
-
-def license_urls(lines: Iterable[FieldLine]) -> list[str]:
-    return list(dict.fromkeys(line.value for line in lines if is_license_url(line.value)))

@@ -39,14 +39,14 @@ def ranked_rules(policy: Policy) -> RankedRules:
 
 def prepare_rules(robots: RobotsTxt, tokens: tuple[str, ...]) -> None:
     """Do the slow work of an agent's first `allows` and `explain`. This may run in a thread."""
-    policy = robots._known(tokens) or robots._read(tokens)
+    policy = robots._kept_policy(tokens) or robots._new_policy(tokens)
     if policy._places is None:
         policy._rules()
         policy._find_places()
 
 
 def has_prepared_rules(robots: RobotsTxt, tokens: tuple[str, ...]) -> bool:
-    policy = robots._known(tokens)
+    policy = robots._kept_policy(tokens)
     return policy is not None and policy._places is not None
 
 

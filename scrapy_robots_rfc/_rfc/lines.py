@@ -1,93 +1,33 @@
-"""How bytes become lines and lines become fields (RFC 9309 2.2).
+"""How the bytes of a robots.txt become lines, and lines become fields (RFC 9309 2.2).
 
-The parser and the linter both search with the patterns built here, so they read a line alike.
+A file is never split into a list of lines for parsing. `read_text` puts one LF before every line,
+and the patterns here start with that LF, so one search finds all lines of a field. The parser and
+the linter use the same patterns, and so read a line alike.
+
+A call into `re` holds the GIL until it returns, so a thread that searched 2 MiB in one call would
+stall the reactor. The helpers here give each call only a chunk of whole lines.
 """
 
 import codecs
-import heapq
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from w3lib.encoding import read_bom
 
-CHUNK = 32 * 1024
-_RUN = 4096
-_WHOLE_CHARACTERS = re.compile(rb".{1,%d}[\x80-\xbf]{0,3}" % CHUNK, re.DOTALL)
-
-
-def _cut(text: bytes, start: int, end: int, before: bytes = b"\n") -> int:
-    cut = text.find(before, start + CHUNK, end)
-    return end if cut < 0 else cut
-
-
-def chunks(text: bytes, before: bytes = b"\n") -> list[bytes]:
-    """Return the text in pieces, cut before an LF or another given byte."""
-    if len(text) <= CHUNK:
-        return [text]
-    pieces, start = [], 0
-    while start < len(text):
-        cut = _cut(text, start, len(text), before)
-        pieces.append(text[start:cut])
-        start = cut
-    return pieces
-
-
-def replace_each(character: re.Pattern[bytes], by: bytes, text: bytes) -> bytes:
-    """Replace a pattern for one UTF-8 character, in a line of any length."""
-    if len(text) <= CHUNK:
-        return character.sub(by, text)
-    return b"".join([character.sub(by, piece[0]) for piece in _WHOLE_CHARACTERS.finditer(text)])
-
-
-def sorted_in_runs(texts: Iterable[str]) -> list[str]:
-    """Sort as `sorted` does."""
-    found = list(texts)
-    if len(found) <= _RUN:
-        found.sort()
-        return found
-    runs = [sorted(found[at : at + _RUN]) for at in range(0, len(found), _RUN)]
-    return list(heapq.merge(*runs))
-
-
-def search(pattern: re.Pattern[bytes], text: bytes, start: int = 0) -> re.Match[bytes] | None:
-    """Search for a pattern that stays within one line."""
-    while len(text) - start > CHUNK:
-        cut = _cut(text, start, len(text))
-        if found := pattern.search(text, start, cut):
-            return found
-        start = cut
-    return pattern.search(text, start)
-
-
-def searcher_for(
-    text: bytes,
-) -> Callable[[re.Pattern[bytes], bytes, int], re.Match[bytes] | None]:
-    """Return `search`, or for a short text the method that it would only call."""
-    return search if len(text) > CHUNK else re.Pattern.search
-
-
-def find_each(
-    pattern: re.Pattern[bytes], text: bytes, start: int, end: int
-) -> Iterator[re.Match[bytes]]:
-    """Yield the matches of a pattern that stays within one line."""
-    while start < end:
-        cut = _cut(text, start, end)
-        yield from pattern.finditer(text, start, cut)
-        start = cut
-
-
 SIZE_LIMIT = 2 * 1024 * 1024
+CHUNK = 32 * 1024
 
-# A line end that stands for a tag. The file's own have all become LF, so line numbers can skip it.
+# A line end that we put in, such as for `<br>`. `read_text` leaves no other CR in the text, so
+# line numbers can skip these and stay those of the original file.
 ADDED_END = b"\n\r"
 
-_CR, _HASH = b"\r#"  # `in` finds a number several times faster than it finds bytes
+_CR, _HASH, _TAG_START = b"\r#<"  # `in` finds an integer several times faster than it finds bytes
 _LONE_CR = re.compile(rb"\r[^\n]")
 _COMMENT = re.compile(rb"#.*")
 
-# The fields that `fields` can be asked for.
+# Fields that RFC 9309 does not define, and that are read only when someone asks for them.
 OTHER_FIELDS = ("content-signal", "content-usage", "license", "request-rate", "visit-time")
 
 # Field names with their accepted misspellings.
@@ -97,13 +37,15 @@ _DELAY = rb"crawl[- ]?delay"
 _RATE = rb"request-rate"
 _SITEMAP = rb"site-?map"
 
-# Possessive where `re` can: giving blanks back never helps, and indented HTML has many.
+# Backtracking over blanks never finds a match and is slow on indented HTML. From Python 3.11, a
+# possessive repeat prevents it.
 _BLANKS = rb"[ \t\v\f\r]*+" if sys.version_info >= (3, 11) else rb"[ \t\v\f\r]*"
-# A colon, or else the blank in a line of exactly two words ("user agent x" has three).
+# A colon parts a field's name from its value. Where the colon is missing a blank will do, but only
+# in a line of exactly two words, which "user agent x" is not.
 _SEPARATOR = rb"(?:_:_|(?<! agent)(?<! delay)(?=\s)_(?=[^\s#]+_(?:[#\n]|\Z)))".replace(
     b"_", _BLANKS
 )
-_VALUE = rb"([^#\n]*)"  # with its trailing blanks: leaving them out would backtrack
+_VALUE = rb"([^#\n]*)"  # includes trailing blanks, since excluding them needs backtracking
 
 
 def _initials(names: bytes) -> bytes:
@@ -114,7 +56,7 @@ def _initials(names: bytes) -> bytes:
 
 def _field(names: bytes, value: bytes = b"") -> re.Pattern[bytes]:
     # A literal first byte lets `re` jump from line to line; "^" would try every byte.
-    # The look-ahead leaves most lines before any name is tried.
+    # The look-ahead at the first letter rejects most lines before any name is tried.
     return re.compile(
         rb"\n%b(?=[%b])(?i:(?:%b)%b%b)" % (_BLANKS, _initials(names), names, _SEPARATOR, value)
     )
@@ -127,7 +69,7 @@ def agent_line(value: bytes) -> re.Pattern[bytes]:
 
 AGENT = _field(_AGENT)
 RULE = _field(b"allow|" + _DISALLOW)
-# These two are for text without comments, since "." is far quicker than a set of bytes.
+# ALLOW and DISALLOW expect text without comments, since "." is far quicker than "[^#\n]".
 ALLOW = _field(b"allow", rb"(.*)")
 DISALLOW = _field(_DISALLOW, rb"(.*)")
 DELAY = _field(rb"(%b)|%b" % (_RATE, _DELAY), _VALUE)  # groups: "request-rate" or empty, value
@@ -135,13 +77,14 @@ RULE_OR_DELAY = _field(b"|".join([b"allow", _DISALLOW, _DELAY, _RATE]))
 SITEMAP = _field(_SITEMAP, _VALUE)
 _NO_GROUP = b"|".join([_SITEMAP, *map(str.encode, OTHER_FIELDS)])
 NEEDS_NO_GROUP = _field(_NO_GROUP, _VALUE)
-# Matches wherever a field that needs no group could start once a page is tidied, and `>` is LF.
-LOOSE_START = re.compile(
+# Finds whatever `tidied` could turn into a `User-agent` line, or into a line that needs no group.
+# It expects each `>` to have been replaced by LF.
+_POSSIBLE_FIELD = re.compile(
     rb"\n%b(?=[%b])(?i:user[ \x80-\xff-]{0,3}agent|%b)[ \t\v\f:\x80-\xff]"
     % (_BLANKS.replace(b"]", rb"\x80-\xff]"), _initials(_AGENT + b"|" + _NO_GROUP), _NO_GROUP)
 )
 # Matches a line, without its LF, as far as the start of a path or URL.
-BEFORE_ADDRESS = re.compile(
+_BEFORE_ADDRESS = re.compile(
     rb"\s*(?:allow|%b|%b|license)\b\s*(?::\s*)?" % (_DISALLOW, _SITEMAP), re.IGNORECASE
 )
 _ANY_FIELD = _field(
@@ -150,9 +93,30 @@ _ANY_FIELD = _field(
 )
 
 
+# The "odd blanks" that word processors leave: Unicode's other spaces, its direction marks and the
+# byte order mark, in UTF-8. They are keyed by first byte, since most files lack even that byte.
+_BLANKS_BY_START = {
+    0xC2: re.compile(rb"\xc2\xa0"),
+    0xE2: re.compile(rb"\xe2(?:\x80[\x80-\x8b\x8e\x8f\xaf]|\x81[\x9f\xa0])"),
+    0xE3: re.compile(rb"\xe3\x80\x80"),
+    0xEF: re.compile(rb"\xef\xbb\xbf"),
+}
+_ODD_BLANK = re.compile(b"|".join(blanks.pattern for blanks in _BLANKS_BY_START.values()))
+_SECOND_FILE = re.compile(rb"\xef\xbb\xbf(?=(?i:user-agent):)")  # two files were joined
+_TAG = re.compile(rb"<[ /]{0,3}(?:[bB][rR]|[pP][rR][eE])(?![\w:-])[^<>\n]*>")
+_WRAPPER = re.compile(
+    rb"<(?:(?:body|code|div|p)(?: [^<>\n]*)?>(?= {0,9}user-agent)|/(?:body|code|div|p)>)",
+    re.IGNORECASE,
+)
+_PAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1000}<")
+_WHOLE_CHARACTERS = re.compile(rb".{1,%d}[\x80-\xbf]{0,3}" % CHUNK, re.DOTALL)
+
+
 @cache
 def other_fields(names: tuple[str, ...]) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    """Find the named fields (groups: name, value), and the lines that close a list of owners."""
+    """Return a pattern for the named fields (groups: name, value), and one that also finds rules
+    and delays. A line of the second kind ends a run of `User-agent` lines for those fields.
+    """
     if not names or not set(names) <= set(OTHER_FIELDS):
         raise ValueError(f"expected some of {OTHER_FIELDS}, not {names}")
     wanted = "|".join(names).encode()
@@ -160,12 +124,56 @@ def other_fields(names: tuple[str, ...]) -> tuple[re.Pattern[bytes], re.Pattern[
     return _field(b"(%b)" % wanted, _VALUE), _field(closing)
 
 
+def _chunk_end(text: bytes, start: int, end: int, before: bytes = b"\n") -> int:
+    cut = text.find(before, start + CHUNK, end)
+    return end if cut < 0 else cut
+
+
+def chunks(text: bytes, before: bytes = b"\n") -> list[bytes]:
+    """Return the text in pieces, cut before an LF or another given byte."""
+    if len(text) <= CHUNK:
+        return [text]
+    pieces, start = [], 0
+    while start < len(text):
+        cut = _chunk_end(text, start, len(text), before)
+        pieces.append(text[start:cut])
+        start = cut
+    return pieces
+
+
+def search(pattern: re.Pattern[bytes], text: bytes, start: int = 0) -> re.Match[bytes] | None:
+    """Search for a pattern that stays within one line."""
+    while len(text) - start > CHUNK:
+        cut = _chunk_end(text, start, len(text))
+        if found := pattern.search(text, start, cut):
+            return found
+        start = cut
+    return pattern.search(text, start)
+
+
+def searcher_for(
+    text: bytes,
+) -> Callable[[re.Pattern[bytes], bytes, int], re.Match[bytes] | None]:
+    """Return `search`, or for a text of one chunk the pattern's own method, which saves a call."""
+    return search if len(text) > CHUNK else re.Pattern.search
+
+
+def find_each(
+    pattern: re.Pattern[bytes], text: bytes, start: int, end: int
+) -> Iterator[re.Match[bytes]]:
+    """Yield the matches of a pattern that stays within one line."""
+    while start < end:
+        cut = _chunk_end(text, start, end)
+        yield from pattern.finditer(text, start, cut)
+        start = cut
+
+
 def byte_order_mark(body: bytes) -> tuple[str | None, bytes]:
     """Return the encoding that a file's first bytes announce, and those bytes."""
     encoding, bom = read_bom(body)
     if encoding and bom:
         return encoding, bom
-    # The first one or two bytes of UTF-8's.
+    # Some files start with only the first one or two bytes of UTF-8's mark.
     if body[:2] == b"\xef\xbb":
         return None, body[:2]
     return None, b"\xef" if body[:1] == b"\xef" else b""
@@ -174,7 +182,7 @@ def byte_order_mark(body: bytes) -> tuple[str | None, bytes]:
 def read_text(body: bytes) -> bytes:
     """Return the part of a file that counts, with one LF before every line."""
     text = body[: SIZE_LIMIT + 1]  # one byte more shows whether the limit falls at a line end
-    if not text[:4].isascii():  # as no byte order mark is
+    if not text[:4].isascii():  # no byte order mark is ASCII
         encoding, bom = byte_order_mark(body)
         text = text[len(bom) :]
         if encoding and bom != codecs.BOM_UTF8:
@@ -184,7 +192,7 @@ def read_text(body: bytes) -> bytes:
         if text.endswith(b"\r") or search(_LONE_CR, text):
             text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         else:
-            text = text.replace(b"\r", b"")  # the same, in a third of the time
+            text = text.replace(b"\r", b"")  # every CR is part of a CRLF, and this is faster
     if len(body) > SIZE_LIMIT:
         text = text[: text.rfind(b"\n") + 1]
     return b"\n" + text
@@ -205,7 +213,7 @@ def line_at(text: bytes, start: int) -> bytes:
 
 
 class LineCounter:
-    """The file's own line numbers, for offsets that are asked for in rising order."""
+    """Turns offsets into the original file's line numbers. Ask for the offsets in rising order."""
 
     def __init__(self, text: bytes) -> None:
         self._text = text
@@ -238,35 +246,16 @@ def to_str(raw: bytes) -> str:
     return raw.decode("utf-8", "backslashreplace")
 
 
-# Unicode's other spaces, with or without width, its direction marks and the byte order mark, in
-# UTF-8. One pattern for each first byte, since most files can be cleared by that alone.
-_BLANKS_BY_START = {
-    0xC2: re.compile(rb"\xc2\xa0"),
-    0xE2: re.compile(rb"\xe2(?:\x80[\x80-\x8b\x8e\x8f\xaf]|\x81[\x9f\xa0])"),
-    0xE3: re.compile(rb"\xe3\x80\x80"),
-    0xEF: re.compile(rb"\xef\xbb\xbf"),
-}
-_ODD_BLANK = re.compile(b"|".join(blanks.pattern for blanks in _BLANKS_BY_START.values()))
-_JOINT = re.compile(rb"\xef\xbb\xbf(?=(?i:user-agent):)")  # where a second file begins
-_TAG = re.compile(rb"<[ /]{0,3}(?:[bB][rR]|[pP][rR][eE])(?![\w:-])[^<>\n]*>")
-_WRAPPER = re.compile(
-    rb"<(?:(?:body|code|div|p)(?: [^<>\n]*)?>(?= {0,9}user-agent)|/(?:body|code|div|p)>)",
-    re.IGNORECASE,
-)
-_PAGE_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1000}<")
-_TAG_START = ord("<")  # `in` finds a number several times faster than it finds bytes
-
-
-def is_mere_page(body: bytes) -> bool:
-    """Whether a body is markup with no field in it. Such pages are often large."""
+def is_html_without_fields(body: bytes) -> bool:
+    """Whether a site served an ordinary web page. Those are often large and not worth tidying."""
     if not _PAGE_START.match(body):
         return False
     text = body[:SIZE_LIMIT].replace(b">", b"\n").replace(b"\r", b"\n")
-    return not search(LOOSE_START, text)
+    return not search(_POSSIBLE_FIELD, text)
 
 
 def tidied(text: bytes) -> bytes:
-    """Return the text as its author meant it. A clean file comes back as it is."""
+    """Turn what HTML templates and word processors leave in a file into line ends and blanks."""
     if _TAG_START in text:
         text = with_tags_as_line_ends(text)
     if not text.isascii() and _has_odd_blank(text):
@@ -275,7 +264,7 @@ def tidied(text: bytes) -> bytes:
 
 
 def with_tags_as_line_ends(text: bytes) -> bytes:
-    """Read `<br>`, `<pre>` and `</pre>` as line ends, and then the element round such lines too."""
+    """Read `<br>` and `<pre>` as line ends. If there are any, so are wrappers such as `<div>`."""
     split = _as_line_ends(_TAG, text)
     return text if split == text else _as_line_ends(_WRAPPER, split)
 
@@ -296,19 +285,22 @@ def _chunk_with_plain_blanks(chunk: bytes) -> bytes:
 
 def with_plain_blanks(line: bytes) -> bytes:
     """Read odd blanks as spaces, and a byte order mark before `User-agent:` as a line end."""
-    return ADDED_END.join(map(_spaced_round_address, _JOINT.split(line)))
+    return ADDED_END.join(map(_plain_blanks_outside_address, _SECOND_FILE.split(line)))
 
 
-def _spaced_round_address(line: bytes) -> bytes:
-    """Inside a path or URL, odd blanks stay, and match their escapes."""
-    # Offsets stay the same.
-    padded = replace_each(_ODD_BLANK, b"   ", line.replace(b"\xc2\xa0", b"  "))
-    if not (field := BEFORE_ADDRESS.match(padded)):
-        return _spaced(line)
+def _plain_blanks_outside_address(line: bytes) -> bytes:
+    """Inside a path or URL an odd blank stays, so that the rule matches a URL which escapes it."""
+    # Each odd blank becomes as many spaces as it has bytes, so offsets also hold for `line`.
+    padded = _replace_odd_blanks(b"   ", line.replace(b"\xc2\xa0", b"  "))
+    if not (field := _BEFORE_ADDRESS.match(padded)):
+        return _replace_odd_blanks(b" ", line)
     start = field.end()
     end = start + len(padded[start:].partition(b"#")[0].rstrip())
-    return _spaced(line[:start]) + line[start:end] + _spaced(line[end:])
+    before, after = _replace_odd_blanks(b" ", line[:start]), _replace_odd_blanks(b" ", line[end:])
+    return before + line[start:end] + after
 
 
-def _spaced(text: bytes) -> bytes:
-    return replace_each(_ODD_BLANK, b" ", text)
+def _replace_odd_blanks(by: bytes, text: bytes) -> bytes:
+    if len(text) <= CHUNK:
+        return _ODD_BLANK.sub(by, text)
+    return b"".join([_ODD_BLANK.sub(by, piece[0]) for piece in _WHOLE_CHARACTERS.finditer(text)])

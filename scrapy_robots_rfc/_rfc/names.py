@@ -20,6 +20,7 @@ _COMPATIBLE = re.compile(r"\bcompatible\s*;\s*([^\s;,()]+)", re.IGNORECASE)
 _WORD_OR_BRACKET = re.compile(r"[()]|[^\s;,()]+")
 # A word's leading name, unless it begins an address or is mere punctuation.
 _PRODUCT = re.compile(rf"(?!www\.|[._-]*(?![\w.-]))({_NAME_CHARS}+)(?!{_NAME_CHARS}|://|@)", re.I)
+# Words that browsers put into a User-Agent header, and that crawlers copy. They name no crawler.
 _BOILERPLATE = re.compile(
     "mozilla|applewebkit|khtml|like|gecko|chrome|chromium|headlesschrome|crios|safari|firefox"
     "|fxios|version|mobile|edge?|edga|edgios|opr|opera|presto|msie|trident|samsungbrowser"
@@ -49,6 +50,7 @@ def _tokens_in(agent: str | bytes) -> tuple[str, ...]:
 
 
 def _token_in_header(header: str) -> str:
+    """Prefer the name after "compatible;", and then the first name outside brackets."""
     words, depth = [], 0
     for word in _WORD_OR_BRACKET.findall(header):
         if word in "()":

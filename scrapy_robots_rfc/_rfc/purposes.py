@@ -1,4 +1,8 @@
-"""What a crawl is for, and what `Content-Signal` and `Content-Usage` values say of that."""
+"""What a crawl is for, and what `Content-Signal` and `Content-Usage` say about that.
+
+Both fields may stand in robots.txt, with an optional path, or in a response's headers. Their values
+are pairs of a label and a word, such as `ai-train=no`.
+"""
 
 import re
 from collections.abc import Iterable
@@ -11,10 +15,11 @@ from .spelling import patterns_of
 CONTENT_SIGNAL = "content-signal"
 CONTENT_USAGE = "content-usage"
 TDM_RESERVATION = "tdm-reservation"
+USAGE_FIELDS = (CONTENT_SIGNAL, CONTENT_USAGE)
 
 PURPOSES = ("search", "ai-input", "ai-train", "mining")
 
-# For each signal, its label for each of our purposes. A purpose left out gets no answer from it.
+# Each field's or directive's own label for our purposes. It says nothing about a purpose left out.
 LABELS = {
     CONTENT_SIGNAL: {"search": "search", "ai-input": "ai-input", "ai-train": "ai-train"},
     CONTENT_USAGE: {"search": "search", "ai-input": "ai-use", "ai-train": "train-ai"},
@@ -22,23 +27,26 @@ LABELS = {
     "noai": dict.fromkeys(("ai-input", "ai-train"), "noai"),
     "noimageai": dict.fromkeys(("ai-input", "ai-train"), "noimageai"),
 }
-# Each signal's words for no and yes. The first two are the ones that its authors define.
+# Each field's words for no and yes. The first two are the ones that its specification defines.
 WORDS = {
     CONTENT_SIGNAL: {"no": False, "yes": True, "disallow": False, "allow": True},
     CONTENT_USAGE: {"n": False, "y": True},
     TDM_RESERVATION: {"1": False, "0": True},
 }
 
-# A site's text is repeated in the record of every URL that it refuses, so a longer one is
-# cut down to the words that decide.
+# The audit log quotes a site's text for every URL that the text refuses, so a text longer than this
+# is cut down to the words that decide.
 QUOTE_LIMIT = 1000
 
-# The look-behind starts each word once, which keeps the search linear.
+# The look-behind lets a match start only where a word does, which keeps the search linear.
 _PAIR = re.compile(r"""(?<![\w-])([\w-]+)\s*=\s*["']?([\w-]*)(?![\w-]*\s*=)""")
+# In `Content-Usage` only "/" starts a path, since the IETF's draft lets "*" start a label.
+_PATH = {CONTENT_SIGNAL: re.compile(r"[/*][^ \t\n]*|"), CONTENT_USAGE: re.compile(r"/[^ \t\n]*|")}
+_STRAY_BYTE = re.compile(r"\\x(?=[89a-f][0-9a-f])")  # a non-UTF-8 byte after `lines.to_str`
 
 
 class Statement(NamedTuple):
-    """One yes or no, with the text that says it."""
+    """A site's yes or no to one purpose, with the text that says it."""
 
     allowed: bool
     source: str  # "robots.txt", "tdmrep.json", "header" or "meta"
@@ -96,16 +104,9 @@ def answers_in(field: str, text: str) -> dict[str, bool]:
 
 
 def pair_for(field: str, purpose: str, allowed: bool) -> str:
-    """Write an answer as the field's authors define it."""
+    """Write an answer as the field's specification does."""
     no, yes, *_ = WORDS[field]
     return f"{LABELS[field][purpose]}={yes if allowed else no}"
-
-
-USAGE_FIELDS = (CONTENT_SIGNAL, CONTENT_USAGE)
-
-# The aipref draft lets only "/" start a path, since "*" can start a label.
-_PATH = {CONTENT_SIGNAL: re.compile(r"[/*][^ \t\n]*|"), CONTENT_USAGE: re.compile(r"/[^ \t\n]*|")}
-_STRAY_BYTE = re.compile(r"\\x(?=[89a-f][0-9a-f])")  # as `lines.to_str` writes one
 
 
 def split_path(line: FieldLine) -> tuple[str, str]:
@@ -150,7 +151,7 @@ class _Field:
         try:
             return FirstMatch([pattern for pattern, _ in lines]), statements
         except TooComplex:
-            # We cannot tell where a no holds, so it holds everywhere, and is quoted without a path.
+            # With too many wildcards we cannot tell which URLs a no is for, so it holds for all.
             no = strictest(*statements)
             if not no or no.allowed:
                 return FirstMatch([]), []
@@ -162,7 +163,10 @@ class _Field:
 
 
 class Usage:
-    """What one agent's lines say of each purpose. Each field has its own longest path."""
+    """What robots.txt tells one agent about each purpose.
+
+    Within a field, the line with the longest matching path answers. Between fields, a no wins.
+    """
 
     def __init__(self, lines: Iterable[FieldLine]) -> None:
         by_name: dict[str, list[FieldLine]] = {}
@@ -171,8 +175,8 @@ class Usage:
             if line.name == CONTENT_SIGNAL or (line.name == CONTENT_USAGE and line.in_group):
                 by_name.setdefault(line.name, []).append(line)
         self._fields = list(map(_Field, by_name.values()))
-        self.prepared: frozenset[str] = frozenset()  # purposes that need no more reading
-        # From above, and for the indexes of all purposes.
+        self.prepared: frozenset[str] = frozenset()  # the purposes whose indexes are built
+        # An upper estimate of the bytes kept, once every purpose has its index.
         self.size = 200 + sum(field.size() for field in self._fields)
 
     def statement(self, purpose: str, url: str | bytes) -> Statement | None:

@@ -1,4 +1,4 @@
-"""The public engine: a parsed file, one agent's policy, and a verdict."""
+"""The public classes: a parsed file, one agent's policy, and a verdict."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ from array import array
 from dataclasses import dataclass
 
 from . import groups, lines
-from .groups import LICENSE, license_urls, longest_delay
-from .lines import find_each, is_mere_page, search, tidied
 from .names import Agent, tokens_of
 from .purposes import USAGE_FIELDS, Usage
 from .rules import (
@@ -57,11 +55,12 @@ class Policy:
         self._places: tuple[array[int], array[int]] | None = None
         ours = b"".join([text[start:end] for start, end in spans])
         self.crawl_delay = None
-        if group and search(lines.DELAY, ours):
-            self.crawl_delay = longest_delay(
-                text, groups.spans_of(text, group, lines.RULE_OR_DELAY)
-            )
-        self._screen = screen_for(ours)  # it serves until a verdict needs ranks
+        if group and lines.search(lines.DELAY, ours):
+            delay_spans = groups.spans_of(text, group, lines.RULE_OR_DELAY)
+            self.crawl_delay = groups.longest_delay(text, delay_spans)
+        # A screen is cheap to build and settles most URLs. `_rules` replaces it with the full index
+        # when a verdict needs that.
+        self._screen = screen_for(ours)
         self._ranked = None if self._screen else RankedRules(ours)
 
     def _rules(self) -> RankedRules:
@@ -84,19 +83,21 @@ class Policy:
         screen = self._screen
         if screen is NO_RULES:
             return True
-        # The usual path makes few calls, since each adds a tenth. So this repeats `target_of`.
+        # Each Python call would add a tenth to the time of a check, so the usual case of
+        # `target_of` and the screen's test are written out here.
         plain = plain_url(url) if isinstance(url, str) else None
         target = target_of(url) if plain is None else plain[1] + END
+        # A URL with dot segments or an escaped slash has two readings, which `deciding` compares.
         if "/." not in target and (plain is not None or "%2F" not in target):
             if screen is not None:
                 wild = screen.wild
                 if not target.startswith(screen.prefixes) and (
-                    wild is None or wild.first_fit(target, target) < 0
+                    wild is None or wild.first_match(target, target) < 0
                 ):
                     return True
                 if screen.exceptions is None:
                     return target == ROBOTS_TARGET
-                if (allowed := screen.yields_to(screen.exceptions, target)) is not None:
+                if (allowed := screen.is_overruled(screen.exceptions, target)) is not None:
                     return allowed or target == ROBOTS_TARGET
             elif (ranked := self._ranked) and not ranked.by_host:
                 return ranked.paths.best(target) & ALLOW != 0 or target == ROBOTS_TARGET
@@ -123,13 +124,13 @@ class Policy:
         return self._usage
 
     def _find_places(self) -> tuple[array[int], array[int]]:
-        """Find each rule's offset and line number. Most policies are never asked."""
+        """Find each rule's offset and line number, which only `explain` needs."""
         starts, numbers = array("i"), array("i")
         spans = self._spans()
         for line, _ in KINDS:
             counter = lines.LineCounter(self._text)
             for span in spans:
-                for rule in find_each(line, self._text, *span):
+                for rule in lines.find_each(line, self._text, *span):
                     starts.append(rule.start())
                     numbers.append(counter.number_at(rule.start()))
         self._places = starts, numbers
@@ -145,7 +146,7 @@ class RobotsTxt:
 
     def __init__(self, text: bytes, truncated: bool) -> None:
         self._text = lines.without_comments(text)
-        # Newest first. It is replaced and never changed, so that a thread can add to it.
+        # Policies by tokens, newest first. The tuple is replaced whole, so a thread may add one.
         self._policies: tuple[tuple[tuple[str, ...], Policy], ...] = ()
         self._last: tuple[object, Policy] = _NO_LAST
         self.truncated = truncated
@@ -155,49 +156,50 @@ class RobotsTxt:
         """Read the first 2 MiB of a file. No content makes this raise."""
         if isinstance(body, str):
             body = body[: lines.SIZE_LIMIT + 1].encode("utf-8", "surrogatepass")
-        text = b"" if is_mere_page(body) else tidied(lines.read_text(body))
-        if not search(lines.AGENT, text):  # then little of it is worth keeping
+        text = b"" if lines.is_html_without_fields(body) else lines.tidied(lines.read_text(body))
+        if not lines.search(lines.AGENT, text):  # without groups, only a few fields count
             text = groups.without_groups(text)
         return cls(text, len(body) > lines.SIZE_LIMIT)
 
     @property
     def sitemaps(self) -> list[str]:
         """The `Sitemap` values in file order, without repeats."""
-        found = find_each(lines.SITEMAP, self._text, 0, len(self._text))
+        found = lines.find_each(lines.SITEMAP, self._text, 0, len(self._text))
         values = dict.fromkeys(line[1].strip() for line in found)
         return [lines.to_str(value) for value in values if value]
 
     @property
     def licenses(self) -> list[str]:
         """The URLs of the `License` lines in file order, without repeats."""
-        return license_urls(groups.fields_anywhere(self._text, (LICENSE,)))
+        values = (line.value for line in groups.fields_anywhere(self._text, ("license",)))
+        return list(dict.fromkeys(filter(groups.is_license_url, values)))
 
     def policy(self, agent: Agent) -> Policy:
         """Return the rules for a token, a User-Agent header or a list of tokens."""
         last_agent, policy = self._last
         if agent != last_agent:
             tokens = tokens_of(agent)
-            policy = self._known(tokens) or self._read(tokens)
-            # A list is not remembered, because its owner may change it.
+            policy = self._kept_policy(tokens) or self._new_policy(tokens)
+            # An agent that is given as a list is not remembered, since the caller may change it.
             self._last = (agent, policy) if isinstance(agent, (str, tuple)) else _NO_LAST
         return policy
 
-    def _known(self, tokens: tuple[str, ...]) -> Policy | None:
+    def _kept_policy(self, tokens: tuple[str, ...]) -> Policy | None:
         for known, policy in self._policies:
             if known == tokens:
                 return policy
         return None
 
-    def _read(self, tokens: tuple[str, ...]) -> Policy:
+    def _new_policy(self, tokens: tuple[str, ...]) -> Policy:
         group, spans = groups.group_for(self._text, tokens)
         for _, policy in self._policies:
             if policy._group == group:
                 break
         else:
             policy = Policy(self._text, group, spans)
-        # A crawl may bring a new agent with every request.
+        # Only a few are kept, since a crawl may use a new User-Agent for every request.
         self._policies = ((tokens, policy), *self._policies[: _AGENTS_KEPT - 1])
         return policy
 
 
-_NO_LAST = (object(), Policy(b"", None, []))
+_NO_LAST = (object(), Policy(b"", None, []))  # no agent equals this one

@@ -1,4 +1,12 @@
-"""One agent's `Allow` and `Disallow` lines, ranked and indexed (RFC 9309 2.2.2)."""
+"""One agent's `Allow` and `Disallow` rules, in two forms that give the same verdicts.
+
+`RankedRules` indexes the rules, and finds the one that decides (RFC 9309 2.2.2). But most hosts see
+only one or two URLs, and the index costs more than those checks. So a small file first gets a
+`Screen`, which is cheap to build and scans the rules. A screen cannot settle a near tie between
+Allow and Disallow, or say which line decided; the index is built when either is needed.
+
+A "pattern" is a rule's value and a "target" is a URL's path and query, as `spelling` gives them.
+"""
 
 import re
 
@@ -14,12 +22,14 @@ NO_RULE = ALLOW  # an Allow of no length
 _PLACES = ALLOW - 1
 _LENGTH = ALLOW << 1
 
-KINDS = (lines.DISALLOW, 0), (lines.ALLOW, ALLOW)
+KINDS = (lines.DISALLOW, 0), (lines.ALLOW, ALLOW)  # each kind's lines, and its bit in a rank
 
 ROBOTS_TARGET = "/robots.txt" + END
-PAST_THE_LIMIT = Matcher({"": 0}, {})
+PAST_THE_LIMIT = Matcher({"": 0}, {})  # disallows everything, in place of too many wildcards
 
 _LONG_TARGET = 500
+_LARGEST_SCREENED = 32 * 1024  # a screen tries every rule, which is slow for a larger text
+_NEEDS_RANKING = re.compile(r"\n(?:[^/*\n]|\*\n)")  # a pattern with no first slash, or a bare "*"
 
 
 def rank_place(rank: int) -> int:
@@ -56,27 +66,28 @@ class RankedRules:
         if "/." in target and rank & ALLOW and (served := resolved(target)) != target:
             other = self.best(url, served)
             rank = rank if other & ALLOW else other
-        # `explain` often follows `allows`, and on hostile rules a long URL takes milliseconds.
+        # On hostile rules a long URL takes milliseconds, and `explain` often asks again.
         self._last = (url, rank) if len(target) > _LONG_TARGET else None
         return rank
 
     def best(self, url: str | bytes, target: str) -> int:
+        """Return the rank for a URL as written."""
         if target == ROBOTS_TARGET:
             return NO_RULE
         rank = self.paths.best(target)
         return max(rank, self.by_host.best(url, target)) if self.by_host else rank
 
     def size(self) -> int:
-        """Estimate the bytes kept, from above."""
+        """Return an upper estimate of the bytes kept."""
         return 9 * self.count + self.paths.size() + (self.by_host.size() if self.by_host else 0)
 
 
 class _WholeUrls:
-    """The rules that name a host."""
+    """Rules such as `Disallow: https://example.com/a`, which hold only on the host they name."""
 
     def __init__(self, urls: dict[str, int], wild_by_host: dict[str, dict[str, int]]) -> None:
         self._prefixes = Matcher({"": 0, **urls}, {})
-        # Apart, so that no wildcard rule is tried once for each spelling of a URL's host.
+        # A host has several spellings. Keyed by host, a wildcard rule is tried for only one.
         self._wild = {host: Matcher({"": 0}, wild) for host, wild in wild_by_host.items()}
 
     def best(self, url: str | bytes, target: str) -> int:
@@ -104,7 +115,7 @@ class _Tables:
         self.wild_by_host: dict[str, dict[str, int]] = {}
 
     def enter(self, patterns: list[str], first: int) -> None:
-        """Rank rules of one kind, in an order that counts down from `first`."""
+        """Add rules of one kind. The low bits of their ranks count down from `first`."""
         allow, order = first >= ALLOW, first + 1
         prefixes, wild = self.prefixes, self.wild
         for pattern in patterns:
@@ -137,18 +148,13 @@ class _Tables:
         return sum(pattern.count("*") for table in tables for pattern in table)
 
 
-_LONGEST_TEXT = 32 * 1024  # a screen looks at every rule
-
-_NEEDS_RANKING = re.compile(r"\n(?:[^/*\n]|\*\n)")  # a rule to repair, or a bare "*"
-
-
 class Screen:
-    """The patterns of one kind of rule, in no order."""
+    """The Disallow patterns, unranked. Its `exceptions` are the Allow patterns, in like form."""
 
     __slots__ = ("exceptions", "prefixes", "wild")
 
     def __init__(self, text: str, exceptions: "Screen | None" = None) -> None:
-        """Take patterns in compared form, each closed by LF, and the rules that may beat them."""
+        """Take the patterns as one text, each ended by LF."""
         self.exceptions = exceptions
         self.wild = None
         if "*" in text:
@@ -160,14 +166,14 @@ class Screen:
             patterns = [pattern for pattern in patterns if "*" not in pattern]
         self.prefixes = tuple(patterns)
 
-    def yields_to(self, exceptions: "Screen", target: str) -> bool | None:
-        """Whether an exception beats the patterns that match a target. None: it takes ranks."""
-        opened = exceptions._longest(target)
-        if opened < 0:
+    def is_overruled(self, exceptions: "Screen", target: str) -> bool | None:
+        """Whether an Allow beats the Disallow that matches a target. None if too close to call."""
+        allow = exceptions._longest(target)
+        if allow < 0:
             return False
-        shut = self._longest(target)
-        # Either rule may have lost a final "*", and so be one longer.
-        return True if opened > shut else False if opened + 1 < shut else None
+        disallow = self._longest(target)
+        # A final "*" was removed from the patterns, so either rule may really be one longer.
+        return True if allow > disallow else False if allow + 1 < disallow else None
 
     def _longest(self, target: str) -> int:
         longest = -1
@@ -176,12 +182,12 @@ class Screen:
                 # `in` says no in half the time that `startswith` takes.
                 if prefix in target and target.startswith(prefix) and len(prefix) > longest:
                     longest = len(prefix)
-        if self.wild and (at := self.wild.first_fit(target, target)) >= 0:
+        if self.wild and (at := self.wild.first_match(target, target)) >= 0:
             return max(longest, len(self.wild.patterns[at]))
         return longest
 
     def size(self) -> int:
-        """Estimate the bytes kept, from above, both now and once the rules are ranked."""
+        """Return an upper estimate of the bytes kept, both now and once the rules are ranked."""
         parts = sum(part.size() for part in (self.wild, self.exceptions) if part)
         return 400 + parts + sum(map(len, self.prefixes)) + 90 * len(self.prefixes)
 
@@ -190,15 +196,16 @@ NO_RULES = Screen("")
 
 
 def screen_for(text: bytes) -> Screen | None:
-    """Return the Disallow rules of a text, or None if its rules have to be ranked."""
-    if len(text) > _LONGEST_TEXT or (len(text) > WILDCARD_LIMIT < text.count(b"*")):
+    """Return a screen for the text of an agent's groups, or None if its rules need ranking."""
+    if len(text) > _LARGEST_SCREENED or (len(text) > WILDCARD_LIMIT < text.count(b"*")):
         return None
-    shut = compared_lines(lines.DISALLOW.findall(text))
-    opened = compared_lines(allows) if (allows := lines.ALLOW.findall(text)) else ""
-    if _NEEDS_RANKING.search(f"\n{shut}{opened}"):
+    disallow = compared_lines(lines.DISALLOW.findall(text))
+    allow = compared_lines(values) if (values := lines.ALLOW.findall(text)) else ""
+    if _NEEDS_RANKING.search(f"\n{disallow}{allow}"):
         return None
-    if opened == "/\n" and "\n/\n" not in f"\n{shut}":  # common, and shorter than every Disallow
-        opened = ""
-    if shut.isspace() and not opened:
+    # A lone "Allow: /" is common, and can beat no Disallow but "Disallow: /".
+    if allow == "/\n" and "\n/\n" not in f"\n{disallow}":
+        allow = ""
+    if disallow.isspace() and not allow:
         return NO_RULES
-    return Screen(shut, Screen(opened) if opened else None)
+    return Screen(disallow, Screen(allow) if allow else None)

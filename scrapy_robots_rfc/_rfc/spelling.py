@@ -1,7 +1,9 @@
-"""The one form in which rules and URLs are compared (RFC 9309 2.2.2, 2.2.3).
+"""The "compared form", into which both rules and URLs are put (RFC 9309 2.2.2, 2.2.3).
 
-Visible ASCII stands for itself and every other octet is an upper-case escape. `*` and `%` are
-escaped where they are literal, and the delimiters keep whichever spelling they came in.
+Visible ASCII stands for itself, and every other octet is an upper-case escape. `*` and `%` are
+escaped where they are literal. A delimiter such as `/` stays as it came, escaped or not, since the
+two mean different things. A rule's value in this form is a "pattern", and a URL's path and query
+in this form are a "target".
 """
 
 import re
@@ -15,13 +17,13 @@ from urllib.parse import unquote
 
 from .lines import CHUNK
 
-# Closes every URL and stands for a rule's final `$`, which makes the anchor a plain literal.
+# Ends every target, and replaces a rule's final `$`. The anchor then matches as any character does.
 END = "\0"
 
 _VISIBLE = bytes(range(0x21, 0x7F))
 _VISIBLE_LINES = _VISIBLE + b"\n"
 _ESCAPED = [f"%{octet:02X}" for octet in range(256)]
-# Tables for `str.translate`. A line feed parts one rule from the next, and `*` is a wildcard.
+# Tables for `str.translate`. In rules, LF stays as their separator and `*` as the wildcard.
 _RULE_OCTETS = [chr(n) if n in _VISIBLE_LINES else _ESCAPED[n] for n in range(256)]
 _URL_OCTETS = [chr(n) if n in _VISIBLE and n not in b"*" else _ESCAPED[n] for n in range(256)]
 _ESCAPES = {
@@ -29,18 +31,18 @@ _ESCAPES = {
     for a, b in product(hexdigits, repeat=2)
 } | {"": "%25"}
 
-_SETTLED = r"(?:[0189A-F][0-9A-F]|2[0356ABF]|3[BDF])"  # escapes that are in compared form
-_UNSETTLED = re.compile(rf"%(?!{_SETTLED})([0-9A-Fa-f]{{2}}|)")
+_NORMAL_ESCAPE = r"(?:[0189A-F][0-9A-F]|2[0356ABF]|3[BDF])"  # already in compared form
+_OTHER_ESCAPE = re.compile(rf"%(?!{_NORMAL_ESCAPE})([0-9A-Fa-f]{{2}}|)")
 _PIECE = re.compile(rf"(?s).{{1,{CHUNK}}}[0-9A-Fa-f]{{0,2}}")  # never ends inside an escape
 
 _AUTHORITY = r"[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*"
-_RUN = "*+" if sys.version_info >= (3, 11) else "*"  # possessive is faster, where `re` has it
-_PLAIN = rf"[!\"$&-)+-~]{_RUN}"
-_HOST = rf"[!\"$-.0->@-~]{_RUN}"
-# A URL with nothing to respell or to fold. Group 1 is its path and query.
-# `|` leaves for the end before a repeat is set up, which would double the time.
+_STAR = "*+" if sys.version_info >= (3, 11) else "*"  # possessive is faster, where `re` has it
+_PLAIN = rf"[!\"$&-)+-~]{_STAR}"
+_HOST = rf"[!\"$-.0->@-~]{_STAR}"
+# Matches a URL that is already in compared form and has no `%2F`. Group 1 is its path and query.
+# The empty alternative lets a URL without escapes skip the repeat, which halves the time.
 plain_url = re.compile(
-    rf"https{_RUN}://{_HOST}(/{_PLAIN}(?:|(?:%(?!2F){_SETTLED}{_PLAIN})+))"
+    rf"https{_STAR}://{_HOST}(/{_PLAIN}(?:|(?:%(?!2F){_NORMAL_ESCAPE}{_PLAIN})+))"
 ).fullmatch
 _ANY_URL = re.compile(rf"(?:{_AUTHORITY})?/?([^#]*)".encode())
 # Groups: host, port, the rest.
@@ -52,10 +54,10 @@ _LETTERS = re.compile(r"(?:%[89A-Fa-f][0-9A-Fa-f])+")
 _LONGEST_HOST = 253 * 12  # with every letter as four escapes
 
 
-def _settle_escapes(text: str) -> str:
+def _normalize_escapes(text: str) -> str:
     if "%" not in text:
         return text
-    parts = _UNSETTLED.split(text)
+    parts = _OTHER_ESCAPE.split(text)
     parts[1::2] = map(_ESCAPES.__getitem__, parts[1::2])
     return "".join(parts)
 
@@ -68,7 +70,7 @@ def target_of(url: str | bytes) -> str:
         url = url.encode("utf-8", "surrogatepass")
     found = _ANY_URL.match(url.strip())
     assert found  # every part is optional
-    return "/" + _settle_escapes(found[1].decode("latin-1").translate(_URL_OCTETS)) + END
+    return "/" + _normalize_escapes(found[1].decode("latin-1").translate(_URL_OCTETS)) + END
 
 
 def patterns_of(values: Iterable[bytes]) -> list[str]:
@@ -77,7 +79,7 @@ def patterns_of(values: Iterable[bytes]) -> list[str]:
 
 
 def compared_lines(values: list[bytes]) -> str:
-    """Respell all values in one pass, which beats one pass each. An LF closes each."""
+    """Return rule values in compared form, each ended by LF. One pass over all is the fastest."""
     joined = b"\n".join(values)
     if joined.translate(None, _VISIBLE_LINES):
         joined = b"\n".join(map(bytes.rstrip, values))
@@ -87,7 +89,9 @@ def compared_lines(values: list[bytes]) -> str:
     if "$" in text:
         text = text.replace("$\n", END + "\n")
     if "%" in text:
-        text = "".join(map(_settle_escapes, _PIECE.findall(text) if len(text) > CHUNK else [text]))
+        text = "".join(
+            map(_normalize_escapes, _PIECE.findall(text) if len(text) > CHUNK else [text])
+        )
         if "%2F" in text:
             text = "\n".join(map(fold_query, text.split("\n")))
     return text
@@ -101,13 +105,13 @@ def _escaped(value: bytes) -> bytes:
 
 
 def fold_query(text: str) -> str:
-    """Read `%2F` as `/` after the first `?` (Figure 4)."""
+    """Read `%2F` as `/` after the first `?` (RFC 9309, Figure 4)."""
     path, mark, query = text.partition("?")
     return path + mark + query.replace("%2F", "/")
 
 
 def rooted(pattern: str, allow: bool) -> str:
-    """Repair a missing first slash, but never so that it opens anything. Empty means no rule."""
+    """Add the first slash that a Disallow lacks. An Allow that lacks it becomes "", or no rule."""
     if not pattern or pattern[0] in "/*":
         return pattern
     return "" if allow else "/" + pattern

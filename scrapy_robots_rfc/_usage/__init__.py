@@ -1,1 +1,1 @@
-"""What a site says beyond Allow and Disallow, as pure readers: no Scrapy, no I/O, no clock."""
+"""What a site asks beyond Allow and Disallow: purposes, page directives and visiting hours."""

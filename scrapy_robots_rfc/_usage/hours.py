@@ -1,4 +1,4 @@
-"""Times of day in `Visit-time` and `Request-rate` values."""
+"""When a site wants to be visited (`Visit-time`), and how fast at that time (`Request-rate`)."""
 
 import re
 from bisect import bisect_right
@@ -13,8 +13,10 @@ from .._rfc.robots import Policy
 
 VISIT_TIME = "visit-time"
 REQUEST_RATE = "request-rate"
+HOURS = "hours"  # stands in the audit log's "refused" field, where a purpose otherwise does
 
-DAY_MINUTES = 24 * 60
+_DAY_MINUTES = 24 * 60
+_DAY_SECONDS = _DAY_MINUTES * 60
 
 _TIME = r"([01]?\d|2[0-3]|24(?=[:.]?00))[:.]?([0-5]\d)"
 _ZONE = r"(?: ?(?:z|(?:utc|gmt)(?: ?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?)?))?"
@@ -28,35 +30,30 @@ class Window(NamedTuple):
     minutes: int
 
 
-def _split(value: str) -> tuple[str, Window | None]:
+def _split_window(value: str) -> tuple[str, Window | None]:
     """Return what stands before the window that ends a value, and that window."""
     value = " ".join(value.split())
     if not (found := _WINDOW.search(value)):
         return value, None
     start, end, offset = (int(found[at] or 0) * 60 + int(found[at + 1] or 0) for at in (1, 3, 6))
-    if end == DAY_MINUTES - 1:  # "0000-2359" is meant to leave no gap
+    if end == _DAY_MINUTES - 1:  # "0000-2359" is meant to leave no gap
         end += 1
     in_utc = start + offset if found[5] == "-" else start - offset
-    window = Window(in_utc % DAY_MINUTES, (end - start) % DAY_MINUTES or DAY_MINUTES)
+    window = Window(in_utc % _DAY_MINUTES, (end - start) % _DAY_MINUTES or _DAY_MINUTES)
     return value[: found.start()], window
 
 
 def visit_time_in(value: str) -> Window | None:
-    before, window = _split(value)
+    before, window = _split_window(value)
     return None if before else window
 
 
 def timed_rate_in(value: str) -> tuple[float, Window] | None:
     """Return the delay of a `Request-rate` that has a window, and the window."""
-    rate, window = _split(value)
+    rate, window = _split_window(value)
     if window and (delay := seconds_in(rate.encode("ascii", "replace"), True)) is not None:
         return delay, window
     return None
-
-
-HOURS = "hours"
-
-_DAY = DAY_MINUTES * 60
 
 
 class Visit(NamedTuple):
@@ -69,10 +66,10 @@ class Visit(NamedTuple):
 class TooSlow(NamedTuple):
     """A wait for the next visit, or a delay at that time, that is longer than we accept."""
 
-    said: FieldLine  # the rate, or the first of the `Visit-time` lines, which add up
+    said: FieldLine  # the `Request-rate` line, or the first of the `Visit-time` lines
     seconds: float
     limit: float
-    at: float  # the Unix time at which that was so
+    at: float  # the Unix time at which this was judged
 
     @property
     def rule(self) -> str:
@@ -87,10 +84,10 @@ class TooSlow(NamedTuple):
 
 
 def _by_minute(windows: list[tuple[float, Window]]) -> list[float | None]:
-    """Return, for each minute of the day, the largest number of the windows that cover it."""
-    day: list[float | None] = [None] * DAY_MINUTES
+    """Take (number, window) pairs. Return for each minute the largest number that covers it."""
+    day: list[float | None] = [None] * _DAY_MINUTES
     for number, (start, minutes) in sorted(set(windows)):
-        today = min(minutes, DAY_MINUTES - start)
+        today = min(minutes, _DAY_MINUTES - start)
         day[start : start + today] = [number] * today
         day[: minutes - today] = [number] * (minutes - today)
     return day
@@ -101,7 +98,7 @@ class VisitingHours:
 
     def __init__(self, lines: Iterable[FieldLine]) -> None:
         visits, rates = [], []
-        self._lines: dict[float | None, FieldLine] = {}  # by delay; None is `Visit-time`
+        self._lines: dict[float | None, FieldLine] = {}  # to quote; by delay, or None for hours
         for line in lines:
             _, field, value, in_group = line
             if in_group and field == VISIT_TIME and (window := visit_time_in(value)):
@@ -110,11 +107,12 @@ class VisitingHours:
             elif in_group and field == REQUEST_RATE and (rate := timed_rate_in(value)):
                 rates.append(rate)
                 self._lines.setdefault(rate[0], line)
-        # The day as stretches in which nothing changes: (is open, delay), by starting second.
+        # The day is cut into stretches in which nothing changes. `_starts` has the second at which
+        # each begins, and `_stretches` has whether visits are allowed then, and the delay.
         self._starts = [0]
         self._stretches: list[tuple[bool, float | None]] = [(True, None)]
         if visits or rates:
-            is_open = map(bool, _by_minute(visits)) if visits else [True] * DAY_MINUTES
+            is_open = map(bool, _by_minute(visits)) if visits else [True] * _DAY_MINUTES
             self._stretches = []
             for stretch, minutes in groupby(zip(is_open, _by_minute(rates), strict=True)):
                 self._stretches.append(stretch)
@@ -133,23 +131,23 @@ class VisitingHours:
         return self._stretches != [(True, None)]
 
     def next_visit(self, unix_time: float) -> Visit:
-        second = unix_time % _DAY
+        second = unix_time % _DAY_SECONDS
         now = at = bisect_right(self._starts, second) - 1
         while not self._stretches[at][0]:  # ends, because no window is empty
             at = (at + 1) % len(self._starts)
-        wait = 0.0 if at == now else (self._starts[at] - second) % _DAY
+        wait = 0.0 if at == now else (self._starts[at] - second) % _DAY_SECONDS
         return Visit(wait, self._stretches[at][1])
 
     def next_change(self, unix_time: float) -> float:
-        """Return the Unix time until which the next visit's terms hold, at least."""
-        midnight, second = unix_time - unix_time % _DAY, unix_time % _DAY
+        """Return the Unix time at which the current, or else the next, open stretch ends."""
+        midnight, second = unix_time - unix_time % _DAY_SECONDS, unix_time % _DAY_SECONDS
         at = bisect_right(self._starts, second) - 1
         while not self._stretches[at % len(self._starts)][0]:
             at += 1
         if at == len(self._starts) - 1 and self._stretches[0] == self._stretches[-1]:
-            at += 1  # midnight changes nothing
+            at += 1  # the stretch runs on past midnight
         days, after = divmod(at + 1, len(self._starts))
-        return midnight + days * _DAY + self._starts[after]
+        return midnight + days * _DAY_SECONDS + self._starts[after]
 
     def too_slow(self, unix_time: float, limit: float, with_rates: bool) -> TooSlow | None:
         """Return what asks for more than `limit` seconds at this time, if anything does."""

@@ -1,4 +1,4 @@
-"""A refusal as plain data for the audit log, and the check of such a record."""
+"""A site's no to a purpose or to following links, as the audit log stores it and checks it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from .._rfc.spelling import target_of
 from .page import Page
 from .tdmrep import TdmRep
 
-# The reasons of the requests that are refused.
+# The `reason` of a request that an opt-out forbids.
 NOFOLLOW = "nofollow"
 PURPOSE = "purpose"
 
@@ -72,12 +72,12 @@ class OptOut(NamedTuple):
 
 
 def is_robots_txt(url: str) -> bool:
-    """No purpose refuses that file, as no rule does (RFC 9309 2.2.2). Sitemap spiders need it."""
+    """No opt-out applies to robots.txt, as no rule does (RFC 9309 2.2.2). Spiders may fetch it."""
     return "robots.txt" in url and target_of(url) == ROBOTS_TARGET
 
 
 def first_opt_out(purposes: Iterable[str], ask: Callable[[str], Statement | None]) -> OptOut | None:
-    """Ask one source about each purpose, and return the first no."""
+    """Call `ask`, which reads one file or response, for each purpose. Return the first no."""
     for purpose in purposes:
         if (statement := ask(purpose)) and not statement.allowed:
             return OptOut(purpose, statement)

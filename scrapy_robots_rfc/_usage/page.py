@@ -1,4 +1,4 @@
-"""The directives in `X-Robots-Tag` lines and robots meta tags."""
+"""What one response says in its headers and meta tags: robots directives, and purposes."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -21,6 +21,12 @@ from .._rfc.purposes import (
     strictest,
 )
 
+ROBOTS_HEADER = "x-robots-tag"
+HEADERS = (ROBOTS_HEADER, CONTENT_SIGNAL, CONTENT_USAGE, TDM_RESERVATION)
+
+# A response is judged on the reactor, so only this many characters of its directives are read.
+DIRECTIVES_LIMIT = 64 * 1024
+
 _FLAGS = ("noindex", "nofollow", "noarchive", "nosnippet", "noimageindex", "noai", "noimageai")
 _EVERYONE = ("robots", "*")
 
@@ -34,7 +40,7 @@ _DATE = re.compile(
     ){0,64} )""",
     re.VERBOSE,
 )
-# Directives that take a value, whose colon therefore names no agent.
+# Directives that take a value. Any other word before a colon is an agent's name.
 _VALUES = {
     "max-snippet": _NUMBER,
     "max-video-preview": _NUMBER,
@@ -58,7 +64,7 @@ class PageDirectives:
     unavailable_after: datetime | None = None
 
 
-def directives_in(line: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
+def _directives_in(line: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
     """Yield each directive for everyone or for one of our lower-case names, and its value."""
     line, at, for_us = line.lower(), 0, True
     while found := _WORD.search(line, at):
@@ -77,10 +83,10 @@ def directives_in(line: str, names: Collection[str]) -> Iterator[tuple[str, str]
             yield from said
 
 
-def add_up(directives: Iterable[tuple[str, str]]) -> PageDirectives:
+def _combined(directives: Iterable[tuple[str, str]]) -> PageDirectives:
     """Combine directives so that the strictest of each kind holds."""
     said = set(directives)
-    # -1 means no limit, and so does a number too long for any page.
+    # A `max-snippet` of -1 means no limit, and so does a number too large for any page.
     lengths = [int(n) for word, n in said if word == "max-snippet" and n.isdigit() and len(n) < 16]
     dates = [_date_in(value) for word, value in said if word == "unavailable_after"]
     return PageDirectives(
@@ -102,13 +108,6 @@ def _date_in(value: str) -> datetime | None:
             date = read(text)
             return date.replace(tzinfo=date.tzinfo or timezone.utc).astimezone(timezone.utc)
     return None
-
-
-ROBOTS_HEADER = "x-robots-tag"
-HEADERS = (ROBOTS_HEADER, CONTENT_SIGNAL, CONTENT_USAGE, TDM_RESERVATION)
-
-# Characters of directives that are read from one response, which is judged on the reactor.
-DIRECTIVES_LIMIT = 64 * 1024
 
 
 def _statement(allowed: bool, source: str, name: str, value: str, deciding: str) -> Statement:
@@ -135,12 +134,12 @@ class Page:
 
     def directives(self) -> PageDirectives:
         lines = self._directive_lines()
-        return add_up(one for _, _, line in lines for one in directives_in(line, self._names))
+        return _combined(one for _, _, line in lines for one in _directives_in(line, self._names))
 
     def saying(self, directive: str) -> Statement | None:
         """Return the first header or tag that gives a directive such as "nofollow"."""
         for source, name, line in self._directive_lines():
-            if (directive, "") in directives_in(line, self._names):
+            if (directive, "") in _directives_in(line, self._names):
                 said = _statement(False, source, name, line, directive)
                 return said._replace(image=directive == "noimageai")
         return None

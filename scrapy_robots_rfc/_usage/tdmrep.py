@@ -1,4 +1,4 @@
-"""`/.well-known/tdmrep.json`, the file of the TDM Reservation Protocol."""
+"""`/.well-known/tdmrep.json`, in which a site reserves its rights to text and data mining."""
 
 import json
 import re
@@ -14,7 +14,7 @@ SIZE_LIMIT = 512 * 1024
 NESTING_LIMIT = 16
 
 _WORDS = WORDS[TDM_RESERVATION]
-# A string may lack its end, or else each quote in it would start another search.
+# The closing quote is optional. Otherwise an unclosed string would take quadratic time to search.
 _NOT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^\[\]{}"]+', re.DOTALL)
 
 
@@ -84,6 +84,6 @@ class TdmRep:
         )
 
     def size(self) -> int:
-        """Estimate the bytes kept, from above."""
+        """Return an upper estimate of the bytes kept."""
         texts = sum(240 + 4 * (len(path) + len(value)) for path, value in self._rules)
         return 600 + texts + self._paths.size()

@@ -166,7 +166,7 @@ def test_small_chunks_give_the_same_reading(monkeypatch):
     whole = list(map(readings, bodies))
     for module in (lines, spelling):
         monkeypatch.setattr(module, "CHUNK", 3)
-    monkeypatch.setattr(lines, "_RUN", 2)
+    monkeypatch.setattr(matcher, "_SORTED_AT_ONCE", 2)
     assert list(map(readings, bodies)) == whole
 
 

@@ -1,4 +1,4 @@
-"""`scrapy robots audit`: whether the verdicts in logs follow from the bytes that they hold."""
+"""`scrapy robots audit`: check each verdict in a log against the robots.txt that the log holds."""
 
 import argparse
 import tempfile
@@ -41,13 +41,13 @@ class _Audit:
         return 2 if self._unread else 1 if self._counts["failures"] else 0
 
     def read(self, path: str) -> None:
-        """Verify a log by its own evidence alone. One that breaks off adds nothing to the sum."""
+        """Verify one log, apart from the others. If it cannot be read to its end, count none."""
         name, totals = name_of(path), Totals()
         try:
             with tempfile.TemporaryFile() as spool:
                 replay = Replay(spool)
                 for number, record in records_in(path):
-                    if remark := self._take(record, totals, replay):
+                    if remark := self._check(record, totals, replay):
                         self._remark(name, number, *remark)
         except InputError as error:
             complain(str(error))
@@ -56,7 +56,7 @@ class _Audit:
             self._logs.append(name)
             self._totals.add(totals)
 
-    def _take(
+    def _check(
         self, record: Record | None, totals: Totals, replay: Replay
     ) -> tuple[str, str] | None:
         """Count and verify a record. Return the kind and text of a remark, if it needs one."""

@@ -1,4 +1,4 @@
-"""Reading the lines of an audit log as records."""
+"""Reading the records of audit logs, and summing them up by host, rule and run."""
 
 from __future__ import annotations
 
@@ -14,15 +14,12 @@ from ..terminal import InputError, complain
 
 Record = dict[str, Any]
 
-_VERSIONS = (1, 2)  # each holds all that the one before does
+_VERSIONS = (1, 2)  # version 2 only adds to version 1
 _UNJUDGED = ("dont_obey_robotstxt", "exempt_hosts")
 _LONGEST_RECORD = 16 * 1024 * 1024
 _RECORD_START = b'{"v": '
-
-
-def is_dropped(record: Record) -> bool:
-    refused = record["type"] == "request" and record["verdict"] == "disallow"
-    return bool(refused and record.get("mode") != "report")
+# The verdicts that get a table by host and rule, and each table's name.
+_TABLES = {"disallow": "dropped", "would_disallow": "would drop", "overridden": "let through"}
 
 
 def is_override(record: Record) -> bool:
@@ -37,8 +34,12 @@ def seconds_in(record: Record, field: str) -> float:
 
 
 def records_in(path: str) -> Iterator[tuple[int, Record | None]]:
-    """Yield each line's record, or None for a line that is none and was not cut by a kill."""
-    cut: list[int] = []  # a kill explains these only if the log ends or a new run starts next
+    """Yield each line's number and its record, or None if the line is damaged.
+
+    A crawl that is killed may leave half a record. Such a line is only skipped with a warning, if
+    it ends the log or a new run starts after it.
+    """
+    cut: list[int] = []  # the numbers of the half records since the last whole one
     is_log = ended = False
     name = name_of(path)
     with unpacked(open_file(path), name) as file:
@@ -59,17 +60,17 @@ def records_in(path: str) -> Iterator[tuple[int, Record | None]]:
                 raise InputError(f"{name}:{number}: the format version is {version}, not 1 or 2")
             is_log = True
             if record and record.get("type") == "run":
-                _excuse(name, cut)
+                _warn_of_cut_records(name, cut)
             else:
                 yield from ((earlier, None) for earlier in cut)
             cut.clear()
             yield number, record
     if not is_log:
         raise InputError(f"{name} is no audit log: it holds no whole record on a line of its own")
-    if ended:  # a kill leaves no line end
+    if ended:  # a killed crawl would not have written the line end
         yield from ((earlier, None) for earlier in cut)
     else:
-        _excuse(name, cut)
+        _warn_of_cut_records(name, cut)
 
 
 def _parse(line: bytes) -> Record | None:
@@ -80,13 +81,9 @@ def _parse(line: bytes) -> Record | None:
     return record if isinstance(record, dict) else None
 
 
-def _excuse(name: str, numbers: list[int]) -> None:
+def _warn_of_cut_records(name: str, numbers: list[int]) -> None:
     for number in numbers:
         complain(f"{name}:{number}: skipped a record that was cut short when its run ended")
-
-
-# The verdicts that get a table by host and rule, and each table's name.
-_TABLES = {"disallow": "dropped", "would_disallow": "would drop", "overridden": "let through"}
 
 
 class _Row(NamedTuple):
@@ -98,7 +95,7 @@ class _Row(NamedTuple):
 
 
 class _Wait(NamedTuple):
-    """What a host's delay would take."""
+    """The time that a host's Crawl-delay would add to a crawl in report mode, if it were obeyed."""
 
     seconds: float = 0.0
     requests: int = 0
@@ -132,7 +129,7 @@ class Totals:
         self._spiders.update(other._spiders)
         self._would_drop.update(other._would_drop)
         for key, wait in other._waits.items():
-            self._keep(key, wait)
+            self._keep_largest(key, wait)
 
     def lines(self) -> Iterator[str]:
         verdicts = self._verdicts
@@ -170,7 +167,7 @@ class Totals:
 
     def _count_request(self, record: Record) -> None:
         verdict = record["verdict"]
-        if verdict == "disallow" and not is_dropped(record):
+        if verdict == "disallow" and record.get("mode") == "report":
             verdict = "would_disallow"
             self._would_drop[record["run"]] += 1
         self._verdicts[verdict] += 1
@@ -185,9 +182,11 @@ class Totals:
         host, requests, delay = record["host"], record["requests"], seconds_in(record, "delay")
         if not isinstance(host, str) or not isinstance(requests, int) or not 0 < requests < 2**63:
             raise TypeError("the host has to be text, and the requests a count")
-        self._keep((record["run"], host), _Wait(round(requests * delay, 3), requests, delay))
+        self._keep_largest(
+            (record["run"], host), _Wait(round(requests * delay, 3), requests, delay)
+        )
 
-    def _keep(self, key: tuple[str, str], wait: _Wait) -> None:
+    def _keep_largest(self, key: tuple[str, str], wait: _Wait) -> None:
         """A run's records for a host are running totals, so the largest holds."""
         self._waits[key] = max(wait, self._waits.get(key, wait))
 

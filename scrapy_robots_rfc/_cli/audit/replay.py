@@ -1,10 +1,10 @@
-"""Judging the records of an audit log again."""
+"""Judging the records of an audit log again, by the robots.txt files that the log holds."""
 
 import base64
 import hashlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import IO
 from urllib.parse import urlsplit
@@ -15,19 +15,22 @@ from ..._core.answers import has_rules, is_unreachable
 from ..._core.decision import DELAY_OVERRIDES, decide
 from ..._core.options import Options
 from ..._rfc import groups, lines
-from ..._rfc.groups import longest_delay
 from ..._rfc.internal import group_of, ranked_rules, statement_for
 from ..._rfc.matcher import WILDCARD_LIMIT
 from ..._rfc.names import ANYONE, names_in, tokens_of
 from ..._rfc.origins import origin_of
 from ..._rfc.robots import Policy, RobotsTxt
-from ..._rfc.rulings import Grounds
 from ..._rfc.spelling import target_of
-from ..._usage.hours import HOURS, VisitingHours
+from ..._usage.hours import HOURS, TooSlow, VisitingHours
 from ..._usage.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
 from .records import Record, is_override, seconds_in
 
 _PARSED_BYTES = 16 * 1024 * 1024
+_ASCII_NAME = re.compile(rb"\*(?!\S)|[\w.-]*")
+_WHOLE_URL = re.compile(r"(?i)[a-z]+\s*:?\s*(?:https?|ftp)://")
+_URL_AS_PATH = re.compile(r"(?i)/(?:https?|ftp)://")
+
+_hours_of = lru_cache(maxsize=16)(VisitingHours.of)
 
 
 class Mismatch(Exception):
@@ -44,28 +47,28 @@ class Replay:
     def __init__(self, spool: IO[bytes]) -> None:
         """`spool` takes the bodies, which for a broad crawl do not fit in memory."""
         self._spool = spool
-        self._bodies: dict[str, tuple[int, int]] = {}
+        self._bodies: dict[str, tuple[int, int]] = {}  # offset and size in `spool`, by SHA-256
         self._parsed: LRUCache[str, tuple[int, RobotsTxt]] = LRUCache(
             _PARSED_BYTES, lambda kept: kept[0] + 500
         )
-        # By run and origin: the last good answer, and whether a failure has followed it.
+        # By run and origin: the SHA-256 of the last good answer, and whether a failure followed it.
         self._latest: dict[tuple[str, str], str | None] = {}
         self._failing: set[tuple[str, str]] = set()
         self._given_up: set[tuple[str, str]] = set()  # by run and host
-        self._checks: dict[str, Callable[[Record], None]] = {
-            "run": lambda record: None,
-            "robots": self._robots,
-            "request": self._request,
-            "backoff": self._backoff,
-            "delay": self._delay,
-        }
 
     def verify(self, record: Record) -> None:
         """Raise `Mismatch` or `Revised` unless the record reproduces."""
-        check = self._checks.get(record["type"])
-        if check is None:
+        kind = record["type"]
+        if kind == "robots":
+            self._robots(record)
+        elif kind == "request":
+            self._request(record)
+        elif kind == "backoff":
+            self._backoff(record)
+        elif kind == "delay":
+            self._delay(record)
+        elif kind != "run":
             raise Mismatch("this record is of no known type")
-        check(record)
 
     def _robots(self, record: Record) -> None:
         origin, status, digest = record["origin"], record["status"], record["sha256"]
@@ -99,7 +102,7 @@ class Replay:
         if digest not in self._bodies:
             raise Mismatch(f"the robots.txt with the delay of {host} is not in the log")
         asked = self._file(digest).policy(tokens_of(record["agent"])).crawl_delay or 0
-        if not 0 < delay <= asked:  # it is less where it is clamped
+        if not 0 < delay <= asked:  # a crawl may have clamped the site's delay
             raise Mismatch(f"{host}: recorded a delay of {delay:g} s, but it is {asked:g} s")
 
     def _request(self, record: Record) -> None:
@@ -115,18 +118,19 @@ class Replay:
                 raise Mismatch(f"{url}: dropped, though no record gives up its host")
             return
         if "refusal" in record:
-            cited = partial(self._file_for, (record["run"], origin.name), record)
-            if fault := fault_in_refusal(record, cited):
+            if fault := self._fault_in_refusal(record, origin.name):
                 raise Mismatch(f"{url}: {fault}")
             return
         name, is_version_1 = origin.name, record.get("v", 1) == 1
-        if is_version_1:  # `example.com.` had a copy of its own
+        if is_version_1:  # its writer kept one copy for `example.com.` and one for `example.com`
             name = name.replace(f"//{origin.host}", f"//{urlsplit(url).hostname}", 1)
-        robots = self._file_for((record["run"], name), record)
-        if "purpose" in record and (fault := missed_refusal(record, robots)):
-            raise Mismatch(f"{url}: {fault}")
-        now = _judge_again(record, robots)
-        then = [record[key] for key in ("verdict", "reason", "rule", "line")]
+        robots = self._cited_file(record, name)
+        if "purpose" in record and (policy := _policy(record, robots)):
+            was_sent = record["verdict"] != "disallow" and not is_robots_txt(url)
+            ask = partial(statement_for, policy, url=url)
+            if was_sent and (no := first_opt_out(record["purpose"], ask)):
+                raise Mismatch(f"{url}: let through, though line {no.line} refuses {no.refused}")
+        now, then = _judge_again(record, robots), _recorded_verdict(record)
         if now == then:
             return
         difference = f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}"
@@ -136,9 +140,40 @@ class Replay:
                 raise Revised(difference)
         raise Mismatch(difference)
 
-    def _file_for(self, source: tuple[str, str], record: Record) -> RobotsTxt | None:
+    def _fault_in_refusal(self, record: Record, origin: str) -> str | None:
+        """A request that was refused for a purpose, nofollow or visiting hours has the site's text
+        in its `refusal` field. Return why that text does not support the record, if it does not.
+        """
+        given, url = record["refusal"], record["url"]
+        grounds: OptOut | TooSlow | None
+        if given["refused"] == HOURS:
+            reason, policy = "crawl_delay", _policy(record, self._cited_file(record, origin))
+            at, limit = seconds_in(given, "at"), seconds_in(given, "limit")
+            with_rates = record["max_crawl_delay"] is not None
+            grounds = _hours_of(policy).too_slow(at, limit, with_rates) if policy else None
+            if grounds is None:
+                return "the recorded robots.txt asks for no such wait at that time"
+        else:
+            grounds = OptOut.from_record(given)
+            reason = NOFOLLOW if grounds.refused == NOFOLLOW else PURPOSE
+            # A header or tag may name any of the request's tokens, and `agent` is only one of them.
+            if not grounds.holds(url, tokens_of(record.get("agents") or record["agent"])):
+                return f"the quoted text does not refuse {grounds.refused}"
+            if reason == PURPOSE and grounds.refused not in record["purpose"]:
+                return f"{grounds.refused} was no purpose of the crawl"
+            if grounds.statement.source == "robots.txt":
+                policy = _policy(record, self._cited_file(record, origin))
+                if not policy or statement_for(policy, grounds.refused, url) != grounds.statement:
+                    return (
+                        "the quoted line is not the one that the recorded robots.txt answers with"
+                    )
+        if _recorded_verdict(record) != ["disallow", reason, grounds.rule, grounds.line]:
+            return "the verdict, reason, rule or line is not that of its refusal"
+        return None
+
+    def _cited_file(self, record: Record, origin: str) -> RobotsTxt | None:
         """Return the file that a verdict cites, which has to be its run's latest for the origin."""
-        digest = record["sha256"]
+        source, digest = (record["run"], origin), record["sha256"]
         cited = source in self._latest and self._latest[source] == digest
         without_copy = record["reason"] == "unreachable" or not cited
         if digest is None and source in self._failing and without_copy:
@@ -165,8 +200,16 @@ def _host_of(url: str) -> str:
     return (urlsplit(url).hostname or "").rstrip(".")
 
 
+def _policy(record: Record, robots: RobotsTxt | None) -> Policy | None:
+    return robots.policy(tokens_of(record["agent"])) if robots else None
+
+
+def _recorded_verdict(record: Record) -> list[object]:
+    return [record[key] for key in ("verdict", "reason", "rule", "line")]
+
+
 def _judge_again(record: Record, robots: RobotsTxt | None) -> list[object]:
-    """Return the verdict, reason, rule and line that follow from a file and a record's terms."""
+    """Return the verdict, reason, rule and line for a file and the settings in a record."""
     limit, override = record["max_crawl_delay"], record["reason"] if is_override(record) else None
     options = Options(
         unreachable="allow" if override == "unreachable" else "drop",
@@ -179,112 +222,45 @@ def _judge_again(record: Record, robots: RobotsTxt | None) -> list[object]:
     verdict, reason = ruling.verdict(), decision.override or ruling.reason
     word = "exempt" if decision.override else "allow" if verdict.allowed else "disallow"
     if override in DELAY_OVERRIDES and word == "allow" and ruling.crawl_delay:
-        word, reason = "exempt", override  # the project's own limit is not in the log
+        word, reason = "exempt", override  # the log lacks the user's limit, so we cannot check it
     return [word, reason, verdict.rule, verdict.line]
 
 
-CitedFile = Callable[[], RobotsTxt | None]
-
-_hours_of = lru_cache(maxsize=16)(VisitingHours.of)
-
-
-def fault_in_refusal(record: Record, cited: CitedFile) -> str | None:
-    """Return why a record's `refusal` does not support it, or None if it does."""
-    given, url = record["refusal"], record["url"]
-    grounds: Grounds | None
-    if given["refused"] == HOURS:
-        reason, policy = "crawl_delay", _policy(record, cited())
-        terms = seconds_in(given, "at"), seconds_in(given, "limit")
-        with_rates = record["max_crawl_delay"] is not None
-        grounds = _hours_of(policy).too_slow(*terms, with_rates) if policy else None
-        if grounds is None:
-            return "the recorded robots.txt asks for no such wait at that time"
-    else:
-        grounds = refusal = OptOut.from_record(given)
-        reason = NOFOLLOW if refusal.refused == NOFOLLOW else PURPOSE
-        if not refusal.holds(url, _tokens(record)):
-            return f"the quoted text does not refuse {refusal.refused}"
-        if reason == PURPOSE and refusal.refused not in record["purpose"]:
-            return f"{refusal.refused} was no purpose of the crawl"
-        if refusal.statement.source == "robots.txt":
-            policy = _policy(record, cited())
-            if not policy or statement_for(policy, refusal.refused, url) != refusal.statement:
-                return "the quoted line is not the one that the recorded robots.txt answers with"
-    said = [record[key] for key in ("verdict", "reason", "rule", "line")]
-    if said != ["disallow", reason, grounds.rule, grounds.line]:
-        return "the verdict, reason, rule or line is not that of its refusal"
-    return None
-
-
-def missed_refusal(record: Record, robots: RobotsTxt | None) -> str | None:
-    """Return what is wrong with letting a request go, if robots.txt refuses its purpose."""
-    policy, url = _policy(record, robots), record["url"]
-    if policy is None or record["verdict"] == "disallow" or is_robots_txt(url):
-        return None
-    refusal = first_opt_out(record["purpose"], partial(statement_for, policy, url=url))
-    return refusal and f"let through, though line {refusal.line} refuses {refusal.refused}"
-
-
-def _tokens(record: Record) -> tuple[str, ...]:
-    """A header or tag may name any of a request's tokens, and `agent` is only one."""
-    return tokens_of(record.get("agents") or record["agent"])
-
-
-def _policy(record: Record, robots: RobotsTxt | None) -> Policy | None:
-    return robots.policy(tokens_of(record["agent"])) if robots else None
-
-
-_ASCII_NAME = re.compile(rb"\*(?!\S)|[\w.-]*")
-_WHOLE_URL = re.compile(r"(?i)[a-z]+\s*:?\s*(?:https?|ftp)://")
-_URL_AS_PATH = re.compile(r"(?i)/(?:https?|ftp)://")
-
-
 def reads_differently(body: bytes, url: str, agent: Sequence[str]) -> bool:
-    """Return whether that release could have given another verdict, rule or delay."""
-    tokens = tokens_of(agent)
-    text = lines.read_text(body)  # with its tags and odd blanks left in, as they were then
+    """Whether the release that wrote version 1 logs could have judged this URL otherwise.
+
+    Each step names one thing that it read differently, and asks if that bears on the URL and agent.
+    """
+    # It left tags and odd blanks in the text, where `RobotsTxt.parse` now tidies them.
+    tokens, text = tokens_of(agent), lines.read_text(body)
     then, now = RobotsTxt(text, False).policy(tokens), RobotsTxt.parse(body).policy(tokens)
-    return (
-        _outcome(then, url) != _outcome(now, url)
-        or _names_differ(text, tokens)
-        or _had_anothers_delay(text, then)
-        or _whole_url_bears(text, then, url)
-        or _dot_segments_decide(then, url)
-    )
+    if _reading(then, url) != _reading(now, url):
+        return True
 
-
-def _outcome(policy: Policy, url: str) -> object:
-    return policy.explain(url), policy.crawl_delay, policy.too_complex, group_of(policy)
-
-
-def _names_differ(text: bytes, tokens: tuple[str, ...]) -> bool:
-    """A value named only its leading ASCII name: no more of a list, and no whole `Jäger`."""
+    # It took only the leading ASCII name from a `User-agent` value: no list, and no whole `Jäger`.
     ours = {ANYONE, *map(str.lower, tokens)}
     for _, _, field, _, value in lines.each_line(text):
         leading = _ASCII_NAME.match(value) if field == "user-agent" else None
         if leading and ours & ({leading[0].decode().lower()} ^ set(names_in(value))):
             return True
-    return False
 
-
-def _had_anothers_delay(text: bytes, policy: Policy) -> bool:
-    """A delay reached as far as the rules do."""
-    spans = groups.spans_of(text, group) if (group := group_of(policy)) else []
-    return longest_delay(text, spans) != policy.crawl_delay
-
-
-def _whole_url_bears(text: bytes, policy: Policy, url: str) -> bool:
-    """`Disallow: https://a.test/b` was the path `/https://a.test/b`."""
-    if _WHOLE_URL.match(policy.explain(url).rule or ""):
+    # It gave a delay to every agent of a group, and not only to those named above the delay.
+    spans = groups.spans_of(text, group) if (group := group_of(then)) else []
+    if groups.longest_delay(text, spans) != then.crawl_delay:
         return True
-    spans = groups.spans_of(text, group) if (group := group_of(policy)) else []
-    rules = [rule[0].strip() for span in spans for rule in lines.DISALLOW.finditer(text, *span)]
-    return any(_WHOLE_URL.match(lines.to_str(rule)) for rule in rules) and (
-        bool(_URL_AS_PATH.match(target_of(url))) or text.count(b"*") > WILDCARD_LIMIT
-    )
 
-
-def _dot_segments_decide(policy: Policy, url: str) -> bool:
-    """A URL was judged only as written."""
+    # It read `Disallow: https://a.test/b` as the path `/https://a.test/b`.
     target = target_of(url)
-    return ranked_rules(policy).best(url, target) != ranked_rules(policy).deciding(url, target)
+    rules = (rule[0].strip() for span in spans for rule in lines.DISALLOW.finditer(text, *span))
+    could_matter = _URL_AS_PATH.match(target) or text.count(b"*") > WILDCARD_LIMIT
+    if _WHOLE_URL.match(then.explain(url).rule or "") or (
+        could_matter and any(_WHOLE_URL.match(lines.to_str(rule)) for rule in rules)
+    ):
+        return True
+
+    # It judged a URL with `.` or `..` segments only as written.
+    return ranked_rules(then).best(url, target) != ranked_rules(then).deciding(url, target)
+
+
+def _reading(policy: Policy, url: str) -> object:
+    return policy.explain(url), policy.crawl_delay, policy.too_complex, group_of(policy)

@@ -8,7 +8,11 @@ from dataclasses import replace
 from functools import partial
 
 from scrapy.settings import Settings
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from twisted.internet.defer import DeferredList
 
+from ..._core.answers import Answer
+from ..._core.text import describe
 from ..._rfc.internal import has_groups, statement_for
 from ..._rfc.names import tokens_of
 from ..._rfc.origins import Origin
@@ -18,11 +22,10 @@ from ..._usage.opt_outs import PURPOSE, first_opt_out, is_robots_txt
 from ..._usage.tdmrep import TdmRep
 from ..crawl import Copy, Crawl, set_purposes
 from ..inputs import Target, is_url, located, name_of, read_robots, stdin_once
-from ..project import Project, Sites, account_of, fetch_file
-from ..terminal import InputError, complain
-from . import views
-from .url_lists import Lists
-from .views import Outcome
+from ..project import Project, describe_answer, fetch_file
+from ..terminal import InputError, complain, progress
+from .output import Outcome, Printer
+from .url_lists import UrlLists
 
 
 def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
@@ -37,7 +40,7 @@ def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     stdin_once([opts.file, opts.against, *opts.urls])
     opts.urls = list(map(located, opts.urls))
     opts.against = opts.against and located(opts.against)
-    lists = Lists(urls, opts.urls, paths=opts.file is not None)
+    lists = UrlLists(urls, opts.urls, paths=opts.file is not None)
     check = _Check(opts, Project(settings, opts.spider, opts.a), lists)
     check.run()
     if not check.judged and not lists.bad_input:
@@ -47,7 +50,7 @@ def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     return 2 if lists.bad_input else int(check.unexpected)
 
 
-def _read(path: str) -> RobotsTxt:
+def _parse_file(path: str) -> RobotsTxt:
     robots, name = RobotsTxt.parse(read_robots(path)), name_of(path)
     if robots.truncated:
         complain(f"{name} is longer than 2 MiB; only the lines before that limit are read")
@@ -56,51 +59,78 @@ def _read(path: str) -> RobotsTxt:
     return robots
 
 
-def _view(opts: argparse.Namespace, several_agents: bool) -> views.View:
-    if opts.json:
-        return views.Json()
-    if opts.against is not None:
-        return views.Changes(several_agents)
-    return (views.Table if several_agents else views.Lines)(opts.file and name_of(opts.file))
-
-
 class _Check:
     """One run of the command: the files that it judges by, and how the verdicts came out."""
 
-    def __init__(self, opts: argparse.Namespace, project: Project, lists: Lists) -> None:
+    def __init__(self, opts: argparse.Namespace, project: Project, lists: UrlLists) -> None:
         self._project = project
         self._terms = project.terms
         self._lists = lists
-        self._local = lists.local()
+        self._local_batches = lists.local()
         self._agents = list(dict.fromkeys(map(tokens_of, opts.agent))) or [project.terms.tokens]
-        self._view = _view(opts, len(self._agents) > 1)
+        self._printer = Printer(opts, len(self._agents) > 1)
         self._expected: str | None = opts.expect
-        self._file = None if opts.file is None else _read(opts.file)
+        self._file = None if opts.file is None else _parse_file(opts.file)
         self._old_url: str | None = opts.against if is_url(opts.against or "") else None
-        self._old = None if opts.against is None or self._old_url else _read(opts.against)
+        self._old = None if opts.against is None or self._old_url else _parse_file(opts.against)
         self._exempt: set[str] = set()
+        # How each robots.txt was answered. These lines wait until the progress count is erased.
+        self._answers: dict[Origin, str] = {}
         self.judged = self.changed = 0
-        self.unexpected = False
+        self.unexpected = False  # whether any verdict calls for exit status 1
 
     def run(self) -> None:
         if self._file and not self._old_url:
-            for batch in self._local:
+            for batch in self._local_batches:
                 self._judge(batch, {})
             if not self._lists.needs_network:
                 return
         self._project.online(self._online)
 
     async def _online(self, crawl: Crawl) -> None:
-        sites = Sites(crawl)
+        crawl.watch(self._note_answer)
         if self._old_url:
             url, answer = await fetch_file(crawl, self._old_url)
-            complain(account_of(url, answer))
+            complain(describe_answer(url, answer))
             self._old = RobotsTxt.parse(answer.body or b"")
-        for batch in self._local:
-            self._judge(batch, await sites.copies(filter(self._needs_copy, batch)))
+        for batch in self._local_batches:
+            self._judge(batch, await self._fetch_copies(crawl, batch))
         async for batch in self._lists.remote(crawl.crawler):
-            self._judge(batch, await sites.copies(filter(self._needs_copy, batch)))
-        sites.tell()
+            self._judge(batch, await self._fetch_copies(crawl, batch))
+        self._print_answers([])
+
+    def _note_answer(self, origin: Origin, answer: Answer) -> None:
+        self._answers[origin] = describe_answer(origin.robots_url, answer)
+
+    def _print_answers(self, first: list[Origin]) -> None:
+        for origin in [*first, *self._answers]:
+            if line := self._answers.pop(origin, None):
+                complain(line)
+
+    async def _fetch_copies(self, crawl: Crawl, batch: list[Target]) -> dict[Origin, Copy]:
+        """Get robots.txt for each origin in a batch, at most CONCURRENT_REQUESTS at a time."""
+        requests = {target.origin: target.request for target in batch if self._needs_copy(target)}
+        todo = iter(requests.items())
+        copies: dict[Origin, Copy] = {}
+        errors: list[str] = []
+
+        async def work() -> None:
+            for origin, request in todo:
+                try:
+                    copies[origin] = await crawl.copy(origin, request)
+                except Exception as error:
+                    errors.append(f"could not ask {origin.robots_url} ({describe(error)})")
+                advance()
+
+        limit = crawl.crawler.settings.getint("CONCURRENT_REQUESTS") or len(requests)
+        with progress("robots.txt", len(requests)) as advance:
+            workers = [deferred_from_coro(work()) for _ in range(min(limit, len(requests)))]
+            if workers:
+                await maybe_deferred_to_future(DeferredList(workers))
+        self._print_answers(list(requests))
+        if errors:
+            raise InputError(errors[0])
+        return copies
 
     def _needs_copy(self, target: Target) -> bool:
         host = target.origin.host
@@ -112,13 +142,13 @@ class _Check:
         return host not in self._exempt
 
     def _judge(self, batch: list[Target], copies: dict[Origin, Copy]) -> None:
-        # Agent by agent, since a parsed file keeps the rules of only a few agents at a time.
+        # A parsed file keeps the rules of only a few agents, so we finish one before the next.
         columns = [[self._outcome(t, tokens, copies) for t in batch] for tokens in self._agents]
         for target, *outcomes in zip(batch, *columns, strict=True):
             self.judged += len(outcomes)
-            # A site that is down does not show that its rules are as expected.
+            # An unreachable robots.txt fails even `--expect disallow`, since no rule was seen.
             self.unexpected |= any(
-                one.reason == "unreachable" and not one.leave for one in outcomes
+                one.reason == "unreachable" and not one.override for one in outcomes
             )
             expected = self._expected
             if self._old:
@@ -127,14 +157,14 @@ class _Check:
             else:
                 expected = expected or "allow"
             self.unexpected |= any(one.word != expected for one in outcomes)
-            self._view.show(target, outcomes)
+            self._printer.show(target, outcomes)
         sys.stdout.flush()
 
     def _outcome(
         self, target: Target, tokens: tuple[str, ...], copies: dict[Origin, Copy]
     ) -> Outcome:
         if target.origin.host in self._exempt:
-            return Outcome(Ruling(target.shown, tokens, None, None), leave="exempt_hosts")
+            return Outcome(Ruling(target.shown, tokens, None, None), override="exempt_hosts")
         url = target.request.url.partition("#")[0]
         # Scrapy drops a bare "?", but a rule's author may want to try one.
         if self._file and target.shown.partition("#")[0].endswith("?") and "?" not in url:
@@ -142,22 +172,22 @@ class _Check:
         copy = Copy(self._file) if self._file else copies[target.origin]
         outcome = self._by_rules(copy, tokens, url)
         purposes = self._terms.purposes(target.origin.host)
-        return for_purposes(outcome, purposes, copy.tdmrep) if purposes else outcome
+        return _with_purposes(outcome, purposes, copy.tdmrep) if purposes else outcome
 
     def _by_rules(self, copy: Copy, tokens: tuple[str, ...], url: str) -> Outcome:
         robots, problem, _ = copy
         was = Outcome(self._terms.rule(self._old, tokens, url)) if self._old else None
-        if self._file or was:  # a file is on trial, and no exception may hide what it says
+        if self._file or was:  # the user is testing a file, so no setting may override its rules
             return Outcome(self._terms.rule(robots, tokens, url), problem, was=was)
         decision = self._terms.decide(robots, tokens, url)
         reported = self._terms.only_reports(url)
-        return Outcome(decision.ruling, problem, decision.override, reported=reported)
+        return Outcome(decision.ruling, problem, decision.override, only_reported=reported)
 
 
-def for_purposes(outcome: Outcome, purposes: tuple[str, ...], tdmrep: TdmRep | None) -> Outcome:
+def _with_purposes(outcome: Outcome, purposes: tuple[str, ...], tdmrep: TdmRep | None) -> Outcome:
     """Refuse what is otherwise allowed if robots.txt, or else tdmrep.json, says no to a purpose."""
     if outcome.was:
-        outcome = outcome._replace(was=for_purposes(outcome.was, purposes, tdmrep))
+        outcome = outcome._replace(was=_with_purposes(outcome.was, purposes, tdmrep))
     ruling = outcome.ruling
     if outcome.word != "allow" or is_robots_txt(ruling.url):
         return outcome
@@ -167,5 +197,5 @@ def for_purposes(outcome: Outcome, purposes: tuple[str, ...], tdmrep: TdmRep | N
     ):
         if ask and (refusal := first_opt_out(purposes, partial(ask, url=ruling.url))):
             refused = replace(ruling, reason=PURPOSE, grounds=refusal)
-            return outcome._replace(ruling=refused, leave=None)
+            return outcome._replace(ruling=refused, override=None)
     return outcome

@@ -1,4 +1,4 @@
-"""The URLs that `check` is given: arguments, lists and sitemaps."""
+"""The URLs that `check` is given: arguments, lists, and sitemaps (sitemaps.org, protocol 0.9)."""
 
 import io
 import os
@@ -6,7 +6,6 @@ import re
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from select import select
-from typing import NamedTuple
 from xml.parsers import expat
 
 from scrapy.crawler import Crawler
@@ -22,19 +21,23 @@ _LONGEST_LINE = 1024 * 1024
 _BATCH = 1000  # the origins in a batch are fetched side by side
 _MOST_SITEMAPS = 50_000  # what the protocol allows in one index
 _MOST_INDEXES_DEEP = 3
+SIZE_LIMIT = 50 * 1024 * 1024  # what the protocol allows for one sitemap
+_DEEPEST_ELEMENT = 50
+_ENTRIES = {"urlset": "url", "sitemapindex": "sitemap"}
+_XML = re.compile(rb"(?:\xef\xbb\xbf)?(\s*)<|\xff\xfe<|\xfe\xff\0<")
 
-_Lines = list[tuple[int, str]]
+_Lines = list[tuple[int, str]]  # with their line numbers; an argument has the number 0
 
 
-class Lists:
+class UrlLists:
     """The sources still to be read, and whether any part of them was bad."""
 
     def __init__(self, arguments: list[str], sources: list[str], paths: bool) -> None:
         self._arguments = arguments
         self._sources = sources
-        self._paths = paths
+        self._paths = paths  # whether a bare path may stand for a URL
         self._seen: set[str] = set()
-        self._to_download: deque[tuple[str, int]] = deque()  # with the count of indexes above
+        self._to_download: deque[tuple[str, int]] = deque()  # each with its depth in indexes
         self.bad_input = False
 
     @property
@@ -42,49 +45,50 @@ class Lists:
         return bool(self._to_download)
 
     def local(self) -> Iterator[list[Target]]:
-        """Yield batches from arguments and files, and put aside what has to be downloaded."""
+        """Yield batches from arguments and files, and note the sitemaps to download."""
         yield self._targets("", [(0, url) for url in self._arguments])
         for source in dict.fromkeys(self._sources):
             try:
                 if is_url(source):
-                    self._put_aside("", [(0, source)], 0)
+                    self._download_later("", [(0, source)], 0)
                     continue
                 with unpacked(open_file(source), name_of(source)) as file:
                     yield from self._read(file, name_of(source), 0)
             except InputError as error:
-                self._refuse(str(error))
+                self._bad_input(str(error))
 
     async def remote(self, crawler: Crawler) -> AsyncIterator[list[Target]]:
-        """Yield batches from the sitemaps that were put aside, and from those they lead to."""
+        """Yield batches from the sitemaps that `local` noted, and from those they lead to."""
         while self._to_download:
             done = len(self._seen) - len(self._to_download)
             url, depth = self._to_download.popleft()
             sitemap = target_at(url)
             try:
                 with progress("sitemaps", len(self._seen), done):
-                    body = await download(crawler, sitemap)
+                    body = await _download(crawler, sitemap)
                 with unpacked(_as_file(body), sitemap.shown) as file:
-                    body = read_within_limit(file, sitemap.shown)
+                    body = _read_within_limit(file, sitemap.shown)
                 for batch in self._read(_as_file(body), sitemap.shown, depth):
                     yield batch
             except InputError as error:
-                self._refuse(str(error))
+                self._bad_input(str(error))
 
     def _read(self, file: io.BufferedReader, name: str, depth: int) -> Iterator[list[Target]]:
-        if not is_xml(file):
+        if not _XML.match(file.peek(1024)):
             for lines in _batches_of_lines(file, name):
                 yield self._targets(name, lines)
             return
-        is_index, locations = parse_sitemap(read_within_limit(file, name), name)
+        sitemap = parse_sitemap(_read_within_limit(file, name), name)
+        locations = sitemap.locations
         if not locations:
             complain(f"{name} is a sitemap with no entries")
-        if is_index:
-            self._put_aside(name, locations, depth + 1)
+        if sitemap.is_index:
+            self._download_later(name, locations, depth + 1)
             return
         for start in range(0, len(locations), _BATCH):
             yield self._targets(name, locations[start : start + _BATCH])
 
-    def _put_aside(self, name: str, lines: _Lines, depth: int) -> None:
+    def _download_later(self, name: str, lines: _Lines, depth: int) -> None:
         if depth > _MOST_INDEXES_DEEP:
             raise InputError(f"{name}: indexes are nested more than {_MOST_INDEXES_DEEP} deep")
         if len(self._seen) + len({url for _, url in lines} - self._seen) > _MOST_SITEMAPS:
@@ -95,7 +99,7 @@ class Lists:
                     raise ValueError("a sitemap's starts with http:// or https://")
                 url = target_at(url).request.url
             except ValueError as error:
-                self._refuse_url(name, number, url, error)
+                self._bad_url(name, number, url, error)
                 continue
             if url not in self._seen:
                 self._seen.add(url)
@@ -112,14 +116,14 @@ class Lists:
                     raise ValueError("it is a file, which goes after --urls or --file")
                 targets.append(target_for(url, self._paths))
             except ValueError as error:
-                self._refuse_url(name, number, url, error)
+                self._bad_url(name, number, url, error)
         return targets
 
-    def _refuse_url(self, name: str, number: int, url: str, error: ValueError) -> None:
+    def _bad_url(self, name: str, number: int, url: str, error: ValueError) -> None:
         where = f"{name}, line {number}: " if number else ""
-        self._refuse(f"{where}{quoted(url)} is no URL: {error}")
+        self._bad_input(f"{where}{quoted(url)} is no URL: {error}")
 
-    def _refuse(self, why: str) -> None:
+    def _bad_input(self, why: str) -> None:
         self.bad_input = True
         complain(why)
 
@@ -146,57 +150,41 @@ def _has_more(file: io.TextIOWrapper) -> bool:
     return file.seekable() or (os.name == "posix" and bool(select([file], [], [], 0)[0]))
 
 
-SIZE_LIMIT = 50 * 1024 * 1024  # the protocol's own
-
-_DEEPEST_ELEMENT = 50
-_ENTRIES = {"urlset": "url", "sitemapindex": "sitemap"}
-_XML = re.compile(rb"(?:\xef\xbb\xbf)?(\s*)<|\xff\xfe<|\xfe\xff\0<")
-
-
-class Sitemap(NamedTuple):
-    """Each `<loc>` with its line number. Those of an index lead to more sitemaps."""
-
-    is_index: bool
-    locations: list[tuple[int, str]]
-
-
-def is_xml(file: io.BufferedReader) -> bool:
-    return bool(_XML.match(file.peek(1024)))
-
-
-def read_within_limit(file: io.BufferedReader, name: str) -> bytes:
+def _read_within_limit(file: io.BufferedReader, name: str) -> bytes:
     body = file.read(SIZE_LIMIT + 1)
     if len(body) > SIZE_LIMIT:
         raise InputError(f"{name} is longer than 50 MiB, the limit for a sitemap")
     return body
 
 
-def parse_sitemap(body: bytes, name: str) -> Sitemap:
-    """Refuse broken XML. Scrapy's reader repairs it, and drops parts of URLs as it does."""
+def parse_sitemap(body: bytes, name: str) -> "Sitemap":
+    """Raise `InputError` for broken XML. Scrapy's reader would repair it, and damage URLs."""
     start = _XML.match(body)
-    blanks = start[1] if start and start[1] else b""  # templates leave them, and XML forbids them
-    reader = _Reader(blanks.count(b"\n"))
+    # Templates often leave blanks before the XML declaration, where XML forbids them.
+    blanks = start[1] if start and start[1] else b""
+    sitemap = Sitemap(blanks.count(b"\n"))
     try:
-        return reader.read(body.replace(blanks, b"", 1))
+        sitemap.parser.Parse(body.replace(blanks, b"", 1), True)
+        return sitemap
     except expat.ExpatError as error:
         why = f"broken XML ({expat.ErrorString(error.code)})"
     except (LookupError, ValueError) as error:  # also an encoding that expat does not have
         why = str(error)
-    raise InputError(f"{name}, line {reader.line} is no sitemap: {why}")
+    raise InputError(f"{name}, line {sitemap.line} is no sitemap: {why}")
 
 
-class _Reader:
-    """One pass over one sitemap's XML."""
+class Sitemap:
+    """Collects each entry's `<loc>` while `parser` reads the XML."""
 
     def __init__(self, lines_skipped: int) -> None:
         self._lines_skipped = lines_skipped
-        self._root = ""
-        self._open: list[str] = []
-        self._wanted: list[str] = []
+        self.is_index = False  # if so, the locations are those of more sitemaps
+        self._open: list[str] = []  # the elements that the parser is inside
+        self._wanted: list[str] = []  # the value of `_open` at an entry's <loc>
         self._text: list[str] | None = None  # inside an entry's <loc>
         self._text_line = 0
-        self._locations: list[tuple[int, str]] = []
-        self._parser = parser = expat.ParserCreate()
+        self.locations: _Lines = []
+        self.parser = parser = expat.ParserCreate()
         parser.buffer_text = True
         parser.StartElementHandler = self._start
         parser.EndElementHandler = self._end
@@ -205,20 +193,16 @@ class _Reader:
 
     @property
     def line(self) -> int:
-        return self._parser.CurrentLineNumber + self._lines_skipped
-
-    def read(self, body: bytes) -> Sitemap:
-        self._parser.Parse(body, True)
-        return Sitemap(self._root == "sitemapindex", self._locations)
+        return self.parser.CurrentLineNumber + self._lines_skipped
 
     def _start(self, tag: str, attributes: object) -> None:
         prefix, _, name = tag.lower().rpartition(":")
         if not self._open:
             if name not in _ENTRIES:
                 raise ValueError(f"it has <{printable(tag, 40)}> for <urlset> or <sitemapindex>")
-            self._root = name
+            self.is_index = name == "sitemapindex"
             prefix += ":" if prefix else ""
-            # By its whole path, since extensions have a <loc> too, as for an image.
+            # The whole path has to match, since extensions such as images have a <loc> too.
             self._wanted = [prefix + part for part in (name, _ENTRIES[name], "loc")]
         self._open.append(tag.lower())
         if len(self._open) > _DEEPEST_ELEMENT:
@@ -232,7 +216,7 @@ class _Reader:
 
     def _end(self, tag: str) -> None:
         if self._text is not None and self._open == self._wanted:
-            self._locations.append((self._text_line, "".join(self._text).strip()))
+            self.locations.append((self._text_line, "".join(self._text).strip()))
             self._text = None
         self._open.pop()
 
@@ -240,7 +224,7 @@ class _Reader:
         raise ValueError("it has XML entities of its own, which are not read")
 
 
-async def download(crawler: Crawler, sitemap: Target) -> bytes:
+async def _download(crawler: Crawler, sitemap: Target) -> bytes:
     """Fetch as the crawl fetches a page, so that robots.txt and its delay apply to each hop."""
     assert crawler.engine
     meta = {"allow_offsite": True, "download_maxsize": SIZE_LIMIT, "download_warnsize": 0}
