@@ -234,11 +234,16 @@ class StoreClient:
             return
         (self._calls.appendleft if urgent else self._calls.append)((call, on_reply))
         if not self._thread_is_busy:
-            self._thread_is_busy = True
-            self._clock.start(self._send_batches())
+            self._start_working()
 
-    async def _send_batches(self) -> None:
+    def _start_working(self) -> None:
+        self._thread_is_busy = True
+        self._clock.start(self._work())
+
+    async def _work(self) -> None:
         try:
+            if not self.is_up and not self._closing:
+                await self._probe()
             while self._calls:
                 await self._send_batch()
         finally:
@@ -253,7 +258,7 @@ class StoreClient:
         except Exception as error:
             if self.is_up:
                 self.is_up = False
-                self._call_later(_PROBE_EVERY, self._start_probe)
+                self._call_later(_PROBE_EVERY, self._start_working)
                 self._listener.store_failed(self.store, error, first=True)
             batch += self._calls
             self._calls.clear()
@@ -285,21 +290,13 @@ class StoreClient:
                 if not self.is_up or self._clock.now() >= give_up_at:
                     raise
 
-    def _start_probe(self) -> None:
-        self._clock.start(self._probe())
-
     async def _probe(self) -> None:
-        if self._closing:
-            return
-        self._thread_is_busy = True
         try:
             await self._clock.in_thread(self.store.probe, self._thread)
         except Exception as error:
-            self._thread_is_busy = False
-            self._call_later(_PROBE_EVERY, self._start_probe)
+            self._call_later(_PROBE_EVERY, self._start_working)
             self._listener.store_failed(self.store, error, first=False)
         else:
-            self._thread_is_busy = False
             self.is_up = not self._closing
             self._listener.store_is_back(self.store)
 

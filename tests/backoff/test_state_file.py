@@ -1,17 +1,21 @@
-"""A state file that cannot be used stops the crawl at start, or is done without in mid-crawl."""
+"""An unusable state file stops a crawl at start. Later, a lock is a wait and a fault a warning."""
 
 import os
 import resource
+import signal
 import sqlite3
+import subprocess
+import sys
 import time
 from contextlib import closing
 
 import pytest
 from twisted.internet.task import LoopingCall
 
+from scrapy_robots_rfc._stores import client
 from tests.crawling import crawl
 from tests.spiders import Recorder
-from tests.web import gaps, rules
+from tests.web import gaps, rules, wait_until
 
 SETTING = "ROBOTSTXT_RFC_STATE_FILE"
 
@@ -90,7 +94,69 @@ def test_both_stores_are_an_error(server, tmp_path):
     assert not (tmp_path / "state.db").exists()
 
 
-def test_a_long_lock_falls_back_to_memory_and_blocks_nothing(web, tmp_path):
+LOCK_AND_STOP = """
+import os, signal, sqlite3, sys
+db = sqlite3.connect(sys.argv[1], timeout=60)
+db.execute("BEGIN IMMEDIATE")
+print(flush=True)
+os.kill(os.getpid(), signal.SIGSTOP)
+"""
+
+
+@pytest.fixture
+def lock():
+    """Start a process that takes a file's write lock and is then stopped. SIGCONT ends it."""
+    holders = []
+
+    def start(path):
+        command = [sys.executable, "-c", LOCK_AND_STOP, path]
+        holders.append(subprocess.Popen(command, stdout=subprocess.PIPE))
+        holders[-1].stdout.readline()
+        return holders[-1]
+
+    yield start
+    for holder in holders:
+        with holder:
+            holder.kill()
+
+
+def test_a_running_and_a_new_crawl_wait_for_a_stopped_process(web, launch, lock, tmp_path):
+    path, holders = tmp_path / "state.db", []
+    pages = {"/old1": lambda hit: holders.append(lock(path)) or "ok"}
+    site = web.site(rules("Crawl-delay: 0.2"), pages)
+    runs = [launch(site.urls(4, "/old"), {SETTING: path})]
+    wait_until(lambda: holders)
+    sent = site.paths
+    runs.append(launch(site.urls(4, "/new"), {SETTING: path}))
+    wait_until(lambda: "Spider opened" in runs[1].log)
+    time.sleep(2.5)
+    assert site.paths == sent
+    holders[0].send_signal(signal.SIGCONT)
+    for run in runs:
+        assert len(run.finish()["ok"]) == 4
+        assert run.logged("WARNING") == []
+    assert site.paths.count("/robots.txt") == 1
+    assert min(gaps(site.hits)) >= 0.2
+
+
+@pytest.mark.parametrize("stop", ["shutdown", "closespider_timeout"])
+def test_a_stop_does_not_wait_for_the_lock(web, launch, lock, tmp_path, stop):
+    site, path = web.site(), tmp_path / "state.db"
+    ours(path)
+    lock(path)
+    run = launch(site.urls(3), {SETTING: path, "CLOSESPIDER_TIMEOUT": int(stop != "shutdown")})
+    wait_until(lambda: "Spider opened" in run.log)
+    if stop == "shutdown":
+        time.sleep(0.5)
+        run.process.send_signal(signal.SIGINT)
+    assert run.finish(client.LEASE * 0.75)["stats"]["finish_reason"] == stop
+    assert (site.hits, "Lost the state file" in run.log) == ([], False)
+
+
+def test_a_lock_that_outlasts_a_lease_falls_back_to_memory_and_blocks_nothing(
+    web, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(client, "LEASE", 3.0)
     path, beats = tmp_path / "state.db", []
     ours(path)
     with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as other:
@@ -103,6 +169,7 @@ def test_a_long_lock_falls_back_to_memory_and_blocks_nothing(web, tmp_path):
     assert (len(result.ok), result.reasons) == (10, ["rule"])
     assert min(gaps(site.hits)) >= 0.2
     locked = site.hits[site.paths.index("/p2")].time
+    assert site.hits[site.paths.index("/p2") + 1].time - locked >= 3
     assert [beat for beat in beats if locked + 0.5 < beat < locked + 1.9]
     [warning] = result.logged("WARNING")
     assert str(path) in warning

@@ -5,6 +5,7 @@ import sqlite3
 
 from scrapy_robots_rfc._admission.hosts import Process
 from scrapy_robots_rfc._core.options import Options
+from scrapy_robots_rfc._stores.sqlite.file import _SCHEMA
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 from tests.simulation.loop import Loop, SimulatedClock
 from tests.simulation.web import AGENTS, DEAD, HANGS, OK, File, Moved, Refuse, Site, Timeline, Web
@@ -30,8 +31,11 @@ class World:
         setup = setup or Setup()
         clock, shared = process or self.process()
         if store:
-            self._database = self._database or sqlite3.connect(":memory:")
-            real = SqliteStore.over(self._database, setup.options.max_crawl_delay, clock.now)
+            if not self._database:
+                self._database = sqlite3.connect(":memory:")
+                self._database.executescript("".join(f"CREATE {one};" for one in _SCHEMA.values()))
+            in_memory = type("InMemory", (SqliteStore,), {"_db": self._database})
+            real = in_memory("unused", setup.options.max_crawl_delay, clock.now, clock.now)
             store = FailingStore(real, self._store_is_down)
         self.workers.append(Worker(self.web, clock, shared, setup, store or None))
         return self.workers[-1]

@@ -1,10 +1,9 @@
 """Sample records, and stores whose time a test can move."""
 
 import json
-import sqlite3
 
 from scrapy_robots_rfc._core.answers import Answer
-from scrapy_robots_rfc._stores.protocol import StoredCopy, StoredOutage
+from scrapy_robots_rfc._stores.protocol import StoredCopy, StoredOutage, StoreLocked
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 
 ORIGIN = "https://a.test"
@@ -25,9 +24,13 @@ class Worker:
 
     def __getattr__(self, name):
         def call(*args, **kwargs):
-            with self.store.batch():
-                reply = getattr(self.store, name)(*args, **kwargs)
-            return reply and reply()
+            while True:
+                try:
+                    with self.store.batch():
+                        reply = getattr(self.store, name)(*args, **kwargs)
+                    return reply and reply()
+                except StoreLocked:  # a crawl's client tries again too
+                    continue
 
         return call
 
@@ -55,18 +58,10 @@ class FileBackEnd:
         self.path, self.clock = path, Clock(1.8e9)
 
     def store(self):
-        return SqliteStore(self.path, 300, self.clock)
+        return SqliteStore(self.path, 300, self.clock, self.clock)
 
     def skip(self, seconds):
         self.clock.now += seconds
-
-
-class ConnectionBackEnd(FileBackEnd):
-    def __init__(self):
-        self.db, self.clock = sqlite3.connect(":memory:", check_same_thread=False), Clock()
-
-    def store(self):
-        return SqliteStore.over(self.db, 300, self.clock)
 
 
 class RedisBackEnd:

@@ -11,7 +11,6 @@ from tests.stores.helpers import (
     BODY,
     DOWN,
     ORIGIN,
-    ConnectionBackEnd,
     FileBackEnd,
     RedisBackEnd,
     Worker,
@@ -24,15 +23,11 @@ def about(seconds):
     return pytest.approx(seconds, abs=2)
 
 
-@pytest.fixture(params=["file", "connection", "redis"])
-def back_end(request, tmp_path, closing):
+@pytest.fixture(params=["file", "redis"])
+def back_end(request, tmp_path):
     if request.param == "redis":
         return RedisBackEnd(request.getfixturevalue("server"))
-    if request.param == "file":
-        return FileBackEnd(tmp_path / "state.db")
-    made = ConnectionBackEnd()
-    closing(made.db)
-    return made
+    return FileBackEnd(tmp_path / "state.db")
 
 
 @pytest.fixture

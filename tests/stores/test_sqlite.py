@@ -11,8 +11,8 @@ from itertools import pairwise
 import pytest
 
 from scrapy_robots_rfc._core.lifetime import DAY
-from scrapy_robots_rfc._stores.protocol import LEASE, StoreError
-from scrapy_robots_rfc._stores.sqlite import copies, file, turns
+from scrapy_robots_rfc._stores.protocol import LEASE, StoreError, StoreLocked
+from scrapy_robots_rfc._stores.sqlite import copies, turns
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 from tests.stores.helpers import BODY, DOWN, ORIGIN, Clock, Worker, copy
 
@@ -32,7 +32,11 @@ def path(tmp_path):
 
 @pytest.fixture
 def new(path, closing):
-    return lambda *clocks: closing(Worker(SqliteStore(path, 300, *clocks)))
+    def make(wall=None, monotonic=None):
+        clocks = (wall, monotonic or wall) if wall else ()
+        return closing(Worker(SqliteStore(path, 300, *clocks)))
+
+    return make
 
 
 @pytest.fixture
@@ -211,7 +215,7 @@ while name := input():
 
 
 HOLDER = """
-a = Worker(SqliteStore(path, 300, lambda: 1000.0))
+a = Worker(SqliteStore(path, 300, lambda: 1000.0, lambda: 1000.0))
 a.look_up(ORIGIN, 100), a.take("held", 5), a.use("used", 15), a.take("used", 15)
 a.announce_pause("paused", 60)
 print(flush=True)
@@ -248,19 +252,32 @@ def test_a_lease_stands_unless_its_holder_is_surely_dead(start, new, monkeypatch
         clock.now += 5
 
 
-def test_a_long_lock_fails_a_write_but_not_a_poll(path, new, closing, monkeypatch):
-    monkeypatch.setattr(file, "TIMEOUT", 0.05)
+def test_a_lock_fails_a_write_but_not_a_poll_and_the_batch_can_be_repeated(path, new, closing):
     a = new()
     new().announce_pause("h", 60)
     other = closing(sqlite3.connect(path))
     other.execute("BEGIN IMMEDIATE")
-    assert [pause.host for pause in a.new_pauses()] == ["h"]
-    for call in (lambda: a.take("other", 1), a.store.probe, new):
-        with pytest.raises(StoreError, match="locked"):
+
+    def poll_and_take():
+        with a.store.batch():
+            pauses, wait = a.store.new_pauses(), a.store.take_turn("other", 1, 1)
+        return [pause.host for pause in pauses()], wait()
+
+    late = new()
+    assert [pause.host for pause in late.new_pauses()] == ["h"]
+    for call in (poll_and_take, late.store.probe):
+        with pytest.raises(StoreLocked):
             call()
     other.rollback()
-    a.store.probe()
-    assert a.take("other", 1) == 0
+    assert poll_and_take() == (["h"], 0)
+
+
+def test_a_store_opens_a_file_that_another_process_is_still_creating(path, new, closing):
+    other = closing(sqlite3.connect(path))
+    other.execute("BEGIN EXCLUSIVE")
+    a = new()
+    other.rollback()
+    assert a.take("h", 1) == 0
 
 
 def test_a_full_disk_fails_the_whole_batch_and_loses_nothing_earlier(start):

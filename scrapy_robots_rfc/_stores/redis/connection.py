@@ -1,7 +1,6 @@
 """The connection to Redis: time-outs, one round trip at a time, and no password in any error."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -29,14 +28,14 @@ class RedisConnection:
         if "@" in parts.path + parts.query + parts.fragment:
             raise ValueError  # part of the password would be taken for the address
         if parts.scheme != "unix" and not (parts.path.strip("/") or "0").isdecimal():
-            raise ValueError  # redis-py would use database 0 without a word
+            raise ValueError  # redis-py would silently use database 0
         options: dict[str, Any] = {
             "socket_timeout": TIMEOUT,
             "socket_connect_timeout": TIMEOUT,
-            # Once more, for a connection that the server has closed. Every step bears repeating.
+            # Retry once if the server has closed the connection. Every step is safe to repeat.
             "retry": Retry(NoBackoff(), 1, (redis.ConnectionError,)),
             **parse_url(url),  # type: ignore[no-untyped-call, unused-ignore]
-            # Replies have one shape, whatever the URL says. Redis 5 has no other protocol.
+            # The URL must not change the replies' types. Redis 5 speaks only protocol 2.
             "decode_responses": False,
             "protocol": 2,
         }
@@ -50,35 +49,28 @@ class RedisConnection:
         """Drop the socket. The next command looks the name up and connects again."""
         self._pool.disconnect()
 
-    def load_script(self) -> None:
-        self.send([("SCRIPT LOAD", SCRIPT)])
-
     def send(self, commands: Sequence[Command]) -> list[Any]:
-        with self._faults():
+        """Return the commands' replies. A server that lacks our script is given it."""
+        try:
             replies = self._round_trip(commands)
             if any(isinstance(reply, NoScriptError) for reply in replies):
                 replies = self._round_trip([("SCRIPT LOAD", SCRIPT), *commands])[1:]
             for reply in replies:
                 if isinstance(reply, Exception):
                     raise reply
+        except Exception as error:  # a bad option in the URL can raise anything
+            self.close()
+            raise StoreError(self._cause(error)) from None
         return replies
 
     def _round_trip(self, commands: Sequence[Command]) -> list[Any]:
         # In a transaction, no other worker can restore a lost script between two of our steps.
         steps = sum(command[0] == "EVALSHA" for command in commands)
-        pipeline: Any = self._client.pipeline(transaction=steps > 1)  # typed in part only
+        pipeline: Any = self._client.pipeline(transaction=steps > 1)  # only partly typed
         with pipeline:
             for command in commands:
                 pipeline.execute_command(*command)
             return list(pipeline.execute(raise_on_error=False))
-
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # a bad option in the URL can raise anything
-            self.close()
-            raise StoreError(self._cause(error)) from None
 
     def _cause(self, error: Exception) -> str:
         text = str(error).rpartition("caused error: ")[2]  # a pipeline quotes the whole command

@@ -1,7 +1,7 @@
-"""The steps that must be atomic in Redis, timed by its clock alone. All times are in ms.
+"""The Lua script that runs each store call atomically, timed by Redis's clock alone.
 
-It is one script, so that a server that has lost it runs no part of a batch.
-ARGV holds the step's name, the worker's id, and then the step's own arguments.
+All calls are steps of one script, so that a server that has lost it runs no part of a batch.
+ARGV holds the step's name, the worker's id, and then the step's own arguments. Times are in ms.
 """
 
 from ..._core.lifetime import SHORTEST_MAX_AGE
@@ -10,24 +10,21 @@ from ..protocol import KEEP_COPY, KEEP_OUTAGE, LEASE, NEARLY_DUE, SHORTEST_WAIT
 # A record dated further ahead than this shows that the server's clock has stepped back.
 CLOCK_SLACK = 1.0
 
-_SPANS = {
-    "CLOCK_SLACK": CLOCK_SLACK,
-    "KEEP_COPY": KEEP_COPY,
-    "KEEP_OUTAGE": KEEP_OUTAGE,
-    "LEASE": LEASE,
-    "NEARLY_DUE": NEARLY_DUE,
-    "SHORTEST_MAX_AGE": SHORTEST_MAX_AGE,
-    "SHORTEST_WAIT": SHORTEST_WAIT,
-}
+_CONSTANTS = f"""
+local CLOCK_SLACK, LEASE = {CLOCK_SLACK * 1000:.0f}, {LEASE * 1000:.0f}
+local KEEP_COPY, KEEP_OUTAGE = {KEEP_COPY * 1000:.0f}, {KEEP_OUTAGE * 1000:.0f}
+local NEARLY_DUE, SHORTEST_WAIT = {NEARLY_DUE * 1000:.0f}, {SHORTEST_WAIT * 1000:.0f}
+local SHORTEST_MAX_AGE = {SHORTEST_MAX_AGE * 1000:.0f}
+"""
 
-_START = """
+_STEPS = """
 local step, me = {}, ARGV[2]
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
 -- Unlike GET, MGET takes a key of another type for a missing one.
 local function get(...) return unpack(redis.call('MGET', ...)) end
-local function whole(number) return string.format('%.0f', number) end
+local function integer(number) return string.format('%.0f', number) end
 
 -- Return what `read` makes of a record's first line, or nil if that is missing or unreadable.
 local function parse(record, read)
@@ -39,9 +36,7 @@ end
 
 -- Proves more than PING does: that we may run scripts, read the clock and write.
 function step.probe() return redis.call('SET', KEYS[1], now, 'PX', 1) end
-"""
 
-_COPIES = """
 -- KEYS: copy, outage, fetch. `bad_*` is the SHA-1 of a record that the worker could not read.
 function step.look_up(ttl, bad_copy, bad_outage)
   local copy, outage, claimant = get(KEYS[1], KEYS[2], KEYS[3])
@@ -54,11 +49,11 @@ function step.look_up(ttl, bad_copy, bad_outage)
     end
     return age > -CLOCK_SLACK and math.max(age, 0) < lifetime
   end)
-  local resting = parse(outage, function(head)
+  local waiting = parse(outage, function(head)
     return now - head.since * 1000 > -CLOCK_SLACK and head['until'] * 1000 - now > NEARLY_DUE
   end)
   local claimed = 0
-  if not fresh and not resting then
+  if not fresh and not waiting then
     if not claimant or claimant == me then
       redis.call('SET', KEYS[3], me, 'PX', LEASE)
       claimed = 1
@@ -69,7 +64,7 @@ function step.look_up(ttl, bad_copy, bad_outage)
   return {now, claimed, copy or '', outage or ''}
 end
 
--- KEYS: copy, outage. `rest` is the record after its times, which only the server knows.
+-- KEYS: copy, outage. The server writes the record's times, and the worker gives the `rest`.
 function step.save_copy(age, rest)
   local start = string.format('{"v":1,"fetched":%.3f,', (now - age) / 1000)
   redis.call('SET', KEYS[1], start .. rest, 'PX', KEEP_COPY)
@@ -79,29 +74,28 @@ end
 function step.save_outage(age, retry_in, rest)
   local since, retry = (now - age) / 1000, (now + retry_in) / 1000
   local start = string.format('{"v":1,"since":%.3f,"until":%.3f,', since, retry)
-  redis.call('SET', KEYS[1], start .. rest, 'PX', whole(math.max(retry_in, 0) + KEEP_OUTAGE))
+  redis.call('SET', KEYS[1], start .. rest, 'PX', integer(math.max(retry_in, 0) + KEEP_OUTAGE))
 end
 
 -- A span of 0 deletes the key.
 function step.extend_claim(span)
   return get(KEYS[1]) == me and redis.call('PEXPIRE', KEYS[1], span) or 0
 end
-"""
 
-_PAUSES = """
 -- KEYS: pause, pauses, pause_ends. The two sorted sets hold the record of every running pause.
 local function start_pause(host, worker, span, replaced)
-  -- Ranks are times, so that they go on rising after the set has expired.
+  -- Workers poll for ranks above the last that they saw. A rank is the time in microseconds,
+  -- so that ranks go on rising after the set has expired.
   local top = redis.call('ZRANGE', KEYS[2], -1, -1, 'WITHSCORES')[2]
   local rank = math.max(time[1] * 1000000 + time[2], (top or 0) + 1)
   local record = cjson.encode({host = host, worker = worker, start = now, finish = now + span})
-  local over = redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', whole(now), 'LIMIT', 0, 100)
-  if replaced then over[#over + 1] = replaced end
-  redis.call('SET', KEYS[1], record, 'PX', whole(span))
+  local ended = redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', integer(now), 'LIMIT', 0, 100)
+  if replaced then ended[#ended + 1] = replaced end
+  redis.call('SET', KEYS[1], record, 'PX', integer(span))
   for key, score in pairs({[KEYS[2]] = rank, [KEYS[3]] = now + span}) do
-    if #over > 0 then redis.call('ZREM', key, unpack(over)) end
-    redis.call('ZADD', key, whole(score), record)
-    if redis.call('PTTL', key) < span then redis.call('PEXPIRE', key, whole(span)) end
+    if #ended > 0 then redis.call('ZREM', key, unpack(ended)) end
+    redis.call('ZADD', key, integer(score), record)
+    if redis.call('PTTL', key) < span then redis.call('PEXPIRE', key, integer(span)) end
   end
 end
 
@@ -120,13 +114,11 @@ function step.announce_pause(host, span)
     start_pause(host, me, tonumber(span), get(KEYS[1]))
   end
 end
-"""
 
-# turn.py explains the rules. The record is version 1's, whose workers drop any other field.
-_TURNS = """
+-- sqlite/turns.py explains a turn's fields and rules. Add no field: older workers would drop it.
 local function read_turn(record)
   local turn = parse(record, function(stored)
-    -- Each time is held to the most that it can be, in case the clock has stepped back.
+    -- If the clock has stepped back, stored times lie too far ahead, so each is capped.
     local line = {}
     for _, place in ipairs(stored.line) do
       if place[2] >= now then line[#line + 1] = {place[1], math.min(place[2], now + 2 * LEASE)} end
@@ -139,9 +131,9 @@ local function read_turn(record)
   return turn
 end
 
-local function write_turn(key, turn, remember, wait)
-  local keep = math.max(turn.last - now, 0) + math.max(remember, turn.delay, wait or 0) + 1000
-  redis.call('SET', key, cjson.encode(turn), 'PX', whole(keep))
+local function write_turn(key, turn, longest_delay, wait)
+  local keep = math.max(turn.last - now, 0) + math.max(longest_delay, turn.delay, wait or 0) + 1000
+  redis.call('SET', key, cjson.encode(turn), 'PX', integer(keep))
 end
 
 local function my_place(turn)
@@ -152,11 +144,11 @@ local function my_place(turn)
 end
 
 -- KEYS: pause, pauses, pause_ends, turn.
-function step.take_turn(remember, delay, grace, longest_pause)
+function step.take_turn(longest_delay, delay, grace, longest_pause)
   local pause_record, turn_record = get(KEYS[1], KEYS[4])
   local pause, turn, wait = pause_left(pause_record), read_turn(turn_record), 0
   if pause > tonumber(longest_pause) then pause = 0 end
-  if turn.holder == me and pause == 0 then
+  if turn.holder == me and pause == 0 then  -- the reply to our last request was lost
     turn.last = now + LEASE
   else
     if turn.holder == me then turn.holder, turn.last = nil, now + 1 end
@@ -172,19 +164,19 @@ function step.take_turn(remember, delay, grace, longest_pause)
       turn.holder, turn.before, turn.last = me, turn.last, now + LEASE
     end
   end
-  write_turn(KEYS[4], turn, remember, wait)
+  write_turn(KEYS[4], turn, longest_delay, wait)
   return wait
 end
 
-function step.renew_turn(remember)
+function step.renew_turn(longest_delay)
   local turn = read_turn(get(KEYS[1]))
   if turn.holder ~= me then return 0 end
   turn.last = now + LEASE
-  write_turn(KEYS[1], turn, remember)
+  write_turn(KEYS[1], turn, longest_delay)
   return 1
 end
 
-function step.give_back_turn(remember, delay, used)
+function step.give_back_turn(longest_delay, delay, used)
   local turn = read_turn(get(KEYS[1]))
   local sent = now + 1  -- `now` is rounded down
   delay, used = tonumber(delay), used == '1'
@@ -195,22 +187,15 @@ function step.give_back_turn(remember, delay, used)
     turn.last, turn.before = math.max(turn.last, sent), sent
     turn.delay = math.max(turn.delay, delay)
   end
-  write_turn(KEYS[1], turn, remember)
+  write_turn(KEYS[1], turn, longest_delay)
 end
 
-function step.leave_line(remember)
+function step.leave_line(longest_delay)
   local turn = read_turn(get(KEYS[1]))
-  if table.remove(turn.line, my_place(turn)) then write_turn(KEYS[1], turn, remember) end
+  if table.remove(turn.line, my_place(turn)) then write_turn(KEYS[1], turn, longest_delay) end
 end
+
+return step[ARGV[1]](unpack(ARGV, 3)) or 0
 """
 
-SCRIPT = "".join(
-    [
-        *(f"local {name} = {round(seconds * 1000)}\n" for name, seconds in _SPANS.items()),
-        _START,
-        _COPIES,
-        _PAUSES,
-        _TURNS,
-        "return step[ARGV[1]](unpack(ARGV, 3)) or 0\n",
-    ]
-)
+SCRIPT = _CONSTANTS + _STEPS

@@ -1,12 +1,16 @@
-"""The store for workers on several machines: one Redis server."""
+"""The `Store` protocol over Redis. A batch is one round trip."""
 
 import hashlib
+import json
 import math
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..._core.answers import Answer, has_rules
+from ..._core.lifetime import lifetime
+from ..._core.text import printable
 from ..protocol import (
     LEASE,
     LONGEST_PAUSE,
@@ -18,13 +22,13 @@ from ..protocol import (
     StoreError,
     T,
 )
-from . import records
-from .script import SCRIPT
+from .script import CLOCK_SLACK, SCRIPT
 
 KEYS = "robotstxt_rfc:v1:"
 
 _SETTING = "ROBOTSTXT_RFC_REDIS_URL"
-_LONGEST_SPAN = 1e9  # seconds; Lua's JSON keeps 14 digits of a time in ms
+_LONGEST_SPAN = 1e9  # seconds; Lua's JSON keeps only 14 digits of a time in ms
+_UNREADABLE = (KeyError, OverflowError, RecursionError, TypeError, ValueError)
 
 _Command = tuple[str | bytes | int, ...]
 
@@ -47,7 +51,7 @@ _SCRIPT_ID = _sha1(SCRIPT.encode())
 class RedisStore:
     """Owns one worker's identity in Redis, and the commands of its batch."""
 
-    kind = records.SOURCE
+    kind = "redis"
 
     def __init__(self, url: str, longest_delay: float) -> None:
         try:
@@ -66,11 +70,11 @@ class RedisStore:
             ) from None
         self.name = f"Redis at {self._connection.address}"
         self._worker = secrets.token_hex(8)
-        self._remember = _ms(longest_delay)
+        self._longest_delay = _ms(longest_delay)
         self._commands: list[_Command] = []
         self._readers: list[Callable[[list[Any]], None]] = []
-        self._last_pause = 0  # the rank of the newest that we have read
-        self._polled = 0.0  # the server's time when we did
+        self._last_pause = 0  # the rank of the newest pause that we have read
+        self._polled = 0.0  # the server's time at our last poll for pauses
         try:
             self.probe()
         except StoreError as error:
@@ -78,33 +82,30 @@ class RedisStore:
 
     def probe(self) -> None:
         self._connection.close()  # the name may lead to a new primary by now
-        self._connection.load_script()
+        self._connection.send([("SCRIPT LOAD", SCRIPT)])
         # A cluster refuses two keys of different slots, even if it is a single node.
         step = self._step("probe", ["probe", "pauses"])
         self._connection.send([step])
         # An ACL may forbid a transaction or a poll.
         self._connection.send([step, step, ("TIME",), self._pauses_after("+inf")])
-        self._last_pause = 0  # it may be another server by now
+        self._last_pause = 0  # a failed batch may have lost pauses, so read them all again
 
     def close(self) -> None:
         self._connection.close()
 
     @contextmanager
     def batch(self) -> Iterator[None]:
-        last_pause = self._last_pause
         try:
             yield
             if self._commands:
                 replies = self._connection.send(self._commands)
                 for read in self._readers:
                     read(replies)
-        except BaseException:
-            self._last_pause = last_pause
-            raise
         finally:
             self._commands, self._readers = [], []
 
     def _step(self, name: str, keys: list[str], *args: str | bytes | int) -> _Command:
+        """Return the command that runs one step of the script."""
         full_keys = [KEYS + key for key in keys]
         return "EVALSHA", _SCRIPT_ID, len(keys), *full_keys, name, self._worker, *args
 
@@ -117,6 +118,7 @@ class RedisStore:
         return lambda: result[0]
 
     def _tell(self, name: str, keys: list[str], *args: str | bytes | int) -> None:
+        """Add a step whose reply is not needed to the batch."""
         self._commands.append(self._step(name, keys, *args))
 
     def look_up(self, origin: str, ttl: float) -> Reply[Found]:
@@ -124,12 +126,13 @@ class RedisStore:
 
         def read(reply: list[Any], first: bool = True) -> Found:
             now, claimed, raw_copy, raw_outage = reply
-            copy = records.load_copy(raw_copy, now / 1000, ttl) if raw_copy else None
-            outage = records.load_outage(raw_outage, now / 1000) if raw_outage else None
+            copy = _load_copy(raw_copy, now / 1000, ttl) if raw_copy else None
+            outage = _load_outage(raw_outage, now / 1000) if raw_outage else None
             pairs = (raw_copy, copy), (raw_outage, outage)
             bad = [_sha1(raw) if raw and not record else "" for raw, record in pairs]
             if first and any(bad) and not claimed:
-                # The script cannot check a SHA-256, so damage may have hidden that a fetch is due.
+                # The script cannot check a SHA-256, so it may have taken a damaged record for a
+                # fresh one. Ask again, and name the records to ignore.
                 (reply,) = self._connection.send([self._step("look_up", keys, _ms(ttl), *bad)])
                 return read(reply, first=False)
             return Found(copy, outage, bool(claimed))
@@ -138,11 +141,11 @@ class RedisStore:
 
     def save_copy(self, origin: str, copy: StoredCopy) -> None:
         keys = [f"copy:{origin}", f"outage:{origin}"]
-        self._tell("save_copy", keys, _ms(copy.age), records.dump_copy(copy.answer))
+        self._tell("save_copy", keys, _ms(copy.age), _dump_copy(copy.answer))
 
     def save_outage(self, origin: str, outage: StoredOutage) -> None:
         times = _ms(outage.age), _ms(outage.retry_in)
-        self._tell("save_outage", [f"outage:{origin}"], *times, records.dump_outage(outage))
+        self._tell("save_outage", [f"outage:{origin}"], *times, _dump_outage(outage))
 
     def renew_claim(self, origin: str) -> Reply[bool]:
         return self._ask(bool, self._step("extend_claim", [f"fetch:{origin}"], _ms(LEASE)))
@@ -155,17 +158,17 @@ class RedisStore:
     ) -> Reply[float]:
         keys = [*_pause_keys(host), f"turn:{host}"]
         spans = map(_ms, (delay, grace, min(longest_pause, LONGEST_PAUSE)))
-        step = self._step("take_turn", keys, self._remember, *spans)
+        step = self._step("take_turn", keys, self._longest_delay, *spans)
         return self._ask(lambda wait: int(wait) / 1000, step)
 
     def renew_turn(self, host: str) -> Reply[bool]:
-        return self._ask(bool, self._step("renew_turn", [f"turn:{host}"], self._remember))
+        return self._ask(bool, self._step("renew_turn", [f"turn:{host}"], self._longest_delay))
 
     def give_back_turn(self, host: str, delay: float, used: bool) -> None:
-        self._tell("give_back_turn", [f"turn:{host}"], self._remember, _ms(delay), int(used))
+        self._tell("give_back_turn", [f"turn:{host}"], self._longest_delay, _ms(delay), int(used))
 
     def leave_line(self, host: str) -> None:
-        self._tell("leave_line", [f"turn:{host}"], self._remember)
+        self._tell("leave_line", [f"turn:{host}"], self._longest_delay)
 
     def announce_pause(self, host: str, seconds: float) -> None:
         self._tell("announce_pause", _pause_keys(host), host, _ms(min(seconds, LONGEST_PAUSE)))
@@ -181,9 +184,78 @@ class RedisStore:
         for raw, rank in zip(ranked[::2], ranked[1::2], strict=True):
             if float(rank) > self._last_pause:  # a batch may poll twice
                 self._last_pause = int(float(rank))
-                if pause := records.load_pause(raw, now, self._worker):
+                if pause := _load_pause(raw, now, self._worker):
                     pauses.append(pause)
         if now < self._polled:
             self._last_pause = 0  # ranks may start lower, now that the clock has stepped back
         self._polled = now
         return pauses
+
+
+# The stored records. `now` is the server's time in seconds. An unreadable record loads as None.
+
+
+def _dump(**fields: object) -> bytes:
+    """Return JSON without its first brace: the script puts the version and times in front."""
+    return json.dumps(fields, separators=(",", ":")).encode().removeprefix(b"{")
+
+
+def _load(raw: bytes) -> Any:
+    fields = json.loads(raw)
+    if fields["v"] != 1:
+        raise ValueError("another version")
+    return fields
+
+
+def _time(value: Any) -> float:
+    if not math.isfinite(value):
+        raise ValueError("not a time")
+    return float(value)
+
+
+def _dump_copy(answer: Answer) -> bytes:
+    head = _dump(max_age=answer.max_age, status=answer.status, url=answer.url, sha256=answer.digest)
+    return head + b"\n" + (answer.body or b"")
+
+
+def _load_copy(raw: bytes, now: float, ttl: float) -> StoredCopy | None:
+    head, _, body = raw.partition(b"\n")
+    try:
+        fields = _load(head)
+        status, age = int(fields["status"]), now - _time(fields["fetched"])
+        max_age = None if fields["max_age"] is None else _time(fields["max_age"])
+        rules = body if has_rules(status) else None
+        answer = Answer(str(fields["url"]), status, rules, max_age=max_age, source="redis")
+        if answer.digest != fields["sha256"]:
+            return None
+    except _UNREADABLE:
+        return None
+    # If the server's clock has stepped back, the copy's age is unknown, so it counts as stale.
+    return StoredCopy(answer, max(age, 0.0) if age > -CLOCK_SLACK else lifetime(ttl, max_age))
+
+
+def _dump_outage(outage: StoredOutage) -> bytes:
+    return _dump(attempts=outage.attempts, problem=outage.problem, absent=outage.absent)
+
+
+def _load_outage(raw: bytes, now: float) -> StoredOutage | None:
+    try:
+        fields = _load(raw)
+        age, retry_in = now - _time(fields["since"]), _time(fields["until"]) - now
+        problem = printable(str(fields["problem"]), 300) or "unknown"
+        attempts, absent = max(int(fields["attempts"]), 1), bool(fields["absent"])
+    except _UNREADABLE:
+        return None
+    if age <= -CLOCK_SLACK:
+        return None  # the clock has stepped back, and waiting for it would stall the origin
+    return StoredOutage(max(age, 0.0), retry_in, attempts, problem, absent)
+
+
+def _load_pause(raw: bytes, now: float, reader: str) -> Pause | None:
+    """Return a pause if it is still running, and is not the reader's own."""
+    try:
+        fields = json.loads(raw)
+        left = _time(fields["finish"]) / 1000 - max(now, _time(fields["start"]) / 1000)
+        return Pause(str(fields["host"]), left) if left > 0 and fields["worker"] != reader else None
+    except _UNREADABLE:
+        return None

@@ -27,7 +27,7 @@ def read(db: sqlite3.Connection, origin: str, now: float) -> StoredCopy | None:
         if body is not None and hashlib.sha256(body).digest() != digest:
             return None
         max_age = None if max_age is None else float(max_age)
-        answer = Answer(url or _usual_url(origin), status, body, max_age=max_age, source=SOURCE)
+        answer = Answer(url or _robots_url(origin), status, body, max_age=max_age, source=SOURCE)
         return StoredCopy(answer, max(now - fetched, 0.0))
     except (TypeError, ValueError, zlib.error):
         return None
@@ -37,12 +37,12 @@ def write(db: sqlite3.Connection, origin: str, copy: StoredCopy, now: float) -> 
     answer, digest = copy.answer, None
     if answer.body is not None:
         digest = hashlib.sha256(answer.body).digest()
-        db.execute(
+        db.execute(  # the update repairs a damaged body
             "INSERT INTO bodies (sha256, zlib) VALUES (?, ?) ON CONFLICT (sha256)"
-            " DO UPDATE SET zlib = excluded.zlib WHERE zlib != excluded.zlib",  # mends damage
+            " DO UPDATE SET zlib = excluded.zlib WHERE zlib != excluded.zlib",
             (digest, zlib.compress(answer.body)),
         )
-    url = None if answer.url == _usual_url(origin) else answer.url
+    url = None if answer.url == _robots_url(origin) else answer.url  # saves space
     db.execute(
         "INSERT INTO copies VALUES (?, ?, ?, ?, ?, (SELECT id FROM bodies WHERE sha256 = ?))"
         " ON CONFLICT (origin) DO UPDATE SET fetched = excluded.fetched, url = excluded.url,"
@@ -67,5 +67,5 @@ def delete_oldest(db: sqlite3.Connection, count: int, fetched_before: float) -> 
     ).rowcount
 
 
-def _usual_url(origin: str) -> str:
+def _robots_url(origin: str) -> str:
     return f"{origin}/robots.txt"

@@ -1,8 +1,7 @@
-"""The state file's format, and opening it without harm to a file that we cannot use."""
+"""The state file's format and time, and opening it without changing a file that we refuse."""
 
 import os
 import sqlite3
-import time
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,8 @@ from ..protocol import StoreError
 
 APPLICATION_ID = int.from_bytes(b"RbTx", "big")
 VERSION = 1
-TIMEOUT = 2.0
+# How long one statement waits for another process's lock. The client tries a locked batch again.
+LOCK_WAIT = 0.1
 
 _NOT_OURS = "it is not a state file of scrapy-robots-rfc"
 _DROP_UNUSED_BODY = """BEGIN DELETE FROM bodies WHERE id = old.body
@@ -40,14 +40,18 @@ _SCHEMA = {
 }
 
 
-_NOISE = 0.001  # two clocks are never read at quite the same moment
+_CLOCK_NOISE = 0.001  # two clocks are never read at quite the same moment
 
 
-class Reading(NamedTuple):
-    """Both clocks at one moment, and how far the file's two times stand from the wall clock."""
+class FileTime(NamedTuple):
+    """The row of the `clock` table, which gives the file two times that survive a clock step.
+
+    The wall clock can be set. The monotonic clock stops while the machine sleeps, and restarts at
+    boot. Comparing both with their last readings shows a step, which is added to the offsets.
+    """
 
     wall: float
-    steady: float  # shared by a machine's processes; stops in sleep, and restarts at boot
+    monotonic: float
     pace_offset: float = 0.0
     age_offset: float = 0.0
 
@@ -58,16 +62,15 @@ class Reading(NamedTuple):
 
     @property
     def age_time(self) -> float:
-        """For copies and outages. It follows the wall clock, except backwards."""
+        """For copies and outages. It follows the wall clock, but never goes back."""
         return self.wall + self.age_offset
 
-    def advance(self, wall: float, steady: float) -> "Reading":
-        by_wall, by_steady = wall - self.wall, steady - self.steady
-        passed = min((span for span in (by_wall, by_steady) if span >= 0), default=0.0)
-        step = by_wall - passed
-        if abs(step) < _NOISE:
+    def advance(self, wall: float, monotonic: float) -> "FileTime":
+        spans = wall - self.wall, monotonic - self.monotonic
+        step = spans[0] - min((span for span in spans if span >= 0), default=0.0)
+        if abs(step) < _CLOCK_NOISE:
             step = 0.0
-        return Reading(wall, steady, self.pace_offset - step, self.age_offset - min(step, 0.0))
+        return FileTime(wall, monotonic, self.pace_offset - step, self.age_offset - min(step, 0.0))
 
 
 def pragma(db: sqlite3.Connection, name: str) -> int:
@@ -82,32 +85,30 @@ def open_file(path: Path) -> sqlite3.Connection:
         _check_contents(path)
     db = _connect(path, "mode=rwc")
     try:
-        # Before the log is switched on, so that the id and version are in the file proper.
-        prepare(db)
-        _use_write_ahead_log(db)
+        if not _has_tables(db):
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                if not _has_tables(db):  # another process may have come first
+                    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                    db.execute(f"PRAGMA user_version = {VERSION}")
+                    for definition in _SCHEMA.values():
+                        db.execute(f"CREATE {definition}")
+        _check_format(db)
+        # With a write-ahead log, readers do not wait for a writer, nor a commit for the disk.
+        # It is switched on last, so that the id and version are in the file's own header.
+        db.execute("PRAGMA journal_mode = WAL").fetchall()
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute(f"PRAGMA journal_size_limit = {8 * 2**20}").fetchall()
     except BaseException:
         db.close()
         raise
     return db
 
 
-def prepare(db: sqlite3.Connection) -> None:
-    """Give an empty database our tables, or check that it is ours."""
-    if not _has_tables(db):
-        with db:
-            db.execute("BEGIN IMMEDIATE")
-            if not _has_tables(db):  # another process may have come first
-                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version = {VERSION}")
-                for definition in _SCHEMA.values():
-                    db.execute(f"CREATE {definition}")
-    _check_format(db)
-
-
 def _connect(path: Path, options: str) -> sqlite3.Connection:
     uri = f"{path.as_uri()}?{options}"
     return sqlite3.connect(
-        uri, timeout=TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
+        uri, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False, uri=True
     )
 
 
@@ -120,7 +121,7 @@ def _check_access(path: Path) -> None:
         raise StoreError("its folder does not exist")
     if path.exists() and not path.is_file():
         raise StoreError("it is not a regular file")
-    # SQLite would open it for reading without a word, and leave side files.
+    # SQLite would silently open an unwritable file for reading, and leave -wal and -shm files.
     if path.exists() and not os.access(path, os.R_OK | os.W_OK):
         raise StoreError("it is not writable")
     if not os.access(path.parent, os.W_OK):
@@ -144,16 +145,17 @@ def _check_header(path: Path) -> None:
         except sqlite3.DatabaseError as error:
             if "not a database" in str(error):
                 raise StoreError(f"{_NOT_OURS}, or its header is corrupt") from None
-            # Anything else may be another process in mid-write. The next check takes locks.
+            # Any other error may come from a write in progress, so `_check_contents` decides.
 
 
 def _check_contents(path: Path) -> None:
-    # On closing, a writer would merge a log that it found, and a reader would leave one it made.
+    # A refused file must stay as it was. On closing, a read-write connection would merge an
+    # existing log into the file, and a read-only one would leave a new log behind.
     mode = "ro" if os.path.exists(f"{path}-wal") else "rw"
     with closing(_connect(path, f"mode={mode}")) as db:
         try:
             names = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
-            if not names:  # its maker died, and the half-made file has been rolled back
+            if not names:  # the process that was creating the file died
                 return
             _check_format(db)
             (fault,) = db.execute("PRAGMA quick_check(1)").fetchone()
@@ -165,19 +167,3 @@ def _check_contents(path: Path) -> None:
         raise StoreError(f"it is corrupt: {printable(fault.splitlines()[-1], 100)}")
     if missing := _SCHEMA.keys() - names:
         raise StoreError(f"it is corrupt: {min(missing)} is missing")
-
-
-def _use_write_ahead_log(db: sqlite3.Connection) -> None:
-    """Let readers pass a writer, and commit without waiting for the disk."""
-    deadline = time.monotonic() + TIMEOUT
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL").fetchall()
-            break
-        except sqlite3.OperationalError as error:
-            # For this one statement, SQLite does not always wait for a lock.
-            if "locked" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-    db.execute("PRAGMA synchronous = NORMAL")
-    db.execute(f"PRAGMA journal_size_limit = {8 * 2**20}").fetchall()

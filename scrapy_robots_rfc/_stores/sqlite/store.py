@@ -1,6 +1,4 @@
-"""The store for processes on one machine: a SQLite file."""
-
-from __future__ import annotations
+"""The `Store` protocol over the state file. A batch is one transaction."""
 
 import json
 import os
@@ -8,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..._core.lifetime import lifetime
@@ -24,12 +23,11 @@ from ..protocol import (
     StoredCopy,
     StoredOutage,
     StoreError,
+    StoreLocked,
 )
 from . import copies
-from .file import Reading, open_file, prepare
+from .file import FileTime, open_file
 from .turns import SharedTurn, is_dead, new_worker
-
-Clock = Callable[[], float]
 
 # SQLite does not enforce a column's type, so damage can also show as one of the last three.
 _FAULTS = (sqlite3.Error, OSError, OverflowError, TypeError, ValueError)
@@ -41,70 +39,46 @@ class SqliteStore:
     """Owns one worker's connection to the state file, and the transaction of its batch."""
 
     kind = copies.SOURCE
-    _path: Path | None = None  # if the connection is ours to open and close
 
     def __init__(
         self,
         path: str | os.PathLike[str],
         longest_delay: float,
-        clock: Clock = time.time,
-        steady_clock: Clock | None = None,
+        wall_clock: Callable[[], float] = time.time,
+        monotonic_clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`steady_clock` shows up the steps of `clock`. For real time, it is the monotonic one."""
-        self._set_up(longest_delay, clock, steady_clock)
         self.name = f"the state file {printable(os.fspath(path))}"
-        try:
-            self._path = Path(os.path.realpath(os.path.expanduser(path)))
-            self.probe()
-        except (StoreError, ValueError) as error:
-            message = f"ROBOTSTXT_RFC_STATE_FILE: cannot use {self.name} ({error})"
-            raise StoreError(message) from None
-
-    @classmethod
-    def over(
-        cls, connection: sqlite3.Connection, longest_delay: float, clock: Clock
-    ) -> SqliteStore:
-        """Return a worker on a connection that stays the caller's, and that others may share."""
-        store = cls.__new__(cls)
-        store._set_up(longest_delay, clock, None)
-        store.name, store._connection = "the state file", connection
-        prepare(connection)
-        return store
-
-    def _set_up(self, longest_delay: float, clock: Clock, steady_clock: Clock | None) -> None:
         self._connection: sqlite3.Connection | None = None
         self._worker = new_worker()
         self._longest_delay = longest_delay
-        self._clock = clock
-        self._steady_clock = steady_clock or (time.monotonic if clock is time.time else clock)
-        self._began: Reading | None = None  # while a batch has the write lock
-        self._last_pause = 0  # the id of the newest that we have read
+        self._clocks = wall_clock, monotonic_clock
+        self._batch_time: FileTime | None = None  # set while a batch has the write lock
+        self._last_pause = 0  # the id of the newest pause that we have read
         self._next_sweep = float("-inf")
+        try:
+            self._path = Path(os.path.realpath(os.path.expanduser(path)))
+            with suppress(StoreLocked):  # the crawl starts, and its first batch waits for the lock
+                self.probe()
+        except (StoreError, ValueError) as error:
+            self.close()
+            message = f"ROBOTSTXT_RFC_STATE_FILE: cannot use {self.name} ({error})"
+            raise StoreError(message) from None
 
     def probe(self) -> None:
-        try:
-            if self._path:
-                self.close()
-                self._connection = open_file(self._path)
-                self._last_pause = 0  # it may be another file by now
-            with self.batch():
-                self._begin()
-        except _FAULTS as error:
-            raise StoreError(describe(error)) from None
-        except StoreError:
-            self.close()
-            raise
+        self.close()
+        self._last_pause = 0  # the path may lead to another file by now
+        with self.batch():
+            self._begin()
 
     def close(self) -> None:
-        if self._path and self._connection:
+        if self._connection:
             with suppress(sqlite3.Error):
                 self._connection.close()
             self._connection = None
 
     @property
     def _db(self) -> sqlite3.Connection:
-        if self._connection is None:
-            raise StoreError("the file is closed")
+        self._connection = self._connection or open_file(self._path)
         return self._connection
 
     @contextmanager
@@ -114,30 +88,32 @@ class SqliteStore:
             with self._db:  # commits, or rolls back
                 yield
         except BaseException as error:
-            self._last_pause = last_pause
+            self._last_pause = last_pause  # the pauses that this batch read reached nobody
             if isinstance(error, _FAULTS):
-                raise StoreError(describe(error)) from None
+                kind = StoreLocked if "database is locked" in str(error) else StoreError
+                raise kind(describe(error)) from None
             raise
         finally:
-            self._began = None
+            self._batch_time = None
 
-    def _begin(self) -> Reading:
+    def _begin(self) -> FileTime:
         """Take the write lock for the rest of the batch, and return the batch's time."""
-        if self._began is None:
+        if self._batch_time is None:
             self._db.execute("BEGIN IMMEDIATE")
-            self._began = self._read_clock()
-            self._db.execute("REPLACE INTO clock VALUES (1, ?, ?, ?, ?)", self._began)
-            if self._began.pace_time >= self._next_sweep:
-                self._sweep(self._began)
-        return self._began
+            self._batch_time = self._read_clock()
+            self._db.execute("REPLACE INTO clock VALUES (1, ?, ?, ?, ?)", self._batch_time)
+            if self._batch_time.pace_time >= self._next_sweep:
+                self._sweep(self._batch_time)
+        return self._batch_time
 
-    def _read_clock(self) -> Reading:
+    def _read_clock(self) -> FileTime:
         row = self._db.execute("SELECT wall, steady, pace_offset, age_offset FROM clock").fetchone()
-        clocks = self._clock(), self._steady_clock()  # after the row, so never before its writer's
-        return Reading(*row).advance(*clocks) if row else Reading(*clocks)
+        # Read after the row, the clocks cannot be earlier than those of the row's writer.
+        clocks = [clock() for clock in self._clocks]
+        return FileTime(*row).advance(*clocks) if row else FileTime(*clocks)
 
-    def _sweep(self, now: Reading) -> None:
-        """Free the space of expired rows. Reads already pass over them."""
+    def _sweep(self, now: FileTime) -> None:
+        """Free the space of expired rows. Every read already ignores them."""
         for table in ("claims", "turns", "pauses"):
             self._db.execute(f"DELETE FROM {table} WHERE expires <= ?", (now.pace_time,))
         self._db.execute("DELETE FROM outages WHERE expires <= ?", (now.age_time,))
@@ -148,15 +124,15 @@ class SqliteStore:
         now = self._begin().age_time
         copy, outage = copies.read(self._db, origin, now), self._read_outage(origin, now)
         fresh = copy and copy.age < lifetime(ttl, copy.answer.max_age)
-        resting = outage and outage.retry_in > NEARLY_DUE
-        found = Found(copy, outage, not fresh and not resting and self._claim(origin))
+        waiting = outage and outage.retry_in > NEARLY_DUE
+        found = Found(copy, outage, not fresh and not waiting and self._claim(origin))
         return lambda: found
 
     def _read_outage(self, origin: str, now: float) -> StoredOutage | None:
         row = self._db.execute(
-            "SELECT ?1 - since, until - ?1, attempts, problem, absent FROM outages"
-            " WHERE origin = ?2 AND expires > ?1",
-            (now, origin),
+            "SELECT :now - since, until - :now, attempts, problem, absent FROM outages"
+            " WHERE origin = :origin AND expires > :now",
+            {"now": now, "origin": origin},
         ).fetchone()
         return StoredOutage(row[0], row[1], row[2], row[3], bool(row[4])) if row else None
 
@@ -201,54 +177,50 @@ class SqliteStore:
     def take_turn(
         self, host: str, delay: float, grace: float, longest_pause: float = LONGEST_PAUSE
     ) -> Reply[float]:
-        now = self._begin().pace_time
-        turn = self._read_turn(host, now)
-        pause = self._pause_left(host, now)
-        wait = turn.take(self._worker, now, delay, grace, pause if pause <= longest_pause else 0)
-        self._write_turn(host, turn, now)
+        with self._turn(host) as (turn, now):
+            pause = self._pause_left(host, now)
+            pause = pause if pause <= longest_pause else 0
+            wait = turn.take(self._worker, now, delay, grace, pause)
         return lambda: wait
 
     def renew_turn(self, host: str) -> Reply[bool]:
-        now = self._begin().pace_time
-        turn = self._read_turn(host, now)
-        if renewed := turn.renew(self._worker, now):
-            self._write_turn(host, turn, now)
-        return lambda: renewed
+        with self._turn(host) as (turn, now):
+            if turn.holder == self._worker:
+                turn.last = now + LEASE
+        return lambda: turn.holder == self._worker
 
     def give_back_turn(self, host: str, delay: float, used: bool) -> None:
-        now = self._begin().pace_time
-        turn = self._read_turn(host, now)
-        turn.give_back(self._worker, now, delay, used)
-        self._write_turn(host, turn, now)
+        with self._turn(host) as (turn, now):
+            turn.give_back(self._worker, now, delay, used)
 
     def leave_line(self, host: str) -> None:
-        now = self._begin().pace_time
-        turn = self._read_turn(host, now)
-        if turn.line.pop(self._worker, None) is not None:
-            self._write_turn(host, turn, now)
+        with self._turn(host) as (turn, _):
+            turn.line.pop(self._worker, None)
 
-    def _read_turn(self, host: str, now: float) -> SharedTurn:
+    @contextmanager
+    def _turn(self, host: str) -> Iterator[tuple[SharedTurn, float]]:
+        """Yield a host's turn and the time, and store the turn again if the caller changed it."""
+        now = self._begin().pace_time
         row = self._db.execute(
             "SELECT last, previous, delay, holder, line FROM turns WHERE host = ? AND expires > ?",
             (host, now),
         ).fetchone()
-        if not row:
-            return SharedTurn()
-        turn = SharedTurn(*row[:4])
-        if row[4]:
-            with suppress(TypeError, ValueError):  # a damaged line costs only its order
-                turn.line = {str(who): float(end) for who, end in json.loads(row[4])}
-        turn.drop_absent(now, is_dead)
-        return turn
-
-    def _write_turn(self, host: str, turn: SharedTurn, now: float) -> None:
-        line = json.dumps([*turn.line.items()]) if turn.line else None
-        # Another worker may ask with a longer delay than any seen so far.
-        expires = max(now, turn.last, *turn.line.values()) + max(self._longest_delay, turn.delay)
-        self._db.execute(
-            "REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (host, turn.last, turn.before, turn.delay, turn.holder, line, expires + 1),
-        )
+        turn = SharedTurn(*row[:4]) if row else SharedTurn()
+        if row and row[4]:
+            with suppress(TypeError, ValueError):  # a damaged line loses only the workers' order
+                turn.line = {str(worker): float(end) for worker, end in json.loads(row[4])}
+        turn.drop_absent_workers(now)
+        unchanged = replace(turn, line=dict(turn.line))
+        yield turn, now
+        if turn != unchanged:
+            line = json.dumps([*turn.line.items()]) if turn.line else None
+            # The row is kept for the longest delay, since another worker may ask with that one.
+            keep = max(self._longest_delay, turn.delay) + 1
+            expires = max(now, turn.last, *turn.line.values()) + keep
+            self._db.execute(
+                "REPLACE INTO turns VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (host, turn.last, turn.before, turn.delay, turn.holder, line, expires),
+            )
 
     def _pause_left(self, host: str, now: float) -> float:
         row = self._db.execute("SELECT expires FROM pauses WHERE host = ?", (host,)).fetchone()
@@ -270,7 +242,7 @@ class SqliteStore:
         if not rows:
             return list
         self._last_pause = rows[-1][0]
-        now = (self._began or self._read_clock()).pace_time
+        now = (self._batch_time or self._read_clock()).pace_time
         pauses = [
             Pause(host, expires - now)
             for _, host, worker, expires in rows
