@@ -16,6 +16,12 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["tests.preload"])
 
 
+def python_path(*more):
+    """Return a PYTHONPATH with which a new interpreter finds `tests`, whatever its folder."""
+    paths = [ROOT, *more, os.environ.get("PYTHONPATH")]
+    return os.pathsep.join(str(path) for path in paths if path)
+
+
 class Child:
     """Calls `main(*args)` in a new process, and is watched and ended like a `subprocess.Popen`.
 
@@ -23,7 +29,7 @@ class Child:
     """
 
     def __init__(self, main, *args, cwd=ROOT, stdin=os.devnull, stdout=os.devnull, stderr):
-        with patch.dict(os.environ, PYTHONPATH=str(ROOT)):  # for the server to find `tests`
+        with patch.dict(os.environ, PYTHONPATH=python_path()):
             forkserver.ensure_running()
         Path(stderr).touch()  # a test may read it before the child has opened it
         setup = (main, args, cwd, dict(os.environ), (stdin, stdout, stderr))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from scrapy.cmdline import execute
 
-from tests.forking import ROOT, Child
+from tests.forking import Child, python_path
 
 SPIDER = """
 import scrapy
@@ -47,7 +47,7 @@ def scrapy(tmp_path, tmp_path_factory):
 
     def start(*args, **options):
         command = [Path(sysconfig.get_path("scripts"), "scrapy"), *map(str, args)]
-        paths = os.pathsep.join(map(str, [ROOT, Path(__file__).with_name("confined")]))
+        paths = python_path(Path(__file__).with_name("confined"))
         environment = {**os.environ, "PYTHONPATH": paths}
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         return subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes | options)

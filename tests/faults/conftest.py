@@ -1,5 +1,3 @@
-from tests.crowd import crowd
 from tests.fleet.conftest import server, start_redis
-from tests.processes import launch
 
-__all__ = ["crowd", "launch", "server", "start_redis"]
+__all__ = ["server", "start_redis"]
