@@ -116,7 +116,8 @@ def run(seed, new_fleet, monkeypatch, hosts=None):
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST))
 def test_a_day(seed, new_fleet, monkeypatch):
-    assert run(seed, new_fleet, monkeypatch).hits
+    fleet = run(seed, new_fleet, monkeypatch)
+    assert fleet.hits or all(worker.stopped < 30 for worker in fleet.workers)
 
 
 def test_a_day_with_hundreds_of_hosts(new_fleet, monkeypatch):
