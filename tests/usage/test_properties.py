@@ -18,7 +18,7 @@ from scrapy_robots_rfc._usage.opt_outs import OptOut, first_opt_out
 from scrapy_robots_rfc._usage.page import HEADERS, Page
 from scrapy_robots_rfc._usage.tdmrep import TdmRep
 from scrapy_robots_rfc._wishes.responses import page_of
-from tests.signals.helpers import response_with
+from tests.usage.helpers import response_with
 
 URL, US = "https://example.com/a/b", ("AcmeBot",)
 FIELDS = ["Content-Signal", "Content-Usage", "Visit-time", "Request-rate", "License"]

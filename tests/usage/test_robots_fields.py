@@ -6,7 +6,7 @@ import pytest
 from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._lint import lint
 from scrapy_robots_rfc._rfc.internal import memory_size
-from tests.signals.helpers import CASES
+from tests.usage.helpers import CASES
 
 ALL = "User-agent: *\n"
 SIGNAL, USAGE = "\nContent-Signal: ", "\nContent-Usage: "

@@ -7,7 +7,7 @@ import pytest
 from scrapy import Request, signals
 
 from tests.crawling import STOCK_QUEUE, crawl
-from tests.signals.crawling import TDMREP, TRAIN, ours, pages_of, reserving, site_with
+from tests.usage.crawling import TDMREP, TRAIN, ours, pages_of, reserving, site_with
 from tests.web import HANG, Reply, gaps, in_turn, redirect, rules, wait_until
 
 pytestmark = pytest.mark.virtual

@@ -9,8 +9,8 @@ import pytest
 from scrapy_robots_rfc import Robots
 from scrapy_robots_rfc._cli.audit.replay import Mismatch, Replay
 from tests.crawling import crawl
-from tests.signals.crawling import NOFOLLOW, TDMREP, TRAIN, page, reserving, site_with
 from tests.spiders import Recorder
+from tests.usage.crawling import NOFOLLOW, TDMREP, TRAIN, page, reserving, site_with
 from tests.web import Reply, rules
 
 ROBOTS = rules("Content-Usage: /news/ train-ai=n", "Content-Usage: /news/open train-ai=y")

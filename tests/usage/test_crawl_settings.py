@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from tests.crawling import ROOT, crawl
-from tests.signals.crawling import NOFOLLOW, TDMREP, TRAIN, page, reserving
 from tests.spiders import Recorder
+from tests.usage.crawling import NOFOLLOW, TDMREP, TRAIN, page, reserving
 from tests.web import rules
 
 CRAWL = """

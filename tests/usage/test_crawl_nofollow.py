@@ -7,8 +7,8 @@ from scrapy.spiders import CrawlSpider, Rule
 
 from scrapy_robots_rfc import page_directives, request_forbidden
 from tests.crawling import crawl
-from tests.signals.crawling import NOFOLLOW, ours, page
 from tests.spiders import Recorder
+from tests.usage.crawling import NOFOLLOW, ours, page
 from tests.web import Reply
 
 

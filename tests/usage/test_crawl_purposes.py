@@ -10,7 +10,7 @@ from scrapy_robots_rfc import request_forbidden
 from scrapy_robots_rfc._rfc.purposes import Usage
 from scrapy_robots_rfc._usage.hours import VisitingHours
 from tests.crawling import STOCK_QUEUE, crawl
-from tests.signals.crawling import TDMREP, TRAIN, ours, page, pages_of, reserving, site_with
+from tests.usage.crawling import TDMREP, TRAIN, ours, page, pages_of, reserving, site_with
 from tests.web import Reply, in_turn, redirect, rules
 
 NO_NEWS = rules("Content-Usage: /news/ train-ai=n")

@@ -10,10 +10,10 @@ from scrapy_robots_rfc._core.options import Options
 from scrapy_robots_rfc._wishes.hours import HoursCheck
 from scrapy_robots_rfc._wishes.readings import Readings
 from tests.crawling import crawl
-from tests.signals.crawling import TDMREP, TRAIN, ours, site_with
 from tests.simulation.web import File, Site, Timeline
 from tests.simulation.worker import Request, Setup
 from tests.simulation.world import World
+from tests.usage.crawling import TDMREP, TRAIN, ours, site_with
 from tests.web import rules
 
 HOUR, DAY = 3600, 86400

@@ -6,7 +6,7 @@ from scrapy.http import Response, TextResponse, XmlResponse
 
 from scrapy_robots_rfc import page_directives
 from scrapy_robots_rfc._usage.page import PageDirectives
-from tests.signals.helpers import CASES, response_with
+from tests.usage.helpers import CASES, response_with
 
 TAG = '<meta name="robots" content="nofollow">'
 
