@@ -4,7 +4,6 @@ python benchmarks/engine.py [FOLDER_OR_ARCHIVE]
 """
 
 import argparse
-import asyncio
 import gc
 import random
 import re
@@ -18,10 +17,10 @@ from pathlib import Path
 from protego import Protego
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._admission.copies import Copies
-from scrapy_robots_rfc._core.answers import Answer
+from scrapy_robots_rfc._core.copies import Cache, Copy
+from scrapy_robots_rfc._fetch.files import parse_robots
+from scrapy_robots_rfc._rfc.internal import memory_size
 from scrapy_robots_rfc._rfc.origins import Origin
-from scrapy_robots_rfc._runtime.clock import AsyncioClock
 
 AGENT = "AcmeBot"
 BATCH = 50
@@ -128,16 +127,13 @@ def compare(title, work, count):
 
 
 def cache_ours(files):
-    cache = Copies(100_000, 86400, AsyncioClock())
-
-    async def fill():
-        for origin, body, urls in files:
-            known = await cache.read(Answer(origin, 200, body), time.monotonic())
-            for url in urls:
-                known.robots.policy(AGENT).allows(url)
-            cache.keep(Origin(origin, origin.removeprefix("https://")), known)
-
-    asyncio.run(fill())
+    cache = Cache(100_000, memory_size, time.monotonic)
+    for origin, body, urls in files:
+        robots, digest = parse_robots(body)
+        for url in urls:
+            robots.policy(AGENT).allows(url)
+        copy = Copy(time.monotonic() + 86400, robots, digest, time.monotonic())
+        cache.keep(Origin(origin, origin.removeprefix("https://")), copy)
     return cache
 
 

@@ -13,8 +13,8 @@ import time
 from itertools import count
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._admission.copies import LARGEST_ON_THE_LOOP
 from scrapy_robots_rfc._core.bodies import decoded, file_in
+from scrapy_robots_rfc._fetch.files import LARGEST_ON_THE_LOOP
 from scrapy_robots_rfc._rfc.internal import prepare_rules
 
 SIZE = 2 * 1024 * 1024

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from scrapy_robots_rfc._core.answers import Answer
-from scrapy_robots_rfc._core.lifetime import DAY
+from scrapy_robots_rfc._core.copies import DAY
 from scrapy_robots_rfc._stores.protocol import StoredCopy
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 

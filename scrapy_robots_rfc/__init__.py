@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from ._crawl.addon import Addon
     from ._crawl.forbidden import RobotsForbidden, request_forbidden
     from ._crawl.middleware import RobotsTxtMiddleware
+    from ._crawl.page_loads import abort_disallowed
     from ._crawl.parser import RfcRobotParser
     from ._crawl.robots import Robots
-    from ._crawl.stacks.page_loads import abort_disallowed
-    from ._wishes.responses import page_directives
+    from ._usage.responses import page_directives
 else:
     # Loaded on first use, so that the engine alone does not import Scrapy.
     _LAZY = {
@@ -35,8 +35,8 @@ else:
         "Robots": "._crawl.robots",
         "RobotsForbidden": "._crawl.forbidden",
         "RobotsTxtMiddleware": "._crawl.middleware",
-        "abort_disallowed": "._crawl.stacks.page_loads",
-        "page_directives": "._wishes.responses",
+        "abort_disallowed": "._crawl.page_loads",
+        "page_directives": "._usage.responses",
         "request_forbidden": "._crawl.forbidden",
     }
 

@@ -10,7 +10,7 @@ from pytest_twisted import blockon
 from scrapy.crawler import CrawlerRunner
 from twisted.internet.task import deferLater
 
-from scrapy_robots_rfc._crawl.process import forget_hosts
+from scrapy_robots_rfc._crawl.parts import forget_hosts
 from tests.spiders import LOSS, SETTINGS, Recorder
 from tests.virtual import clock
 from tests.virtual.web import HANDLERS

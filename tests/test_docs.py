@@ -165,7 +165,7 @@ def test_troubleshooting_quotes_lines_that_are_logged():
 
 def test_the_reference_has_every_stat_that_is_counted_by_name():
     source = "".join(path.read_text("utf-8") for path in PACKAGE.rglob("*.py"))
-    stats = set(re.findall(r'(?:output\.|self\._)count(?:_most)?\(\s*"([\w/]+)"', source))
+    stats = set(re.findall(r'(?:stats\.|self\._?)(?:count|keep_largest)\(\s*"([\w/]+)"', source))
     assert len(stats) > 15
     assert {stat for stat in stats if f"`{stat}`" not in text_of("docs/reference.md")} == set()
 

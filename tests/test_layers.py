@@ -10,19 +10,27 @@ import pytest
 import scrapy_robots_rfc
 
 PACKAGE = Path(scrapy_robots_rfc.__file__).parent
-# Each may import those before it.
+# Each may import those before it. A single module stands here if its place is not its package's.
 LAYERS = [
     "_rfc",
     "_usage",
     "_signals",  # only a name that old pickles use
     "_core",
     "_lint",
-    "_runtime",
+    "_clock",
     "_stores",
-    "_admission",
+    "_pacing",
     "_scrapy",
+    "_crawl.forbidden",
+    "_crawl.parser",
+    "_fetch",
+    "_admission",
+    "_reporting",
     "_crawl",
-    "_wishes",
+    "_usage.responses",
+    "_usage.checks",
+    "_usage.middlewares",
+    "_wishes",  # only a path that old settings use
     "_cli",
 ]
 SOURCES = {
@@ -47,11 +55,15 @@ def imports(module):
 OURS = {module: {one for one in imports(module) if isinstance(one, tuple)} for module in SOURCES}
 
 
+def layer_of(module):
+    return ".".join(module) if ".".join(module) in LAYERS else module[0]
+
+
 def test_no_layer_imports_a_later_one():
-    assert {module[0] for module in SOURCES} == set(LAYERS)
+    assert set(map(layer_of, SOURCES)) == set(LAYERS)
     # The package's own top, with the public names, counts as the last layer.
     pairs = [(one, other or ("_cli",)) for one, others in OURS.items() for other in others]
-    assert [(a, b) for a, b in pairs if LAYERS.index(a[0]) < LAYERS.index(b[0])] == []
+    assert [(a, b) for a, b in pairs if LAYERS.index(layer_of(a)) < LAYERS.index(layer_of(b))] == []
 
 
 def test_no_cycle_hides_in_a_late_import():
@@ -62,16 +74,16 @@ def test_no_cycle_hides_in_a_late_import():
     ("layers", "banned"),
     [
         (
-            LAYERS[: LAYERS.index("_runtime")],
+            LAYERS[: LAYERS.index("_clock")],
             {"asyncio", "os", "socket", "sqlite3", "threading", "time", "twisted"},
         ),
         (LAYERS[: LAYERS.index("_scrapy")], {"scrapy"}),
-        (["_admission"], {"asyncio", "time", "twisted"}),
+        (["_pacing", "_fetch", "_admission"], {"asyncio", "time"}),
     ],
     ids=["decisions_are_pure", "no_scrapy", "one_clock"],
 )
 def test_what_the_lower_layers_leave_alone(layers, banned):
-    modules = [module for module in SOURCES if module[0] in layers]
+    modules = [module for module in SOURCES if layer_of(module) in layers]
     assert [(one, name) for one in modules for name in imports(one) if name in banned] == []
 
 

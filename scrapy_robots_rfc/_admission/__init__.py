@@ -1,1 +1,1 @@
-"""Letting requests out, with no Scrapy: a crawl and the simulation drive this same code."""
+"""A page's request on its way through the downloader. Start reading at admission.py."""

@@ -1,180 +1,463 @@
-"""One request's way out, in order: which copy, what verdict, whose turn, a last look."""
+"""A request's whole way, from its verdict to its response.
 
-from collections.abc import Awaitable, Callable
+Theory of operation
+-------------------
+
+Each *origin* has a robots.txt, of which we keep a *copy*. One *fetch* gets it for all the requests
+that need it. Each *host* owns its pace: while it has a Crawl-delay or is backing off, only the
+request that has its *turn* may leave. A *trip* is one request's way through the downloader:
+
+    ENTERED              `enter`: the downloader has it, and middlewares before ours run.
+      WAITING_FOR_COPY   `judge`, in our middleware, if its origin has no current copy.
+    JUDGED               The other middlewares run. HTTPCACHE may answer, and then nothing waits.
+      WAITING_FOR_TURN   `enqueue`, after the last middleware, if its host is paced.
+      WAITING_FOR_PLACE  `enqueue`, if CONCURRENT_REQUESTS pages are downloading.
+    IN_SLOT              Scrapy's slot keeps the user's own delay and concurrency.
+    SENT                 `download`, after a last look. If that fails, it goes back to `enqueue`.
+    LANDED               The host has learnt how it went, and the middlewares see the response.
+    ENDED                `_end` has freed all that it held. Every trip ends there, from any state.
+
+A request waits in place, in its own coroutine, and meanwhile does not count against
+CONCURRENT_REQUESTS. That works alike for any scheduler and for media pipelines. Our own queue
+(lanes.py) only keeps the backlog of a waiting host from following that request into memory.
+
+What each promise rests on:
+
+- *No request leaves without a verdict.* The last look checks that the verdict's copy is still
+  current, since any wait can outlast it.
+- *No site is hit faster than it asked.* The last look checks the turn too. A slot's delay would not
+  do: jitter and AutoThrottle lower it, Scrapy forgets idle slots, a redirect or
+  meta["download_slot"] takes another slot, it counts from sending and not from arrival, and it is
+  one crawler's own. So the host keeps the delay, and the slot only shows it.
+- *No allowed URL is lost to a short outage.* A fetch holds its requests while it tries again. The
+  retry of a page that an outage refused is free. At close, a waiting request goes back to the
+  scheduler.
+- *We fetch what stock Scrapy fetches, in comparable time.* A request on a host that asks for
+  nothing waits for nothing but the first fetch, and one refusal pauses nothing (backoff.py).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
 from math import inf
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
-from .._core.backoff import Refusal, Setback
+from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Headers, Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.utils.defer import deferred_from_coro
+from twisted.internet.defer import CancelledError, Deferred
+from twisted.python.failure import Failure
+
+from .._clock import Cancel
+from .._core.answers import retry_after_in
 from .._core.decision import Decision, decide
-from .._core.refresh import OriginRefresh
-from .._rfc.rulings import Ruling
-from .._runtime.clock import Clock
-from .copies import Copies
-from .errors import Forbidden, GivenUp, Recalled
-from .events import Listener
-from .intake import Intake
-from .origins import Origins
-from .owners import Sender, Trip
-from .pauses import Pauses
-from .room import WaitingRoom
-from .turns import Turns
+from .._core.errors import Closing, GivenUp, HandBack, InternalError, Interruption, Recalled
+from .._crawl.forbidden import Abandoned, RobotsForbidden, request_forbidden
+from .._fetch.files import Files, RobotsFiles
+from .._pacing.hosts import PAGE, REFRESHED_PAGE, Hosts
+from .._pacing.limits import Places, WaitingRoom
+from .._rfc.origins import Origin
+from .._scrapy.downloader import Download, Enter
+from .._scrapy.engine import Engine
+from . import requests
+from .identity import Identity
+from .lanes import QueueControl
+from .retries import Retries, page_of
+from .trips import Listener, RobotsCopy, Sender, State, Trip
 
-# Returns a request's decision, or a stricter one. It may wait, and may bound the time of leaving.
-Check = Callable[[Trip, Decision, OriginRefresh], Awaitable[Decision]]
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+# A further reason to refuse or delay a request. It returns the decision, or a stricter one.
+Check = Callable[[Trip, Decision, RobotsCopy], Awaitable[Decision]]
+
+_WORTH_HANDING_BACK = 1.0  # the shortest wait for which a request goes back to our queue
+_CLOSING_GRACE = 0.4  # for a direct download to leave, since no scheduler can take it back
+_STUCK_AT_CLOSE = 5.0
 
 
 class Admission:
-    """The steps of a trip. They keep no state: all that a request holds is on its `Trip`."""
+    """The steps of one crawler's trips."""
 
     def __init__(
         self,
-        clock: Clock,
-        copies: Copies,
-        origins: Origins,
-        turns: Turns,
-        pauses: Pauses,
-        room: WaitingRoom,
-        intake: Intake,
-        listener: Listener,
+        crawler: Crawler,
+        engine: Engine,
+        hosts: Hosts,
+        robots: RobotsFiles,
+        identity: Identity,
+        events: Listener,
     ) -> None:
+        self._signals = crawler.signals
+        self._engine = engine
+        self._hosts = hosts
+        self._clock = hosts.clock
+        self._robots = robots
+        self._identity = identity
+        self._events = events
+        self.retries = Retries(crawler, self._clock)
+        self._arrivals = count()
+        self._timers: list[Cancel] = []
+        self._handed_back_at_close: WeakSet[Request] = WeakSet()
+        self._cancelled_in_slot: WeakSet[Request] = WeakSet()
+        self.trips: dict[Request | Trip, Trip] = {}  # by request; a lookup is its own key
+        self.room = WaitingRoom()
+        self.places = Places()  # among the CONCURRENT_REQUESTS pages that may download
+        self.queue_control = QueueControl(engine, self._clock, robots)
+        self.last_landing = -inf
+        self.is_closing = False
         self.checks: list[Check] = []
-        self._now, self._utc = clock.now, clock.utc
-        self._copies = copies
-        self._origins = origins
-        self._turns = turns
-        self._pauses = pauses
-        self._room = room
-        self._intake = intake
-        self._listener = listener
+        self.wrap_download: Callable[[Trip, Download, Request], Awaitable[Response]] | None = None
 
-    async def judge(self, trip: Trip, again: bool = False) -> None:
-        """Step 1, in the middleware: give a request its verdict, or raise `Forbidden`."""
+    # 1. Entering the downloader
+
+    def enter(self, fetch: Enter, request: Request) -> Deferred[Response | Request]:
+        engine = self._engine
+        if request is engine.just_popped:
+            sender, engine.just_popped = Sender.OUR_QUEUE, None
+        # Media requests say that they are direct. Any other shows it by coming back at close.
+        elif request.callback is NO_CALLBACK or request in self._handed_back_at_close:
+            sender = Sender.DIRECT
+        else:
+            sender = Sender.SCHEDULER
+        if (origin := requests.site_of(request)) is None:
+            return fetch(request)
+        if request in self.trips:  # the same object again, which needs a trip of its own
+            request = request.copy()
+        trip = self._begin(request, request.url, origin, sender)
+        if not requests.MARKS.isdisjoint(request.meta):
+            requests.read_marks(trip)
+        if sender is Sender.OUR_QUEUE:
+            self.queue_control.entered(trip)
+        trip.deferred = fetch(request)
+        return trip.deferred.addBoth(self._leave, trip)
+
+    @contextmanager
+    def lookup(self, request: Request, origin: Origin) -> Iterator[Trip]:
+        """Make a trip for a caller that sends no request, so that it can wait as one would."""
+        tokens = self._identity.tokens(request)
+        trip = self._begin(request, request.url, origin, Sender.LOOKUP)
+        trip.tokens = tokens
+        try:
+            yield trip
+        finally:
+            self._end(trip)
+
+    def _begin(self, request: Request, url: str, origin: Origin, sender: Sender) -> Trip:
+        host = self._hosts.get(origin.host)
+        host.users += 1
+        trip = Trip(self._clock, request, url, origin, host)
+        trip.sender, trip.rank = sender, (PAGE, -request.priority, next(self._arrivals))
+        if request.meta.get(requests.DONT_OBEY):
+            trip.exemption = requests.DONT_OBEY
+        elif host.options.exempt:
+            trip.exemption = "exempt_hosts"
+        self.trips[trip if sender is Sender.LOOKUP else request] = trip
+        if self.is_closing:
+            self._stop_for_close(trip)
+        return trip
+
+    # 2. The verdict
+
+    async def judge(self, trip: Trip) -> Request | None:
+        """Give a request its verdict. Return it for the scheduler, or raise for its errback."""
+        try:
+            await self._judge(trip, again=False)
+        except Exception as error:
+            return self._turn_back(trip, error)
+        return None
+
+    async def _judge(self, trip: Trip, again: bool) -> None:
+        """`again` says that the request has got past HTTPCACHE, and needs the site's real file."""
         if trip.exemption:
+            trip.state = State.JUDGED
             if trip.outcome != "exempt":
                 trip.outcome = "exempt"
-                self._listener.exempted(trip)
+                self._events.exempted(trip)
             return
-        trip.next_after_copy = None
-        known = self._copies.current(trip.origin, again) or await self._wait_for_copy(trip, again)
-        if self._copies.needs_preparing(known.robots, trip.tokens):
-            await self._copies.prepare(known.robots, trip.tokens)
-        options = trip.host.options
-        decision = decide(options, known.robots, trip.tokens, trip.url)
-        if (policy := decision.ruling.policy) is not None:
-            self._turns.learn(trip.host, trip.origin.name, known.digest, decision.delay)
-            if policy is not known.weighed:
-                self._copies.weigh_again(trip.origin, known, policy)
+        robots, host, trip.sent_before_copy = self._robots, trip.host, None
+        if (copy := robots.cache.current(trip.origin, again)) is None:
+            if again and trip.origin.name not in robots.fetches:
+                trip.rank = REFRESHED_PAGE, *trip.rank[1:]
+            trip.sent_before_copy = 0
+            copy = await self.wait_for(robots, trip, again)
+        if copy.prepared_for != trip.tokens:
+            await robots.prepare(trip.origin, copy, trip.tokens)
+        decision = decide(host.options, copy.file, trip.tokens, trip.url)
+        if decision.policy and (decision.delay or host.delay):
+            host.learn_delay(trip.origin.name, copy.digest, decision.delay)
         for check in self.checks:
-            decision = await check(trip, decision, known)
-            if (newer := self._copies.current(trip.origin)) and newer.digest != known.digest:
-                await self.judge(trip, again)  # it came while the check waited
+            decision = await check(trip, decision, copy)
+            if (newer := robots.cache.current(trip.origin)) and newer.digest != copy.digest:
+                await self._judge(trip, again)  # the file changed while the check waited
                 return
-        if trip.awaits_copy:
-            self._intake.got_copy(trip)
-        if known.replayed:  # a request that gets past the replayed cache needs the real file
-            trip.verdict_until, trip.next_after_copy = -inf, None
-        else:
-            trip.verdict_until = known.until if options.enforces else inf
-        self.record(trip, decision, known)
+        has_waited, trip.state = trip.state is State.WAITING_FOR_COPY, State.JUDGED
+        if has_waited:
+            self.queue_control.got_copy(trip)
+        if copy.replayed:
+            trip.verdict_until, trip.sent_before_copy = -inf, None
+        elif host.options.enforces:
+            trip.verdict_until = copy.until
+        self.record(trip, decision, copy)
 
-    async def clear(self, trip: Trip) -> None:
-        """Step 2, before the downloader slot: wait for the host's turn and a place to download."""
-        while True:
-            if not self._verdict_holds(trip):
-                await self.judge(trip, again=True)
-            if not self._pauses.are_known(trip.host):
-                await self._pauses.catch_up(trip)
-            if self._turns.is_needed(trip, self._now()):
-                try:
-                    await self._turns.take(trip)
-                except GivenUp:
-                    self._give_up(trip)
-                # After that wait our news may be old, unless the store itself gave the turn.
-                if not (self._pauses.are_known(trip.host) or (trip.turn and trip.turn.lease)):
-                    await self._pauses.catch_up(trip)
-            while not self._room.take_place(trip):
-                await trip.sleep()
-            if self._verdict_holds(trip):  # the wait may have outlasted the copy
-                self._intake.moved_on(trip)
-                return
-            self.recall(trip)
+    async def wait_for(self, files: Files[Any], trip: Trip, live: bool) -> Any:
+        """Wait for the copy of a file that a verdict needs. Raise `GivenUp` if its host is."""
+        trip.state = State.WAITING_FOR_COPY
+        self._before_waiting(trip, 0)
+        copy = await files.wait_for(trip, live)
+        if trip.sent_before_copy is not None:
+            trip.sent_before_copy = trip.host.sent
+        return copy
 
-    def depart(self, trip: Trip) -> None:
-        """Step 3, at the network: the request leaves now, or this raises `Recalled`."""
-        now = self._now()
-        if not (self._verdict_holds(trip) and self._turns.permits(trip, now)):
-            raise Recalled
-        trip.sent, trip.has_left, trip.response_began = now, True, False
-        self._turns.use(trip, now)
-
-    def recall(self, trip: Trip) -> None:
-        """Undo step 2."""
-        turn, trip.turn = trip.turn, None
-        self._room.leave_place(trip)
-        self._turns.give_back(turn)
-        if trip.sender is Sender.OUR_QUEUE:
-            self._intake.came_back(trip)
-
-    def response_begins(self, trip: Trip, retry_after: float | None) -> None:
-        """Step 4: only now is it certain that the request arrived, so the delay runs from here."""
-        if retry_after and not trip.job:  # it keeps the turn until its status is known
-            self._pauses.warned(trip, retry_after)
-        elif trip.turn and not (trip.turn.probe or trip.job):
-            trip.response_began = True
-            self._turns.give_back(trip.turn)
-
-    def land(self, trip: Trip, answered: bool, refusal: Refusal | None = None) -> Setback | None:
-        """Step 5: the download is over, with a response or without."""
-        sent, trip.sent = trip.sent, None
-        assert sent is not None
-        if not trip.response_began:
-            trip.host.pace.last = self._now()
-        if trip.job:
-            return None
-        try:
-            if refusal:
-                return self._pauses.note_refusal(trip, refusal)
-            if trip.host.pace.backoff:
-                self._pauses.landed(trip, sent, answered)
-            return None
-        finally:
-            self._room.leave_place(trip)
-            if trip.turn:
-                self._turns.give_back(trip.turn)
-
-    def _verdict_holds(self, trip: Trip) -> bool:
-        if trip.not_after and self._utc() >= trip.not_after:
-            return False
-        # A copy may expire within one delay. It then serves the one request that comes next.
-        return self._now() < trip.verdict_until or trip.next_after_copy == trip.host.sent
-
-    async def _wait_for_copy(self, trip: Trip, live: bool) -> OriginRefresh:
-        trip.awaits_copy = True
-        self._room.enter(trip)
-        try:
-            known = await self._origins.wait_for(trip, live)
-        except GivenUp:
-            self._give_up(trip)
-        trip.next_after_copy = trip.host.sent
-        return known
-
-    def _give_up(self, trip: Trip) -> NoReturn:
-        if not trip.job:
-            ruling = Ruling(trip.url, trip.tokens, None, "backoff")
-            self.record(trip, Decision(ruling, "forbidden"), None)
-        raise GivenUp
-
-    def record(self, trip: Trip, decision: Decision, known: OriginRefresh | None) -> None:
-        """Give a request its outcome, in place of any earlier one. Raise `Forbidden` for that."""
+    def record(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+        """Count a decision in place of any earlier one. Raise `RobotsForbidden` if it drops."""
         again = trip.outcome == decision.outcome
         if trip.is_counted:
             trip.is_counted = False
             if again:
                 return
         if trip.outcome:
-            self._listener.withdrawn(trip)
+            self._events.withdrawn(trip)
         trip.outcome, trip.override = decision.outcome, decision.override
-        self._listener.judged(trip, decision, known, again)
+        self._events.judged(trip, decision, copy, again)
+        if decision.reason and not (decision.override or again):
+            self._events.blocked(trip, decision, copy)
         if decision.outcome == "forbidden":
-            unreachable = decision.ruling.reason == "unreachable" and known and known.outage
-            raise Forbidden(decision, unreachable.error if unreachable else None)
+            verdict, reason = decision.verdict(), decision.reason or ""
+            error = RobotsForbidden(reason, decision.agent, verdict.rule, verdict.line)
+            outage = copy.outage if copy and reason == "unreachable" else None
+            error.__cause__ = outage.error if outage else None
+            self._signals.send_catch_log(request_forbidden, request=trip.request, error=error)
+            raise error from error.__cause__
+
+    def _verdict_holds(self, trip: Trip, now: float) -> bool:
+        if trip.not_after and self._clock.utc() >= trip.not_after:
+            return False
+        return now < trip.verdict_until or trip.sent_before_copy == trip.host.sent
+
+    # 3. The host's turn, a place among the downloads, and the slot
+
+    async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
+        """No middleware can turn a request back from here on, so a turn is used or given back."""
+        if (trip := self.trips.get(request)) is None:
+            return await to_slot(request)
+        slots = self._engine.slots
+        while True:
+            try:
+                self._identity.note_header(request)
+                trip.tokens = trip.tokens or self._identity.tokens(request)
+                await self._wait_until_clear(trip)
+                slots.leave_inherited(request, trip.origin.host)
+            except Exception as error:
+                self._engine.uncount(request)
+                return self._turn_back(trip, error)
+            try:
+                return await to_slot(request)
+            except Recalled:
+                self._give_up_turn_and_place(trip)
+            except Closing as error:
+                self._engine.uncount(request)
+                return self._turn_back(trip, error)
+            finally:
+                if trip.host.delay:  # AutoThrottle has just set the slot's delay
+                    slots.show_delay(trip.origin.host, trip.host.delay)
+
+    async def _wait_until_clear(self, trip: Trip) -> None:
+        host = trip.host
+        while True:
+            if not self._verdict_holds(trip, self._clock.now()):
+                await self._judge(trip, again=True)
+            has_waited = host.must_wait(trip)
+            if has_waited:
+                trip.state = State.WAITING_FOR_TURN
+                await host.take_turn(trip, partial(self._before_waiting, trip))
+            if self.room.inside:
+                self.room.leave(trip)
+            # As in Scrapy, a direct download counts against the limit but does not wait for it.
+            limit = 0 if trip.sender is Sender.DIRECT else self._engine.concurrency
+            while not self.places.take(trip, limit):
+                trip.state, has_waited = State.WAITING_FOR_PLACE, True
+                await trip.sleep()
+            if not has_waited or self._verdict_holds(trip, self._clock.now()):
+                trip.state = State.IN_SLOT
+                if trip in self.queue_control.watched:
+                    self.queue_control.moved_on(trip)
+                return
+            self._give_up_turn_and_place(trip)
+
+    def _before_waiting(self, trip: Trip, seconds: float) -> None:
+        """Let the engine start another request meanwhile, or raise `HandBack` if too many wait."""
+        if trip.sender is Sender.OUR_QUEUE:
+            is_long = _WORTH_HANDING_BACK < seconds < inf
+            if is_long and self.room.is_full and not trip.was_handed_back:
+                self.queue_control.rest(trip.host.name, seconds)
+                raise HandBack
+            self.queue_control.waits(trip)
+        if trip.sender is not Sender.LOOKUP and trip not in self.room.inside:
+            # Another scheduler would send its whole backlog. Ours sends one for each host.
+            self.room.enter(trip, only_if_not_full=trip.sender is Sender.SCHEDULER)
+            self._engine.wake()
+
+    def _give_up_turn_and_place(self, trip: Trip) -> None:
+        self.places.leave(trip, self._engine.concurrency)
+        if trip.turn:
+            trip.host.give_back(trip.turn)
+            trip.turn = None
+
+    # 4. The network
+
+    async def download(self, send: Download, request: Request) -> Response:
+        if (trip := self.trips.get(request)) is None:
+            if request in self._cancelled_in_slot:
+                raise IgnoreRequest("Not sent: the download was cancelled")
+            return await send(request)
+        now, response = self._clock.now(), None
+        if not (self._verdict_holds(trip, now) and trip.host.may_send(trip)):
+            raise Recalled
+        trip.state = State.SENT
+        trip.host.sending(trip, now)
+        try:
+            if self.wrap_download:
+                response = await self.wrap_download(trip, send, request)
+            else:
+                response = await send(request)
+            return response
+        finally:
+            self._land(trip, response)
+
+    def headers_received(self, headers: Headers, request: Request) -> None:
+        trip = self.trips.get(request)
+        if trip and trip.state is State.SENT and (trip.turn or b"Retry-After" in headers):
+            trip.host.response_began(trip, retry_after_in(headers.getlist, self._clock.utc()))
+
+    def _land(self, trip: Trip, response: Response | None) -> None:
+        host, now = trip.host, self._clock.now()
+        trip.state, self.last_landing = State.LANDED, now
+        try:
+            if response is None:
+                host.failed(trip, now)
+            elif response.status in host.options.backoff_codes and host.options.backs_off:
+                refusal = self.retries.refusal_in(trip, response)
+                setback = host.refused(trip, now, refusal)
+                setback, is_retried = self.retries.charge(trip, refusal.status, setback)
+                self._events.refused(trip, refusal, setback, is_retried)
+            else:
+                host.answered(trip, now, page_of)
+            trip.has_failed = response is None or response.status > 401
+            self._engine.handlers.close_idle()
+        except Exception as error:
+            raise self._report_fault(trip, error) from error
+        finally:
+            self.places.leave(trip, self._engine.concurrency)
+            if trip.is_cancelled:
+                self._end(trip)
+
+    # 5. Leaving the downloader
+
+    def _leave(self, result: Any, trip: Trip) -> Any:
+        trip.deferred = None
+        if trip.state is State.SENT:  # it keeps its turn until it has landed
+            trip.is_cancelled = True
+            return result
+        if trip.state is State.IN_SLOT:
+            self._cancelled_in_slot.add(trip.request)
+        if trip.stopped and trip.is_cancelled and isinstance(result, Failure):
+            result = self._turn_back(trip, trip.stopped)
+        self._end(trip, result)
+        if isinstance(result, Request):
+            requests.mark_if_relayed(trip, result, self._identity)
+        elif isinstance(result, Response) and result.url != trip.url:
+            return self._judge_final_url(trip, result)
+        return result
+
+    def _judge_final_url(self, ended: Trip, response: Response) -> Any:
+        """A browser or an API follows redirects where no middleware sees them."""
+        if (origin := requests.final_origin(ended, response)) is None:
+            return response
+        request = ended.request
+        sender = Sender.DIRECT if ended.sender is Sender.DIRECT else Sender.SCHEDULER
+        trip = self._begin(request, response.url, origin, sender)
+        trip.tokens, trip.sent = ended.tokens, ended.sent
+        self._engine.keep_active(request)  # or the crawl would look idle while it waits
+
+        def end(result: Any) -> Any:
+            self._engine.release(request)
+            self._end(trip)
+            return response if result is None else result
+
+        # Not in a `finally`, since a coroutine that is cancelled before its first step runs none.
+        return deferred_from_coro(self.judge(trip)).addBoth(end)
+
+    def _end(self, trip: Trip, result: object = None) -> None:
+        del self.trips[trip if trip.sender is Sender.LOOKUP else trip.request]
+        trip.host.users -= 1
+        if trip.on_retry:
+            trip.on_retry(result)
+        if trip.state is not State.LANDED or trip.turn:
+            self.room.leave(trip)
+            self._give_up_turn_and_place(trip)
+            self.queue_control.moved_on(trip)
+        trip.state = State.ENDED
+
+    def _turn_back(self, trip: Trip, error: Exception) -> Request:
+        """Return a request that the scheduler is to have back, or raise what its errback gets."""
+        if isinstance(error, GivenUp):
+            self.record(trip, Decision(trip.url, trip.tokens, None, "forbidden", "backoff"), None)
+        if trip.outcome and not isinstance(error, RobotsForbidden):
+            self._events.withdrawn(trip)
+            trip.outcome = None
+        if isinstance(error, (Closing, HandBack)):
+            if trip.sender in (Sender.DIRECT, Sender.LOOKUP):
+                self._events.abandoned(trip)
+                raise Abandoned from None
+            if isinstance(error, Closing):
+                self._handed_back_at_close.add(trip.request)
+            return requests.mark_handed_back(trip.request)
+        if isinstance(error, (Interruption, IgnoreRequest, CancelledError)):
+            raise error
+        raise self._report_fault(trip, error) from error
+
+    def _report_fault(self, trip: Trip, error: Exception) -> InternalError:
+        self._events.crashed(trip.url, error)
+        return InternalError("an error in scrapy_robots_rfc: see the log")
+
+    # Closing the crawl
+
+    def close(self) -> None:
+        """End every wait. A fetch stops when its last request has gone."""
+        if self.is_closing:
+            return
+        self.is_closing = True
+        for trip in reversed(list(self.trips.values())):  # schedulers pop the newest first
+            self._stop_for_close(trip)
+        self._timers.append(self._clock.call_later(_STUCK_AT_CLOSE, self._free_stuck_trips))
+
+    def closed(self) -> None:
+        self.queue_control.close()
+        while self._timers:
+            self._timers.pop()()
+
+    def _stop_for_close(self, trip: Trip) -> None:
+        def stop() -> None:
+            trip.stop(Closing())
+            if trip.state is State.IN_SLOT and trip.host.delay:
+                self._engine.slots.take_out(trip.request, Closing())
+
+        if trip.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER):
+            stop()
+        else:
+            self._timers.append(self._clock.call_later(_CLOSING_GRACE, stop))
+
+    def _free_stuck_trips(self) -> None:
+        """A middleware may hold a page until a login returns, which a closing crawl never sends."""
+        for trip in list(self.trips.values()):
+            is_held = trip.state in (State.ENTERED, State.JUDGED) and trip.deferred
+            if is_held and trip.deferred and (trip.host.is_paced() or self._handed_back_at_close):
+                trip.is_cancelled = True
+                trip.deferred.cancel()

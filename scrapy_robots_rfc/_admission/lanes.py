@@ -1,13 +1,37 @@
-"""The order in which a queue's lanes are served. A lane is one origin's backlog in one slot."""
+"""What our queue gives out next. A lane is the backlog of one origin in one downloader slot.
+
+While a request from the queue waits for its origin's robots.txt or for its host's turn, the lanes
+behind it sleep, since their requests would only wait too. So a waiting host's backlog stays in the
+scheduler, which is on disk under JOBDIR, and costs the other hosts nothing.
+"""
 
 import heapq
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
 from itertools import count
-from typing import Protocol
 
+from .._clock import Cancel, Clock
+from .._core.answers import Answer
+from .._core.errors import HandBack
+from .._fetch.files import RobotsFiles
+from .._fetch.records import Fetch
+from .._pacing.hosts import Waiter
 from .._rfc.origins import Origin
+from .._scrapy.engine import Engine
+from .trips import Listener, RobotsCopy, State, Trip
+
+# At most CONCURRENT_REQUESTS first fetches of robots.txt start at once. One that takes longer than
+# this to answer stops counting, so that hosts which hang hold up nobody.
+_FIRST_FETCH_COUNTS_FOR = 0.1
+MOST_FETCHES = 10_000
+# A request that another middleware keeps for longer than this no longer holds back its lane. That
+# middleware may be waiting for one of the lane's requests, such as a login.
+_PATIENCE_WITH_MIDDLEWARES = 0.25
+_MOST_OUT_FOR_A_HOST = 4  # each was let out because it outranked those before it
+ENOUGH_BACKLOG = 500  # with this many requests waiting and none that can leave, `start()` is held
 
 
 @dataclass(slots=True, eq=False)
@@ -17,120 +41,127 @@ class Lane:
     name: str
     slot: str
     host: str
-    origin: Origin | None  # None: its requests need no verdict, or it is `mixed`
-    mixed: bool = False  # as Scrapy's own queue wrote it: several origins of one host
+    origin: Origin | None  # None if its requests need no verdict, or if it is `mixed`
+    mixed: bool = False  # as Scrapy's own queue wrote it, with any origins of one host
     size: int = 0
     priority: int = 0  # that of its next request
-    ticket: int | None = None  # its valid entry among the lanes that are awake
+    ticket: int | None = None  # which of its entries among the lanes that are awake is valid
 
 
-class Readiness(Protocol):
-    def blocks(self, lane: Lane) -> bool:
-        """Whether the lane's next request would only wait behind one that was sent ahead."""
-
-    def is_new(self, lane: Lane) -> bool:
-        """Whether the lane's next request would start a fetch of robots.txt."""
-
-    def has_room_for_new(self) -> bool: ...
+class Readiness(Enum):
+    READY = auto()
+    BLOCKED = auto()  # its next request would only wait behind one that is already out
+    NEW = auto()  # its next request would start a fetch of robots.txt
 
 
-_Heap = list[tuple[int, int, Lane]]  # by negated priority, then by ticket
+_Heap = list[tuple[int, int, Lane]]  # by negated priority, and then by ticket
 
 
 class Lanes:
-    """One queue's lanes: awake, asleep until their host moves, or new and waiting to be met."""
+    """The order of one queue's lanes. Each is awake, asleep until its host moves, or new."""
 
-    def __init__(self, readiness: Readiness, slot_load: Callable[[str], int]) -> None:
+    def __init__(
+        self,
+        readiness: Callable[[Lane], Readiness],
+        may_start_fetch: Callable[[], bool],
+        slot_load: Callable[[str], int],
+    ) -> None:
         self._readiness = readiness
+        self._may_start_fetch = may_start_fetch
         self._slot_load = slot_load
-        self._awake: OrderedDict[str, _Heap] = OrderedDict()  # slots, in the order of their turns
-        # By host, then origin. A host may have thousands: some spiders give each request a slot.
+        self._awake: OrderedDict[str, _Heap] = OrderedDict()  # by slot, in the order of their turns
+        # By host and origin. A host may have thousands, as some spiders give each request a slot.
         self._asleep: dict[str, dict[Origin | None, _Heap]] = {}
         self._new: OrderedDict[Lane, None] = OrderedDict()
         self._new_goes_first = False
         self._tickets = count()
-        self.of_host: dict[str, dict[Lane, None]] = {}
         self.size = 0
 
     def grow(self, lane: Lane, priority: int, by: int = 1) -> None:
         outranks = not lane.size or priority > lane.priority
-        if not lane.size:
-            self.of_host.setdefault(lane.host, {})[lane] = None
         lane.size += by
         self.size += by
         if outranks:
             lane.priority = priority
-            self._rouse(lane)
+            self._wake_lane(lane)
 
     def choose(self) -> Lane | None:
         """Return the lane to take from. New and known origins alternate, so neither starves."""
         if self._new_goes_first and self._new and (lane := self._next_new()):
             return lane
-        return self._next_awake() or self._next_new() or self._next_awake()
+        if (lane := self._next_awake()) or not self._new:
+            return lane
+        return self._next_new() or self._next_awake()
 
     def shrink(self, lane: Lane, size: int, priority: int) -> None:
         """Note that the chosen lane was taken from, and what it has left."""
-        self._new_goes_first = lane not in self._new
-        if self._new_goes_first:
-            self._drop_first(lane.slot)
-        else:
-            del self._new[lane]
         self.size -= lane.size - size
-        lane.size, lane.priority, lane.ticket = size, priority, None
-        if size:
-            self._rouse(lane)
+        is_as_before, lane.size, lane.priority = size and priority == lane.priority, size, priority
+        self._new_goes_first = lane not in self._new
+        if not self._new_goes_first:
+            del self._new[lane]
+        elif is_as_before and len(self._awake[lane.slot]) == 1:
+            self._awake.move_to_end(lane.slot)
             return
-        del self.of_host[lane.host][lane]
-        if not self.of_host[lane.host]:
-            del self.of_host[lane.host]
-            self._asleep.pop(lane.host, None)
+        else:
+            self._drop_first(lane.slot)
+        lane.ticket = None
+        if size:
+            self._wake_lane(lane)
 
     def wake(self, host: str, only_the_best: bool) -> bool:
-        """Wake a host's lanes, or each origin's best one. Return whether any was asleep."""
-        woke = False
-        for heap in self._asleep.get(host, {}).values():
+        """Wake a host's lanes, or the best one of each origin. Return whether any was asleep."""
+        woke, heaps = False, self._asleep.get(host)
+        if heaps is None:
+            return False
+        for heap in heaps.values():
             while heap:
                 lane = heapq.heappop(heap)[2]
-                if lane.size and lane.ticket is None and lane not in self._new:
-                    self._rouse(lane)
+                if self._is_asleep(lane):
+                    self._wake_lane(lane)
                     woke = True
                     if only_the_best:
                         break
+        if not any(heaps.values()):
+            del self._asleep[host]
         return woke
 
+    def backlog(self, host: str, origin: Origin | None = None) -> int:
+        """Count the requests in a host's sleeping lanes, or in those of one of its origins."""
+        lanes = {entry[2] for heap in self._asleep.get(host, {}).values() for entry in heap}
+        return sum(lane.size for lane in lanes if origin in (None, lane.origin))
+
     def _next_awake(self) -> Lane | None:
-        while self._awake:
-            slot = self._least_busy_slot()
-            _, ticket, lane = self._awake[slot][0]
+        while awake := self._awake:
+            slot = next(iter(awake)) if len(awake) == 1 else self._least_busy_slot()
+            _, ticket, lane = awake[slot][0]
             if ticket == lane.ticket:
-                if self._readiness.blocks(lane):
-                    self._put_to_sleep(lane)
-                elif self._readiness.is_new(lane):
-                    lane.ticket = None
+                readiness = self._readiness(lane)
+                if readiness is Readiness.READY:
+                    return lane
+                lane.ticket = None
+                if readiness is Readiness.NEW:
                     self._new[lane] = None
                 else:
-                    return lane
+                    self._put_to_sleep(lane)
             self._drop_first(slot)
         return None
 
     def _next_new(self) -> Lane | None:
         while self._new:
             lane = next(iter(self._new))
-            if self._readiness.blocks(lane):
-                del self._new[lane]
-                self._put_to_sleep(lane)
-            elif self._readiness.is_new(lane):
-                return lane if self._readiness.has_room_for_new() else None
-            else:
-                del self._new[lane]
-                self._rouse(lane)
+            readiness = self._readiness(lane)
+            if readiness is Readiness.NEW:
+                return lane if self._may_start_fetch() else None
+            del self._new[lane]
+            (self._wake_lane if readiness is Readiness.READY else self._put_to_sleep)(lane)
         return None
 
     def _least_busy_slot(self) -> str:
-        """Choose as Scrapy's queue does. Few slots can be busy, so the scan ends early."""
+        """Choose as Scrapy's queue does. Only a few slots can be busy, so the scan ends early."""
         best, least = "", None
         for slot in self._awake:
-            if len(self._awake) == 1 or not (load := self._slot_load(slot)):
+            if not (load := self._slot_load(slot)):
                 return slot
             if least is None or load < least:
                 best, least = slot, load
@@ -144,12 +175,14 @@ class Lanes:
         else:
             del self._awake[slot]
 
+    def _is_asleep(self, lane: Lane) -> bool:
+        return lane.size > 0 and lane.ticket is None and lane not in self._new
+
     def _put_to_sleep(self, lane: Lane) -> None:
-        lane.ticket = None
         heap = self._asleep.setdefault(lane.host, {}).setdefault(lane.origin, [])
         heapq.heappush(heap, (-lane.priority, next(self._tickets), lane))
 
-    def _rouse(self, lane: Lane) -> None:
+    def _wake_lane(self, lane: Lane) -> None:
         if lane in self._new:
             return
         heap = self._awake.setdefault(lane.slot, [])
@@ -157,3 +190,174 @@ class Lanes:
             heapq.heappop(heap)
         lane.ticket = next(self._tickets)
         heapq.heappush(heap, (-lane.priority, lane.ticket, lane))
+
+
+class QueueControl(Listener):
+    """Watches the requests that our queues have given out, and wakes lanes as those move on."""
+
+    def __init__(self, engine: Engine, clock: Clock, robots: RobotsFiles) -> None:
+        self._engine = engine
+        self._clock = clock
+        self._cache = robots.cache
+        self._fetches = robots.fetches
+        self.queues: list[Lanes] = []  # Scrapy makes one in memory, and under JOBDIR one on disk
+        self.watched: dict[Trip, float] = {}  # those that wait or are about to, and since when
+        self._by_host: dict[str, list[Trip]] = {}  # the same trips
+        self._first_fetches: OrderedDict[Waiter, float] = OrderedDict()
+        self.resting: dict[str, Cancel] = {}  # hosts whose request found the waiting room full
+        self._to_look_at_again: set[str] = set()  # hosts
+        self._cancel_tick: Cancel | None = None
+
+    def new_queue(self) -> Lanes:
+        self.queues.append(Lanes(self._readiness, self._may_start_fetch, self._engine.slots.load))
+        return self.queues[-1]
+
+    def backlog(self, host: str, origin: Origin | None = None) -> int:
+        return sum(queue.backlog(host, origin) for queue in self.queues)
+
+    def is_backed_up(self, waiting_outside: int) -> bool:
+        """Whether many requests wait, and none of the queue's could leave now."""
+        for queue in self.queues:
+            waiting_outside += queue.size
+        if waiting_outside < ENOUGH_BACKLOG:
+            return False
+        for queue in self.queues:
+            if queue.size and queue.choose():
+                return False
+        return bool(self.queues)
+
+    def close(self) -> None:
+        for cancel in filter(None, [self._cancel_tick, *self.resting.values()]):
+            cancel()
+
+    # What the trips tell
+
+    def entered(self, trip: Trip) -> None:
+        """Note a request that our queue has just given out, before it is asked for the next."""
+        if trip.exemption or self._cache.current(trip.origin):
+            if trip.host.is_paced():
+                self._watch(trip)
+            return
+        self._watch(trip)
+        if fetch := self._fetches.get(trip.origin.name):
+            fetch.wants_another_cause = False
+        else:
+            self._first_fetches[trip] = self._clock.now()
+
+    def waits(self, trip: Trip) -> None:
+        trips = self._watch(trip)
+        # When priorities keep rising, those that were overtaken go back, to stay in the scheduler.
+        if len(trips) > _MOST_OUT_FOR_A_HOST:
+            in_line = [t for t in trips if t.state is State.WAITING_FOR_TURN and not t.stopped]
+            if len(in_line) > _MOST_OUT_FOR_A_HOST:
+                ranked = sorted(in_line, key=lambda one: one.rank)
+                if ranked[-1].rank[1] > ranked[0].rank[1]:
+                    ranked[-1].stop(HandBack())
+
+    def got_copy(self, trip: Trip) -> None:
+        if trip in self.watched:
+            self.watched[trip] = self._clock.now()
+            self._end_first_fetch(trip)
+            self.wake(trip.host.name, _takes_one_at_a_time(trip))
+
+    def moved_on(self, trip: Trip) -> None:
+        if self.watched.pop(trip, None) is not None:
+            host = trip.host.name
+            self._by_host[host].remove(trip)
+            if not self._by_host[host]:
+                del self._by_host[host]
+            self._end_first_fetch(trip)
+            # A paced host takes one request at a time, and each of those brings another call here.
+            self.wake(host, _takes_one_at_a_time(trip))
+
+    def rest(self, host: str, seconds: float) -> None:
+        """Keep all of a host's requests in the queue for that long."""
+        if host not in self.resting:
+            self.resting[host] = self._clock.call_later(seconds, partial(self._end_rest, host))
+
+    def wake(self, host: str, only_the_best: bool = False) -> None:
+        for queue in self.queues:
+            if queue.wake(host, only_the_best):
+                self._engine.wake()
+
+    def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
+        self._end_first_fetch(fetch.cause)
+        if fetch.wants_another_cause:
+            self.wake(fetch.cause.host.name)
+
+    def settled(self, fetch: Fetch) -> None:
+        if len(self._fetches) == MOST_FETCHES - 1:
+            self._engine.wake()
+
+    # What the lanes ask
+
+    def _readiness(self, lane: Lane) -> Readiness:
+        if lane.host in self.resting:
+            return Readiness.BLOCKED
+        for trip in self._by_host.get(lane.host, ()):
+            if self._blocks(trip, lane):
+                return Readiness.BLOCKED
+        origin = lane.origin
+        if origin is None or self._cache.current(origin) or origin.name in self._fetches:
+            return Readiness.READY
+        return Readiness.NEW
+
+    def _blocks(self, trip: Trip, lane: Lane) -> bool:
+        state = trip.state
+        is_in_middlewares = state is State.ENTERED or state is State.JUDGED
+        if (
+            is_in_middlewares
+            and self._clock.now() > self.watched[trip] + _PATIENCE_WITH_MIDDLEWARES
+        ):
+            return False
+        needs_copy = state is State.ENTERED and not trip.exemption
+        if state is State.WAITING_FOR_COPY or (needs_copy and not self._cache.current(trip.origin)):
+            fetch = self._fetches.get(trip.origin.name)
+            wants_another = fetch is not None and fetch.wants_another_cause
+            blocks = lane.mixed or (trip.origin == lane.origin and not wants_another)
+        else:
+            is_waiting = state is State.WAITING_FOR_TURN or _takes_one_at_a_time(trip)
+            blocks = is_waiting and -trip.rank[1] >= lane.priority
+        if blocks and is_in_middlewares:
+            self._to_look_at_again.add(lane.host)
+            self._tick_soon()
+        return blocks
+
+    def _may_start_fetch(self) -> bool:
+        started, now = self._first_fetches, self._clock.now()
+        while started and next(iter(started.values())) + _FIRST_FETCH_COUNTS_FOR <= now:
+            started.popitem(last=False)
+        if 0 < self._engine.concurrency <= len(started):
+            self._tick_soon()
+            return False
+        return len(self._fetches) < MOST_FETCHES
+
+    def _watch(self, trip: Trip) -> list[Trip]:
+        trips = self._by_host.setdefault(trip.host.name, [])
+        if trip not in self.watched:
+            self.watched[trip] = self._clock.now()
+            trips.append(trip)
+        return trips
+
+    def _end_first_fetch(self, cause: Waiter) -> None:
+        if self._first_fetches.pop(cause, None) is not None:
+            self._engine.wake()
+
+    def _end_rest(self, host: str) -> None:
+        del self.resting[host]
+        self.wake(host, only_the_best=True)
+
+    def _tick_soon(self) -> None:
+        if not self._cancel_tick:
+            self._cancel_tick = self._clock.call_later(_FIRST_FETCH_COUNTS_FOR, self._tick)
+
+    def _tick(self) -> None:
+        hosts, self._to_look_at_again, self._cancel_tick = self._to_look_at_again, set(), None
+        for host in hosts & self._by_host.keys():
+            if any(trip.state in (State.ENTERED, State.JUDGED) for trip in self._by_host[host]):
+                self.wake(host)
+        self._engine.wake()
+
+
+def _takes_one_at_a_time(trip: Trip) -> bool:
+    return trip.host.is_paced() and not trip.host.is_given_up()

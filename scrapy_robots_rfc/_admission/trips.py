@@ -1,100 +1,121 @@
-"""Every request in our hands. Each trip begins here and ends here, however it goes."""
+"""The record of one request on its way through the downloader, and the events of that way."""
 
-from functools import partial
-from itertools import count
+from collections.abc import Callable
+from enum import Enum, auto
+from math import inf
 from typing import Any
 
-from .._rfc.origins import Origin
-from .._runtime.clock import Cancel, Clock
-from .errors import Closing
-from .hosts import Hosts
-from .intake import Intake
-from .owners import Job, Sender, Trip
-from .room import WaitingRoom
-from .turns import Turns
+from twisted.internet.defer import Deferred
 
-# A request that no scheduler can take back gets this long to leave once the crawl is closing.
-_CLOSING_GRACE = 0.4
+from .._core.backoff import Refusal, Setback
+from .._core.copies import Copy
+from .._core.decision import Decision, Outcome
+from .._fetch.records import FetchListener
+from .._pacing.hosts import Host, Waiter
+from .._rfc.robots import RobotsTxt
+from .._stores.protocol import Store
+
+RobotsCopy = Copy[RobotsTxt]
 
 
-class Trips:
-    """The open trips, by request."""
+class State(Enum):
+    """Where a request is. admission.py makes every change, and describes the way."""
 
-    def __init__(
-        self, clock: Clock, hosts: Hosts, turns: Turns, room: WaitingRoom, intake: Intake
-    ) -> None:
-        self._clock = clock
-        self._hosts = hosts
-        self._turns = turns
-        self._room = room
-        self._intake = intake
-        self._arrivals = count()
-        self._graces: dict[Trip, Cancel] = {}
-        self.by_request: dict[Any, Trip] = {}
-        self.closing = False
+    ENTERED = auto()
+    WAITING_FOR_COPY = auto()
+    JUDGED = auto()
+    WAITING_FOR_TURN = auto()
+    WAITING_FOR_PLACE = auto()
+    IN_SLOT = auto()
+    SENT = auto()
+    LANDED = auto()
+    ENDED = auto()
 
-    def begin(
-        self,
-        request: Any,
-        url: str,
-        origin: Origin,
-        sender: Sender,
-        priority: int = 0,
-        exemption: str | None = None,
-        job: Job | None = None,
-    ) -> Trip:
-        host = self._hosts.get(origin.host)
-        place = priority, next(self._arrivals)
-        trip = Trip(self._clock, request, url, origin, host, sender, place)
-        # A question may be about a request that is on a trip of its own.
-        self.by_request[trip if sender is Sender.QUESTION else request] = trip
-        host.trips += 1
-        if exemption or host.options.exempt:
-            trip.exemption = exemption or "exempt_hosts"
-        if job:
-            self._turns.give_back(job.turn)  # that of the hop before
-            trip.job, job.trip, trip.stopped = job, trip, job.stopped
-            trip.not_before = job.cause.not_before
-            self._room.capacity.excuse(trip, needs_room=False)
-        elif sender is Sender.OUR_QUEUE:
-            self._intake.sent_ahead(trip)
-        if self.closing:
-            self._close(trip)
-        return trip
 
-    def end(self, trip: Trip) -> None:
-        """Free all that a trip holds. One that is cancelled on the network ends when it lands."""
-        trip.ended = True
-        if trip.sent is not None:
-            self._room.capacity.count_again(trip)
-            return
-        key = trip if trip.sender is Sender.QUESTION else trip.request
-        if self.by_request.get(key) is trip:
-            del self.by_request[key]
-        trip.host.trips -= 1
-        self._room.leave(trip)
-        if trip.host.ahead:
-            self._intake.moved_on(trip)
-        if self._graces and (cancel := self._graces.pop(trip, None)):
-            cancel()
-        job, turn = trip.job, trip.turn
-        if job:
-            job.trip = None
-        if job and turn and turn.used and job.result is None:
-            job.turn = turn
-        elif turn:
-            self._turns.give_back(turn)
+class Sender(Enum):
+    """Where a request comes from, which decides who can take it back."""
 
-    def close(self) -> None:
-        """End every wait. Jobs stop when their last waiter has gone."""
-        self.closing = True
-        # Newest first: schedulers pop the last request that they were given.
-        for trip in reversed(list(self.by_request.values())):
-            self._close(trip)
+    OUR_QUEUE = "our priority queue, which takes it back at any time"
+    SCHEDULER = "another scheduler, which takes it back when the crawl closes"
+    DIRECT = "engine.download_async(), as for media, which cannot take it back"
+    LOOKUP = "a caller that sends no request, and only wants a copy or a verdict"
 
-    def _close(self, trip: Trip) -> None:
-        if trip.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER):
-            trip.stop(Closing())
-        elif trip.sender is not Sender.JOB and trip not in self._graces:
-            stop = partial(trip.stop, Closing())
-            self._graces[trip] = self._clock.call_later(_CLOSING_GRACE, stop)
+
+class Trip(Waiter):
+    """One request's way through the downloader. A retry or a redirect makes a trip of its own."""
+
+    state = State.ENTERED
+    sender = Sender.LOOKUP
+    deferred: Deferred[Any] | None = None  # the downloader's result
+    exemption: str | None = None  # why it needs no verdict
+    was_handed_back = False
+    is_cancelled = False  # by its caller while it is on the network, or by us at close
+
+    # Its verdict
+    outcome: Outcome | None = None  # as it was counted
+    override: str | None = None
+    is_counted = False  # the outcome is that of a request which a middleware rewrote into this one
+    verdict_until = inf  # when its copy expires
+    not_after = 0.0  # a Unix time at which the site's visiting hours change
+    # How many requests its host had been sent when this one got the copy that it waited for. While
+    # that is still the count, it may leave even though the copy has expired. Otherwise a site
+    # whose Crawl-delay is longer than its robots.txt may be cached would never get a page.
+    sent_before_copy: int | None = None
+
+    has_failed = (
+        False  # by an error or a ban, after which a middleware may try again through an API
+    )
+    on_retry: Callable[[object], None] | None = None  # gets what the middlewares make of a refusal
+
+
+class Listener(FetchListener):
+    """Every event of a crawl. A subclass overrides those that it wants."""
+
+    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
+        """A request has got a verdict. `again` says that it had the same outcome before."""
+
+    def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+        """That verdict drops the request, or in report mode would."""
+
+    def exempted(self, trip: Trip) -> None:
+        """A request needs no verdict."""
+
+    def withdrawn(self, trip: Trip) -> None:
+        """A request's outcome no longer counts, since it did not leave on it."""
+
+    def abandoned(self, trip: Trip) -> None:
+        """A direct download was still waiting when the crawl closed."""
+
+    def delay_changed(self, host: Host) -> None:
+        """A host's Crawl-delay has been learnt, changed or lifted."""
+
+    def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
+        """A page has answered with one of the back-off codes."""
+
+    def store_failed(self, store: Store, error: Exception, first: bool) -> None:
+        """A call to the store has failed. `first` says that the store was up until now."""
+
+    def store_is_back(self, store: Store) -> None:
+        """The store works again."""
+
+
+class Events(Listener):
+    """Passes each event to the listeners that want it, in the order in which they were added."""
+
+    def __init__(self) -> None:
+        self._handlers: dict[str, list[Callable[..., None]]] = {}
+
+    def add(self, listener: Listener) -> None:
+        for name in dir(Listener):
+            if name[0] != "_" and getattr(type(listener), name) is not getattr(Listener, name):
+                handlers = self._handlers.setdefault(name, [])
+                handlers.append(getattr(listener, name))
+                setattr(self, name, _to_all(handlers) if len(handlers) > 1 else handlers[0])
+
+
+def _to_all(handlers: list[Callable[..., None]]) -> Callable[..., None]:
+    def send(*args: object, **named: object) -> None:
+        for handler in handlers:
+            handler(*args, **named)
+
+    return send

@@ -1,54 +1,41 @@
-"""All that the commands take from the crawl's code. No other module here imports `_crawl`."""
+"""How a command uses the project's settings and a running crawl. Only this imports `_crawl`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
 from typing import Any, NamedTuple
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
-from .._admission.events import Listener
-from .._admission.owners import Job
+from .._admission.identity import Identity
+from .._admission.requests import origin_for
+from .._admission.trips import Listener, RobotsCopy
+from .._core import copies
 from .._core.answers import Answer
 from .._core.decision import Decision, decide
-from .._core.options import Options
-from .._core.refresh import OriginRefresh
-from .._crawl.addon import Addon
-from .._crawl.config import PREFIX, Config
-from .._crawl.extras import LEFT_OUT
-from .._crawl.identity import Identity
-from .._crawl.reporting.output import about, cause_of
-from .._crawl.requests import origin_for
-from .._crawl.values import SetupError, choices, mapping
-from .._crawl.wiring import wiring_of
+from .._core.errors import SetupError
+from .._core.options import PREFIX, Options
+from .._crawl.addon import NO_OPTIONAL_MIDDLEWARES, Addon
+from .._crawl.config import Config
+from .._crawl.parts import parts_of
+from .._crawl.values import choices, mapping
+from .._fetch.records import Fetch, FetchListener
 from .._rfc.origins import Origin, origin_of
 from .._rfc.purposes import PURPOSES
 from .._rfc.robots import RobotsTxt
-from .._rfc.rulings import Ruling, rule_on
-from .._usage.tdmrep import TdmRep
-from .._wishes.checks import reservations_for
-from .tdmrep import TdmRepAccount
-from .terminal import InputError
+from .._usage.checks import TdmRepFiles
+from .._usage.tdmrep import PATH, TdmRep
+from .terminal import InputError, complain
 
-__all__ = [
-    "FORCED",
-    "Addon",
-    "Copy",
-    "Crawl",
-    "SetupError",
-    "Terms",
-    "about",
-    "cause_of",
-    "enforcing",
-    "set_purposes",
-]
+__all__ = ["FORCED", "Addon", "Copy", "Crawl", "SetupError", "Terms", "enforcing", "set_purposes"]
 
 # A command enforces robots.txt on its own requests, waits out no outage and stores nothing.
 FORCED: dict[str, Any] = {
     "ROBOTSTXT_OBEY": True,
-    LEFT_OUT: True,
+    NO_OPTIONAL_MIDDLEWARES: True,
     PREFIX + "HOLD": 0,
     PREFIX + "AUDIT_FILE": None,
     PREFIX + "REDIS_URL": None,
@@ -106,9 +93,10 @@ class Terms:
     def only_reports(self, url: str) -> bool:
         return not self._options_for(url).enforces
 
-    def rule(self, robots: RobotsTxt | None, tokens: tuple[str, ...], url: str) -> Ruling:
-        """Return what a file says, whatever leave the project has."""
-        return rule_on(robots, tokens, url, self._options_for(url).delay_limit)
+    def rule(self, robots: RobotsTxt | None, tokens: tuple[str, ...], url: str) -> Decision:
+        """Return what a file says, whatever permission the project has."""
+        limit = self._options_for(url).delay_limit
+        return decide(Options(max_crawl_delay=inf if limit is None else limit), robots, tokens, url)
 
     def decide(self, robots: RobotsTxt | None, tokens: tuple[str, ...], url: str) -> Decision:
         """Return what the project's crawl would do."""
@@ -123,8 +111,20 @@ class _Watcher(Listener):
     def __init__(self, tell: Callable[[Origin, Answer], None]) -> None:
         self._tell = tell
 
-    def answered(self, job: Job, answer: Answer, known: OriginRefresh) -> None:
-        self._tell(job.origin, answer)
+    def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
+        self._tell(fetch.origin, answer)
+
+
+class _TdmRepAccount(FetchListener):
+    """Says on stderr how each site answered for tdmrep.json."""
+
+    def answered(self, fetch: Fetch, answer: Answer, copy: copies.Copy[TdmRep]) -> None:
+        account = f"unreachable ({answer.problem})" if answer.problem else f"HTTP {answer.status}"
+        if answer.body is None:
+            account += ", so it reserves nothing"
+        elif copy.file and copy.file.problem:
+            account += f", but {copy.file.problem}, so it reserves nothing"
+        complain(f"{fetch.origin.name}{PATH}: {account}")
 
 
 class Crawl:
@@ -132,25 +132,27 @@ class Crawl:
 
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
-        self._wiring = wiring_of(crawler)
-        self._reservations = reservations_for(self._wiring, TdmRepAccount())
+        self._parts = parts_of(crawler)
+        self._tdmrep = TdmRepFiles(self._parts, _TdmRepAccount())
 
     def watch(self, listener: Callable[[Origin, Answer], None]) -> None:
         """Tell `listener` of each answer that the crawl gets, whichever request caused it."""
-        self._wiring.parts.events.add(_Watcher(listener))
+        self._parts.events.add(_Watcher(listener))
 
     async def copy(self, origin: Origin, cause: Request) -> Copy:
         """Return the copy that the crawl's own requests are judged by, fetched if need be."""
-        known = await self._wiring.questions.copy(cause, origin)
-        with self._wiring.questions.trip(cause, origin) as trip:
-            tdmrep = await self._reservations.file_for(trip, known, trip.host.options.purpose)
-        return Copy(known.robots, known.outage.problem if known.outage else None, tdmrep)
+        copy = await self._parts.lookups.copy(cause, origin)
+        with self._parts.admission.lookup(cause, origin) as trip:
+            tdmrep = await self._tdmrep.file_for(trip, copy)
+        return Copy(copy.file, copy.outage.problem if copy.outage else None, tdmrep)
 
     async def fetch(self, url: str, cause: Request) -> Answer:
         """Fetch any URL in the way of a robots.txt, and keep nothing."""
         origin = origin_of(url) or origin_for(cause)
         assert origin
-        with self._wiring.questions.trip(cause, origin) as trip:
-            job = Job(self._wiring.clock, trip, replay=False)
-            job.result = OriginRefresh()  # no delay is learnt from it, so it keeps no turn
-            return await self._wiring.fetcher.fetch(job, job.options.timeout, url)
+        with self._parts.admission.lookup(cause, origin) as trip:
+            fetch = Fetch(self._parts.clock, trip)
+            try:
+                return await self._parts.attempts.make(fetch, url, fetch.options.timeout)
+            finally:
+                fetch.give_back_turn()

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import urljoin, urlsplit
@@ -67,16 +68,19 @@ def max_age_in(cache_control: str) -> float | None:
     return float(found[1]) if found else None
 
 
-def retry_after_in(value: str, unix_time: float, date: str = "") -> float | None:
-    """Return the seconds that a `Retry-After` header asks for, as a count or as a date.
+def retry_after_in(header: Callable[[str], list[bytes]], unix_time: float) -> float | None:
+    """Return the seconds that `Retry-After` asks for. `header` gives the lines of a header.
 
-    A date is measured against the response's own `date`, since the two clocks may disagree.
+    A date is measured against the response's own `Date`, since the two clocks may disagree.
     """
-    if _SECONDS.fullmatch(value):
-        return float(value)
-    then, now = _unix_time(value), _unix_time(date)
-    seconds = 0.0 if then is None else then - (unix_time if now is None else now)
-    return seconds if seconds > 0 else None
+    longest = 0.0
+    for line in header("Retry-After"):
+        if _SECONDS.fullmatch(value := line.decode("latin-1")):
+            longest = max(longest, float(value))
+        elif (then := _unix_time(value)) is not None:
+            now = _unix_time(b"".join(header("Date")[-1:]).decode("latin-1"))
+            longest = max(longest, then - (unix_time if now is None else now))
+    return longest or None
 
 
 def _unix_time(date: str) -> float | None:

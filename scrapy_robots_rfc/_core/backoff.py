@@ -1,179 +1,298 @@
-"""What a host's refusals (429, 503) mean for its pace."""
+"""What a host's refusals (429, 502, 503, 504) mean for its pace, and for the refused request.
 
-from collections.abc import Hashable
-from math import inf
+`Retry-After` is an order, and pauses the host. A bare refusal is only evidence, of one of these:
+
+- A bad page or bad luck, if a request that was sent after it gets a good answer. That gives the
+  page a strike. Its later refusals pause nothing, and use up its retries as in stock Scrapy.
+- A rate limit, if refusals are frequent. `Throttle` finds that out, and spaces the requests.
+- An outage, if a streak of refusals is too long to be chance. The host is then paused, and probed
+  with one request at a time. Retries are free for as long as the hold lasts.
+
+A broken page in a chain cannot be told from an outage. So the time of each outage is taken from
+the host's hold, and is given back only when one of its pages answers well after all.
+"""
+
+from dataclasses import dataclass, field
+from math import ceil, inf, log
 from typing import NamedTuple
 
-from .easing import Easing
-from .lifetime import DAY
+from .copies import DAY, REST_AFTER_GIVING_UP
 from .options import Options
-from .refresh import REST_AFTER_GIVING_UP
+from .throttle import Throttle
 
-_FIRST_STEP = 1.0
-_LONGEST_STEP = 60.0
-_QUIET = 60.0  # without a refusal, after which the step is forgotten and the episode is over
-_ANSWERS_TO_FORGET_STEP = 5
-_PAGES_REMEMBERED = 1000
-_PAGES_REMEMBERED_FOR = 600.0
-# 429 is about the rate and not the page, so it takes more to lay the blame on one.
-_STRIKES_TO_BLAME = {429: 10}
-_FEW = 3  # a streak of more pages than this was an outage, and says nothing against them
-_LOOK_AGAIN = 0.1
+PAGES_TO_GIVE_UP = 100
+
+_CHANCE = 1.2e-4  # a streak that is less likely, at the host's usual share of refusals, counts
+_LONGEST_BY_CHANCE = 10
+_REPEATS_BEFORE_A_PAUSE = 2  # of the same pages, as in a chain: stock Scrapy sends as many
+
+# The first pause of a streak and the longest. Each is twice the one before.
+_STEPS = 0.25, 20.0
+_STEPS_WITH_RETRY_AFTER = 1.0, 60.0
+
+# Behind a rate limiter good pages get strikes too, so they are still waited for: a few seconds,
+# plus as long as the limit has held, since a limit that has held for long is no mistake of ours.
+_WAIT_FOR_A_LIMITER = 3.0
+_PROVEN_LIMIT = 10.0
+_STRIKES_TO_IGNORE, _MOST_STRIKES = 4, 6
+
+_PAGES_REMEMBERED = 100_000
+_QUIET = 60.0  # without a pause, after which the next one begins an episode
+_REMEMBERED_FOR = 600.0
 
 
 class Refusal(NamedTuple):
-    """A response that asks us to slow down."""
+    """A response with one of the back-off codes."""
 
-    page: Hashable  # the same for each retry of a request
+    page: int  # a hash that is the same for each retry of a request
     status: int
     sent: float
-    retry_after: float | None
+    retry_after: float | None = None
     handled: bool = False  # the spider takes this status itself
 
 
 class Setback(NamedTuple):
     """What a refusal led to."""
 
-    pause: float  # from now; 0 if there is none
-    retries_used: int = 1  # of the request's RETRY_TIMES
+    pause: float = 0.0  # from now
+    retries_used: int = 1  # of RETRY_TIMES: 0 is a free retry, and more pays for earlier free ones
     new_episode: bool = False
     dropping: float = 0.0  # for how long the host is given up, if this refusal decided that
     goes_last: bool = False  # the retry must let another page show whether the host works
 
 
+@dataclass(slots=True)
+class _Streak:
+    """Refusals with no good answer to a request that was sent after them."""
+
+    began: float
+    pages: dict[int, float] = field(default_factory=dict)  # and when each was first sent
+    refusals: int = 0
+    clean_pages: int = 0  # those without a strike
+    last_clean_sent: float = -inf
+    has_struck_page: bool = False
+    last_refusal: float = -inf
+    step: float = 0.0  # its latest pause
+    is_outage: bool = False  # it is too long to be chance, and a probe was refused too
+    is_in_vain: bool = False  # a page was waited for as long as it may be
+    cost: float = 0.0  # the seconds that it has taken from the hold
+
+
+@dataclass(slots=True)
+class _Page:
+    """A page that was refused, and has had no good answer since."""
+
+    free_retries: int = 0
+    strikes: int = 0
+    outage: _Streak | None = None
+
+
 class Backoff:
-    """One host's pause, the probe that follows it, and the way back to full speed.
+    """One host's pause, the probe that follows it, its throttle, and its refused pages."""
 
-    A streak is a run of refusals with no good answer. An event is the refusal that starts a
-    pause, with the answers to the requests that were already in flight.
-    """
+    def __init__(self, answers: int = 0, last_answer: float = -inf) -> None:
+        """Take how many good answers the host has given so far, and when it gave the last."""
+        self.dropping_until = -inf  # while the host is given up
+        self.probing = False  # the next request goes alone
+        self.is_down = False  # it has never worked, or has refused everything for a whole hold
+        self._ordered_until = self._waiting_until = -inf  # the site's pause, and our own
+        self._paused_at = -inf
+        self._throttle = Throttle()
+        self._answers, self._last_answer = answers, last_answer
+        self._strikes = 0  # of all pages together
+        self._pages: dict[int, _Page] = {}
+        self._streak: _Streak | None = None
+        self._last_outage = 0.0  # its length
+        self._hold_used = 0.0
+        self._has_waited_in_vain = False
 
-    def __init__(self) -> None:
-        self.paused_until = -inf
-        self.dropping_until = -inf
-        self.probing = False
-        self.last_sent = -inf
-        self._easing: Easing | None = None
-        self._step = 0.0
-        self._event = -inf
-        self._streak_began = -inf
-        self._streak: set[int] = set()  # of its pages
-        self._strikes: dict[int, int] = {}  # by page: how often it failed while others worked
-        # Responses with a Retry-After whose status is not yet known, and until when they ask.
-        self.warnings: dict[object, float] = {}
+    @property
+    def paused_until(self) -> float:
+        return max(self._ordered_until, self._waiting_until)
 
-    def gap(self, now: float) -> float:
-        """Return the least time between the sending of two requests."""
-        return 1 / self._easing.rate(now) if self._easing else 0.0
-
-    def not_before(self, now: float) -> float:
-        due = max(self.paused_until, self.last_sent + self.gap(now))
-        return max(due, now + _LOOK_AGAIN) if self._is_warned(now) else due
+    def not_before(self, now: float, last_sent: float) -> float:
+        """Return when the next request may leave, if the one before it left at `last_sent`."""
+        return max(self.paused_until, last_sent + self._throttle.gap(now))
 
     def is_stopped(self, now: float) -> bool:
-        return now < self.paused_until or now < self.dropping_until or self._is_warned(now)
+        return now < self.paused_until or now < self.dropping_until
 
     def is_slowing(self, now: float) -> bool:
-        return self.is_stopped(now) or self.probing or self.gap(now) > 0
+        """Whether requests have to take turns."""
+        return self.probing or self.is_stopped(now) or self._throttle.gap(now) > 0
 
     def is_forgettable(self, now: float) -> bool:
-        ended = max(self.paused_until, self.dropping_until)
-        return now > ended + _PAGES_REMEMBERED_FOR and not self.warnings
+        return now > max(self.paused_until, self.dropping_until) + _REMEMBERED_FOR
 
-    def refused(self, now: float, refusal: Refusal, options: Options) -> Setback:
-        ended = max(self.paused_until, self.dropping_until)
-        new_episode = now > ended + _QUIET and refusal.sent > ended + _QUIET
-        asked = min(max(refusal.retry_after or 0, 0), DAY)
-        if refusal.handled:
-            asked = min(asked, options.max_crawl_delay)
-            if asked:
-                self.paused_until = max(self.paused_until, now + asked)
-                self._event, self.probing = now, True
-            else:
-                self.failed(refusal.sent)
-            return Setback(asked, new_episode=new_episode and asked > 0)
-
-        was_dropping = now < self.dropping_until
-        if new_episode:
-            self._step = 0.0
-            self._streak.clear()
-        self._pause_as_asked(now, asked, options)
-        goes_last = hash(refusal.page) in self._streak
-        if used := self._blame_on_page(refusal):
-            self.paused_until = max(self.paused_until, now + _FIRST_STEP)
-        else:
-            self._blame_on_host(now, refusal, options.hold)
-            used = int(now < self.dropping_until)
-        dropping = 0.0 if was_dropping else max(self.dropping_until - now, 0.0)
-        return Setback(self.paused_until - now, used, new_episode, dropping, goes_last)
-
-    def told(self, now: float, seconds: float, options: Options) -> None:
-        """Keep a pause that another process was asked for."""
-        self._pause_as_asked(now, seconds, options)
-        self.probing = True
-        self._event = now
-        if not self.gap(now):
-            self._easing = Easing(self.paused_until)
-
-    def answered(self, sent: float) -> None:
-        """Note a response that is no refusal."""
-        if sent > self._event:
-            self.probing = False
-            if self._easing:
-                self._easing.answers += 1
-        elif len(self._streak) > 1:  # it slipped in before an outage
-            return
-        for page in self._streak if len(self._streak) <= _FEW else ():
-            self._strike(page)
-        self._streak.clear()
-
-    def failed(self, sent: float) -> None:
-        """Note a request with no response. Time-outs, probed one by one, would take for ever."""
-        if sent > self._event:
-            self.probing = False
-
-    def _is_warned(self, now: float) -> bool:
-        return now < max(self.warnings.values(), default=-inf)
-
-    def _pause_as_asked(self, now: float, seconds: float, options: Options) -> None:
+    def pause(self, now: float, seconds: float, options: Options, probe: bool = True) -> None:
+        """Keep a pause that the site asked for, of us or of another worker."""
         if seconds > options.max_crawl_delay:
             if options.clamp_crawl_delay:
                 seconds = options.max_crawl_delay
             else:
                 self.dropping_until = max(self.dropping_until, now + seconds)
-        self.paused_until = max(self.paused_until, now + seconds)
+        self._ordered_until = max(self._ordered_until, now + seconds)
+        self.probing, self._paused_at = self.probing or probe, now
 
-    def _blame_on_page(self, refusal: Refusal) -> int:
-        """Return the retries to charge if this page fails while others work, or else 0."""
-        page, enough = hash(refusal.page), _STRIKES_TO_BLAME.get(refusal.status, 1)
-        strikes = self._strikes.get(page, 0)
-        if self._streak or strikes < enough:
-            return 0
-        self._strike(page)
-        return 2 if strikes == enough else 1  # its first refusal was let off
+    def ended(self, sent: float) -> None:
+        """Let more requests go, if this one was the probe. A time-out ends the probing too."""
+        if sent > self._paused_at:
+            self.probing = False
 
-    def _strike(self, page: int) -> None:
-        self._strikes[page] = self._strikes.pop(page, 0) + 1
-        if len(self._strikes) > _PAGES_REMEMBERED:
-            del self._strikes[next(iter(self._strikes))]
+    def answered(self, now: float, page: int, sent: float) -> None:
+        """Note a response that is no refusal."""
+        self._answers, self._last_answer = self._answers + 1, now
+        self.ended(sent)
+        streak = self._streak
+        if (known := self._pages.pop(page, None)) and (outage := known.outage):
+            self._hold_used, outage.cost = self._hold_used - outage.cost, 0.0
+            self._has_waited_in_vain &= not outage.is_in_vain
+        if streak and sent < min(streak.pages.values(), default=-inf):
+            return  # it slipped in before the refusals began
+        self.is_down = False
+        if streak and (streak.is_outage or streak.is_in_vain):
+            self._end_outage(now, streak, is_proven=page in streak.pages)
+        else:
+            self._throttle.answered(now, sent)
+            if streak:
+                self._strike_pages(now, streak, sent, page)
 
-    def _blame_on_host(self, now: float, refusal: Refusal, hold: float) -> None:
-        is_event = refusal.sent > self._event
-        if self._streak_began < self.dropping_until <= now:  # the rest is over: start afresh
-            self._streak.clear()
-            self._step = 0.0
-        if not self._streak:
-            self._streak_began = now
-        elif is_event and now - self._streak_began >= hold:
-            self.dropping_until = max(self.dropping_until, now + REST_AFTER_GIVING_UP)
-        self._streak.add(hash(refusal.page))
-        if not is_event:
-            return
-        easing = self._easing
-        if easing and easing.answers >= _ANSWERS_TO_FORGET_STEP:
-            self._step = 0.0
-        self._step = min(2 * self._step or _FIRST_STEP, _LONGEST_STEP)
-        self.paused_until = resumes = max(self.paused_until, now + self._step)
-        self._easing = easing.after_refusal(now, resumes) if easing else Easing(resumes)
-        self._event = now
-        self.probing = True
+    def refused(self, now: float, refusal: Refusal, options: Options) -> Setback:
+        was_quiet = refusal.sent > max(self.paused_until, self.dropping_until) + _QUIET
+        was_dropping = now < self.dropping_until
+        asked = min(max(refusal.retry_after or 0, 0), DAY)
+        if refusal.handled:
+            self.ended(refusal.sent)
+            if asked := min(asked, options.max_crawl_delay):
+                self.pause(now, asked, options)
+            return Setback(asked, new_episode=was_quiet and asked > 0)
+
+        if self._streak and self._streak.began < self.dropping_until <= now:  # it has had its rest
+            self._streak, self._hold_used, self._has_waited_in_vain = None, 0.0, False
+        streak = self._streak = self._streak or _Streak(now)
+        is_repeat = refusal.page in streak.pages
+        is_free = self._weigh(now, streak, refusal, options.hold)
+        if asked:
+            self.pause(now, asked, options, probe=is_free)
+        page = self._pages[refusal.page]
+        if now < self.dropping_until:
+            used = 1  # its retry is dropped with the host's other requests
+        elif is_free:
+            used, page.free_retries = 0, page.free_retries + 1
+        else:
+            used, page.free_retries = 1 + page.free_retries, 0
+        pause = max(self.paused_until - now, 0.0)
+        dropping = 0.0 if was_dropping else max(self.dropping_until - now, 0.0)
+        return Setback(pause, used, was_quiet and pause > 0, dropping, is_repeat and not used)
+
+    def _weigh(self, now: float, streak: _Streak, refusal: Refusal, hold: float) -> bool:
+        """Take a refusal as evidence, and pause if that is enough. Return if its retry is free."""
+        is_first = refusal.page not in self._pages
+        page = self._page(refusal.page)
+        is_suspect = bool(page.strikes) or self._is_among_the_last(streak, refusal.page)
+        patience = self._patience(streak, refusal, page, is_suspect, hold) - (now - streak.began)
+        streak.has_struck_page |= bool(page.strikes)
+        if patience <= 0 and streak.step and not streak.is_in_vain:
+            streak.is_in_vain = self._has_waited_in_vain = True
+            if (self._throttle.age(streak.began) or 0) < _PROVEN_LIMIT:
+                self._throttle.undo()
+        if is_suspect and patience <= 0:
+            self.ended(refusal.sent)
+            return False
+
+        if refusal.page not in streak.pages:
+            streak.pages[refusal.page] = refusal.sent
+            if page.strikes < _STRIKES_TO_IGNORE:
+                self._throttle.refused(refusal.sent)
+            if not page.strikes:
+                streak.clean_pages, streak.last_clean_sent = streak.clean_pages + 1, refusal.sent
+        streak.refusals, streak.last_refusal = streak.refusals + 1, now
+        has_outlasted_hold = now - streak.began >= hold
+        self.is_down = has_outlasted_hold or not self._answers
+        if has_outlasted_hold and streak.clean_pages >= PAGES_TO_GIVE_UP:
+            if now >= self.dropping_until:
+                self.dropping_until = now + REST_AFTER_GIVING_UP
+        elif refusal.sent > self._paused_at:  # and was not on its way when the last pause began
+            self.probing = False
+            if patience > 0:
+                self._wait(now, min(self._next_step(now, streak, refusal), patience))
+            elif is_first and streak.refusals >= self._length_beyond_chance():
+                # The hold is over. At this pace, giving the host up takes at most as long again.
+                self._wait(now, min(hold / PAGES_TO_GIVE_UP, 1.0))
+        return patience > 0 or (is_first and not has_outlasted_hold)
+
+    def _patience(
+        self, streak: _Streak, refusal: Refusal, page: _Page, is_suspect: bool, hold: float
+    ) -> float:
+        """Return for how long, from the beginning of a streak, a page may be waited for."""
+        if page.strikes >= _MOST_STRIKES:
+            return 0.0
+        age = None if self._has_waited_in_vain else self._throttle.age(streak.began)
+        for_a_limiter = 0.0 if age is None else min(age + _WAIT_FOR_A_LIMITER, hold)
+        others_fail_too = streak.clean_pages >= self._length_beyond_chance()
+        site_blames_the_rate = refusal.status == 429 and refusal.retry_after
+        if is_suspect and not (others_fail_too or site_blames_the_rate):
+            return for_a_limiter
+        return max(hold - self._hold_used, for_a_limiter)
+
+    def _is_among_the_last(self, streak: _Streak, page: int) -> bool:
+        """Whether a page fails while others work, though no later request can show that.
+
+        A crawl's last few pages were in flight beside good ones, or fail beside known bad ones.
+        """
+        if page not in streak.pages or streak.clean_pages >= self._length_beyond_chance():
+            return False
+        return streak.has_struck_page or streak.last_clean_sent < self._last_answer
+
+    def _next_step(self, now: float, streak: _Streak, refusal: Refusal) -> float:
+        """Return the streak's next pause, or 0 while it may be chance."""
+        is_long = streak.refusals >= self._length_beyond_chance()
+        is_stuck = streak.refusals - len(streak.pages) >= _REPEATS_BEFORE_A_PAUSE
+        if not (is_long or is_stuck or refusal.retry_after):
+            return 0.0
+        streak.is_outage |= is_long and streak.step > 0 and streak.clean_pages > 0
+        first, longest = _STEPS_WITH_RETRY_AFTER if refusal.retry_after else _STEPS
+        step = max(2 * streak.step, first)
+        if streak.is_outage and not refusal.retry_after:  # a limiter's windows are equally long
+            step = max(step, self._last_outage / 2 - (now - streak.began))
+        streak.step = min(step, longest)
+        return streak.step
+
+    def _wait(self, now: float, seconds: float) -> None:
+        if seconds:
+            self._waiting_until, self._paused_at, self.probing = now + seconds, now, True
+
+    def _length_beyond_chance(self) -> int:
+        share = (self._strikes + 1) / (self._strikes + self._answers + 10)
+        return min(max(ceil(log(_CHANCE) / log(share)), 2), _LONGEST_BY_CHANCE)
+
+    def _end_outage(self, now: float, streak: _Streak, is_proven: bool) -> None:
+        self._streak, self._last_outage = None, streak.last_refusal - streak.began
+        streak.cost = 0.0 if is_proven else now - streak.began
+        self._hold_used += streak.cost
+        self._has_waited_in_vain &= not (is_proven and streak.is_in_vain)
+        for key in streak.pages.keys() & self._pages.keys():
+            self._pages[key].outage = streak
+        if not streak.is_in_vain:
+            self._throttle.recovered(now, streak.last_refusal)
+
+    def _strike_pages(self, now: float, streak: _Streak, sent: float, worked: int) -> None:
+        """End a streak that was no outage, since a request that was sent at `sent` has worked."""
+        later = {page: at for page, at in streak.pages.items() if at > sent}
+        for page in streak.pages.keys() - later.keys():
+            self._strikes += 1
+            if page != worked:
+                self._page(page).strikes += 1
+        self._streak = None
+        if later:
+            self._streak = _Streak(now, later, len(later), len(later), max(later.values()))
+        self._waiting_until = min(self._waiting_until, now)
+        self.probing = self.probing and now < self._ordered_until
+
+    def _page(self, key: int) -> _Page:
+        page = self._pages.get(key)
+        if page is None:
+            if len(self._pages) >= _PAGES_REMEMBERED:
+                del self._pages[next(iter(self._pages))]
+            page = self._pages[key] = _Page()
+        return page

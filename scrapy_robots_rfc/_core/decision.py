@@ -1,58 +1,124 @@
-"""What becomes of one URL: the site's ruling, and what the user's options make of it."""
+"""What becomes of one URL. A crawl, `scrapy robots check` and `audit` all decide here.
 
-from dataclasses import dataclass
-from typing import Literal
+A `Verdict` is what a file's rules say. A `Decision` adds the other reasons to refuse a URL, and
+what the user's options make of it all.
+"""
 
-from .._rfc.robots import RobotsTxt
-from .._rfc.rulings import Ruling, rule_on
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+from .._rfc.internal import group_of
+from .._rfc.names import ANYONE
+from .._rfc.robots import ROBOTS_TARGET, Policy, RobotsTxt, Verdict
+from .._rfc.spelling import target_of
 from .options import Options
 
 # Each is also the name of the stat that counts it.
 Outcome = Literal["allowed", "forbidden", "would_forbid", "overridden", "exempt"]
 
-# The options of one host that admit a delay which the project would drop.
+# The reasons to drop a request that may have passed by the next run.
+TEMPORARY_REASONS = ("unreachable", "backoff")
+
+# The options of one host that can admit a delay which the project's settings would drop.
 DELAY_OVERRIDES = ("obey_crawl_delay", "max_crawl_delay", "clamp_crawl_delay")
+
+
+class Grounds(Protocol):
+    """A site's text, other than an `Allow` or `Disallow` line, that refuses a URL."""
+
+    @property
+    def rule(self) -> str: ...
+
+    @property
+    def line(self) -> int | None:
+        """Its number, if it stands in robots.txt."""
+
+    def to_record(self) -> dict[str, Any]:
+        """Return what the audit log keeps of it."""
 
 
 @dataclass(slots=True)
 class Decision:
-    """A ruling, and whether the request goes on."""
+    """Whether a request goes on, and why."""
 
-    ruling: Ruling
-    outcome: Outcome
-    delay: float = 0.0  # what enforcing keeps for this agent
-    override: str | None = None  # the option that let it through
+    url: str
+    tokens: tuple[str, ...]
+    policy: Policy | None = None  # None if robots.txt is unreachable, or was not needed
+    outcome: Outcome = "allowed"
+    reason: str | None = None  # why the URL is refused, even if an option lets it through
+    grounds: Grounds | None = None
+    override: str | None = None  # the option that lets it through
+    delay: float = 0.0  # the Crawl-delay to keep for this agent
+
+    @property
+    def group(self) -> str | None:
+        """The name in the `User-agent` lines that applied, or None if none did."""
+        name = group_of(self.policy) if self.policy else None
+        return next((token for token in self.tokens if token.lower() == name), name)
+
+    @property
+    def agent(self) -> str:
+        """The token that has a group in the file, or else our first."""
+        group = self.group
+        return group if group and group != ANYONE else self.tokens[0]
+
+    @property
+    def crawl_delay(self) -> float | None:
+        """The delay that the site asks for."""
+        return self.policy.crawl_delay if self.policy else None
+
+    @property
+    def passes(self) -> bool:
+        """Whether the request would go on if robots.txt were enforced."""
+        return self.outcome not in ("forbidden", "would_forbid")
+
+    def verdict(self) -> Verdict:
+        """Return what the site says, with its deciding line."""
+        if self.grounds:
+            return Verdict(False, self.grounds.rule, self.grounds.line)
+        if self.policy and self.reason in (None, "rule"):
+            return self.policy.explain(self.url)
+        return Verdict(self.reason is None)
+
+    def refused(self, options: Options, reason: str, grounds: Grounds | None = None) -> "Decision":
+        """Return a decision that drops the request, or in report mode says that it would."""
+        outcome: Outcome = "forbidden" if options.enforces else "would_forbid"
+        return replace(self, outcome=outcome, reason=reason, grounds=grounds, override=None)
 
 
 def decide(
     options: Options, robots: RobotsTxt | None, tokens: tuple[str, ...], url: str
 ) -> Decision:
     """Judge a URL. `robots` is None if robots.txt is unreachable and there is no copy."""
-    ruling = rule_on(robots, tokens, url, options.delay_limit)
-    asked = ruling.crawl_delay or 0.0
-    delay = options.delay_for(asked)
-    override = None
-    if ruling.reason is None:
-        override = _raised_limit(options, asked) if asked else None
-        return Decision(ruling, "overridden" if override else "allowed", delay, override)
-    if ruling.reason == "unreachable":
-        override = "unreachable" if options.unreachable == "allow" else None
-    elif ruling.reason != "crawl_delay" and not options.obey_rules:
+    if robots is None:
+        decision = Decision(url, tokens)
+        if target_of(url) == ROBOTS_TARGET:
+            return decision
+        if options.unreachable == "allow":
+            return Decision(url, tokens, None, "overridden", "unreachable", None, "unreachable")
+        return decision.refused(options, "unreachable")
+
+    policy = robots.policy(tokens)
+    decision, asked = Decision(url, tokens, policy), policy.crawl_delay
+    if asked:
+        decision.delay = options.delay_for(asked)
+    if not policy.allows(url):
+        decision.reason = "too_complex" if policy.too_complex else "rule"
+        if options.obey_rules:
+            return decision.refused(options, decision.reason)
+        decision.override = "obey_rules"
+    if asked:
+        # Permission to skip the rules is no permission to skip the pace.
         if options.delay_limit is not None and asked > options.delay_limit:
-            ruling.reason = "crawl_delay"  # leave to skip the rules is no leave to skip the pace
-        else:
-            override = "obey_rules"
-    if override:
-        return Decision(ruling, "overridden", delay, override)
-    return refuse(options, ruling, delay)
-
-
-def refuse(options: Options, ruling: Ruling, delay: float = 0.0) -> Decision:
-    return Decision(ruling, "forbidden" if options.enforces else "would_forbid", delay)
+            return decision.refused(options, "crawl_delay")
+        decision.override = decision.override or _raised_limit(options, asked)
+    if decision.override:
+        decision.outcome = "overridden"
+    return decision
 
 
 def _raised_limit(options: Options, asked: float) -> str | None:
-    """Name the host's own option that admits a delay which the project would drop."""
+    """Name the host's own option that admits a delay which the project's settings would drop."""
     usual = options.project.delay_limit if options.project else None
     if usual is None or asked <= usual:
         return None

@@ -6,6 +6,8 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
+PREFIX = "ROBOTSTXT_RFC_"  # of every setting of ours
+
 
 @dataclass(frozen=True)
 class Options:
@@ -19,7 +21,7 @@ class Options:
     clamp_crawl_delay: bool = False
     hold: float = 120.0
     timeout: float = 30.0
-    backoff_codes: frozenset[int] = frozenset({429, 503})
+    backoff_codes: frozenset[int] = frozenset({429, 502, 503, 504})
     purpose: tuple[str, ...] = ()
     obey_nofollow: bool = False
     obey_visit_time: bool = False
@@ -36,7 +38,7 @@ class Options:
 
     @cached_property
     def longest_pause(self) -> float:
-        """The longest pause that is kept in full."""
+        """The longest pause of another worker's that this one sits out in full."""
         if not self.backs_off:
             return 0.0
         return self.max_crawl_delay if self.clamp_crawl_delay else inf
@@ -61,6 +63,7 @@ class OptionsByHost:
 
     def __init__(self, project: Options, hosts: Mapping[str, Mapping[str, Any]]) -> None:
         self.project = project
+        self.has_exceptions = bool(hosts)
         self._hosts = hosts
         self._merged: dict[tuple[str, ...], Options] = {(): project}
         limits = [changes.get("max_crawl_delay", 0) for changes in hosts.values()]
@@ -71,12 +74,17 @@ class OptionsByHost:
         changed = (changes.get(option) for changes in self._hosts.values())
         return bool(getattr(self.project, option)) or any(changed)
 
+    def backoff_codes(self) -> set[int]:
+        """Return the statuses that slow any host down."""
+        changed = (changes.get("backoff_codes", ()) for changes in self._hosts.values())
+        return set(self.project.backoff_codes if self.project.backs_off else ()).union(*changed)
+
     def in_mode(self, mode: str) -> list[str]:
         """Return the hosts and patterns that are given this mode by name."""
         return [name for name, changes in self._hosts.items() if changes.get("mode") == mode]
 
     def of(self, host: str) -> Options:
-        """The exact name wins, then the longest suffix, key by key."""
+        """Return a host's options. Key by key, its exact name wins, and then the longest suffix."""
         if not self._hosts:
             return self.project
         host = host.rstrip(".")

@@ -1,1 +1,1 @@
-"""The parts that run inside a Scrapy crawl."""
+"""What Scrapy and the user's code see: the add-on, its settings, its components and `Robots`."""

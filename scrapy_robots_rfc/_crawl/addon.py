@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware as BuiltIn
@@ -10,11 +14,13 @@ from scrapy.exceptions import NotConfigured
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
+from .._core.errors import SetupError
+from .._core.options import PREFIX
 from .._scrapy.check import check_modules
 from .._scrapy.downloader import on_top_of
-from .extras import install_extras
+from .config import read_options
 from .parser import RfcRobotParser
-from .values import SetupError, flag
+from .values import flag
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -25,6 +31,36 @@ _BUILT_IN = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 _MIDDLEWARE = "scrapy_robots_rfc.RobotsTxtMiddleware"
 _DOWNLOADER = "scrapy_robots_rfc._crawl.downloader.PoliteDownloader"
 _QUEUE = "scrapy_robots_rfc._crawl.queue.PoliteQueue"
+
+# The middlewares that a crawl has only if one of these options is on: their setting and number.
+_USAGE = "scrapy_robots_rfc._usage.middlewares."
+_OPTIONAL_MIDDLEWARES = {
+    # It must see a response decompressed, and after redirects and retries.
+    ("purpose", "obey_nofollow", "obey_visit_time"): (
+        "DOWNLOADER_MIDDLEWARES",
+        _USAGE + "UsageMiddleware",
+        110,
+    ),
+    # It must see a request after that has got its Referer.
+    ("obey_nofollow",): ("SPIDER_MIDDLEWARES", _USAGE + "NofollowMiddleware", 650),
+}
+# Our commands set this, since their own requests serve no purpose of the project's.
+NO_OPTIONAL_MIDDLEWARES = "_ROBOTSTXT_RFC_NO_EXTRAS"
+
+
+def checks_contracts() -> bool:
+    return bool(os.environ.get("SCRAPY_CHECK"))
+
+
+@contextmanager
+def setup_errors_shown() -> Iterator[None]:
+    """`scrapy check` has the log off, and would print "OK" for a crawl that never started."""
+    try:
+        yield
+    except SetupError as error:
+        if checks_contracts():
+            print(f"The crawl cannot start: {error}", file=sys.stderr)
+        raise
 
 
 def _resolve(component: Any) -> Any:
@@ -39,12 +75,27 @@ def _is_a(component: Any, base: type) -> bool:
     return isinstance(found, type) and issubclass(found, base)
 
 
+def _numbers_of(path: str, components: dict[Any, Any]) -> list[int | None]:
+    wanted = load_object(path)
+    return [number for key, number in components.items() if _resolve(key) is wanted]
+
+
+def _optional_middlewares(settings: BaseSettings) -> Iterator[tuple[str, str, str, int]]:
+    """Yield each that the crawl needs, after the first option that needs it."""
+    options = read_options(settings)
+    for wanted_by, middleware in _OPTIONAL_MIDDLEWARES.items():
+        option = next(filter(options.anywhere, wanted_by), None)
+        if option and not settings.getbool(NO_OPTIONAL_MIDDLEWARES):
+            yield option, *middleware
+
+
 class Addon:
     """Replaces Scrapy's robots.txt middleware: `ADDONS = {"scrapy_robots_rfc.Addon": 100}`."""
 
     _installed = False
-    _wiring: Any = None  # kept here for `wiring_of`, as a crawler has one instance of us
+    _parts: Any = None  # for `parts_of`, since a crawler has just one instance of its add-on
 
+    @setup_errors_shown()
     def update_settings(self, settings: BaseSettings) -> None:
         settings.set("ROBOTSTXT_OBEY", True, "addon")
         if not flag("ROBOTSTXT_OBEY", settings["ROBOTSTXT_OBEY"]):
@@ -53,7 +104,9 @@ class Addon:
         check_modules()
         self._install_middleware(settings)
         self._install_downloader(settings)
-        install_extras(settings)
+        for _, name, path, number in _optional_middlewares(settings):
+            if not _numbers_of(path, listed := settings.getdict(name)):
+                settings.set(name, {path: number, **listed}, settings.getpriority(name) or 0)
         if self._has_stock_scheduling(settings):
             settings.set("SCHEDULER_PRIORITY_QUEUE", _QUEUE, "addon")
         parser = settings["ROBOTSTXT_PARSER"]
@@ -118,3 +171,13 @@ def installed_addon(crawler: Crawler) -> Addon:
             " Give scrapy_robots_rfc.Addon a higher number than that one in ADDONS."
         )
     return addon
+
+
+def check_optional_middlewares(settings: BaseSettings) -> None:
+    """Stop a crawl in which an option would be ignored in silence."""
+    for option, name, path, _ in _optional_middlewares(settings):
+        if all(number is None for number in _numbers_of(path, settings.getdict(name))):
+            raise SetupError(
+                f"{PREFIX}{option.upper()} needs {path} in {name}. Do not disable it, and give"
+                " scrapy_robots_rfc.Addon a higher number than an add-on that changes either."
+            )

@@ -9,15 +9,13 @@ from typing import Any
 
 from scrapy.settings import BaseSettings
 
-from .._core.lifetime import DAY
-from .._core.options import Options, OptionsByHost
+from .._core.copies import DAY
+from .._core.errors import SetupError
+from .._core.options import PREFIX, Options, OptionsByHost
 from .._rfc.purposes import PURPOSES
 from . import values
-from .values import SetupError
 
 logger = logging.getLogger("scrapy_robots_rfc")
-
-PREFIX = "ROBOTSTXT_RFC_"
 
 # Each of these is a setting in upper case, a key in ROBOTSTXT_RFC_HOSTS, and a field of `Options`.
 HOST_OPTIONS: dict[str, values.Reader] = {

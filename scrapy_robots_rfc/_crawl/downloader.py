@@ -4,18 +4,32 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from .._fetch.records import HOP
 from .._scrapy.check import check_downloader
 from .._scrapy.downloader import HookedDownloader
-from .wiring import wiring_of
+from .page_loads import PageLoads
+from .parts import parts_of
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 
 class PoliteDownloader(HookedDownloader):
-    """Scrapy's downloader, or the user's own, with our gate in it."""
+    """Scrapy's downloader, or the user's own, in which no request leaves before its time."""
 
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(crawler)
         check_downloader(self)
-        self._hook(wiring_of(crawler).gate_for(self))
+        parts = parts_of(crawler)
+        self._admission, self._file_requests = parts.admission, parts.downloads.by_request
+        parts.attach(self, self.handlers)
+        self.install_hooks(parts.admission, parts.downloads, HOP)
+        if crawler.settings["PLAYWRIGHT_ABORT_REQUEST"]:
+            parts.admission.wrap_download = PageLoads(parts).download
+
+    def _is_full(self, requests: int) -> bool:
+        """Requests that wait for a host, and our own for robots.txt, do not count."""
+        waiting = len(self._admission.room.inside)
+        if 0 < self.total_concurrency <= requests - waiting - len(self._file_requests):
+            return True
+        return self._admission.queue_control.is_backed_up(waiting)

@@ -1,4 +1,7 @@
-"""How a dropped request is reported to the spider."""
+"""How a dropped request is reported to the spider.
+
+Scrapy puts the path of an error's module in its stats, so these errors must stay in this one.
+"""
 
 from scrapy.exceptions import IgnoreRequest
 
@@ -20,3 +23,10 @@ class RobotsForbidden(IgnoreRequest):
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.reason, self.agent, self.rule, self.line)
+
+
+class Abandoned(IgnoreRequest):
+    """A request that no scheduler can take back was still waiting when the crawl closed."""
+
+    def __init__(self) -> None:
+        super().__init__("Not sent: the crawl closed while this request waited under robots.txt")

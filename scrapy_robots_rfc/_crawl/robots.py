@@ -11,18 +11,18 @@ from urllib.parse import urljoin
 from scrapy import Request
 from scrapy.exceptions import NotConfigured
 
+from .._admission.requests import DONT_OBEY, origin_for
+from .._admission.trips import RobotsCopy
+from .._core.copies import Copy
 from .._core.decision import decide
-from .._core.options import Options
-from .._core.refresh import OriginRefresh
+from .._core.errors import SetupError
 from .._rfc.internal import has_prepared_purposes, prepare_purposes
 from .._rfc.names import Agent, tokens_of
 from .._rfc.purposes import check_purpose
 from .._rfc.robots import Policy, Verdict
 from .._scrapy.shell import open_spider_for_shell
-from .addon import Addon, installed_addon
-from .requests import OPT_OUT, origin_for
-from .values import SetupError
-from .wiring import Wiring
+from .addon import Addon, installed_addon, setup_errors_shown
+from .parts import Parts
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -36,16 +36,16 @@ class Explanation(Verdict):
     reason: str | None = None
 
 
-class _Copy(NamedTuple):
-    """What the crawl knows of a site, made ready for one agent."""
+class _Found(NamedTuple):
+    """The crawl's copy of a site's robots.txt, and the agent that the caller asks about."""
 
-    known: OriginRefresh
+    copy: RobotsCopy
     tokens: tuple[str, ...]
 
     @property
     def policy(self) -> Policy | None:
         """None if robots.txt is unreachable, or the URL's scheme has none."""
-        return self.known.robots.policy(self.tokens) if self.known.robots else None
+        return self.copy.file.policy(self.tokens) if self.copy.file else None
 
 
 class Robots:
@@ -69,40 +69,49 @@ class Robots:
         request = _request_for(url)
         if (origin := origin_for(request)) is None:
             return Explanation(True)
-        options = self._wiring().config.options.of(origin.host)
-        if request.meta.get(OPT_OUT):
-            return Explanation(True, reason=OPT_OUT)
+        options = self._parts().config.options.of(origin.host)
+        if request.meta.get(DONT_OBEY):
+            return Explanation(True, reason=DONT_OBEY)
         if options.exempt:
             return Explanation(True, reason="exempt_hosts")
-        if request.url == origin.robots_url:  # RFC 9309 2.2.2, and the caller may be in its way
+        if (
+            request.url == origin.robots_url
+        ):  # always allowed (RFC 9309 2.2.2), so no fetch is needed
             return Explanation(True)
-        return _explanation(options, await self._copy(request, agent), request.url)
+        copy, tokens = await self._look_up(request, agent)
+        if copy.file is None and copy.outage is None:  # the site was not asked
+            is_in_the_way = self._parts().lookups.is_in_the_way(request, origin)
+            return Explanation(False, reason="unreachable" if is_in_the_way else "backoff")
+        decision = decide(options, copy.file, tokens, request.url)
+        verdict, reason = decision.verdict(), decision.override or decision.reason
+        allowed = verdict.allowed or bool(decision.override)
+        return Explanation(allowed, verdict.rule, verdict.line, reason)
 
     async def permits(
         self, purpose: str, url: str | Request, agent: Agent | None = None
     ) -> bool | None:
         """Return what robots.txt says of a purpose, or None if nothing, or it is unreachable."""
         purposes, request = (check_purpose(purpose),), _request_for(url)
-        if (policy := (await self._copy(request, agent)).policy) is None:
+        if (policy := (await self._look_up(request, agent)).policy) is None:
             return None
         if not has_prepared_purposes(policy, purposes):  # a large file takes a while
-            wiring = self._wiring()
+            parts = self._parts()
 
             async def prepare() -> None:
-                await wiring.clock.in_thread(partial(prepare_purposes, policy, purposes))
+                await parts.clock.in_thread(partial(prepare_purposes, policy, purposes))
 
-            await wiring.questions.thread.run(prepare)
+            await parts.lookups.thread.run(prepare)
         return policy.permits(purpose, request.url)
 
     async def crawl_delay(self, url: str | Request, agent: Agent | None = None) -> float | None:
         """Return the seconds that a URL's site asks for, whatever the crawl makes of them."""
-        policy = (await self._copy(_request_for(url), agent)).policy
+        policy = (await self._look_up(_request_for(url), agent)).policy
         return policy.crawl_delay if policy else None
 
     async def sitemaps(self, url: str | Request, agent: Agent | None = None) -> list[str]:
         """Return the sitemaps of a URL's site, as absolute URLs. They are the same for all."""
         request = _request_for(url)
-        robots, origin = (await self._copy(request, agent)).known.robots, origin_for(request)
+        robots, origin = (await self._look_up(request, agent)).copy.file, origin_for(request)
         found: dict[str, None] = {}
         if robots and origin:
             for sitemap in robots.sitemaps:
@@ -110,24 +119,25 @@ class Robots:
                     found[urljoin(origin.robots_url, sitemap)] = None
         return list(found)
 
-    async def _copy(self, request: Request, agent: Agent | None) -> _Copy:
-        wiring = self._wiring()
+    async def _look_up(self, request: Request, agent: Agent | None) -> _Found:
+        parts = self._parts()
         tokens = tokens_of(agent) if agent else None
-        return await wiring.questions.thread.run(partial(self._ask, wiring, request, tokens))
+        return await parts.lookups.thread.run(partial(self._ask, parts, request, tokens))
 
-    async def _ask(self, wiring: Wiring, request: Request, tokens: tuple[str, ...] | None) -> _Copy:
+    async def _ask(self, parts: Parts, request: Request, tokens: tuple[str, ...] | None) -> _Found:
         await open_spider_for_shell(self._crawler)
-        tokens = tokens or wiring.identity.tokens(request)
+        tokens = tokens or parts.identity.tokens(request)
         if (origin := origin_for(request)) is None:
-            return _Copy(OriginRefresh(), tokens)
-        return _Copy(await wiring.questions.copy(request, origin, tokens), tokens)
+            return _Found(Copy(), tokens)
+        return _Found(await parts.lookups.copy(request, origin, tokens), tokens)
 
-    def _wiring(self) -> Wiring:
-        wiring: Wiring | None = self._addon()._wiring if self._crawler.settings.frozen else None
-        if wiring is None:
+    def _parts(self) -> Parts:
+        parts: Parts | None = self._addon()._parts if self._crawler.settings.frozen else None
+        if parts is None:
             raise RuntimeError("Robots cannot answer before the crawl has started: ask in start().")
-        return wiring
+        return parts
 
+    @setup_errors_shown()
     def _addon(self) -> Addon:
         if self._crawler.get_addon(Addon) is None:
             raise SetupError(
@@ -136,7 +146,7 @@ class Robots:
             )
         try:
             return installed_addon(self._crawler)
-        except NotConfigured:  # Scrapy would take that for leave to drop the asking component
+        except NotConfigured:  # Scrapy would take that for permission to drop the asking component
             raise SetupError(
                 "Robots needs the add-on, which ROBOTSTXT_OBEY = False switches off. To ask"
                 ' without obeying, set ROBOTSTXT_RFC_MODE = "report" instead.'
@@ -145,13 +155,3 @@ class Robots:
 
 def _request_for(url: str | Request) -> Request:
     return url if isinstance(url, Request) else Request(url)
-
-
-def _explanation(options: Options, copy: _Copy, url: str) -> Explanation:
-    if copy.known.robots is None and copy.known.outage is None:
-        return Explanation(False, reason="backoff")  # its host is given up, so it was not asked
-    decision = decide(options, copy.known.robots, copy.tokens, url)
-    verdict, reason = decision.ruling.verdict(), decision.override or decision.ruling.reason
-    return Explanation(
-        verdict.allowed or bool(decision.override), verdict.rule, verdict.line, reason
-    )

@@ -5,7 +5,6 @@ import json
 import math
 import os
 import re
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -13,23 +12,14 @@ from typing import Any
 from scrapy.settings import BaseSettings
 from w3lib.url import safe_url_string
 
+from .._core.errors import SetupError
 from .._core.text import printable, public_url
 
-# Takes the name to blame and the value.
+# Takes the setting's name, for the error message, and its value.
 Reader = Callable[[str, Any], Any]
 
 _HOST = re.compile(r"(?:\*\.)?[\w-]+(?:\.[\w-]+)*|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]*")
 _HOSTS = "host names such as example.com or *.example.com, with no scheme or port"
-
-
-class SetupError(ValueError):
-    """Stops the crawl at start. `NotConfigured` would let it go on unguarded."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(message)
-        # `scrapy check` has the log off, and prints "OK" for a crawl that never started.
-        if os.environ.get("SCRAPY_CHECK"):
-            print(f"The crawl cannot start: {message}", file=sys.stderr)
 
 
 def refuse(name: str, accepted: str, value: object) -> SetupError:

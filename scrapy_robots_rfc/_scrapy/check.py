@@ -3,7 +3,6 @@
 from typing import Any
 
 import scrapy
-from scrapy import pqueues
 from scrapy.core import downloader
 
 # A name with alternatives differs between the versions that we support.
@@ -11,21 +10,16 @@ _IN_MODULES = (
     "downloader.Downloader.fetch",
     "downloader.Downloader.needs_backout",
     "downloader.Downloader._enqueue_request",
-    "downloader.Downloader._get_slot",
     "downloader.Downloader.get_slot_key",
-    "pqueues._path_safe",
 )
 _ON_DOWNLOADER = ("active", "slots", "total_concurrency", "handlers.download_request_async")
 _ON_SLOT = (
     "active",
-    "close",
     "delay",
-    "download_delay",
     "jitter|randomize_delay",
-    "lastseen",
     "queue",
 )
-_ON_ENGINE = ("_slot.close", "_slot.closing", "_slot.nextcall.schedule")
+_ON_ENGINE = ("_slot.close", "_slot.nextcall.schedule")
 
 
 class UnsupportedScrapy(RuntimeError):
@@ -48,7 +42,7 @@ def _require(label: str, owner: Any, paths: tuple[str, ...]) -> None:
 
 
 def check_modules() -> None:
-    modules = type("Modules", (), {"downloader": downloader, "pqueues": pqueues})
+    modules = type("Modules", (), {"downloader": downloader})
     _require("", modules, _IN_MODULES)
 
 

@@ -1,10 +1,9 @@
-"""Scrapy's downloader, with a hook at each point where a request's way can be changed."""
+"""Scrapy's downloader and its slots, with a hook at each point where we need a say."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from scrapy import Request
 from scrapy.core.downloader import Downloader
@@ -13,17 +12,14 @@ from scrapy.utils.deprecate import argument_is_required
 from twisted.internet.defer import Deferred
 
 Download = Callable[[Request], Awaitable[Response]]
+Enter = Callable[[Request], Deferred[Response | Request]]
 
 
 class Hooks(Protocol):
-    def begin(self, request: Request) -> Request:
-        """A request enters the downloader, before any middleware. Return it, or a copy."""
+    """The three points on a request's way through the downloader."""
 
-    def end(self, result: Any, request: Request) -> Any:
-        """It has come out, in whatever way. Return `result`."""
-
-    def is_full(self, requests: int) -> bool:
-        """Whether the engine should start no more, with that many in the downloader."""
+    def enter(self, fetch: Enter, request: Request) -> Deferred[Response | Request]:
+        """It is about to meet the middlewares, through which `fetch` would take it."""
 
     async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
         """It has passed every middleware, and `to_slot` would queue and download it."""
@@ -35,35 +31,43 @@ class Hooks(Protocol):
 class _Counting(Downloader):
     """Lies below a user's own subclass, whose `needs_backout` then builds on ours."""
 
-    _hooks: Hooks
+    def _is_full(self, requests: int) -> bool:
+        raise NotImplementedError
 
     def needs_backout(self) -> bool:
-        return self._hooks.is_full(len(self.active))
+        return self._is_full(len(self.active))
 
 
 class _Hooking(Downloader):
     """Lies above a user's own subclass, so that no override of theirs can pass it by."""
 
-    _hooks: Hooks
-
-    def _hook(self, hooks: Hooks) -> None:
-        self._hooks = hooks
-        self._fetch_needs_spider = argument_is_required(super().fetch, "spider")  # an old subclass
+    def install_hooks(self, pages: Hooks, files: Hooks, key: str) -> None:
+        """Requests that have `key` in their meta go to `files`, and all others to `pages`."""
+        self._pages, self._files, self._key = pages, files, key
+        fetch: Any = super().fetch
+        if argument_is_required(fetch, "spider"):  # a subclass written for an old Scrapy
+            self._fetch: Enter = lambda request: fetch(request, self.crawler.spider)
+        else:
+            self._fetch = fetch
         handlers: Any = self.handlers
-        handlers.download_request_async = partial(hooks.download, handlers.download_request_async)
+        send = handlers.download_request_async
+
+        def download(request: Request) -> Awaitable[Response]:
+            return (files if key in request.meta else pages).download(send, request)
+
+        handlers.download_request_async = download
 
     def fetch(self, request: Request, spider: Any = None) -> Deferred[Response | Request]:
-        request = self._hooks.begin(request)
-        spiders = [self.crawler.spider] if self._fetch_needs_spider else []
-        fetched: Deferred[Response | Request] = super().fetch(request, *spiders)
-        return fetched.addBoth(self._hooks.end, request)
+        hooks = self._files if self._key in request.meta else self._pages
+        return hooks.enter(self._fetch, request)
 
     def _enqueue_request(self, request: Request) -> Any:
-        return self._hooks.enqueue(super()._enqueue_request, request)
+        hooks = self._files if self._key in request.meta else self._pages
+        return hooks.enqueue(super()._enqueue_request, request)
 
 
 class HookedDownloader(_Hooking, _Counting):
-    """A subclass calls `_hook` once it is built."""
+    """A subclass calls `install_hooks` once it is built, and defines `_is_full`."""
 
 
 def on_top_of(own: Any, hooked: type[HookedDownloader]) -> type | None:
@@ -76,3 +80,64 @@ def on_top_of(own: Any, hooked: type[HookedDownloader]) -> type | None:
         return own
     below = type("Below", (_Hooking, own, _Counting), {})
     return type(own.__name__, (hooked, below), {"__module__": own.__module__})
+
+
+class _Raised(NamedTuple):
+    slot: Any
+    delay: float
+    own_delay: float
+    own_jitter: float
+
+
+class Slots:
+    """All that we assume about the downloader's slots. A slot's usual key is its host's name."""
+
+    key_of: Callable[[Request], str]
+
+    def __init__(self) -> None:
+        self.by_key: dict[str, Any] = {}  # the downloader's own, once that is built
+        self._raised: dict[str, _Raised] = {}
+
+    def load(self, key: str) -> int:
+        slot = self.by_key.get(key)
+        return len(slot.active) if slot else 0
+
+    def delay(self, key: str) -> float:
+        slot = self.by_key.get(key)
+        return float(slot.delay) if slot else 0.0
+
+    def show_delay(self, key: str, delay: float) -> None:
+        """Raise a slot to a host's Crawl-delay, without jitter, unless its own delay is longer.
+
+        This only shows the delay to those who read the slot. The host itself keeps it.
+        """
+        slot = self.by_key.get(key)
+        if slot is None or slot.queue:  # requests that stand there would each sit the delay out
+            return
+        jitter = "jitter" if hasattr(slot, "jitter") else "randomize_delay"
+        if (raised := self._raised.pop(key, None)) and raised.slot is slot:
+            if slot.delay == raised.delay:  # or else AutoThrottle has chosen another since
+                slot.delay = raised.own_delay
+            setattr(slot, jitter, raised.own_jitter)
+        if delay and delay >= slot.delay:
+            self._raised[key] = _Raised(slot, delay, slot.delay, getattr(slot, jitter))
+            slot.delay = delay
+            setattr(slot, jitter, 0)
+            if len(self._raised) > 2 * len(self.by_key):  # Scrapy has collected idle slots
+                self._raised = {k: r for k, r in self._raised.items() if k in self.by_key}
+
+    def leave_inherited(self, request: Request, host: str) -> None:
+        """A redirect keeps its source's slot, where it would sit out another host's delay."""
+        key = request.meta.get(Downloader.DOWNLOAD_SLOT)
+        if key != host and key in self._raised:
+            del request.meta[Downloader.DOWNLOAD_SLOT]
+
+    def take_out(self, request: Request, error: Exception) -> None:
+        """Fail a request that still stands in its slot."""
+        slot = self.by_key.get(request.meta.get(Downloader.DOWNLOAD_SLOT, ""))
+        for entry in slot.queue if slot else ():
+            if slot and entry[0] is request:
+                slot.queue.remove(entry)
+                if not entry[1].called:
+                    entry[1].errback(error)
+                return

@@ -9,6 +9,9 @@ from pydispatch.dispatcher import getAllReceivers  # type: ignore[import-untyped
 from scrapy import Request, signals
 from scrapy.utils.request import request_httprepr
 
+from .downloader import Slots
+from .handlers import Handlers
+
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
@@ -18,11 +21,20 @@ ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # Scrapy
 class Engine:
     """What the crawl's parts may ask of Scrapy's engine and downloader."""
 
-    downloader: Any = None  # set as soon as it is built
+    downloader: Any = None  # set by `attach`
+    handlers: Handlers
+    # The request that our queue gave out last. The engine passes each request from the scheduler
+    # to the downloader in one step, so the downloader can tell by this where a request comes from.
+    just_popped: Request | None = None
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler: Any = crawler
         self._schedule: Callable[[], None] | None = None
+        self.slots = Slots()
+
+    def attach(self, downloader: Any, handlers: Handlers) -> None:
+        self.downloader, self.slots.by_key, self.handlers = downloader, downloader.slots, handlers
+        self.slots.key_of = downloader.get_slot_key
 
     def opened(self, on_closing: Callable[[], None]) -> None:
         """Scrapy sends no signal between the order to close and the end of the last download."""
@@ -36,33 +48,23 @@ class Engine:
 
         slot.close = close_after_us
 
+    @property
+    def concurrency(self) -> int:
+        """CONCURRENT_REQUESTS as it stands now, since user code may change it. 0 is no limit."""
+        limit: int = self.downloader.total_concurrency
+        return limit
+
     def wake(self) -> None:
         """Have the engine ask the scheduler now, not at its next 5 s heartbeat."""
         if self._schedule:
             self._schedule()
-
-    @property
-    def concurrency(self) -> int:
-        limit: int = self.downloader.total_concurrency
-        return limit
-
-    def slot_key(self, request: Request) -> str:
-        return str(self.downloader.get_slot_key(request))
-
-    def slot_load(self, slot: str) -> int:
-        found = self.downloader.slots.get(slot)
-        return len(found.active) if found else 0
-
-    def slot_delay(self, slot: str) -> float:
-        found = self.downloader.slots.get(slot)
-        return float(found.download_delay()) if found else 0.0
 
     def has_receivers(self, signal: object) -> bool:
         """Sending an asynchronous signal to nobody takes several turns of the event loop."""
         return any(True for _ in getAllReceivers(self._crawler.signals.sender, signal))
 
     def keep_active(self, request: Request) -> None:
-        """Have a request that has come out of the downloader count as in it, until `release`."""
+        """Count a request that has left the downloader as still in it, until `release`."""
         self.downloader.active.add(request)
 
     def release(self, request: Request) -> None:
@@ -75,7 +77,7 @@ class Engine:
             stats.inc_value("downloader/request_count", -1)
             stats.inc_value(f"downloader/request_method_count/{request.method}", -1)
             stats.inc_value("downloader/request_bytes", -len(request_httprepr(request)))
-        request.meta.pop("cached_response", None)  # HTTPCACHE's note for this trip alone
+        request.meta.pop("cached_response", None)  # HTTPCACHE's note, which cannot be stored
 
 
 def proxy_meta(request: Request) -> dict[str, Any]:

@@ -14,8 +14,7 @@ from functools import partial
 from math import inf
 from typing import Any, Protocol
 
-from .._runtime.clock import Cancel, Clock
-from .._runtime.sleeper import Sleeper
+from .._clock import Cancel, Clock, Sleeper
 from .protocol import LEASE, Found, Pause, Reply, Store, StoredCopy, StoredOutage, StoreLocked
 
 ASK_EVERY = 0.025  # how often the store is polled for other workers' pauses

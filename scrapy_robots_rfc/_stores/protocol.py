@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypeVar
 
 from .._core.answers import Answer
-from .._core.lifetime import DAY
+from .._core.copies import DAY
 
 LEASE = 20.0  # a claim or a turn ends this long after its holder last renewed it
 KEEP_COPY = 7 * DAY  # a stale copy is kept, as it serves while its site is unreachable

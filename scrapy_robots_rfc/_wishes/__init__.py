@@ -1,4 +1,1 @@
-"""Obeying what a site asks beyond Allow and Disallow: purposes, nofollow and visiting hours.
-
-A crawl loads this package only if one of those is switched on.
-"""
+"""Only a path that earlier releases wrote into settings. See _usage."""

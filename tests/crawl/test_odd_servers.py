@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from scrapy import Request, signals
 
-from scrapy_robots_rfc._core import bodies, refresh
+from scrapy_robots_rfc._core import bodies, copies
 from tests.cli.conftest import scrapy  # noqa: F401
 from tests.crawling import crawl
 from tests.data import data_file
@@ -167,8 +167,8 @@ def test_a_server_that_refuses_for_13_seconds_loses_nothing(web):
 
 @pytest.mark.virtual
 def test_a_list_of_dead_hosts_is_not_held_in_full(web, monkeypatch):
-    monkeypatch.setattr(refresh, "DEAD_LIST_HOLD", 1.0)
-    urls = [web.dead_url() for _ in range(3 * refresh.MANY_REFUSING)]
+    monkeypatch.setattr(copies, "DEAD_LIST_HOLD", 1.0)
+    urls = [web.dead_url() for _ in range(3 * copies.MANY_REFUSING)]
     result = crawl(urls, {"ROBOTSTXT_RFC_HOLD": 3600, "CLOSESPIDER_TIMEOUT": 90})
     assert result.reasons == ["unreachable"] * len(urls)
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 import pytest
 from scrapy import Request, signals
 
-from scrapy_robots_rfc._core import refresh
+from scrapy_robots_rfc._core import copies
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.web import Reply, gaps, in_turn, rules
 
@@ -70,7 +70,7 @@ def test_a_long_outage_drops_each_request_once_and_later_ones_at_once(web, queue
 
 
 def test_the_origin_is_tried_again_after_its_rest(web, monkeypatch):
-    monkeypatch.setattr(refresh, "REST_AFTER_GIVING_UP", 1)
+    monkeypatch.setattr(copies, "REST_AFTER_GIVING_UP", 1)
     site = web.site(in_turn(DOWN, ""))
     late = web.site("", {"/": Reply(f'<a href="{site.url("/late")}">.</a>', after=2.5)})
     result = crawl([site.url("/early"), late.url("/")], {"ROBOTSTXT_RFC_HOLD": 0})

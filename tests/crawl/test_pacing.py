@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from scrapy import Request, signals
 
-from scrapy_robots_rfc._admission import hosts
-from scrapy_robots_rfc._crawl.process import this_process
+from scrapy_robots_rfc._crawl.parts import this_process
+from scrapy_robots_rfc._pacing import hosts
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
 from tests.web import Reply, gaps, in_turn, redirect, rules
@@ -200,7 +200,7 @@ def test_delays_can_be_switched_off(web):
 
 
 def test_idle_hosts_are_freed_but_no_running_delay_is_forgotten(web, monkeypatch):
-    monkeypatch.setattr(hosts, "_SWEEP_EVERY", 0.2)
+    monkeypatch.setattr(hosts, "SWEEP_EVERY", 0.2)
     idle, busy = web.site(SLOW), web.site(SLOW)
 
     def collect_slots(spider):
@@ -211,7 +211,7 @@ def test_idle_hosts_are_freed_but_no_running_delay_is_forgotten(web, monkeypatch
         {"ROBOTSTXT_RFC_MAX_CRAWL_DELAY": DELAY},
         signals={signals.response_received: collect_slots},
     )
-    assert list(this_process().paces) == [busy.host]
+    assert list(this_process().paces.by_host) == [busy.host]
     assert min(gaps(busy.hits)) >= DELAY
 
 
@@ -221,7 +221,7 @@ class Dawdles:
 
 
 def test_a_sweep_between_verdict_and_gate_keeps_the_delay(web, monkeypatch):
-    monkeypatch.setattr(hosts, "_SWEEP_EVERY", 1)
+    monkeypatch.setattr(hosts, "SWEEP_EVERY", 1)
     site = web.site(SLOW)
 
     class Spider(Recorder):

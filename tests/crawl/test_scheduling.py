@@ -8,7 +8,7 @@ from scrapy import Request, signals
 from scrapy.core.scheduler import BaseScheduler
 from scrapy.exceptions import CloseSpider
 
-from scrapy_robots_rfc._core import capacity
+from scrapy_robots_rfc._pacing import limits
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
 from tests.web import HANG, Reply, gaps, in_turn, redirect, rules
@@ -131,7 +131,7 @@ def test_rules_and_delay_hold_with_no_extra_trips(web, scheduling):
 
 
 def test_a_backlog_past_the_waiting_room_loses_nothing(web, monkeypatch):
-    monkeypatch.setattr(capacity, "WAITING_ROOM", 3)
+    monkeypatch.setattr(limits, "WAITING_ROOM", 3)
     site = web.site(rules("Crawl-delay: 0.02"))
     result = crawl(site.urls(40), {"CONCURRENT_REQUESTS": 4, **STOCK_QUEUE})
     assert sorted(result.ok) == sorted(site.urls(40))

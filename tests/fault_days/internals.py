@@ -1,27 +1,32 @@
 """All that these tests know of the package's private parts."""
 
-from scrapy_robots_rfc._admission import copies, intake
-from scrapy_robots_rfc._core import capacity
-from scrapy_robots_rfc._crawl.wiring import wiring_of
+from scrapy_robots_rfc._admission import lanes
+from scrapy_robots_rfc._core import copies
+from scrapy_robots_rfc._crawl.parts import parts_of
+from scrapy_robots_rfc._pacing import limits
 from scrapy_robots_rfc._stores import client
 
 # Each is a module and a name, for `monkeypatch.setattr(*WAITING_ROOM, 30)`.
-WAITING_ROOM = capacity, "WAITING_ROOM"
-CACHE_BYTES = copies, "BYTE_LIMIT"
-MOST_JOBS = intake, "MOST_JOBS"
+WAITING_ROOM = limits, "WAITING_ROOM"
+CACHE_BYTES = copies, "CACHE_BYTES"
+MOST_FETCHES = lanes, "MOST_FETCHES"
 POLL_INTERVAL = client, "ASK_EVERY"
 
 
 def left_held(crawler):
     """Return, by name, what a crawler still holds once every crawler of its process has closed."""
-    parts = wiring_of(crawler).parts
-    places, process = parts.room.capacity, parts.hosts._process
+    parts = parts_of(crawler)
+    admission, sockets, paces = parts.admission, parts._process.sockets, parts._process.paces
     held = {
-        "requests": parts.trips.by_request,
-        "jobs": parts.jobs,
-        "leases": parts.leases,
-        "sockets": len(process.sockets) or process.sockets.next_up,
-        "places": places.excused or places.downloading or places._line,
-        "turns": [name for name, p in process.paces.items() if p._taken or p._line or p.users],
+        "requests": admission.trips or parts.downloads.by_request,
+        "fetches": parts.robots.fetches,
+        "leases": parts.hosts.store and parts.hosts.store._leases,
+        "sockets": sockets._quick or sockets._slow or sockets._next_up(),
+        "servers": parts.downloads._servers,
+        "places": admission.room.inside or admission.places.holders or admission.places._line,
+        "watched": admission.queue_control.watched,
+        "turns": [
+            name for name, p in paces.by_host.items() if p._is_taken or p._line or p.crawlers
+        ],
     }
     return {name: what for name, what in held.items() if what}

@@ -58,7 +58,7 @@ def test_the_waiting_room_is_bounded(new_fleet, monkeypatch, queue):
 
 
 def test_the_number_of_origins_that_are_held_at_once_is_bounded(new_fleet, monkeypatch):
-    monkeypatch.setattr(*internals.MOST_JOBS, 20)
+    monkeypatch.setattr(*internals.MOST_FETCHES, 20)
     down = sites(60, Refuse())
     fleet = new_fleet(down)
     fleet.worker({"CONCURRENT_REQUESTS": 4, "ROBOTSTXT_RFC_HOLD": 10}).ask(urls(down))

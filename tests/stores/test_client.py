@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from scrapy_robots_rfc._runtime.clock import AsyncioClock
+from scrapy_robots_rfc._clock import AsyncioClock
 from scrapy_robots_rfc._stores.client import StoreClient
 from scrapy_robots_rfc._stores.protocol import LEASE
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from scrapy_robots_rfc._core.lifetime import DAY
+from scrapy_robots_rfc._core.copies import DAY
 from scrapy_robots_rfc._stores.protocol import LEASE, Found
 from tests.stores.helpers import (
     BODY,

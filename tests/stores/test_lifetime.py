@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_robots_rfc._core.lifetime import lifetime
+from scrapy_robots_rfc._core.copies import lifetime
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import pytest
 
-from scrapy_robots_rfc._core.lifetime import DAY
+from scrapy_robots_rfc._core.copies import DAY
 from scrapy_robots_rfc._stores.protocol import LEASE, StoreError, StoreLocked
 from scrapy_robots_rfc._stores.sqlite import copies, turns
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore

@@ -16,8 +16,8 @@ from scrapy_robots_rfc._rfc.purposes import PURPOSES
 from scrapy_robots_rfc._usage.hours import VisitingHours
 from scrapy_robots_rfc._usage.opt_outs import OptOut, first_opt_out
 from scrapy_robots_rfc._usage.page import HEADERS, Page
+from scrapy_robots_rfc._usage.responses import page_of
 from scrapy_robots_rfc._usage.tdmrep import TdmRep
-from scrapy_robots_rfc._wishes.responses import page_of
 from tests.usage.helpers import response_with
 
 URL, US = "https://example.com/a/b", ("AcmeBot",)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ..crawl import about, cause_of
+from ..._reporting.words import about, cause_of
 from ..inputs import name_of, open_file, unpacked
 from ..terminal import InputError, complain
 

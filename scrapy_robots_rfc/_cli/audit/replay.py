@@ -218,10 +218,9 @@ def _judge_again(record: Record, robots: RobotsTxt | None) -> list[object]:
         max_crawl_delay=limit or 0,
     )
     decision = decide(options, robots, tokens_of(record["agent"]), record["url"])
-    ruling = decision.ruling
-    verdict, reason = ruling.verdict(), decision.override or ruling.reason
+    verdict, reason = decision.verdict(), decision.override or decision.reason
     word = "exempt" if decision.override else "allow" if verdict.allowed else "disallow"
-    if override in DELAY_OVERRIDES and word == "allow" and ruling.crawl_delay:
+    if override in DELAY_OVERRIDES and word == "allow" and decision.crawl_delay:
         word, reason = "exempt", override  # the log lacks the user's limit, so we cannot check it
     return [word, reason, verdict.rule, verdict.line]
 

@@ -12,12 +12,12 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import DeferredList
 
 from ..._core.answers import Answer
+from ..._core.decision import Decision
 from ..._core.text import describe
 from ..._rfc.internal import has_groups, statement_for
 from ..._rfc.names import tokens_of
 from ..._rfc.origins import Origin
 from ..._rfc.robots import RobotsTxt
-from ..._rfc.rulings import Ruling
 from ..._usage.opt_outs import PURPOSE, first_opt_out, is_robots_txt
 from ..._usage.tdmrep import TdmRep
 from ..crawl import Copy, Crawl, set_purposes
@@ -164,7 +164,7 @@ class _Check:
         self, target: Target, tokens: tuple[str, ...], copies: dict[Origin, Copy]
     ) -> Outcome:
         if target.origin.host in self._exempt:
-            return Outcome(Ruling(target.shown, tokens, None, None), override="exempt_hosts")
+            return Outcome(Decision(target.shown, tokens), override="exempt_hosts")
         url = target.request.url.partition("#")[0]
         # Scrapy drops a bare "?", but a rule's author may want to try one.
         if self._file and target.shown.partition("#")[0].endswith("?") and "?" not in url:
@@ -181,21 +181,21 @@ class _Check:
             return Outcome(self._terms.rule(robots, tokens, url), problem, was=was)
         decision = self._terms.decide(robots, tokens, url)
         reported = self._terms.only_reports(url)
-        return Outcome(decision.ruling, problem, decision.override, only_reported=reported)
+        return Outcome(decision, problem, decision.override, only_reported=reported)
 
 
 def _with_purposes(outcome: Outcome, purposes: tuple[str, ...], tdmrep: TdmRep | None) -> Outcome:
     """Refuse what is otherwise allowed if robots.txt, or else tdmrep.json, says no to a purpose."""
     if outcome.was:
         outcome = outcome._replace(was=_with_purposes(outcome.was, purposes, tdmrep))
-    ruling = outcome.ruling
-    if outcome.word != "allow" or is_robots_txt(ruling.url):
+    decision = outcome.decision
+    if outcome.word != "allow" or is_robots_txt(decision.url):
         return outcome
     for ask in (
-        ruling.policy and partial(statement_for, ruling.policy),
+        decision.policy and partial(statement_for, decision.policy),
         tdmrep and tdmrep.statement,
     ):
-        if ask and (refusal := first_opt_out(purposes, partial(ask, url=ruling.url))):
-            refused = replace(ruling, reason=PURPOSE, grounds=refusal)
-            return outcome._replace(ruling=refused, override=None)
+        if ask and (refusal := first_opt_out(purposes, partial(ask, url=decision.url))):
+            refused = replace(decision, reason=PURPOSE, grounds=refusal)
+            return outcome._replace(decision=refused, override=None)
     return outcome

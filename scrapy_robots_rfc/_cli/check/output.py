@@ -3,9 +3,9 @@
 import argparse
 from typing import Any, NamedTuple
 
-from ..._rfc.rulings import Ruling
+from ..._core.decision import Decision
+from ..._reporting.words import cause_of
 from ..._usage.opt_outs import OptOut
-from ..crawl import cause_of
 from ..inputs import NO_HOST, Target, name_of
 from ..terminal import say, say_json
 
@@ -13,7 +13,7 @@ from ..terminal import say, say_json
 class Outcome(NamedTuple):
     """What one agent gets for one URL."""
 
-    ruling: Ruling
+    decision: Decision
     problem: str | None = None  # why robots.txt is unreachable
     override: str | None = None  # the short name of a setting that lets the URL through regardless
     was: "Outcome | None" = None  # the outcome by the file given to --against
@@ -21,33 +21,37 @@ class Outcome(NamedTuple):
 
     @property
     def word(self) -> str:
-        return "disallow" if self.ruling.reason and not self.override else "allow"
+        return "disallow" if self.decision.reason and not self.override else "allow"
 
     @property
     def reason(self) -> str | None:
-        return self.override or self.ruling.reason
+        return self.override or self.decision.reason
 
     @property
     def agent(self) -> str:
-        return ",".join(self.ruling.tokens)
+        return ",".join(self.decision.tokens)
 
     @property
     def why(self) -> str:
-        ruling = self.ruling
-        verdict = ruling.verdict()
+        decision = self.decision
+        verdict = decision.verdict()
         if self.override == "exempt_hosts":
             return "in ROBOTSTXT_RFC_EXEMPT_HOSTS"
         if self.override:
             cause = cause_of(self.override, verdict.rule, verdict.line)
             why = f'your setting "{self.override}" overrides: {cause}'
-        elif ruling.reason or verdict.rule:
-            why = cause_of(ruling.reason or "rule", verdict.rule, verdict.line)
+        elif decision.reason or verdict.rule:
+            why = cause_of(decision.reason or "rule", verdict.rule, verdict.line)
         else:
             why = "no rule"
-        if isinstance(ruling.grounds, OptOut):
-            why += f" in {ruling.grounds.statement.source} refuses {ruling.grounds.refused}"
-        if ruling.policy:
-            why += f", group {ruling.group}" if ruling.group else f", no group for {ruling.agent}"
+        if isinstance(decision.grounds, OptOut):
+            why += f" in {decision.grounds.statement.source} refuses {decision.grounds.refused}"
+        if decision.policy:
+            why += (
+                f", group {decision.group}"
+                if decision.group
+                else f", no group for {decision.agent}"
+            )
         elif self.problem:
             why += f" ({self.problem})"
         if self.only_reported and self.word == "disallow":
@@ -55,18 +59,18 @@ class Outcome(NamedTuple):
         return why
 
     def fields(self) -> dict[str, Any]:
-        ruling = self.ruling
-        verdict = ruling.verdict()
+        decision = self.decision
+        verdict = decision.verdict()
         return {
             "allowed": self.word == "allow",
             "reason": self.reason,
             "rule": verdict.rule,
             "line": verdict.line,
-            "agent": ruling.agent,
-            "group": ruling.group,
-            "crawl_delay": ruling.crawl_delay,
+            "agent": decision.agent,
+            "group": decision.group,
+            "crawl_delay": decision.crawl_delay,
             "error": self.problem,
-            **({"refusal": ruling.grounds.to_record()} if ruling.grounds else {}),
+            **({"refusal": decision.grounds.to_record()} if decision.grounds else {}),
             **({"was": self.was.fields()} if self.was else {}),
         }
 
@@ -99,7 +103,7 @@ class Printer:
 
     def _new_delays(self, target: Target, outcomes: list[Outcome]) -> None:
         for outcome in outcomes:
-            host, delay = target.origin.host, outcome.ruling.crawl_delay
+            host, delay = target.origin.host, outcome.decision.crawl_delay
             if delay and delay > self._delays.get((host, outcome.agent), 0):
                 self._delays[host, outcome.agent] = delay
                 where = name_of(self._opts.file) if target.origin.name == NO_HOST else host

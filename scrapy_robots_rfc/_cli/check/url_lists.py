@@ -13,7 +13,7 @@ from scrapy.http.request import NO_CALLBACK
 
 from ... import RobotsForbidden
 from ..._core.text import describe, printable
-from ..crawl import cause_of
+from ..._reporting.words import cause_of
 from ..inputs import Target, is_url, name_of, open_file, quoted, target_at, target_for, unpacked
 from ..terminal import InputError, complain, progress
 

@@ -4,7 +4,7 @@ All calls are steps of one script, so that a server that has lost it runs no par
 ARGV holds the step's name, the worker's id, and then the step's own arguments. Times are in ms.
 """
 
-from ..._core.lifetime import SHORTEST_MAX_AGE
+from ..._core.copies import SHORTEST_MAX_AGE
 from ..protocol import KEEP_COPY, KEEP_OUTAGE, LEASE, NEARLY_DUE, SHORTEST_WAIT
 
 # A record dated further ahead than this shows that the server's clock has stepped back.

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..._core.answers import Answer, has_rules
-from ..._core.lifetime import lifetime
+from ..._core.copies import lifetime
 from ..._core.text import printable
 from ..protocol import (
     LEASE,

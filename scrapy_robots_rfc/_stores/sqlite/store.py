@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..._core.lifetime import lifetime
+from ..._core.copies import lifetime
 from ..._core.text import describe, printable
 from ..protocol import (
     KEEP_COPY,

@@ -1,0 +1,69 @@
+"""Which agent a request speaks for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from scrapy import Request, Spider
+from scrapy.http import Headers
+from scrapy.settings import BaseSettings
+
+from .._core.errors import SetupError
+from .._rfc.names import ANYONE, tokens_of
+
+AGENT = "robotstxt_user_agent"  # a key of a request's meta, and an attribute of a spider
+
+# A User-Agent that a later middleware has set. Redirects, retries and JOBDIR carry this mark along.
+_SET_LATER = "_robotstxt_rfc_later_header_v1"
+
+# For code that has a response and no crawler. It is not in meta, which is the spider's to read.
+JUDGED_AS: WeakKeyDictionary[Request, tuple[str, ...]] = WeakKeyDictionary()
+
+
+def _checked(name: str, agent: Any) -> tuple[str, ...]:
+    try:
+        return tokens_of(agent)
+    except TypeError as error:
+        raise SetupError(f"{name}: {error}") from None
+
+
+class Identity:
+    """Finds the agent of a request: in its meta, its spider, the settings or its header."""
+
+    def __init__(self, settings: BaseSettings, spider: Callable[[], Spider | None]) -> None:
+        self._spider = spider
+        agent = settings["ROBOTSTXT_USER_AGENT"]
+        self._configured = _checked("ROBOTSTXT_USER_AGENT", agent) if agent else None
+        defaults = Headers(settings.getdict("DEFAULT_REQUEST_HEADERS"))
+        self._default_header = defaults.get("User-Agent")
+        self._user_agent = settings["USER_AGENT"]
+        self._usual_header = self._default_header or str(self._user_agent).encode()
+        self._last: tuple[object, tuple[str, ...]] = object(), ()  # a header, and its tokens
+        self._with_own_header: WeakSet[Request] = WeakSet()
+
+    def note_header(self, request: Request) -> None:
+        """Mark a header that another middleware has set, so that it does not change who we are."""
+        header = request.headers.get(b"User-Agent")
+        if header and header != self._usual_header and request not in self._with_own_header:
+            request.meta[_SET_LATER] = header.decode("latin-1")
+
+    def tokens(self, request: Request | None = None) -> tuple[str, ...]:
+        spider = self._spider()
+        if request is not None and (agent := request.meta.get(AGENT)):
+            return _checked(f"meta[{AGENT!r}]", agent)
+        if agent := getattr(spider, AGENT, None):
+            return _checked(f"The spider's {AGENT}", agent)
+        if self._configured:
+            return self._configured
+        if request is not None and request.headers and b"User-Agent" in request.headers:
+            own = request.headers.get(b"User-Agent") or b""
+            if own.decode("latin-1") != request.meta.get(_SET_LATER):
+                self._with_own_header.add(request)
+                return tokens_of(own)
+        # This is what Scrapy's header middlewares, which run after ours, will send.
+        header = self._default_header or getattr(spider, "user_agent", self._user_agent)
+        if header is not self._last[0]:
+            self._last = header, _checked("USER_AGENT", header or ANYONE)
+        return self._last[1]

@@ -1,0 +1,128 @@
+"""What we read from a Scrapy request, and the marks that we leave in its meta.
+
+JOBDIR and shared queues store those marks, so each key carries the version of its format.
+"""
+
+import zlib
+from urllib.parse import urlsplit
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
+
+from .._fetch.stacks.relays import carries
+from .._rfc.origins import Origin, origin_at, origin_of
+from .._rfc.spelling import target_of
+from .identity import AGENT, Identity
+from .trips import Trip
+
+DONT_OBEY = "dont_obey_robotstxt"
+
+_HANDED_BACK = "_robotstxt_rfc_handed_back_v1"
+_RELAYED = "_robotstxt_rfc_site_v1"
+MARKS = frozenset({_HANDED_BACK, _RELAYED})  # those that `read_marks` is needed for
+
+_START = "is_start_request"
+_REDIRECTS = "redirect_urls"
+
+
+def origin_for(request: Request) -> Origin | None:
+    """Return None for a scheme that has no robots.txt. Raise ValueError for a bad address."""
+    parts = urlparse_cached(request)
+    return origin_at(parts.scheme, parts.netloc)
+
+
+def site_of(request: Request) -> Origin | None:
+    """Return the origin that a request is for. The middleware will report a bad address."""
+    try:
+        if _RELAYED in request.meta and (url := _relayed_url(request)):
+            return origin_of(url)
+        parts = urlparse_cached(request)
+        return origin_at(parts.scheme, parts.netloc)
+    except ValueError:
+        return None
+
+
+def final_origin(trip: Trip, response: Response) -> Origin | None:
+    """Return the origin that a response really came from, if that URL needs its own verdict."""
+    if trip.exemption == DONT_OBEY or response.url == trip.request.url:
+        return None
+    try:
+        return None if is_same_address(response.url, trip.url) else origin_of(response.url)
+    except ValueError:  # no site has such an address
+        return None
+
+
+def is_same_address(one: str, other: str) -> bool:
+    """Whether two URLs differ only in a browser's respelling, which changes no verdict."""
+    return origin_of(one) == origin_of(other) and target_of(one) == target_of(other)
+
+
+def read_marks(trip: Trip) -> None:
+    """Have a trip go on from where the request's last one ended."""
+    request: Request = trip.request
+    meta = request.meta
+    if _HANDED_BACK in meta:  # undone, or its redirects would skip the duplicate and offsite checks
+        request.dont_filter, is_start = meta.pop(_HANDED_BACK)
+        if is_start:
+            meta[_START] = is_start
+        trip.was_handed_back = True
+    if _relayed_url(request) is None:
+        meta.pop(_RELAYED, None)
+        return
+    trip.url, checksum, trip.outcome, trip.override = meta[_RELAYED]
+    trip.is_counted = trip.outcome is not None
+    meta[_RELAYED] = [trip.url, checksum, None, None]  # a retry is counted anew
+
+
+def mark_handed_back(request: Request) -> Request:
+    """Get a request past the duplicate filter, which has seen it, and to the front of the line."""
+    # Start requests have a first-in queue of their own, in which this one would be last.
+    request.meta[_HANDED_BACK] = [request.dont_filter, request.meta.pop(_START, False)]
+    request.dont_filter = True
+    return request
+
+
+def mark_if_relayed(trip: Trip, successor: Request, identity: Identity) -> None:
+    """Mark a request that a middleware sends to an API or a renderer in place of the trip's site.
+
+    It is then judged, queued and paced as a request to that site.
+    """
+    if not _stands_for(trip, successor):
+        return
+    is_second_try = trip.sent is not None or trip.outcome == "forbidden"  # counted as a retry is
+    counted = (None, None) if is_second_try else (trip.outcome, trip.override)
+    meta = successor.meta
+    meta[_RELAYED] = [trip.url, _checksum(successor), *counted]
+    if trip.exemption == DONT_OBEY:
+        meta[DONT_OBEY] = True
+    else:  # a middleware that sets it means the endpoint's robots.txt, which we never ask for
+        meta.pop(DONT_OBEY, None)
+    if trip.tokens and trip.tokens != identity.tokens(successor):
+        meta[AGENT] = list(trip.tokens)
+
+
+def _stands_for(trip: Trip, successor: Request) -> bool:
+    """Tell a rewrite to an endpoint from a redirect, or from a detour such as a login."""
+    request: Request = trip.request
+    if successor.url == trip.url or not carries(successor, trip.url):
+        return False
+    is_at_endpoint = urlsplit(request.url).hostname == urlsplit(successor.url).hostname
+    if is_at_endpoint and carries(request, trip.url):
+        return True  # a retry, or the endpoint's own redirect
+    if len(successor.meta.get(_REDIRECTS, ())) > len(request.meta.get(_REDIRECTS, ())):
+        return False
+    if trip.sent is not None and not trip.has_failed:
+        return False
+    # A login page that is told where to go next has a callback of its own.
+    return successor.callback == request.callback
+
+
+def _relayed_url(request: Request) -> str | None:
+    """Return the site's URL. Redirects and spiders copy meta, so a mark fits one request only."""
+    mark = request.meta.get(_RELAYED)
+    return str(mark[0]) if mark and mark[1] == _checksum(request) else None
+
+
+def _checksum(request: Request) -> int:
+    return zlib.crc32(request.body, zlib.crc32(request.url.encode()))

@@ -1,0 +1,113 @@
+"""Reading a page's refusal, and deciding how many of the request's retries it uses up.
+
+The retrying itself stays Scrapy's. We only set `retry_times` while its middleware looks at it.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+
+from .._clock import Clock
+from .._core.answers import retry_after_in
+from .._core.backoff import Refusal, Setback
+from .._pacing.hosts import Waiter
+from .trips import Trip
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+_RETRIES = "retry_times"
+_SAFE_METHODS = ("GET", "HEAD")  # any other request may have had its effect before it was refused
+_BEHIND_ALL = 1000
+
+
+def page_of(waiter: Waiter) -> int:
+    """Identify a page across its retries. An API has many pages at one URL."""
+    return hash((waiter.url, waiter.request.method, waiter.request.body))
+
+
+class Retries:
+    """Knows what Scrapy's middlewares will do with a status."""
+
+    def __init__(self, crawler: Crawler, clock: Clock) -> None:
+        settings = crawler.settings
+        self._crawler = crawler
+        self._clock = clock
+        retried = settings.getlist("RETRY_HTTP_CODES") if settings.getbool("RETRY_ENABLED") else ()
+        self._retried = {int(status) for status in retried}
+        self._most_retries = settings.getint("RETRY_TIMES")
+        self._all_handled = settings.getbool("HTTPERROR_ALLOW_ALL")
+        self._handled = [int(status) for status in settings.getlist("HTTPERROR_ALLOWED_CODES")]
+
+    def not_retried(self, statuses: set[int]) -> set[int]:
+        """Return those that Scrapy will not retry, unless the user has switched retries off."""
+        return statuses - self._retried if self._retried else set()
+
+    def refusal_in(self, trip: Trip, response: Response) -> Refusal:
+        assert trip.sent is not None
+        asked = retry_after_in(response.headers.getlist, self._clock.utc())
+        handled = self._is_handled(trip.request, response.status)
+        return Refusal(page_of(trip), response.status, trip.sent, asked, handled)
+
+    def charge(self, trip: Trip, status: int, setback: Setback) -> tuple[Setback, bool]:
+        """Make the coming retry cost what the setback says, as far as that is possible.
+
+        Return the setback as it is applied, and whether Scrapy will retry the request.
+        """
+        request: Request = trip.request
+        meta = request.meta
+        most = meta.get("max_retry_times")
+        most = self._most_retries if most is None else most
+        if status not in self._retried or meta.get("dont_retry") or most <= 0:
+            return setback._replace(retries_used=1), False
+        if request.method not in _SAFE_METHODS:
+            setback = setback._replace(retries_used=1)
+        retries = meta.get(_RETRIES, 0) + setback.retries_used
+        if setback.retries_used != 1:
+            changes: dict[str, object] = {_RETRIES: max(retries - 1, 0)}
+            if not setback.retries_used and "cached_response" not in meta:
+                changes["dont_cache"] = True  # or HTTPCACHE would answer the retry with the refusal
+            before = {key: meta.get(key) for key in changes}
+            trip.on_retry = partial(_settle, request, before, retries, setback.goes_last)
+            meta.update(changes)
+        return setback, retries <= most
+
+    def _is_handled(self, request: Request, status: int) -> bool:
+        """Whether the spider takes this status itself, as HttpErrorMiddleware decides."""
+        meta = request.meta
+        listed = meta.get("handle_httpstatus_list")
+        if request.callback is NO_CALLBACK:  # media pipelines ask for every status, and handle none
+            return isinstance(listed, (list, tuple, set)) and status in listed
+        if meta.get("handle_httpstatus_all"):
+            return True
+        if listed is None:
+            listed = getattr(self._crawler.spider, "handle_httpstatus_list", self._handled)
+            return self._all_handled or status in listed
+        return status in listed
+
+
+def _settle(
+    request: Request, before: dict[str, object], retries: int, goes_last: bool, result: object
+) -> None:
+    """Undo a charge's changes to the meta, and give the request's retry its true count."""
+    counted = request.meta.get(_RETRIES, 0) + 1
+    _restore(request, before)
+    if isinstance(result, Request):
+        is_counted = result.meta.get(_RETRIES) == counted  # a user's middleware may not count
+        _restore(result, before)
+        if is_counted:
+            result.meta[_RETRIES] = retries
+        if goes_last:
+            result.priority = min(result.priority, 0) - _BEHIND_ALL
+
+
+def _restore(request: Request, before: dict[str, object]) -> None:
+    for key, value in before.items():
+        request.meta.pop(key, None)
+        if value is not None:
+            request.meta[key] = value

@@ -1,0 +1,142 @@
+"""What we know of an origin's robots.txt or tdmrep.json, and when to ask for it again.
+
+The rules are those of RFC 9309 2.3.1.4 (an unreachable file) and 2.4 (caching).
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Generic, TypeVar
+
+from .._rfc.origins import Origin
+from .answers import Answer
+
+File = TypeVar("File")
+
+DAY = 86400.0
+SHORTEST_MAX_AGE = 60.0
+REST_AFTER_GIVING_UP = 300.0
+UNKNOWN_NAME_HOLD = 10.0
+# One refused connection may be a restart. Where many origins refuse, the crawl has a list of dead
+# hosts, and holds each for less time.
+MANY_REFUSING = 20
+DEAD_LIST_HOLD = 15.0
+CACHE_BYTES = 256 * 1024 * 1024
+
+_LONGEST_STEP = 30.0  # between two attempts
+_ROUNDING = 0.25  # times that are shared with other processes come back slightly moved
+_FORGET_OUTAGE_AFTER = 60.0  # without an attempt, since the site may have been up meanwhile
+_ENTRY_BYTES = 1200  # a copy, its key and their places in the cache
+_OUTAGE_BYTES = 2000
+
+
+def lifetime(ttl: float, max_age: float | None) -> float:
+    """Return for how long a copy is fresh. A site's `max-age` can only shorten `ttl`."""
+    return ttl if max_age is None else min(ttl, max(max_age, SHORTEST_MAX_AGE))
+
+
+def hold_for(answer: Answer, hold: float, refusing: int) -> float:
+    """Return how long requests wait out this failure, while `refusing` origins refuse."""
+    if not answer.absent:
+        return hold
+    if not answer.refused:
+        return min(hold, UNKNOWN_NAME_HOLD)
+    return min(hold, DEAD_LIST_HOLD) if refusing > MANY_REFUSING and not answer.proxied else hold
+
+
+@dataclass(frozen=True, slots=True)
+class Outage:
+    """A run of failed attempts."""
+
+    since: float
+    hold_ends: float
+    attempts: int
+    problem: str
+    error: BaseException | None = None
+    refused: bool = False  # nothing listens at that address
+
+    @property
+    def is_unknown_name(self) -> bool:
+        """Whether the site's name does not resolve. A store keeps only the problem's text."""
+        is_dns = self.problem.startswith(("CannotResolveHostError", "DNSLookupError"))
+        return is_dns and ", through " not in self.problem
+
+
+@dataclass(slots=True, eq=False)
+class Copy(Generic[File]):
+    """An origin's last good file, if there is one, and the outage since then, if there is one."""
+
+    until: float = -inf  # when the file expires, or else when the next attempt is due
+    file: File | None = None
+    digest: str | None = None
+    fetched: float = -inf
+    outage: Outage | None = None
+    replayed: bool = False  # it comes from HTTPCACHE, and is good for an offline replay only
+    size: int = 0  # in bytes, as the cache last counted them
+    prepared_for: tuple[str, ...] = ()  # the agent whose rules were last read and counted
+
+    @property
+    def is_held(self) -> bool:
+        """Whether requests wait: there is no file, and the next attempt falls within the hold."""
+        if self.file is not None or not self.outage:
+            return False
+        return self.until <= self.outage.hold_ends + _ROUNDING
+
+    def failed(self, answer: Answer, began: float, now: float, hold: float) -> "Copy[File]":
+        """Keep the last good file, and choose the time of the next attempt."""
+        assert answer.problem
+        since, attempts = now, 1
+        is_same_outage = began - self.until < _FORGET_OUTAGE_AFTER
+        if self.outage and is_same_outage and (self.file is not None or self.is_held):
+            since, attempts = self.outage.since, self.outage.attempts + 1
+        outage = Outage(since, since + hold, attempts, answer.problem, answer.error, answer.refused)
+
+        until = now + min(2.0 ** min(attempts - 1, 10), _LONGEST_STEP)
+        if self.file is None:
+            # The last attempt comes at the very end of the hold, so that all of the hold counts.
+            end = outage.hold_ends
+            until = min(until, end) if now < end else now + REST_AFTER_GIVING_UP
+        until = max(until, now + min(answer.retry_after or 0, DAY))
+        return replace(self, until=until, outage=outage)
+
+
+class Cache(Generic[File]):
+    """One crawler's copies of one kind of file. The least recently used goes first."""
+
+    def __init__(self, most: int, size_of: Callable[[File], int], now: Callable[[], float]) -> None:
+        self._most = most
+        self._size_of = size_of
+        self._now = now
+        self._copies: OrderedDict[str, Copy[File]] = OrderedDict()
+        self._bytes = 0
+
+    def peek(self, origin: Origin) -> Copy[File] | None:
+        """Return an origin's copy, whether or not it is current."""
+        return self._copies.get(origin.name)
+
+    def current(self, origin: Origin, live: bool = False) -> Copy[File] | None:
+        """Return a copy that a request can be judged by at once. `live` refuses a replayed one."""
+        copy = self._copies.get(origin.name)
+        if copy is None or self._now() >= copy.until or (live and copy.replayed):
+            return None
+        if copy.file is None and copy.is_held:
+            return None
+        self._copies.move_to_end(origin.name)
+        return copy
+
+    def keep(self, origin: Origin, copy: Copy[File]) -> None:
+        if before := self._copies.pop(origin.name, None):
+            self._bytes -= before.size
+        copy.size = _ENTRY_BYTES + (_OUTAGE_BYTES if copy.outage else 0)
+        copy.size += 0 if copy.file is None else self._size_of(copy.file)
+        self._bytes += copy.size
+        copies = self._copies
+        copies[origin.name] = copy
+        while len(copies) > self._most or (self._bytes > CACHE_BYTES and len(copies) > 1):
+            self._bytes -= copies.popitem(last=False)[1].size
+
+    def recount(self, origin: Origin, copy: Copy[File]) -> None:
+        """Count a copy's bytes again, after more of its file was read."""
+        if self._copies.get(origin.name) is copy:
+            self.keep(origin, copy)

@@ -1,0 +1,54 @@
+"""Getting the crawl's own copy of a robots.txt for a caller that sends no request."""
+
+from scrapy import Request
+
+from .._admission.admission import Admission
+from .._admission.identity import Identity
+from .._admission.trips import RobotsCopy
+from .._core.copies import Copy
+from .._core.errors import Closing, GivenUp
+from .._fetch.downloads import is_asking_from_within
+from .._fetch.files import RobotsFiles
+from .._fetch.records import HOP
+from .._rfc.origins import Origin
+from .._scrapy.shell import CrawlThread
+from .forbidden import Abandoned
+
+
+class Lookups:
+    """Waits for a copy as a request would, and is counted as none."""
+
+    def __init__(self, admission: Admission, robots: RobotsFiles, identity: Identity) -> None:
+        self._admission = admission
+        self._robots = robots
+        self._identity = identity
+        self.thread = CrawlThread()
+
+    async def copy(
+        self, cause: Request, origin: Origin, tokens: tuple[str, ...] = ()
+    ) -> RobotsCopy:
+        """Return an origin's copy. If it must be fetched, that goes the way that `cause` would.
+
+        `tokens` is the agent that the caller asks about. The crawl learns only the delay of
+        `cause`. The copy is empty if the host is given up, or if the caller is in the fetch's way.
+        """
+        copy = self._robots.cache.current(origin) or await self._wait_for(cause, origin)
+        await self._robots.prepare(origin, copy, tokens or self._identity.tokens(cause))
+        return copy
+
+    def is_in_the_way(self, cause: Request, origin: Origin) -> bool:
+        """Whether the caller is a middleware that holds the very request that it would wait for."""
+        return HOP in cause.meta or is_asking_from_within(origin)
+
+    async def _wait_for(self, cause: Request, origin: Origin) -> RobotsCopy:
+        if self.is_in_the_way(cause, origin):
+            return self._robots.cache.peek(origin) or Copy()
+        if self._admission.is_closing:
+            raise Abandoned
+        with self._admission.lookup(cause, origin) as trip:
+            try:
+                return await self._robots.wait_for(trip)
+            except Closing:
+                raise Abandoned from None
+            except GivenUp:
+                return Copy()

@@ -1,0 +1,255 @@
+"""One attempt at a file: its requests, its redirects, and the answer that they add up to.
+
+RFC 9309 2.3.1 says what each way of ending means.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from scrapy import Request, signals
+from scrapy.exceptions import (
+    CannotResolveHostError,
+    DownloadConnectionRefusedError,
+    DownloadTimeoutError,
+    StopDownload,
+)
+from scrapy.http import Response
+from scrapy.http.cookies import CookieJar
+from twisted.internet import error as twisted_error
+
+from .._clock import Clock
+from .._core import answers
+from .._core.answers import Answer
+from .._core.bodies import BadBody
+from .._core.errors import InternalError, Interruption
+from .._core.text import describe
+from .._crawl.parser import RfcRobotParser
+from .._pacing.limits import PATIENCE
+from .._rfc.origins import origin_of
+from .._rfc.robots import RobotsTxt
+from .._scrapy.engine import ROBOTS_PARSED, Engine
+from .downloads import Downloads, bounded, header_of
+from .records import HOP, Fetch, Hop
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+MayFollow = Callable[[Fetch, str], Awaitable[bool]]  # is asked before each redirect
+
+# The FTP handler does not translate Twisted's errors.
+_REFUSED = (DownloadConnectionRefusedError, twisted_error.ConnectionRefusedError)
+_UNKNOWN_NAME = (CannotResolveHostError, twisted_error.DNSLookupError)
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_SHORTAGE_ADVICE = "Raise the limit (ulimit -n), or lower CONCURRENT_REQUESTS."
+
+
+class Attempts:
+    """Makes one crawler's attempts, whatever the kind of file."""
+
+    def __init__(
+        self,
+        crawler: Crawler,
+        engine: Engine,
+        clock: Clock,
+        downloads: Downloads,
+        on_shortage: Callable[[str, bool], None],
+    ) -> None:
+        """`on_shortage` gets a message, and whether requests now fail for lack of a socket."""
+        self._crawler = crawler
+        self._engine = engine
+        self._clock = clock
+        self._downloads = downloads
+        self._on_shortage = on_shortage
+        self._has_httpcache = crawler.settings.getbool("HTTPCACHE_ENABLED")
+        self.is_replay = self._has_httpcache and crawler.settings.getbool(
+            "HTTPCACHE_IGNORE_MISSING"
+        )
+        self._running = 0
+
+    async def make(
+        self, fetch: Fetch, url: str, timeout: float, may_follow: MayFollow | None = None
+    ) -> Answer:
+        """Ask the site. The fetch may be left with its host's turn, which the caller gives back."""
+        began = self._clock.now()
+        self._running += 1
+        if self._running == 1:  # the signal costs every page time, so we listen only meanwhile
+            self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
+        try:
+            answer, last = await self._follow(Hop(fetch, url, timeout), may_follow)
+            if last.passed_renderer and _may_be_meant_for_plain_clients(answer):
+                again = Hop(fetch, url, timeout, rendered=True)
+                rendered, last = await self._follow(again, may_follow)
+                if rendered.problem or not last.status_is_lost:
+                    answer = rendered
+        finally:
+            self._running -= 1
+            if not self._running:
+                self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
+        fetch.is_slow = answer.status is None and self._clock.now() - began > PATIENCE
+        fetch.wants_another_cause = answer.proxied
+        return answer
+
+    async def from_httpcache(self, fetch: Fetch, url: str) -> Answer | None:
+        if not self._has_httpcache:
+            return None
+        answer, _ = await self._follow(Hop(fetch, url, fetch.options.timeout, cache_only=True))
+        return None if answer.problem else answer
+
+    async def send_robots_parsed(self, fetch: Fetch, robots: RobotsTxt) -> None:
+        """Hold the origin's requests until the signal's receivers are done, as Scrapy does.
+
+        A receiver may itself wait for one of those requests, so this wait has a time-out.
+        """
+        if not (ROBOTS_PARSED and self._engine.has_receivers(ROBOTS_PARSED)):
+            return
+        deadline = self._clock.now() + fetch.options.timeout
+
+        async def send() -> None:
+            nonlocal deadline
+            await self._crawler.signals.send_catch_log_async(
+                ROBOTS_PARSED, robotparser=RfcRobotParser(robots), request=fetch.cause.request
+            )
+            deadline = self._clock.now()
+            fetch.wake()
+
+        self._clock.start(send())
+        while (left := deadline - self._clock.now()) > 0:
+            await fetch.sleep(left)
+
+    async def _follow(self, hop: Hop, may_follow: MayFollow | None = None) -> tuple[Answer, Hop]:
+        # Some sites show nothing until their cookie comes back. It lasts for this attempt only.
+        fetch, cookies = hop.fetch, None
+        for redirects in range(answers.MAX_REDIRECTS + 1):
+            request, response = await self._download(hop)
+            if isinstance(response, Exception):
+                return _answer_for(response, request, hop), hop
+            url = answers.next_hop(hop.url, response.status, response.headers.get("Location"))
+            if url is None or redirects == answers.MAX_REDIRECTS:
+                break
+            fetch.give_back_turn()
+            if may_follow and not await may_follow(fetch, url):
+                break
+            if b"Set-Cookie" in response.headers:
+                cookies = CookieJar() if cookies is None else cookies
+                cookies.extract_cookies(response, Request(hop.url))
+            elsewhere, cookie = origin_of(url) != fetch.origin, _cookie_header(cookies, url)
+            hop = Hop(fetch, url, hop.timeout, elsewhere, hop.cache_only, hop.rendered, cookie)
+        assert isinstance(response, Response)
+        try:
+            return self._answer_in(response, hop), hop
+        except BadBody as error:  # any other error here is ours, and no outage
+            return _answer_for(error, request, hop), hop
+
+    async def _download(self, hop: Hop) -> tuple[Request, Response | Exception]:
+        """A process that has run out of sockets knows nothing of the site, so it tries again."""
+        assert self._crawler.engine
+        fetch, waited = hop.fetch, 0
+        while True:
+            if fetch.stopped:
+                raise fetch.stopped
+            request = self._downloads.stacks.request_for(hop)
+            try:
+                return request, await self._crawler.engine.download_async(request)
+            except Interruption:
+                raise
+            except Exception as error:  # the network's, or another middleware's
+                if fetch.stopped:
+                    raise fetch.stopped from None
+                if hop.cache_only or not (shortage := _shortage_behind(error)):
+                    return request, error
+            problem = f"This process cannot open a connection for robots.txt ({shortage})."
+            patience = max(fetch.hold, fetch.options.timeout)
+            if waited >= patience:
+                outcome = f"Requests that waited {patience:g} s for it fail."
+                self._on_shortage(f"{problem} {outcome} {_SHORTAGE_ADVICE}", True)
+                raise InternalError(f"{problem} {_SHORTAGE_ADVICE}")
+            outcome = f"Trying again for up to {patience:g} s."
+            self._on_shortage(f"{problem} {outcome} {_SHORTAGE_ADVICE}", False)
+            await fetch.sleep(1)
+            waited += 1
+
+    def _answer_in(self, response: Response, hop: Hop) -> Answer:
+        status = response.status
+        if answers.is_unreachable(status):
+            retry_after = answers.retry_after_in(response.headers.getlist, self._clock.utc())
+            return Answer(hop.url, status, problem=f"HTTP {status}", retry_after=retry_after)
+        # A response that a middleware made, as those for Selenium do, has not been bounded yet.
+        body = None
+        if answers.has_rules(status):
+            body = response.body if response.body is hop.body else bounded(response, hop).body
+        max_age = answers.max_age_in(header_of(response, "Cache-Control"))
+        source = "httpcache" if hop.cache_only else "site"
+        return Answer(hop.url, status, body, max_age=max_age, source=source)
+
+    def _count_bytes(self, data: bytes, request: Request) -> None:
+        if (hop := request.meta.get(HOP)) and hop.count(data):
+            raise StopDownload(fail=False)
+
+
+def _cookie_header(cookies: CookieJar | None, url: str) -> bytes | None:
+    if cookies is None:
+        return None
+    cookies.add_cookie_header(request := Request(url))
+    return request.headers.get("Cookie")
+
+
+def _may_be_meant_for_plain_clients(answer: Answer) -> bool:
+    """Whether this is one of the ways in which sites turn away a client that is no browser."""
+    if answer.status is None:
+        return not (answer.absent or isinstance(answer.error, DownloadTimeoutError))
+    return answer.status in (401, 403, 406, 503) and not answer.retry_after
+
+
+def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
+    """Return the answer for a site that could not be reached."""
+    has_proxy = bool(request.meta.get("proxy"))
+    shown: BaseException = error
+    if isinstance(error, _REFUSED):  # the httpx and aiohttp handlers call any failure to connect so
+        shown = next(filter(_follows_a_connection, reversed(_causes(error))), error)
+    # The error is cached, and must not keep its frames alive, with the bodies in them.
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+    if hop.relayed:  # its message may quote the endpoint's URL, with a key in it
+        problem = f"{type(shown).__name__}, through another endpoint"
+    else:
+        problem = describe(shown) + (", through a proxy" if has_proxy else "")
+    return Answer(
+        hop.url,
+        problem=problem,
+        error=error,
+        absent=isinstance(shown, (*_REFUSED, *_UNKNOWN_NAME)),
+        refused=isinstance(shown, _REFUSED),
+        proxied=has_proxy or hop.relayed,
+    )
+
+
+def _shortage_behind(error: Exception) -> str | None:
+    """Name what this process has run out of, if that is why a download failed."""
+    causes = _causes(error)
+    try:  # curl, resolvers and late imports do not pass the reason on, so we try for ourselves
+        socket.socket().close()
+    except OSError as own_error:
+        causes.append(own_error)
+    for cause in causes:
+        number = getattr(cause, "osError", None) or getattr(cause, "errno", None)
+        if number in _SHORTAGES:
+            return os.strerror(number)
+    return None
+
+
+def _follows_a_connection(error: BaseException) -> bool:
+    is_of_httpx = type(error).__name__ in ("ProxyError", "EndOfStream")
+    return is_of_httpx or isinstance(error, (ssl.SSLError, ConnectionResetError))
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """Return an error and those that led to it, the nearest first."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain

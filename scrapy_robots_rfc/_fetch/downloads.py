@@ -1,0 +1,296 @@
+"""The way of our own request for a file through the downloader.
+
+It needs no verdict, but keeps the pace of each host that it is sent to. It does not count against
+CONCURRENT_REQUESTS, so that hosts which hang hold up no page. Instead it has two limits: the
+process's sockets, and CONCURRENT_REQUESTS for each server. Its time-out starts after those waits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache, partial
+from itertools import count
+from typing import Any, TypeVar
+
+from scrapy import Request
+from scrapy.exceptions import DownloadTimeoutError, IgnoreRequest
+from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
+from tldextract import TLDExtract
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from .._clock import Cancel
+from .._core import answers, bodies
+from .._core.bodies import BadBody
+from .._core.errors import InternalError, Interruption, Recalled
+from .._pacing.hosts import FILE, Hosts, Waiter
+from .._pacing.limits import Places, Sockets
+from .._rfc.lines import SIZE_LIMIT
+from .._rfc.origins import Origin, origin_at, origin_of
+from .._scrapy.downloader import Download, Enter
+from .._scrapy.engine import Engine
+from .records import HOP, FetchListener, Hop
+from .stacks import Stacks
+from .stacks.relays import carries
+
+T = TypeVar("T")
+
+_TIMEOUT_LAG = 0.25  # a handler's own time-out cleans up best, so it gets the first chance
+_STOP_LAG = 1.0  # how long another middleware may keep a request that we no longer want
+
+
+class NotCached(IgnoreRequest, ConnectionError):
+    """As a connection error, this makes HTTPCACHE offer a response that it holds to be stale."""
+
+
+class _Download(Waiter):
+    """One of our requests, from entering the downloader to leaving it."""
+
+    is_for_a_file = True
+    hop: Hop
+    on_stop: Callable[[_Download, Exception], None]
+    deferred: Deferred[Any] | None = None
+    in_middlewares_since: float | None = None  # None while it is in our hands
+    cancel_watch: Cancel | None = None
+    has_timed_out = False
+
+    def stop(self, error: Exception) -> None:
+        super().stop(error)
+        self.on_stop(self, error)
+
+
+# Set while other middlewares work on one of our requests, and in whatever they await.
+_CURRENT: ContextVar[_Download | None] = ContextVar("robotstxt_rfc_download", default=None)
+
+
+def is_asking_from_within(origin: Origin) -> bool:
+    """Whether the caller is a middleware that holds our own request for this origin's file."""
+    download = _CURRENT.get()
+    if download is None or download.in_middlewares_since is None:
+        return False
+    return origin in (download.origin, download.hop.fetch.origin)
+
+
+class Downloads:
+    """The downloader's hooks for one crawler's requests for files."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        hosts: Hosts,
+        sockets: Sockets,
+        stacks: Stacks,
+        listener: FetchListener,
+    ) -> None:
+        self._engine = engine
+        self._hosts = hosts
+        self._clock = hosts.clock
+        self._sockets = sockets
+        self.stacks = stacks
+        self._listener = listener
+        self.by_request: dict[Request, _Download] = {}
+        self._servers: dict[str, Places] = {}
+        self._arrivals = count()
+
+    def enter(self, fetch: Enter, request: Request) -> Deferred[Response | Request]:
+        hop: Hop = request.meta[HOP]
+        hop.fetch.give_back_turn()
+        origin = _site_of(request, hop)
+        host = self._hosts.get(origin.host)
+        host.users += 1
+        download = self.by_request[request] = _Download(self._clock, request, hop.url, origin, host)
+        download.hop, download.on_stop, download.stopped = hop, self._stopped, hop.fetch.stopped
+        download.rank = FILE, 0, next(self._arrivals)
+        download.not_before = hop.fetch.cause.not_before
+        # Another port, crawler or worker may know of a delay, or be about to learn of one.
+        is_shared = self._hosts.store is not None or origin.host == hop.fetch.origin.host
+        download.needs_turn = is_shared and host.options.enforces and not host.options.exempt
+        hop.fetch.waits_in, download.in_middlewares_since = download, self._clock.now()
+        self._watch(download, hop.timeout)
+        token = _CURRENT.set(download)
+        try:
+            download.deferred = fetch(request)
+        finally:
+            _CURRENT.reset(token)
+        return download.deferred.addBoth(self._leave, download)
+
+    async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
+        download = self.by_request[request]
+        hop, host = download.hop, download.host
+        download.in_middlewares_since = None
+        try:
+            if hop.cache_only:
+                raise NotCached("the file is not in the HTTP cache")
+            self._guarded(download, partial(self.stacks.last_touch, request, hop))
+            while True:
+                if host.must_wait(download):
+                    await host.take_turn(download)
+                if download.stopped:
+                    raise download.stopped
+                with suppress(Recalled):
+                    response = await to_slot(request)
+                    break
+                if download.turn:
+                    host.give_back(download.turn)
+                    download.turn = None
+        except (Interruption, NotCached):
+            if download.sent is None:
+                self._engine.uncount(request)
+            raise
+        finally:
+            download.in_middlewares_since = self._clock.now()
+        # The body is bounded before another middleware inflates or stores it.
+        response = self._guarded(download, partial(bounded, response, hop))
+        # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
+        request.meta["dont_cache"] = answers.is_unreachable(response.status)
+        return response
+
+    async def download(self, send: Download, request: Request) -> Response:
+        if (download := self.by_request.get(request)) is None:
+            raise IgnoreRequest("Not sent: the download was cancelled")
+        name = self._server_of(download)
+        server = self._servers.get(name) or self._servers.setdefault(name, Places())
+        try:
+            while not server.take(download, self._engine.concurrency):
+                await download.sleep()
+            is_slow = download.hop.fetch.is_slow
+            while seconds := self._sockets.take(download, self._clock.now(), is_slow):
+                await download.sleep(seconds)
+            if not download.host.may_send(download):
+                raise Recalled
+            download.host.sending(download, self._clock.now())
+            try:
+                send = partial(self._engine.handlers.send, send)
+                return await self._in_time(download, partial(self.stacks.download, send))
+            finally:
+                download.host.ended(download, self._clock.now())
+                self._engine.handlers.close_idle()
+        finally:
+            self._sockets.leave(download)
+            server.leave(download, self._engine.concurrency)
+            if not server.holders and self._servers.get(name) is server:
+                del self._servers[name]
+
+    async def _in_time(self, download: _Download, send: Download) -> Response:
+        """Run a download as a task of its own, so that any download handler can be cut off."""
+        outcome: list[Response | Exception] = []
+
+        async def run() -> None:
+            try:
+                outcome.append(await send(download.request))
+            except Exception as error:
+                outcome.append(error)
+            download.wake()
+
+        timeout = download.hop.timeout
+        deadline, cancel = self._clock.now() + timeout + _TIMEOUT_LAG, self._clock.start(run())
+        try:
+            while not outcome:
+                if download in self._sockets.cut_off:
+                    download.hop.fetch.is_slow = True
+                    raise Recalled
+                if (left := deadline - self._clock.now()) <= 0:
+                    raise DownloadTimeoutError(f"no whole answer within {timeout:g} s")
+                await download.sleep(left)
+        finally:
+            if not outcome:
+                cancel()
+        result = outcome.pop()
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def _leave(self, result: Any, download: _Download) -> Any:
+        request, hop, turn = download.request, download.hop, download.turn
+        self.by_request.pop(request, None)
+        download.host.users -= 1
+        hop.fetch.waits_in = download.deferred = download.in_middlewares_since = None
+        if download.cancel_watch:
+            download.cancel_watch()
+        if turn and turn.is_used:
+            hop.fetch.turn = turn
+        elif turn:
+            download.host.give_back(turn)
+        if download.has_timed_out and isinstance(result, Failure):
+            raise DownloadTimeoutError(f"a downloader middleware held it for {hop.timeout:g} s")
+        if isinstance(result, Request) and carries(result, hop.url):
+            self.stacks.mark(result, request)  # a middleware may have built it from nothing
+        return result
+
+    def _watch(self, download: _Download, seconds: float) -> None:
+        if download.cancel_watch:
+            download.cancel_watch()
+        download.cancel_watch = self._clock.call_later(seconds, partial(self._look, download))
+
+    def _look(self, download: _Download) -> None:
+        """Cancel a request if a middleware keeps it, since that may be waiting for this file."""
+        since, timeout = download.in_middlewares_since, download.hop.timeout
+        left = timeout if since is None else since + timeout - self._clock.now()
+        if since is None or (left > 0 and not download.stopped):
+            self._watch(download, max(left, 0.01))
+        elif download.deferred:
+            download.has_timed_out = True
+            download.deferred.cancel()
+
+    def _stopped(self, download: _Download, error: Exception) -> None:
+        self._watch(download, _STOP_LAG)
+        self._engine.slots.take_out(download.request, error)
+
+    def _server_of(self, download: _Download) -> str:
+        """Name what a request queues up at: an API, a browser, or its registered domain."""
+        request = download.request
+        return self.stacks.queue_of(request) or _domain_of(urlparse_cached(request).hostname or "")
+
+    def _guarded(self, download: _Download, step: Callable[[], T]) -> T:
+        """Run code of ours, whose faults must not pass for an unreachable site."""
+        try:
+            return step()
+        except BadBody:
+            raise
+        except Exception as error:
+            self._listener.crashed(download.url, error)
+            raise InternalError("an error in scrapy_robots_rfc: see the log") from error
+
+
+def _site_of(request: Request, hop: Hop) -> Origin:
+    """Return whose pace a request keeps. A middleware may have sent it somewhere else."""
+    origin = None
+    if request.url == hop.url or not carries(request, hop.url):
+        with suppress(ValueError):
+            parts = urlparse_cached(request)
+            origin = origin_at(parts.scheme, parts.netloc)
+    return origin or origin_of(hop.url) or hop.fetch.origin
+
+
+@cache
+def public_suffixes() -> TLDExtract:
+    """These arguments keep it to the list that it comes with, so that it downloads none."""
+    return TLDExtract(suffix_list_urls=(), cache_dir=None)
+
+
+def _domain_of(host: str) -> str:
+    """Return the registered domain. An address, or a name with an unknown suffix, is its own."""
+    parts = public_suffixes()(host)
+    return f"{parts.domain}.{parts.suffix}" if parts.suffix else host
+
+
+def bounded(response: Response, hop: Hop) -> Response:
+    """Return the response with a plain body that is at most one byte over the size limit."""
+    body = b""
+    if answers.has_rules(response.status):
+        if "download_stopped" in response.flags and hop.received <= bodies.WIRE_LIMIT:
+            raise BadBody("a signal handler stopped the download")
+        body = bodies.decoded(response.body, header_of(response, "Content-Encoding"))
+        hop.status_is_lost = hop.status_is_lost and not bodies.is_text_view(body)
+        body = bodies.file_in(body)[: SIZE_LIMIT + 1]
+    response.headers.pop("Content-Encoding", None)
+    response = response if body == response.body else response.replace(body=body)
+    hop.body = response.body
+    return response
+
+
+def header_of(response: Response, name: str) -> str:
+    return b",".join(response.headers.getlist(name)).decode("latin-1")

@@ -1,0 +1,332 @@
+"""Keeping each origin's copy of one kind of file current, in memory and in the store.
+
+One fetch serves all the requests that wait for an origin's file. It belongs to none of them, and
+stops once the last has gone. With a store, one worker asks the site and the others read its answer.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+from functools import lru_cache, partial
+from math import inf
+from typing import Generic
+
+from cachetools import LRUCache
+
+from .._clock import Sleeper
+from .._core.answers import Answer
+from .._core.copies import (
+    DEAD_LIST_HOLD,
+    MANY_REFUSING,
+    Cache,
+    Copy,
+    File,
+    Outage,
+    hold_for,
+    lifetime,
+)
+from .._core.errors import Closing, GivenUp, InternalError, Interruption
+from .._pacing.hosts import Hosts, Waiter
+from .._rfc.internal import has_prepared_rules, memory_size, prepare_rules, text_of
+from .._rfc.origins import Origin
+from .._rfc.robots import RobotsTxt
+from .._stores.protocol import Found, StoredCopy, StoredOutage
+from .attempts import Attempts
+from .records import Fetch, FetchListener
+
+LARGEST_ON_THE_LOOP = 64 * 1024  # a larger file is read in a thread
+_LARGEST_SHARED = 16 * 1024
+
+_SHORTEST_TIMEOUT = 5.0  # for an attempt near the end of the hold
+_FIRST_POLL, _SLOWEST_POLL = 0.02, 0.5  # while another worker fetches the file
+_SAME_TIME = 0.1
+
+
+class Files(Generic[File]):
+    """One crawler's copies of one kind of file, and the fetches that are running for them."""
+
+    path: str
+    store_suffix = ""  # what follows the origin in the store's keys
+    longest_hold = inf
+
+    def __init__(
+        self, hosts: Hosts, attempts: Attempts, listener: FetchListener, most: int, ttl: float
+    ) -> None:
+        self._hosts = hosts
+        self._clock = hosts.clock
+        self._attempts = attempts
+        self._listener = listener
+        self._ttl = ttl
+        self.cache: Cache[File] = Cache(most, self._size_of, self._clock.now)
+        self.fetches: dict[str, Fetch] = {}  # by origin
+        self._running = 0
+        self._closer = Sleeper(self._clock)
+        self._refusing: LRUCache[str, bool] = LRUCache(50 * MANY_REFUSING)  # origins
+
+    # What differs between the kinds of file
+
+    def _parse(self, body: bytes | None) -> tuple[File, str | None]:
+        """Return the file and its digest. `body` is None if the site has no such file."""
+        raise NotImplementedError
+
+    def _size_of(self, file: File) -> int:
+        raise NotImplementedError
+
+    async def _ask(self, fetch: Fetch, timeout: float) -> Answer:
+        return await self._attempts.make(fetch, fetch.origin.name + self.path, timeout)
+
+    async def _learn_delay(self, fetch: Fetch, file: File, copy: Copy[File]) -> None:
+        """Tell the host of a file's delay, before anything else can leave for it."""
+
+    async def _announce(self, fetch: Fetch, file: File) -> None:
+        """Tell the user's code of a new file."""
+
+    # What the crawl calls
+
+    async def wait_for(self, waiter: Waiter, live: bool = False) -> Copy[File]:
+        """Fetch a request's copy. `live` refuses one that is good only for an offline replay."""
+        while True:
+            if waiter.stopped:
+                raise waiter.stopped
+            fetch = self.fetches.get(waiter.origin.name)
+            if fetch is None or fetch.stopped:
+                options = waiter.host.options
+                hold = min(options.hold, self.longest_hold) if options.enforces else 0.0
+                fetch = self.fetches[waiter.origin.name] = Fetch(self._clock, waiter, hold)
+                self._running += 1
+                self._clock.start(self._run(fetch, self._attempts.is_replay and not live))
+            fetch.waiters[waiter] = None
+            fetch.most_waiters = max(fetch.most_waiters, len(fetch.waiters))
+            try:
+                while fetch.result is None:
+                    await waiter.sleep()
+            finally:
+                del fetch.waiters[waiter]
+                if not fetch.waiters and fetch.result is None:
+                    fetch.stop(Closing())
+            if isinstance(fetch.result, Interruption):
+                raise type(fetch.result)(*fetch.result.args)  # one each, or tracebacks pile up
+            if not (live and fetch.result.replayed):
+                return fetch.result
+
+    async def close(self) -> None:
+        while self._running:
+            await self._closer.sleep()
+
+    # One fetch
+
+    async def _run(self, fetch: Fetch, is_replay: bool) -> None:
+        url = fetch.origin.name + self.path
+        try:
+            try:
+                copy = await (self._replay(fetch) if is_replay else self._try_within_hold(fetch))
+            finally:  # before the announcement, whose receivers may ask about this origin
+                if self.fetches.get(fetch.origin.name) is fetch:
+                    del self.fetches[fetch.origin.name]
+            if fetch.has_new_file and copy.file is not None:
+                await self._announce(fetch, copy.file)
+            fetch.result = copy
+        except Interruption as interruption:
+            fetch.result = interruption
+        except Exception as error:
+            fetch.result = InternalError(f"could not get {url}: see the log")
+            self._listener.crashed(url, error)
+        finally:
+            fetch.result = fetch.result or Closing()
+            self._running -= 1
+            for sleeper in (*fetch.waiters, self._closer):
+                sleeper.wake()
+        self._listener.settled(fetch)
+
+    async def _replay(self, fetch: Fetch) -> Copy[File]:
+        """Nothing reaches the site in an offline replay, so a cache miss must not block it."""
+        url = fetch.origin.name + self.path
+        answer = await self._attempts.from_httpcache(fetch, url) or Answer(url, source="httpcache")
+        copy = await self._read(answer, self._clock.now())
+        copy.replayed = True
+        self._tell(fetch, answer, copy)
+        self.cache.keep(fetch.origin, copy)
+        return copy
+
+    async def _try_within_hold(self, fetch: Fetch) -> Copy[File]:
+        """Try until there is a file, or until the hold is over (RFC 9309 2.3.1.4)."""
+        # The cache may drop the origin while we wait, so the copy is carried along.
+        copy = self.cache.peek(fetch.origin)
+        if copy is None or copy.replayed:
+            copy = Copy()
+        while True:
+            if self._hosts.store:
+                copy = await self._renew_through_store(fetch, copy)
+            elif await self._is_due(fetch, copy):
+                copy, _ = await self._attempt(fetch, copy)
+            self.cache.keep(fetch.origin, copy)
+            if not (copy.outage and copy.is_held):
+                return copy
+            if fetch.hold_ends is None:
+                self._listener.holding(fetch, copy)
+            fetch.hold_ends = copy.outage.hold_ends
+            await fetch.sleep_until(copy.until)
+
+    async def _is_due(self, fetch: Fetch, copy: Copy[File]) -> bool:
+        if copy.file is not None:  # even a stale file says how long to wait before asking
+            await self._learn_delay(fetch, copy.file, copy)
+        return copy.until <= self._clock.now()
+
+    async def _attempt(self, fetch: Fetch, copy: Copy[File]) -> tuple[Copy[File], Answer]:
+        began, timeout = self._clock.now(), fetch.options.timeout
+        if fetch.hold_ends is not None:
+            timeout = min(timeout, max(fetch.hold_ends - began, _SHORTEST_TIMEOUT))
+            # The waiters take turns as the cause, so that one dead proxy cannot fail them all.
+            fetch.retries += 1
+            if waiters := list(fetch.waiters):
+                fetch.cause = waiters[fetch.retries % len(waiters)]
+        try:
+            answer = await self._answer(fetch, timeout)
+            if answer.problem:
+                copy = await self._after_failure(fetch, copy, answer, began)
+            else:
+                copy = await self._read(answer, self._clock.now())
+            if copy.file is not None:
+                await self._learn_delay(fetch, copy.file, copy)
+        finally:
+            fetch.give_back_turn()
+        if copy.file is not None and copy.outage:
+            copy.until += fetch.cause.host.delay  # or every turn would go to another attempt
+        self._tell(fetch, answer, copy)
+        return copy, answer
+
+    async def _answer(self, fetch: Fetch, timeout: float) -> Answer:
+        try:
+            answer = await self._ask(fetch, timeout)
+        except GivenUp:
+            if fetch.cause.host.is_given_up():
+                raise
+            problem = "it redirects to a host that refuses us"
+            answer = Answer(fetch.origin.name + self.path, problem=problem)
+        if answer.refused:
+            self._refusing[fetch.origin.name] = True
+        elif self._refusing:
+            self._refusing.pop(fetch.origin.name, None)
+        return answer
+
+    async def _after_failure(
+        self, fetch: Fetch, copy: Copy[File], answer: Answer, began: float
+    ) -> Copy[File]:
+        url = fetch.origin.name + self.path
+        if copy.file is None and (cached := await self._attempts.from_httpcache(fetch, url)):
+            copy = replace(await self._read(cached, began), fetched=-inf)
+            self._tell(fetch, cached, copy)
+        hold = hold_for(answer, fetch.hold, len(self._refusing))
+        return copy.failed(answer, began, self._clock.now(), hold)
+
+    async def _read(self, answer: Answer, fetched: float) -> Copy[File]:
+        if len(answer.body or b"") > LARGEST_ON_THE_LOOP:
+            file, digest = await self._clock.in_thread(partial(self._parse, answer.body))
+        else:
+            file, digest = self._parse(answer.body)
+        return Copy(fetched + lifetime(self._ttl, answer.max_age), file, digest, fetched)
+
+    def _tell(self, fetch: Fetch, answer: Answer, copy: Copy[File]) -> None:
+        fetch.has_new_file |= not answer.problem
+        self._listener.answered(fetch, answer, copy)
+
+    # The store
+
+    async def _renew_through_store(self, fetch: Fetch, copy: Copy[File]) -> Copy[File]:
+        """Return a current copy, from an attempt of our own or of another worker's."""
+        store, key, poll_in = self._hosts.store, fetch.origin.name + self.store_suffix, _FIRST_POLL
+        assert store
+        while True:
+            claim = store.look_up(key, self._ttl, fetch.wake)
+            try:
+                while claim.pending:
+                    await fetch.sleep()
+                if found := claim.found:
+                    copy = await self._newest(fetch, copy, found, store.store.kind)
+                if not await self._is_due(fetch, copy):
+                    return copy
+                # In report mode a request waits for one attempt at most, so for its own.
+                if not found or found.claimed or not fetch.options.enforces:
+                    copy, answer = await self._attempt(fetch, copy)
+                    self._save(fetch, key, copy, answer)
+                    return copy
+                await fetch.sleep(poll_in)
+                poll_in = min(poll_in * 1.5, _SLOWEST_POLL)
+            finally:
+                store.release_claim(claim)
+
+    async def _newest(self, fetch: Fetch, copy: Copy[File], found: Found, kind: str) -> Copy[File]:
+        now, news = self._clock.now(), []
+        if found.copy:
+            stored = await self._read(found.copy.answer, now - found.copy.age)
+            has_changed = stored.fetched > copy.fetched and stored.digest != copy.digest
+            if copy.file is None or stored.until > now or has_changed:
+                copy = stored
+                news.append(found.copy.answer)
+        # An outage that this crawler has seen for itself comes with its error, so it is kept.
+        if (outage := found.outage) and now + outage.retry_in > copy.until + _SAME_TIME:
+            since = now - outage.age
+            ends = since + (min(fetch.hold, DEAD_LIST_HOLD) if outage.absent else fetch.hold)
+            seen = Outage(since, ends, outage.attempts, outage.problem)
+            copy = replace(copy, until=now + outage.retry_in, outage=seen)
+            news.append(Answer(fetch.origin.name + self.path, problem=outage.problem, source=kind))
+        for answer in news:
+            self._tell(fetch, answer, copy)
+        return copy
+
+    def _save(self, fetch: Fetch, key: str, copy: Copy[File], answer: Answer) -> None:
+        store, now, outage = self._hosts.store, self._clock.now(), copy.outage
+        assert store
+        if outage is None:
+            store.save_copy(key, StoredCopy(answer, now - copy.fetched))
+        # One worker's dead proxy is no outage for the others. And a worker in report mode holds
+        # nothing, so its giving up must not end their hold.
+        elif not answer.proxied and fetch.options.enforces:
+            is_short = outage.hold_ends < outage.since + fetch.hold
+            times = now - outage.since, copy.until - now
+            store.save_outage(key, StoredOutage(*times, outage.attempts, outage.problem, is_short))
+
+
+def _parse_robots(body: bytes | None) -> tuple[RobotsTxt, str | None]:
+    return RobotsTxt.parse(body or b""), None if body is None else hashlib.sha256(body).hexdigest()
+
+
+# Platforms serve the same bytes on thousands of hosts, which then share one parsed file.
+_parse_shared_robots = lru_cache(maxsize=256)(_parse_robots)
+
+
+def parse_robots(body: bytes | None) -> tuple[RobotsTxt, str | None]:
+    is_small = len(body or b"") <= _LARGEST_SHARED
+    return _parse_shared_robots(body) if is_small else _parse_robots(body)
+
+
+class RobotsFiles(Files[RobotsTxt]):
+    """The copies of robots.txt."""
+
+    path = "/robots.txt"
+
+    async def prepare(self, origin: Origin, copy: Copy[RobotsTxt], tokens: tuple[str, ...]) -> None:
+        """Read an agent's rules from a copy without stalling the event loop, and count them."""
+        if (robots := copy.file) is not None:
+            is_large = len(text_of(robots)) > LARGEST_ON_THE_LOOP
+            if is_large and not has_prepared_rules(robots, tokens):
+                await self._clock.in_thread(partial(prepare_rules, robots, tokens))
+            robots.policy(tokens)
+            self.cache.recount(origin, copy)
+        copy.prepared_for = tokens
+
+    def _parse(self, body: bytes | None) -> tuple[RobotsTxt, str | None]:
+        return parse_robots(body)
+
+    def _size_of(self, file: RobotsTxt) -> int:
+        return memory_size(file)
+
+    async def _learn_delay(self, fetch: Fetch, file: RobotsTxt, copy: Copy[RobotsTxt]) -> None:
+        cause = fetch.cause
+        await self.prepare(fetch.origin, copy, cause.tokens)
+        delay = fetch.options.delay_for(file.policy(cause.tokens).crawl_delay)
+        cause.host.learn_delay(fetch.origin.name, copy.digest, delay)
+
+    async def _announce(self, fetch: Fetch, file: RobotsTxt) -> None:
+        await self._attempts.send_robots_parsed(fetch, file)

@@ -1,0 +1,97 @@
+"""The records of a fetch: what all the other modules here read and fill in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from scrapy import Request
+
+from .._clock import Clock, Sleeper
+from .._core.answers import Answer
+from .._core.bodies import WIRE_LIMIT
+from .._core.copies import Copy
+from .._core.errors import Interruption
+from .._pacing.hosts import Turn, Waiter
+
+HOP = "_robotstxt_rfc_hop"  # the meta key that marks a request as one of ours, and holds its `Hop`
+
+
+class Fetch(Sleeper):
+    """Getting one origin's file for all the requests that need it, in one or more attempts."""
+
+    result: Copy[Any] | Interruption | None = None
+    turn: Turn | None = None  # kept until the file has been read, since that may bring a delay
+    waits_in: Sleeper | None = None  # what a stop has to reach, besides the fetch itself
+    hold_ends: float | None = None  # set once an attempt has failed, and requests are held
+    retries = 0
+    most_waiters = 0
+    has_new_file = False
+    is_slow = False  # so its next request gets its socket behind the quick ones
+    wants_another_cause = False  # the cause's proxy failed, and another request may have another
+
+    def __init__(self, clock: Clock, cause: Waiter, hold: float = 0.0) -> None:
+        self._clock = clock
+        self.cause = cause  # the request whose agent, proxy and download stack the fetch uses
+        self.origin = cause.origin
+        self.options = cause.host.options
+        self.hold = hold
+        self.waiters: dict[Waiter, None] = {}
+
+    def stop(self, error: Exception) -> None:
+        super().stop(error)
+        if self.waits_in:
+            self.waits_in.stop(error)
+
+    def give_back_turn(self) -> None:
+        if self.turn:
+            self.turn.host.give_back(self.turn)
+            self.turn = None
+
+
+@dataclass(slots=True)
+class Hop:
+    """One request of an attempt: the first, or one that follows a redirect."""
+
+    fetch: Fetch
+    url: str
+    timeout: float
+    elsewhere: bool = False  # it goes to another origin than the one whose file we want
+    cache_only: bool = False  # only HTTPCACHE may answer it
+    rendered: bool = False  # it is to go through the browser or renderer that its cause uses
+    cookie: bytes | None = None
+
+    # What became of it
+    received: int = 0
+    body: bytes | None = None  # once it has been decoded and bounded
+    relayed: bool = False  # a middleware sent it to an API's endpoint in place of the site
+    passed_renderer: bool = False  # it went as plain HTTP, though its cause is rendered
+    status_is_lost: bool = False  # its renderer answers 200 for any page that it can show
+
+    def count(self, data: bytes) -> bool:
+        """Note a part of the body, and return whether that is all that will be read."""
+        self.received += len(data)
+        return self.received > WIRE_LIMIT
+
+
+class FetchListener:
+    """What happens to the fetches of one kind of file. A subclass overrides what it wants."""
+
+    def answered(self, fetch: Fetch, answer: Answer, copy: Copy[Any]) -> None:
+        """An attempt has ended, or a store or HTTPCACHE has told of one."""
+
+    def holding(self, fetch: Fetch, copy: Copy[Any]) -> None:
+        """An origin's requests begin to wait out an outage."""
+
+    def settled(self, fetch: Fetch) -> None:
+        """A fetch has its result."""
+
+    def crashed(self, url: str, error: Exception) -> None:
+        """Our own code has raised, and the requests that it was serving fail."""
+
+
+def body_limit_for(request: Request) -> Callable[[bytes], bool] | None:
+    """Return what counts the body of a request, if it is one of ours."""
+    hop: Hop | None = request.meta.get(HOP)
+    return hop.count if hop else None

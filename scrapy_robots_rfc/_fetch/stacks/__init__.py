@@ -1,0 +1,107 @@
+"""Sending our request for a file in the way that its cause travels, without that one's cost.
+
+The cause is the request that needed the file. A stack is a package such as scrapy-playwright that
+downloads in its own way. No module here imports the package that it serves.
+"""
+
+from copy import copy
+from functools import partial
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+from scrapy.settings import BaseSettings
+
+from ..._scrapy.downloader import Download
+from ..._scrapy.engine import proxy_meta
+from ..records import HOP, Hop
+from .base import Stack, only
+from .browsers import Playwright, Splash
+from .impersonate import Impersonate
+from .relays import carries
+from .zyte import Zyte
+
+_OWN_META = {
+    "allow_offsite": True,
+    "autothrottle_dont_adjust_delay": True,
+    "dont_merge_cookies": True,
+    "dont_obey_robotstxt": True,
+    "dont_redirect": True,  # we follow redirects ourselves, whatever the spider's settings
+    "dont_retry": True,
+    "download_fail_on_dataloss": True,
+    "download_maxsize": 0,
+    "download_warnsize": 0,
+}
+_HARMLESS_HEADERS = {"accept", "accept-encoding", "accept-language", "from", "user-agent"}
+_FTP_LOGIN = ("ftp_user", "ftp_password", "ftp_passive")
+
+
+class Stacks:
+    """Decides the meta and headers of our requests, and lets each known stack adapt them."""
+
+    def __init__(self, settings: BaseSettings, inherited: tuple[str, ...]) -> None:
+        self._inherited = inherited
+        self._stacks: tuple[Stack, ...] = (
+            Impersonate(),
+            Playwright(settings, always="playwright" in inherited),
+            Splash(always="splash" in inherited),
+            Zyte(settings),
+        )
+        known = {"proxy", "bindaddress", *(key for stack in self._stacks for key in stack.keys)}
+        self._other_stacks = [key for key in inherited if key not in known]
+        defaults = map(str.lower, settings.getdict("DEFAULT_REQUEST_HEADERS"))
+        self._private_headers = set(defaults) - _HARMLESS_HEADERS - {"proxy-authorization"}
+
+    def request_for(self, hop: Hop) -> Request:
+        cause: Request = hop.fetch.cause.request
+        given = cause.meta
+        meta = proxy_meta(cause)
+        for key in self._inherited if hop.elsewhere else (*self._inherited, *_FTP_LOGIN):
+            if key in given:  # copied, because a middleware may write into the value
+                meta[key] = copy(given[key]) if isinstance(given[key], (dict, list)) else given[key]
+        for stack in self._stacks:
+            meta.update(stack.off)
+            if not given.keys().isdisjoint(stack.keys):
+                meta.update(stack.inherit(given, hop))
+        meta.update(_OWN_META, download_timeout=hop.timeout, dont_cache=not hop.cache_only)
+        meta[HOP] = hop
+        headers: dict[Any, Any] = {"Cookie": hop.cookie} if hop.cookie else {}
+        for name in (b"User-Agent", b"Proxy-Authorization"):
+            if name in cause.headers:
+                headers[name] = cause.headers.getlist(name)
+        return Request(hop.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
+
+    def mark(self, successor: Request, request: Request) -> None:
+        """Make a request that a middleware has put in place of ours count as ours."""
+        keys = (*_OWN_META, HOP, "dont_cache", "download_timeout")
+        successor.meta.update(only(request.meta, keys))
+
+    def last_touch(self, request: Request, hop: Hop) -> None:
+        """Remove what other middlewares have added that must not leave with our request."""
+        headers = request.headers
+        hop.relayed = request.url != hop.url and carries(request, hop.url)
+        headers.pop("Cookie", None)
+        if hop.cookie:
+            headers["Cookie"] = hop.cookie
+        if not request.meta.get("impersonate"):  # which must look like its browser
+            headers["Accept-Encoding"] = "gzip"
+        if hop.elsewhere:
+            # A relayed request's Authorization is for the endpoint, and so stays.
+            for name in (*self._private_headers, *(() if hop.relayed else ("authorization",))):
+                headers.pop(name, None)
+
+    def queue_of(self, request: Request) -> str | None:
+        """Name the API or browser in whose own queue a request will wait, if there is one."""
+        for stack in self._stacks:
+            if stack.takes(request.meta) and stack.has_queue(request.meta):
+                return f"meta {stack.keys[0]}"
+        return next((f"meta {key}" for key in self._other_stacks if request.meta.get(key)), None)
+
+    async def download(self, send: Download, request: Request) -> Response:
+        """Download our request. Stacks change a copy, so that HTTPCACHE's key stays the same."""
+        request.meta[HOP].received = 0  # it may have been cut off, and be starting again
+        for stack in self._stacks:
+            if stack.takes(request.meta):
+                send = partial(stack.download, send)
+        return await send(request)

@@ -1,0 +1,111 @@
+"""scrapy-playwright and scrapy-splash: robots.txt goes as plain HTTP wherever it can."""
+
+from contextlib import suppress
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.settings import BaseSettings
+
+from ..._core.bodies import is_text_view
+from ..._scrapy.downloader import Download
+from ..records import HOP, Hop
+from .base import Meta, Stack, only
+
+BROWSER, INIT = "playwright", "playwright_page_init_callback"
+_CONTEXT, _CONTEXT_KWARGS = "playwright_context", "playwright_context_kwargs"
+_KEPT = (BROWSER, _CONTEXT, _CONTEXT_KWARGS)
+
+_SPLASH = "splash"
+_SPLASH_KEPT = ("dont_send_headers", "slot_policy", "splash_headers", "splash_url")
+
+
+class Playwright(Stack):
+    """Knows when our request needs the browser, and keeps that page from doing any more."""
+
+    keys = (BROWSER,)
+
+    def __init__(self, settings: BaseSettings, always: bool) -> None:
+        # Plain HTTP would show the site an address that the browser is set up to hide.
+        self._always = bool(
+            always
+            or settings.get("PLAYWRIGHT_CDP_URL")
+            or settings.get("PLAYWRIGHT_CONNECT_URL")
+            or settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS").get("proxy")
+        )
+        self._contexts = settings.getdict("PLAYWRIGHT_CONTEXTS")
+
+    def inherit(self, cause: Meta, hop: Hop) -> Meta:
+        return only(cause, _KEPT)
+
+    def has_queue(self, meta: Meta) -> bool:
+        """Only a request that goes through the browser waits for one of its pages."""
+        return self._always or meta[HOP].rendered or self._may_have_proxy(meta)
+
+    async def download(self, send: Download, request: Request) -> Response:
+        hop: Hop = request.meta[HOP]
+        meta = {k: v for k, v in request.meta.items() if not str(k).startswith(BROWSER)}
+        if not self.has_queue(request.meta):
+            hop.passed_renderer = True
+            return await send(request.replace(meta={**meta, BROWSER: False}))
+        pages: list[Any] = []
+        answers: list[Any] = []  # only the document's, since it loads nothing else
+
+        async def prepare(page: Any, _: Request) -> None:
+            pages.append(page)
+            page.on("response", lambda answer: answers.append(answer))
+            await page.route("**", _only_the_document)
+
+        meta.update(only(request.meta, _KEPT))
+        meta[INIT] = prepare
+        meta["playwright_page_goto_kwargs"] = {"timeout": 0}  # we have our own time-out
+        meta["playwright_include_page"] = True  # its answers can be read only while it is open
+        try:
+            response = await send(request.replace(meta=meta))
+            if answers and not is_text_view(response.body):  # as XML, its text may not be shown
+                with suppress(Exception):  # a download has no such body, and is the file itself
+                    return response.replace(body=await answers[-1].body())
+            return response
+        except Exception:  # Chromium fails a navigation whose answer has nothing to show
+            if answers and (answers[-1].status >= 400 or answers[-1].status in (204, 205)):
+                return Response(request.url, answers[-1].status, answers[-1].headers)
+            raise
+        finally:  # a context has only so many pages
+            for page in pages:
+                with suppress(Exception):
+                    if not page.is_closed():
+                        await page.close()
+
+    def _may_have_proxy(self, meta: Meta) -> bool:
+        name = meta.get(_CONTEXT, "default")
+        made = self._contexts.get(name) or meta.get(_CONTEXT_KWARGS)
+        if made is None:  # a context that an earlier request made may have one
+            return bool(name != "default" and name not in self._contexts)
+        return bool(made.get("proxy"))
+
+
+async def _only_the_document(route: Any) -> None:
+    is_it = route.request.is_navigation_request() and route.request.frame.parent_frame is None
+    await (route.fallback() if is_it else route.abort())
+
+
+class Splash(Stack):
+    """Knows when our request needs the renderer, and asks it for nothing but the text."""
+
+    keys = (_SPLASH,)
+
+    def __init__(self, always: bool) -> None:
+        self._always = always
+
+    def inherit(self, cause: Meta, hop: Hop) -> Meta:
+        args = only(cause[_SPLASH].get("args"), ("proxy",))
+        if not (self._always or hop.rendered or args):  # the renderer's proxy is not ours to use
+            hop.passed_renderer = True
+            return {}
+        return {
+            _SPLASH: {**only(cause[_SPLASH], _SPLASH_KEPT), "endpoint": "render.html", "args": args}
+        }
+
+    async def download(self, send: Download, request: Request) -> Response:
+        request.meta[HOP].status_is_lost = True
+        return await send(request)

@@ -1,0 +1,69 @@
+"""scrapy-impersonate: robots.txt is asked for as the same browser, within our limits."""
+
+import re
+from typing import Any
+
+from scrapy import Request
+from scrapy.exceptions import CannotResolveHostError, DownloadConnectionRefusedError
+from scrapy.http import Headers, Response
+
+from ..._scrapy.downloader import Download
+from ..records import HOP, Hop
+from .base import Meta, Stack, only
+
+_BROWSER, _ARGS, _OPTIONS = "impersonate", "impersonate_args", "impersonate_curl_options"
+# These shape the connection. The other arguments say what is asked over it, and are left out.
+_KEPT_ARGS = {
+    *("akamai", "default_headers", "doh_url", "extra_fp", "http_version", "impersonate"),
+    *("interface", "ja3", "perk", "proxies", "proxy", "proxy_auth", "verify"),
+}
+_PAGES_OWN_OPTION = re.compile(
+    r"COOKIE.*|.*POST.*|CUSTOMREQUEST|FOLLOWLOCATION|HTTPHEADER|NOBODY|RANGE|TIMEOUT.*|URL"
+)
+_LOGIN_OPTION = re.compile(r"PASSWORD|SSLCERT.*|SSLKEY.*|USERNAME|USERPWD|XOAUTH2_BEARER")
+_STOP_WRITING = 0xFFFFFFFF  # CURL_WRITEFUNC_ERROR
+_ERRORS = {6: CannotResolveHostError, 7: DownloadConnectionRefusedError}  # by curl's codes
+
+
+class Impersonate(Stack):
+    """Adds the time-out and the size limit, for which this handler reads no meta."""
+
+    keys = (_BROWSER,)
+
+    def inherit(self, cause: Meta, hop: Hop) -> Meta:
+        return {_BROWSER: cause[_BROWSER], **_connection(cause, hop)}
+
+    async def download(self, send: Download, request: Request) -> Response:
+        hop: Hop = request.meta[HOP]
+        parts: list[bytes] = []
+
+        def write(data: bytes) -> int:
+            parts.append(data)
+            return _STOP_WRITING if hop.count(data) else len(data)
+
+        meta = {**request.meta, **_connection(request.meta, hop)}
+        meta[_ARGS].update(timeout=hop.timeout, content_callback=write)
+        try:
+            response = await send(request.replace(meta=meta))
+        except Exception as error:
+            begun = getattr(error, "response", None)
+            if begun is not None and hop.count(b""):
+                headers = Headers(begun.headers.multi_items())
+                headers.pop("Content-Encoding", None)  # curl has decoded it
+                return Response(request.url, begun.status_code, headers, b"".join(parts))
+            if known := _ERRORS.get(getattr(error, "code", 0)):
+                raise known(str(error)) from None
+            raise
+        # Another handler may serve this scheme, and then the body is where it always is.
+        return response.replace(body=b"".join(parts)) if parts else response
+
+
+def _connection(meta: Meta, hop: Hop) -> dict[str, Any]:
+    args = only(meta.get(_ARGS), _KEPT_ARGS if hop.elsewhere else {*_KEPT_ARGS, "cert"})
+    options = {}
+    for option, value in (meta.get(_OPTIONS) or {}).items():
+        name = str(getattr(option, "name", option)).upper()
+        is_private = hop.elsewhere and _LOGIN_OPTION.fullmatch(name)
+        if not (is_private or _PAGES_OWN_OPTION.fullmatch(name)):
+            options[option] = value
+    return {_ARGS: args, _OPTIONS: options}

@@ -1,0 +1,87 @@
+"""scrapy-zyte-api: robots.txt is asked for from the same place as its page, as a plain body."""
+
+from types import MappingProxyType
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.settings import BaseSettings, default_settings
+from scrapy.utils.httpobj import urlparse_cached
+
+from ..._core.bodies import BadBody
+from ..._scrapy.downloader import Download
+from ..records import HOP, Hop
+from .base import Meta, Stack, only
+
+_MANUAL, _AUTOMAP, _DEFAULTS = "zyte_api", "zyte_api_automap", "zyte_api_default_params"
+# These decide how the site sees us, and how the request is booked. Any other costs money.
+_KEPT = ("device", "geolocation", "ipType", "tags")
+
+
+class Zyte(Stack):
+    """Knows which of the API's parameters our request keeps."""
+
+    keys = (_MANUAL, _AUTOMAP)
+    # A session begins with a request to the site, which would wait for ours, and ours for it.
+    off = MappingProxyType({"zyte_api_session_enabled": False})
+
+    def __init__(self, settings: BaseSettings) -> None:
+        self._transparent = settings.getbool("ZYTE_API_TRANSPARENT_MODE")
+        self._defaults = {
+            _MANUAL: settings.getdict("ZYTE_API_DEFAULT_PARAMS"),
+            _AUTOMAP: settings.getdict("ZYTE_API_AUTOMAP_PARAMS"),
+        }
+
+    def inherit(self, cause: Meta, hop: Hop) -> Meta:
+        meta = only(cause, (*self.keys, _DEFAULTS))
+        for key in self.keys:
+            if isinstance(meta.get(key), dict):
+                meta[key] = only(meta[key], _KEPT)
+        if agent := _own_user_agent(cause.get(_MANUAL)):
+            meta[_MANUAL]["customHttpRequestHeaders"] = agent
+        return meta
+
+    def takes(self, meta: Meta) -> bool:
+        return _is_on(meta.get(_MANUAL)) or _is_on(meta.get(_AUTOMAP, self._transparent))
+
+    def has_queue(self, meta: Meta) -> bool:
+        return True
+
+    async def download(self, send: Download, request: Request) -> Response:
+        meta = {**request.meta, _MANUAL: self._params(request), _AUTOMAP: False, _DEFAULTS: False}
+        response: Response | None = await send(request.replace(meta=meta))
+        if response is None:
+            raise BadBody("Zyte API gave no body, or one over DOWNLOAD_MAXSIZE")
+        return response
+
+    def _params(self, request: Request) -> dict[str, Any]:
+        meta = request.meta
+        key = _MANUAL if _is_on(meta.get(_MANUAL)) else _AUTOMAP
+        defaults = self._defaults[key] if key == _AUTOMAP or meta.get(_DEFAULTS, True) else {}
+        kept = {**only(defaults, _KEPT), **only(meta.get(key), _KEPT)}
+        params = {name: value for name, value in kept.items() if value}  # None unsets a default
+        headers = _own_user_agent(meta.get(key)) or _own_user_agent(defaults)
+        agent = (request.headers.get("User-Agent") or b"").decode("latin-1")
+        if key == _AUTOMAP and not headers and agent not in ("", default_settings.USER_AGENT):
+            headers = [{"name": "User-Agent", "value": agent}]  # as the package maps it for pages
+        if headers:
+            params["customHttpRequestHeaders"] = headers
+        if cookie := meta[HOP].cookie:
+            params["requestCookies"] = _cookies(cookie, request)
+        return {**params, "httpResponseBody": True, "httpResponseHeaders": True}
+
+
+def _is_on(value: Any) -> bool:
+    return bool(value) or value == {}
+
+
+def _own_user_agent(params: Any) -> list[dict[str, str]]:
+    headers = params.get("customHttpRequestHeaders") if isinstance(params, dict) else None
+    listed = headers if isinstance(headers, list) else []
+    return [header for header in listed if header.get("name", "").lower() == "user-agent"]
+
+
+def _cookies(header: bytes, request: Request) -> list[dict[str, Any]]:
+    domain = urlparse_cached(request).hostname
+    pairs = (pair.partition("=") for pair in header.decode("latin-1").split("; "))
+    return [{"name": name, "value": value, "domain": domain} for name, _, value in pairs]

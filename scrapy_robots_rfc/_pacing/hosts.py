@@ -1,0 +1,383 @@
+"""Each host's pace: its Crawl-delay, its back-off, and the line of requests that wait for it.
+
+A host that has a delay, or is backing off, lets requests leave one at a time. The right to be the
+next is its turn. A request gets the turn first within the process and then from the store, if there
+is one. The first request in a line does the waiting itself, so a host needs no task of its own.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+from typing import Any, Protocol
+
+from .._clock import Cancel, Clock, Sleeper
+from .._core.backoff import Backoff, Refusal, Setback
+from .._core.errors import GivenUp
+from .._core.options import Options, OptionsByHost
+from .._core.pace import AskedDelays, Pace
+from .._rfc.origins import Origin
+from .._stores.client import Lease, StoreClient
+
+SWEEP_EVERY = 60.0
+# A request for robots.txt keeps the turn of a host with no known delay for at most this long. Its
+# answer may bring a delay, but a port that hangs must not block the host's other ports.
+_LONGEST_TURN_WITHOUT_DELAY = 2.0
+
+# The order in a host's line. A page that has given up its turn to have its copy refreshed goes
+# first, or the fetches of the host's other origins could make that copy expire again and again.
+REFRESHED_PAGE, FILE, PAGE = range(3)
+
+
+class Waiter(Sleeper):
+    """One request, for a page or for a file such as robots.txt, as its host sees it."""
+
+    tokens: tuple[str, ...] = ()  # the agent that it speaks for
+    rank: tuple[int, int, int] = (PAGE, 0, 0)  # then the negated priority, then the arrival
+    not_before = 0.0  # a Unix time, if the site has visiting hours
+    is_for_a_file = False
+    needs_turn = False  # even if the host has no delay that we know of
+    turn: Turn | None = None
+    sent: float | None = None
+    delay_has_begun = False
+
+    def __init__(self, clock: Clock, request: Any, url: str, origin: Origin, host: Host) -> None:
+        self._clock = clock
+        self.request = request
+        self.url = url
+        self.origin = origin
+        self.host = host
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """The right to send the next request to a host."""
+
+    host: Host
+    delay: float  # the delay that was waited for
+    is_probe: bool  # its request is the first after a pause, and goes alone
+    lease: Lease | None = None
+    is_used: bool = False
+    is_over: bool = False
+    cancel_limit: Cancel | None = None
+
+
+class Host:
+    """One crawler's dealings with one host. Nothing else changes a host's pace."""
+
+    # A broad crawl has very many hosts, and most of them never change most of these.
+    delay = 0.0
+    sent = 0  # how many requests have left
+    users = 0  # requests in the downloader
+    _asked: AskedDelays | None = None
+    _line: list[tuple[tuple[int, int, int], Waiter]] | None = None  # the first is served next
+    _own_last_sent = -inf  # by this crawler, whose DOWNLOAD_DELAY is its own
+    _ask_store_at = -inf
+
+    def __init__(self, hosts: Hosts, name: str, options: Options, pace: Pace[Host]) -> None:
+        self._hosts = hosts
+        self.name = name
+        self.options = options
+        self._pace = pace
+
+    # What the host asks for
+
+    @property
+    def backoff(self) -> Backoff | None:
+        return self._pace.backoff if self.options.backs_off else None
+
+    def learn_delay(self, origin: str, version: object, delay: float) -> None:
+        """Note the delay that one version of an origin's robots.txt asks of one agent."""
+        if not (delay or self._asked) or not self.options.enforces:
+            return
+        self._asked = self._asked or AskedDelays()
+        before, self.delay = self.delay, self._asked.learn(origin, version, delay)
+        if self.delay != before:
+            if self.delay > self._pace.delay or self._pace.delay == before:
+                self._pace.delay = self.delay
+            self._wake()
+            self._hosts.listener.delay_changed(self)
+
+    def is_paced(self) -> bool:
+        """Whether requests leave one at a time."""
+        pace = self._pace
+        if self.delay or not (pace.backoff or pace.unconfirmed_pauses):
+            return self.delay > 0
+        now, backoff = self._hosts.clock.now(), pace.backoff
+        is_slowing = pace.is_paused(now) or (backoff is not None and backoff.is_slowing(now))
+        return is_slowing and self.options.backs_off
+
+    def is_given_up(self) -> bool:
+        backoff = self.backoff
+        return backoff is not None and self._hosts.clock.now() < backoff.dropping_until
+
+    def delay_left(self) -> float:
+        return self._pace.delay_left(self._hosts.clock.now(), self.delay)
+
+    # Before a request leaves
+
+    def must_wait(self, waiter: Waiter) -> bool:
+        """Whether a request has to go through `take_turn`."""
+        if waiter.needs_turn or waiter.not_before or self.is_paced():
+            return True
+        store = self._hosts.store
+        return store is not None and self.options.backs_off and not store.knows_pauses()
+
+    async def take_turn(
+        self, waiter: Waiter, before_waiting: Callable[[float], None] = lambda seconds: None
+    ) -> None:
+        """Wait until a request has the turn, or needs none. Raise `GivenUp` if it never will."""
+        await self._hear_of_pauses(waiter)
+        while seconds := self._too_early_by(waiter):  # others may use the line meanwhile
+            before_waiting(seconds)
+            await waiter.sleep(seconds)
+        line = self._line = self._line or []
+        insort(line, place := (waiter.rank, waiter))
+        try:
+            while waiter.needs_turn or self.is_paced():
+                if self.is_given_up():
+                    raise GivenUp
+                if seconds := self._ask_for_turn() if line[0] is place else inf:
+                    before_waiting(seconds)
+                    await waiter.sleep(seconds)
+                elif await self._confirm_turn(waiter, before_waiting):
+                    break
+        finally:
+            del line[bisect_left(line, place)]
+            if line:
+                self._wake()
+            else:
+                self._line = None
+                self._let_other_crawlers_ask()
+                if self._hosts.store:
+                    self._hosts.store.leave_line(self.name)
+        if not (waiter.turn and waiter.turn.lease):  # a store gives no turn during a pause
+            await self._hear_of_pauses(waiter)
+
+    def may_send(self, waiter: Waiter) -> bool:
+        """The last look: whether a request may still leave, some time after `take_turn`."""
+        turn = waiter.turn
+        if waiter.not_before and self._too_early_by(waiter):
+            return False
+        if turn is None:
+            return not (waiter.needs_turn or self.is_paced())
+        if self.options.backs_off:
+            if self._pace.is_paused(self._hosts.clock.now()):
+                return False
+            if self._needs_probe(waiter) and not turn.is_probe:
+                return False
+        if turn.lease and self._hosts.store and not self._hosts.store.may_send(turn.lease):
+            return False
+        return turn.delay >= self.delay
+
+    # While it is on the network
+
+    def sending(self, waiter: Waiter, now: float) -> None:
+        """Note that a request leaves. It keeps the turn if the next depends on its answer."""
+        waiter.sent = self._own_last_sent = self._pace.last_sent = self._pace.delay_from = now
+        self.sent += 1
+        if (turn := waiter.turn) is None:
+            return
+        turn.is_used = True
+        if self.delay or turn.is_probe:
+            return
+        if waiter.is_for_a_file:
+            give_back = partial(self.give_back, turn)
+            turn.cancel_limit = self._hosts.clock.call_later(_LONGEST_TURN_WITHOUT_DELAY, give_back)
+        else:
+            self.give_back(turn)
+
+    def response_began(self, waiter: Waiter, retry_after: float | None) -> None:
+        """Start the delay, since only a page's response shows that its request has arrived."""
+        if retry_after and self.options.backs_off:
+            until = self._hosts.clock.now() + min(retry_after, self.options.max_crawl_delay)
+            pauses = self._pace.unconfirmed_pauses = self._pace.unconfirmed_pauses or {}
+            pauses[waiter] = until
+        elif waiter.turn and not waiter.turn.is_probe:
+            waiter.delay_has_begun = True
+            self.give_back(waiter.turn)
+
+    def answered(self, waiter: Waiter, now: float, page: Callable[[Waiter], int]) -> None:
+        """Note a page's response that is no refusal. `page` identifies it across its retries."""
+        pace = self._pace
+        pace.answers, pace.last_answer = pace.answers + 1, now
+        if pace.backoff and self.options.backs_off:
+            assert waiter.sent is not None
+            pace.backoff.answered(now, page(waiter), waiter.sent)
+            self._wake()
+        self.ended(waiter, now)
+
+    def refused(self, waiter: Waiter, now: float, refusal: Refusal) -> Setback:
+        backoff = self._pace.get_backoff()
+        before = backoff.paused_until
+        setback = backoff.refused(now, refusal, self.options)
+        # Our own first steps are too short, and too often mistaken, to be worth telling others.
+        if backoff.paused_until > before and (refusal.retry_after or setback.pause >= 1):
+            self.announce_pause()
+        self._wake()
+        self.ended(waiter, now)
+        return setback
+
+    def failed(self, waiter: Waiter, now: float) -> None:
+        """Note a page's request that got no whole response."""
+        if until := (self._pace.unconfirmed_pauses or {}).get(waiter):  # its body was cut off
+            self._pace.get_backoff().pause(now, until - now, self.options, probe=False)
+            self.announce_pause()
+        elif backoff := self.backoff:
+            assert waiter.sent is not None
+            backoff.ended(waiter.sent)
+        self.ended(waiter, now)
+
+    def ended(self, waiter: Waiter, now: float) -> None:
+        """Note that a download is over. A file keeps its turn until it is read for a delay."""
+        pace = self._pace
+        if not waiter.delay_has_begun:
+            pace.delay_from = now
+        if pace.unconfirmed_pauses and pace.unconfirmed_pauses.pop(waiter, None):
+            self._wake()
+        if waiter.turn and not waiter.is_for_a_file:
+            self.give_back(waiter.turn)
+
+    def give_back(self, turn: Turn) -> None:
+        if turn.is_over:
+            return
+        turn.is_over = True
+        self._pace.give_back(self._hosts.clock.now(), self.delay, turn.is_used)
+        if next_up := self._pace.next_up:
+            next_up._wake()
+        if turn.cancel_limit:
+            turn.cancel_limit()
+        if turn.lease and self._hosts.store:
+            self._hosts.store.give_back_turn(turn.lease, self.delay, turn.is_used)
+
+    # Pauses that workers tell each other of
+
+    def announce_pause(self) -> None:
+        store, backoff = self._hosts.store, self.backoff
+        if store and backoff and (left := backoff.paused_until - self._hosts.clock.now()) > 0:
+            # Workers give a host up for a pause above the maximum, which our own must not cause.
+            longest = inf if self.is_given_up() else self.options.max_crawl_delay
+            store.announce_pause(self.name, min(left, longest))
+
+    def paused_by_another_worker(self, seconds: float) -> None:
+        if self.options.backs_off:
+            self._pace.get_backoff().pause(self._hosts.clock.now(), seconds, self.options)
+            self._wake()
+
+    async def _hear_of_pauses(self, waiter: Waiter) -> None:
+        if self._hosts.store and self.options.backs_off:
+            await self._hosts.store.wait_for_pauses(waiter)
+
+    # The line
+
+    def _wake(self) -> None:
+        if self._line:
+            self._line[0][1].wake()
+
+    def _too_early_by(self, waiter: Waiter) -> float:
+        return max(waiter.not_before - self._hosts.clock.utc(), 0.0)
+
+    def _needs_probe(self, waiter: Waiter) -> bool:
+        """A file cannot be the probe, since a site may serve it and still refuse its pages."""
+        backoff = self.backoff
+        return backoff is not None and backoff.probing and not waiter.is_for_a_file
+
+    def _ask_for_turn(self) -> float:
+        """Take the process's turn and return 0, or return how long to wait."""
+        now = self._hosts.clock.now()
+        # The slot keeps DOWNLOAD_DELAY and AutoThrottle's delay by itself. We wait for them here
+        # too, because a request that stands in its slot has the turn and counts as a download.
+        due = max(self._ask_store_at, self._own_last_sent + self._hosts.slot_delay(self.name))
+        if self.options.backs_off:
+            due = max(due, self._pace.backoff_ends(now))
+        if due > now:
+            self._let_other_crawlers_ask()
+            return due - now
+        return self._pace.take(self, now, self.delay)
+
+    def _let_other_crawlers_ask(self) -> None:
+        self._pace.leave_line(self)
+        if next_up := self._pace.next_up:
+            next_up._wake()
+
+    async def _confirm_turn(self, waiter: Waiter, before_waiting: Callable[[float], None]) -> bool:
+        """Having the process's turn, get the store's. If that is refused, give ours back."""
+        turn = waiter.turn = Turn(self, self.delay, self._needs_probe(waiter))
+        store = self._hosts.store
+        if store is None or not (self.delay or turn.is_probe or waiter.is_for_a_file):
+            return True
+        longest_pause = self.options.longest_pause
+        lease = turn.lease = store.take_turn(self.name, self.delay, longest_pause, waiter.wake)
+        while lease.pending:
+            before_waiting(0)
+            await waiter.sleep()
+        if lease.retry_in:
+            self._ask_store_at = self._hosts.clock.now() + lease.retry_in
+            self.give_back(turn)
+            waiter.turn = None
+        return not lease.retry_in
+
+
+class DelayListener(Protocol):
+    def delay_changed(self, host: Host) -> None: ...
+
+
+class Paces:
+    """The paces of one process. They outlive a crawler, so that the next one keeps them too."""
+
+    def __init__(self) -> None:
+        self.by_host: dict[str, Pace[Host]] = {}
+        self.next_sweep = -inf
+
+
+class Hosts:
+    """One crawler's hosts. An idle one is freed once nothing that it asked for can still hold."""
+
+    def __init__(
+        self,
+        paces: Paces,
+        options: OptionsByHost,
+        clock: Clock,
+        store: StoreClient | None,
+        slot_delay: Callable[[str], float],
+        listener: DelayListener,
+    ) -> None:
+        self._paces = paces
+        self.options = options
+        self.clock = clock
+        self.store = store
+        self.slot_delay = slot_delay
+        self.listener = listener
+        self.by_name: dict[str, Host] = {}
+        self._next_sweep = paces.next_sweep  # so that even short-lived crawlers come to sweep
+
+    def get(self, name: str) -> Host:
+        name = name.rstrip(".")  # "example.com." is the same server as "example.com"
+        if (now := self.clock.now()) > self._next_sweep:
+            self._sweep(now)
+        host = self.by_name.get(name)
+        if host is None:
+            paces = self._paces.by_host
+            pace = paces.get(name) or paces.setdefault(name, Pace())
+            pace.crawlers += 1
+            host = self.by_name[name] = Host(self, name, self.options.of(name), pace)
+        return host
+
+    def close(self) -> None:
+        for name in self.by_name:
+            self._paces.by_host[name].crawlers -= 1
+        self.by_name.clear()
+
+    def _sweep(self, now: float) -> None:
+        self._next_sweep = self._paces.next_sweep = now + SWEEP_EVERY
+        for name, pace in list(self._paces.by_host.items()):
+            if not pace.is_forgettable(now, self.options.longest_delay):
+                continue
+            if (host := self.by_name.get(name)) and not host.users:
+                del self.by_name[name]
+                pace.crawlers -= 1
+            if not pace.crawlers:
+                del self._paces.by_host[name]

@@ -1,0 +1,120 @@
+"""How many requests may be in flight: pages for each crawler, and files for each process."""
+
+from collections import OrderedDict
+from math import inf
+
+from .._clock import Sleeper
+
+# How many requests may wait outside the scheduler, in memory, where a kill would lose them.
+WAITING_ROOM = 2_000
+
+MOST_SOCKETS = 1_000
+PATIENCE = 2.0  # after which a request for a file counts as slow
+
+
+class Places:
+    """A limited number of places, which are given out in the order that they are asked for."""
+
+    def __init__(self) -> None:
+        self.holders: set[Sleeper] = set()
+        self._line: OrderedDict[Sleeper, None] = OrderedDict()
+
+    def take(self, asker: Sleeper, limit: int) -> bool:
+        """Take a place, or join the line and be woken with one. A limit of 0 is no limit."""
+        if 0 < limit <= len(self.holders) and asker not in self.holders:
+            self._line[asker] = None
+            return False
+        if self._line:
+            self._line.pop(asker, None)
+        self.holders.add(asker)
+        return True
+
+    def leave(self, asker: Sleeper, limit: int) -> None:
+        """Give up a place, or the wait for one."""
+        self.holders.discard(asker)
+        if self._line:
+            self._line.pop(asker, None)
+            if self._line and not 0 < limit <= len(self.holders):
+                successor = self._line.popitem(last=False)[0]
+                self.holders.add(successor)
+                successor.wake()
+
+
+class WaitingRoom:
+    """The requests that wait for a host, and so do not count against CONCURRENT_REQUESTS."""
+
+    def __init__(self) -> None:
+        self.inside: set[Sleeper] = set()
+        self._outside: OrderedDict[Sleeper, None] = OrderedDict()  # these still count
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.inside) >= WAITING_ROOM
+
+    def enter(self, waiter: Sleeper, only_if_not_full: bool) -> None:
+        if only_if_not_full and self.is_full and waiter not in self.inside:
+            self._outside[waiter] = None
+        else:
+            self.inside.add(waiter)
+
+    def leave(self, waiter: Sleeper) -> None:
+        self._outside.pop(waiter, None)
+        self.inside.discard(waiter)
+        if self._outside and not self.is_full:
+            self.inside.add(self._outside.popitem(last=False)[0])
+
+
+class Sockets:
+    """A process's sockets for files such as robots.txt. Hosts that hang cannot keep them all.
+
+    When none is free, a slow request is cut off. It starts again behind the quick ones, within
+    three quarters of the sockets, and then gets its whole time-out.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = max(min(most, MOST_SOCKETS), 2)
+        self._quick: OrderedDict[Sleeper, float] = OrderedDict()  # and when each began
+        self._slow: set[Sleeper] = set()
+        self._quick_line: OrderedDict[Sleeper, None] = OrderedDict()
+        self._slow_line: OrderedDict[Sleeper, None] = OrderedDict()
+        self.cut_off: set[Sleeper] = set()  # these have been woken, and are to leave
+
+    def take(self, asker: Sleeper, now: float, is_slow: bool) -> float:
+        """Take a socket and return 0, or join the line and return in how long to ask again."""
+        line = self._slow_line if is_slow else self._quick_line
+        line[asker] = None
+        if self._next_up() is not asker:
+            return inf
+        if len(self._quick) + len(self._slow) >= self._most:
+            return inf if is_slow else self._cut_off_oldest(now)
+        if not is_slow:
+            self._quick[asker] = now
+        elif len(self._slow) < self._most * 3 // 4:
+            self._slow.add(asker)
+        else:
+            return inf
+        del line[asker]
+        self._wake_next()
+        return 0.0
+
+    def leave(self, asker: Sleeper) -> None:
+        self._slow.discard(asker)
+        self.cut_off.discard(asker)
+        for place in (self._quick, self._quick_line, self._slow_line):
+            place.pop(asker, None)
+        self._wake_next()
+
+    def _cut_off_oldest(self, now: float) -> float:
+        oldest, began = next(iter(self._quick.items()))
+        if now < began + PATIENCE:
+            return began + PATIENCE - now
+        self.cut_off.add(oldest)
+        oldest.wake()
+        return inf
+
+    def _next_up(self) -> Sleeper | None:
+        return next(iter(self._quick_line or self._slow_line), None)
+
+    def _wake_next(self) -> None:
+        if next_up := self._next_up():
+            next_up.wake()

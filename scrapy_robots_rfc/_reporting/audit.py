@@ -1,0 +1,189 @@
+"""Writing the audit log. docs/audit-log.md describes the format."""
+
+import base64
+import json
+import logging
+import os
+import re
+import secrets
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from math import inf
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from .._admission.trips import Listener, RobotsCopy, Trip
+from .._clock import Clock
+from .._core.answers import Answer
+from .._core.backoff import Refusal, Setback
+from .._core.decision import Decision
+from .._core.errors import SetupError
+from .._core.options import PREFIX
+from .._core.text import describe, public_url
+from .._fetch.records import Fetch
+from .._pacing.hosts import Host
+from .preview import Cost
+from .stats import Stats
+from .words import Say
+
+VERSION = 2
+
+_BODIES_REMEMBERED = 200_000
+_HOSTS_REMEMBERED = 100_000
+
+
+def _expand(template: str, spider: object) -> str:
+    def value(found: re.Match[str]) -> str:
+        if found[1] == "time":
+            return datetime.now(timezone.utc).isoformat(timespec="seconds").replace(":", "-")
+        if not hasattr(spider, found[1]):
+            raise SetupError(f"{PREFIX}AUDIT_FILE: the spider has no attribute for {found[0]}")
+        return str(getattr(spider, found[1]))
+
+    return re.sub(r"%\((\w+)\)s", value, template)
+
+
+def _ends_mid_line(path: Path) -> bool:
+    if not path.stat().st_size:
+        return False
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read(1) != b"\n"
+
+
+class AuditLog(Listener):
+    """One run's records: what each site said, and what the crawl did about it."""
+
+    def __init__(
+        self, path: str, with_allowed: bool, spider: object, say: Say, stats: Stats, clock: Clock
+    ) -> None:
+        self._path = Path(_expand(path, spider))
+        self._with_allowed = with_allowed
+        self._say = say
+        self._stats = stats
+        self._bodies: LRUCache[str, bool] = LRUCache(_BODIES_REMEMBERED)
+        self._now = clock.now
+        self._given_up: LRUCache[str, float] = LRUCache(_HOSTS_REMEMBERED)  # by host: until when
+        self._failing = False
+        self._run = secrets.token_hex(6)  # processes may append to one file side by side
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            # Unbuffered: each record is one append, whole even if the process is killed next.
+            self._file = self._path.open("ab", buffering=0)
+            self._mid_line = _ends_mid_line(self._path)
+            self._append("run", {"spider": getattr(spider, "name", None)})
+        except (OSError, ValueError) as error:
+            message = f"{PREFIX}AUDIT_FILE: cannot write to {self._path} ({describe(error)})"
+            raise SetupError(message) from None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
+        digest = answer.digest
+        record = {
+            "origin": fetch.origin.name,
+            "url": answer.url,
+            "source": answer.source,
+            "status": answer.status,
+            "error": answer.problem,
+            "sha256": digest,
+        }
+        if answer.body is not None and digest not in self._bodies:
+            record["body"] = base64.b64encode(answer.body).decode()
+        if self._write("robots", record) and digest:
+            self._bodies[digest] = True
+
+    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
+        if again or (decision.outcome == "allowed" and not self._with_allowed):
+            return
+        if decision.reason == "backoff":
+            self._account_for_giving_up(trip.host)
+        verdict = decision.verdict()
+        word = "exempt" if decision.override else "allow" if verdict.allowed else "disallow"
+        self._request(
+            trip,
+            agent=decision.agent,
+            verdict=word,
+            reason=decision.override or decision.reason,
+            rule=verdict.rule,
+            line=verdict.line,
+            sha256=copy.digest if copy else None,
+            **({"refusal": decision.grounds.to_record()} if decision.grounds else {}),
+        )
+
+    def exempted(self, trip: Trip) -> None:
+        outcome = {"agent": trip.tokens[0], "verdict": "exempt", "reason": trip.exemption}
+        self._request(trip, **outcome, rule=None, line=None, sha256=None)
+
+    def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
+        host = trip.host
+        if host.backoff and (setback.dropping or self._now() < self._given_up.get(host.name, -inf)):
+            self._given_up[host.name] = host.backoff.dropping_until
+        if setback.pause:
+            record = {
+                "host": host.name,
+                "url": public_url(trip.url),
+                "status": refusal.status,
+                "retry_after": min(refusal.retry_after, 1e12) if refusal.retry_after else None,
+                "pause": round(setback.pause, 3),
+                "dropping": round(setback.dropping, 3) or None,
+            }
+            self._write("backoff", record)
+
+    def delayed(self, cost: Cost) -> None:
+        basis = {"agent": cost.agent, "sha256": cost.digest, "mode": "report"}
+        self._write(
+            "delay", {"host": cost.host, "requests": cost.requests, "delay": cost.delay, **basis}
+        )
+
+    def _account_for_giving_up(self, host: Host) -> None:
+        """Another crawler or worker may have got the refusal that this run drops requests for."""
+        until = host.backoff.dropping_until if host.backoff else self._now()
+        if self._given_up.get(host.name, -inf) < until:
+            self._given_up[host.name] = until
+            left = max(round(until - self._now(), 3), 0.001)
+            unseen = dict.fromkeys(["url", "status", "retry_after"])
+            self._write("backoff", {"host": host.name, **unseen, "pause": left, "dropping": left})
+
+    def _request(self, trip: Trip, **outcome: object) -> None:
+        referer, options = trip.request.headers.get("Referer"), trip.host.options
+        where = {
+            "url": public_url(trip.url),
+            "referer": public_url(referer.decode("latin-1")) if referer else None,
+        }
+        terms: dict[str, object] = {"max_crawl_delay": options.delay_limit}
+        if not options.enforces:
+            terms["mode"] = options.mode
+        if not options.obey_rules:
+            terms["obey_rules"] = False
+        if options.purpose:
+            terms["purpose"] = options.purpose
+        if "refusal" in outcome and len(trip.tokens) > 1:
+            terms["agents"] = trip.tokens
+        self._write("request", {**where, **outcome, **terms})
+
+    def _write(self, kind: str, fields: Mapping[str, object]) -> bool:
+        try:
+            self._append(kind, fields)
+        except OSError as error:
+            self._stats.count("audit/errors")
+            if not self._failing:
+                message = "Cannot write to the audit log %s (%s). Records are being lost."
+                self._say(logging.ERROR, message, self._path, describe(error))
+            self._failing = True
+        else:
+            self._failing = False
+        return not self._failing
+
+    def _append(self, kind: str, fields: Mapping[str, object]) -> None:
+        time = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+        head = {"v": VERSION, "type": kind, "run": self._run, "time": time}
+        line = json.dumps({**head, **fields}).encode() + b"\n"
+        if self._mid_line:  # left by a kill or a full disk
+            line = b"\n" + line
+        while line:
+            written = self._file.write(line)
+            self._mid_line = not line[:written].endswith(b"\n")
+            line = line[written:]

@@ -1,0 +1,200 @@
+"""The log lines of a running crawl. A line that drops a host ends with the setting to change."""
+
+from __future__ import annotations
+
+import logging
+import math
+from typing import TYPE_CHECKING
+
+from .._admission.trips import Listener, RobotsCopy, Trip
+from .._clock import Clock
+from .._core.answers import Answer
+from .._core.backoff import PAGES_TO_GIVE_UP, Refusal, Setback
+from .._core.copies import Copy
+from .._core.decision import Decision
+from .._core.options import PREFIX, Options
+from .._core.text import describe
+from .._fetch.records import Fetch
+from .._pacing.hosts import Host
+from .._rfc.matcher import WILDCARD_LIMIT
+from .._stores.protocol import Store, StoreError
+from .words import Once, Say, cause_of, setting_for, shown
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+logger = logging.getLogger("scrapy_robots_rfc")
+
+
+class Log(Listener):
+    """Says what a user may want to act on, once for each subject."""
+
+    def __init__(self, crawler: Crawler, clock: Clock) -> None:
+        self._crawler = crawler
+        self._clock = clock
+        self._first = Once().is_first
+
+    def say(self, level: int, message: str, *args: object, error: Exception | None = None) -> None:
+        logger.log(level, message, *args, exc_info=error, extra={"spider": self._crawler.spider})
+
+    def opened(self, tokens: tuple[str, ...], options: Options, has_our_queue: bool) -> None:
+        verb = "Obeying" if options.enforces else "Reading"
+        self.say(logging.INFO, "%s robots.txt (RFC 9309) as %s", verb, ", ".join(tokens))
+        if not has_our_queue:
+            self.say(
+                logging.INFO,
+                "Your own scheduler or priority queue is in use, which is the weaker mode: requests"
+                " that must wait do so in memory, and many of them can hold up other hosts.",
+            )
+
+    def not_retried(self, statuses: set[int]) -> None:
+        if statuses:
+            self.say(
+                logging.WARNING,
+                "%sBACKOFF_CODES has %s, which Scrapy will not retry, so a page that gets it is"
+                " lost. Add it to RETRY_HTTP_CODES.",
+                *(PREFIX, ", ".join(map(str, sorted(statuses)))),
+            )
+
+    # Fetching robots.txt
+
+    def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
+        if copy.file is None:
+            return
+        url = fetch.origin.robots_url
+        if answer.problem and copy.outage and copy.outage.attempts == 1:
+            message = "%s is unreachable (%s). Using the last good copy."
+            self.say(logging.WARNING, message, url, answer.problem)
+        if copy.file.truncated and self._first("cut", url):
+            message = "%s is longer than 2 MiB. Only the lines before that limit are read."
+            self.say(logging.WARNING, message, url)
+
+    def holding(self, fetch: Fetch, copy: RobotsCopy) -> None:
+        assert copy.outage
+        refused = copy.outage.refused
+        self.say(
+            logging.WARNING,
+            "%s is unreachable (%s).%s Holding its requests for up to %g s while trying again"
+            " (%sHOLD).",
+            fetch.origin.robots_url,
+            copy.outage.problem,
+            " Nothing listens there: is the port right, and the server running?" if refused else "",
+            round(max(copy.outage.hold_ends - self._clock.now(), 0), 1),
+            PREFIX,
+        )
+
+    def settled(self, fetch: Fetch) -> None:
+        copy, url, held = fetch.result, fetch.origin.robots_url, fetch.hold_ends is not None
+        if not isinstance(copy, Copy):
+            return
+        if copy.file is not None or not copy.outage:
+            if held:
+                self.say(logging.INFO, "%s answers again.", url)
+            return
+        # An outage gets one warning, and none if it changes nothing.
+        level = logging.INFO if held or not fetch.options.enforces else logging.WARNING
+        if fetch.options.unreachable == "allow" or not fetch.options.enforces:
+            message = "%s is unreachable (%s). Crawling on without its rules."
+            self.say(level, message, url, copy.outage.problem)
+            return
+        self.say(
+            level,
+            "%s is unreachable (%s). Dropping its requests until the next attempt in %.0f s,"
+            " which is later than %sHOLD (%g) lets them wait. To crawl it without its rules: %s",
+            *(url, copy.outage.problem, copy.until - self._clock.now(), PREFIX, fetch.hold),
+            setting_for(fetch.cause.host.name, unreachable="allow"),
+        )
+
+    def short_of_sockets(self, message: str, is_fatal: bool) -> None:
+        if self._first("sockets", is_fatal):
+            self.say(logging.ERROR if is_fatal else logging.WARNING, "%s", message)
+
+    # Verdicts and pace
+
+    def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+        host, reason, asked = trip.host, decision.reason or "", decision.crawl_delay or 0
+        if logger.isEnabledFor(logging.DEBUG):
+            verdict = decision.verdict()
+            what = "Forbidden" if decision.outcome == "forbidden" else "Would be forbidden"
+            cause = cause_of(reason, verdict.rule, verdict.line)
+            self.say(logging.DEBUG, "%s by robots.txt: <%s>: %s", what, shown(decision.url), cause)
+        if decision.outcome != "forbidden" or decision.grounds:
+            return
+        if reason == "crawl_delay" and self._first("slow", host.name):
+            self.say(
+                logging.WARNING,
+                "%s asks for a Crawl-delay of %g s, more than %sMAX_CRAWL_DELAY (%g). Dropping"
+                " its requests. %sCLAMP_CRAWL_DELAY crawls at that limit. To keep its delay: %s",
+                *(host.name, asked, PREFIX, host.options.max_crawl_delay, PREFIX),
+                setting_for(host.name, max_crawl_delay=min(math.ceil(asked), 10**9)),
+            )
+        elif reason == "too_complex" and self._first("complex", trip.origin.name):
+            self.say(
+                logging.WARNING,
+                "%s is past the limit of %d wildcards for one agent. Dropping its requests."
+                " To crawl it without its rules: %s",
+                *(trip.origin.robots_url, WILDCARD_LIMIT, setting_for(host.name, obey_rules=False)),
+            )
+
+    def delay_changed(self, host: Host) -> None:
+        self.say(logging.DEBUG, "Keeping a Crawl-delay of %g s for %s", host.delay, host.name)
+
+    def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
+        host, options, asked = trip.host.name, trip.host.options, refusal.retry_after or 0
+        if setback.dropping and asked > options.max_crawl_delay and not options.clamp_crawl_delay:
+            self.say(
+                logging.WARNING,
+                "%s answers %d and asks for a pause of %.0f s, more than %sMAX_CRAWL_DELAY (%g)."
+                " Dropping its requests until then. To wait: %s",
+                *(host, refusal.status, setback.dropping, PREFIX, options.max_crawl_delay),
+                setting_for(host, max_crawl_delay=math.ceil(min(asked, 10**9))),
+            )
+        elif setback.dropping:
+            self.say(
+                logging.WARNING,
+                "%s has answered %d to everything for longer than %sHOLD (%g), and to %d different"
+                " URLs. Dropping its requests for %.0f s. To wait longer: %s",
+                *(host, refusal.status, PREFIX, options.hold, PAGES_TO_GIVE_UP, setback.dropping),
+                setting_for(host, hold=math.ceil(max(5 * options.hold, 600))),
+            )
+        elif setback.new_episode:
+            self.say(
+                logging.INFO,
+                "%s answers %d. Pausing it for %.3g s%s, and going slower for as long as that helps"
+                " (%sBACKOFF_CODES).",
+                *(host, refusal.status, setback.pause, " (Retry-After)" if asked else "", PREFIX),
+            )
+
+    # Faults
+
+    def store_failed(self, store: Store, error: Exception, first: bool) -> None:
+        if first:
+            is_ours = not isinstance(error, StoreError)
+            self.say(
+                logging.ERROR if is_ours else logging.WARNING,
+                "Lost %s (%s). Until it is back, this process keeps robots.txt copies and each"
+                " host's pace on its own.",
+                *(store.name, describe(error) if is_ours else error),
+                error=error if is_ours else None,
+            )
+
+    def store_is_back(self, store: Store) -> None:
+        self.say(logging.INFO, "%s is back.", store.name[:1].upper() + store.name[1:])
+
+    def crashed(self, url: str, error: Exception) -> None:
+        message = "Error in scrapy_robots_rfc while serving %s. What waited for it fails."
+        self.say(logging.ERROR, message, shown(url), error=error)
+
+
+class ClampWarning(Listener):
+    """Says that a host is crawled faster than it asks. Only a crawl that clamps delays has this."""
+
+    def __init__(self, say: Say) -> None:
+        self._say = say
+        self._first = Once().is_first
+
+    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
+        host, asked = trip.host, decision.crawl_delay or 0
+        if 0 < decision.delay < asked and host.options.enforces and self._first(host.name):
+            message = "%s asks for a Crawl-delay of %g s. Keeping %g s (%sCLAMP_CRAWL_DELAY)."
+            self._say(logging.WARNING, message, host.name, asked, decision.delay, PREFIX)

@@ -1,0 +1,166 @@
+"""Report mode: saying that nothing is enforced, and what enforcing would cost in pages and time."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from heapq import nlargest
+
+from .._admission.trips import Listener, RobotsCopy, Trip
+from .._clock import Clock
+from .._core.decision import Decision
+from .._core.options import PREFIX, OptionsByHost
+from .stats import Stats
+from .summary import Cause, Causes
+from .words import Say, about
+
+_HOSTS_SHOWN = 10
+_HOSTS_KEPT = 50_000
+# A host's cost goes to the audit log after this many requests, so a killed crawl misses no more.
+_RECORD_EVERY = 100
+
+
+@dataclass(slots=True)
+class Cost:
+    """The requests that would wait at one host, and the file that asks for its longest delay."""
+
+    host: str
+    delay: float
+    agent: str
+    digest: str | None
+    requests: int = 0
+    recorded: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return (
+            self.requests * self.delay
+        )  # the first page waits too, since robots.txt came before it
+
+
+class Costs:
+    """Keeps a `Cost` for each host that asks for a delay, and passes it to `record` as it grows."""
+
+    def __init__(self, record: Callable[[Cost], None] | None) -> None:
+        self._record = record
+        self._by_host: dict[str, Cost] = {}
+
+    def __len__(self) -> int:
+        return len(self._by_host)
+
+    def add(self, host: str, decision: Decision, copy: RobotsCopy | None) -> None:
+        """Count a request that enforcing would send. A host's longest delay holds for all."""
+        before = self._by_host.get(host)
+        if copy and decision.delay > (before.delay if before else 0):
+            requests = before.requests if before else 0
+            agent = decision.agent
+            self._by_host[host] = Cost(host, decision.delay, agent, copy.digest, requests)
+        self.count(host)
+
+    def largest(self, number: int) -> list[Cost]:
+        return nlargest(number, self._by_host.values(), key=lambda cost: cost.seconds)
+
+    def flush(self) -> None:
+        for cost in self._by_host.values():
+            self._pass_on(cost)
+
+    def count(self, host: str) -> None:
+        if cost := self._by_host.get(host):
+            cost.requests += 1
+            if not cost.recorded or cost.requests - cost.recorded >= _RECORD_EVERY:
+                self._pass_on(cost)
+        if len(self._by_host) > 2 * _HOSTS_KEPT:
+            self.flush()
+            self._by_host = {cost.host: cost for cost in self.largest(_HOSTS_KEPT)}
+
+    def _pass_on(self, cost: Cost) -> None:
+        if self._record and cost.requests > cost.recorded:
+            self._record(cost)
+        cost.recorded = cost.requests
+
+
+class Preview(Listener):
+    """Sums up the verdicts that were not acted on. Only a crawl in report mode has this."""
+
+    def __init__(
+        self,
+        say: Say,
+        stats: Stats,
+        clock: Clock,
+        options: OptionsByHost,
+        record: Callable[[Cost], None] | None,
+    ) -> None:
+        self._say = say
+        self._stats = stats
+        self._now = clock.now
+        self._options = options
+        self._began = clock.now()
+        self._causes = Causes()
+        self._costs = Costs(record)
+        self._requests = 0
+
+    def opened(self) -> None:
+        self._began = self._now()
+        if self._options.project.enforces:
+            scope = f"for {_some(self._options.in_mode('report'))} ({PREFIX}HOSTS)"
+        elif enforced := self._options.in_mode("enforce"):
+            scope = f"({PREFIX}MODE), except for {_some(enforced)}"
+        else:
+            scope = f"({PREFIX}MODE)"
+        message = (
+            "Report mode %s: robots.txt is not enforced. Requests are judged and counted, but none"
+            " is dropped or delayed."
+        )
+        self._say(logging.WARNING, message, scope)
+
+    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
+        if trip.host.options.enforces:
+            return
+        self._requests += 1
+        if again:
+            return
+        if decision.outcome == "would_forbid":
+            self._causes.add(Cause.of(trip, decision, copy), trip.url)
+        else:
+            self._costs.add(trip.host.name, decision, copy)
+
+    def exempted(self, trip: Trip) -> None:
+        if not trip.host.options.enforces:
+            self._requests += 1
+            self._costs.count(trip.host.name)  # an exempt request waits out a delay that is known
+
+    def withdrawn(self, trip: Trip) -> None:
+        if not trip.host.options.enforces:
+            self._requests -= 1
+
+    def closing(self) -> None:
+        """Set the stat before `spider_closed`, at which monitors read it."""
+        for cost in self._costs.largest(1):
+            self._stats.keep_largest("would_take", round(cost.seconds, 3))
+
+    def closed(self) -> None:
+        self.closing()
+        self._costs.flush()
+        say, causes = self._say, self._causes
+        message = "Report mode: enforcing robots.txt would drop %d of %d requests.%s"
+        say(logging.INFO, message, causes.total, self._requests, "".join(causes.rows()))
+        costs = self._costs.largest(_HOSTS_SHOWN)
+        if not costs:
+            say(logging.INFO, "Report mode: no Crawl-delay would slow this crawl.")
+            return
+        rows = [
+            f"\n{about(cost.seconds):>8} {cost.host}: {cost.requests} requests at Crawl-delay"
+            f" {cost.delay:g} s"
+            for cost in costs
+        ]
+        if rest := len(self._costs) - len(costs):
+            rows.append(f"\n{'no more':>8} on each of {rest} other hosts")
+        say(
+            logging.INFO,
+            "Report mode: with Crawl-delay this crawl would take at least %s. It took %s.%s",
+            *(about(costs[0].seconds), about(self._now() - self._began), "".join(rows)),
+        )
+
+
+def _some(hosts: list[str]) -> str:
+    rest = len(hosts) - _HOSTS_SHOWN
+    return ", ".join(hosts[:_HOSTS_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

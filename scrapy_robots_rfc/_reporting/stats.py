@@ -1,0 +1,108 @@
+"""The stats under `robotstxt/`. docs/reference.md must list each one, as a test checks."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from scrapy.statscollectors import StatsCollector
+
+from .._admission.trips import Listener, RobotsCopy, Sender, Trip
+from .._core.answers import Answer
+from .._core.backoff import Refusal, Setback
+from .._core.decision import Decision
+from .._fetch.records import Fetch
+from .._pacing.hosts import Host
+from .._rfc.origins import Origin
+from .._stores.protocol import Store
+from .words import Once
+
+_HOSTS_NAMED = 100
+
+
+class Stats(Listener):
+    """Counts each event."""
+
+    def __init__(self, collector: StatsCollector, backlog: Callable[[str, Origin], int]) -> None:
+        """`backlog` counts the requests of a host's origin that wait in our queue."""
+        self._collector = collector
+        self._add = collector.inc_value
+        self._backlog = backlog
+        # This run's own counts. A collector may keep nothing, or add up several runs and workers.
+        self.totals: Counter[str] = Counter()
+        self.passed_for_robots_txt = 0  # a spider's own requests for that file, which always pass
+        self._named_hosts: set[str] = set()
+        self._delayed_hosts = Once()
+
+    def count(self, key: str, by: int = 1) -> None:
+        self.totals[key] += by
+        self._add("robotstxt/" + key, by)
+
+    def keep_largest(self, key: str, value: float) -> None:
+        self._collector.max_value("robotstxt/" + key, value)
+
+    def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
+        if answer.source != "site":
+            return
+        self.count("request_count")
+        if answer.status is not None:
+            self.count("response_count")
+            self.count(f"response_status_count/{answer.status}")
+        elif answer.error:
+            self.count(f"exception_count/{type(answer.error)}")
+
+    def settled(self, fetch: Fetch) -> None:
+        if fetch.hold_ends is not None:
+            cause = fetch.cause
+            is_lookup = isinstance(cause, Trip) and cause.sender is Sender.LOOKUP
+            in_queue = self._backlog(cause.host.name, fetch.origin)
+            self.count("held", fetch.most_waiters - is_lookup + in_queue)
+
+    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
+        outcome = decision.outcome
+        if again and outcome == "would_forbid":
+            return  # `withdrawn` has left its count standing
+        self.count(outcome)
+        if decision.override:
+            self.count(f"overridden/{decision.override}")
+        elif decision.reason:
+            host = trip.origin.host
+            if len(self._named_hosts) < _HOSTS_NAMED:
+                self._named_hosts.add(host)
+            self.count(f"{outcome}/reason/{decision.reason}")
+            self.count(f"{outcome}/host/{host if host in self._named_hosts else 'other'}")
+        if trip.url.endswith("/robots.txt") and outcome != "forbidden" and not again:
+            self.passed_for_robots_txt += 1
+
+    def exempted(self, trip: Trip) -> None:
+        self.count("exempt")
+
+    def withdrawn(self, trip: Trip) -> None:
+        if trip.outcome in ("allowed", "exempt", "overridden"):
+            self.count(trip.outcome, -1)
+        if trip.override:
+            self.count(f"overridden/{trip.override}", -1)
+
+    def abandoned(self, trip: Trip) -> None:
+        self.count("abandoned")
+
+    def delay_changed(self, host: Host) -> None:
+        if host.delay:
+            self.keep_largest("crawl_delay/max", host.delay)
+            if self._delayed_hosts.is_first(host.name):
+                self.count("crawl_delay/hosts")
+
+    def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
+        self.count("backoff/refusals")
+        if setback.pause:
+            self.keep_largest("backoff/max_pause", round(setback.pause, 3))
+        if setback.new_episode:
+            self.count("backoff/episodes")
+        if setback.dropping:
+            self.count("backoff/hosts_given_up")
+        if is_retried and not setback.retries_used:
+            self.count("backoff/free_retries")
+
+    def store_failed(self, store: Store, error: Exception, first: bool) -> None:
+        self.count(f"{store.kind}/errors")
+
+    def crashed(self, url: str, error: Exception) -> None:
+        self.count("internal_errors")

@@ -1,0 +1,202 @@
+"""What a crawl lost, by host and cause: its closing summary, its errors and its finish reason."""
+
+import logging
+import math
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cachetools import LRUCache
+from scrapy.exceptions import CloseSpider
+
+from .._admission.trips import Listener, RobotsCopy, Trip
+from .._core.backoff import Backoff, Refusal, Setback
+from .._core.copies import DAY
+from .._core.decision import TEMPORARY_REASONS, Decision
+from .._core.text import printable
+from .stats import Stats
+from .words import Say, cause_of, setting_for, shown
+
+_CAUSES_KEPT = 1000
+_CAUSES_SHOWN = 10
+_OUTAGES_SHOWN = 3
+_DOWN_HOSTS_KEPT = 10_000
+
+
+class Cause(NamedTuple):
+    host: str
+    reason: str
+    text: str
+
+    @classmethod
+    def of(cls, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> "Cause":
+        reason, verdict = decision.reason or "", decision.verdict()
+        text = cause_of(reason, verdict.rule, verdict.line)
+        if reason == "unreachable" and copy and copy.outage:
+            text += f" ({printable(copy.outage.problem, 200)})"
+        return cls(trip.host.name, reason, text)
+
+
+class Causes:
+    """Counts the causes that are met most often, and keeps a sample URL for each."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._counts: Counter[Cause] = Counter()
+        self._samples: dict[Cause, str] = {}
+
+    def add(self, cause: Cause, url: str, count: int = 1) -> None:
+        self.total += count
+        self._counts[cause] += count
+        if cause not in self._samples:
+            self._samples[cause] = shown(url)
+        if len(self._counts) > 2 * _CAUSES_KEPT:
+            self._counts = Counter(dict(self._counts.most_common(_CAUSES_KEPT)))
+            self._samples = {cause: self._samples[cause] for cause in self._counts}
+
+    def top(self, number: int) -> list[tuple[Cause, int]]:
+        return self._counts.most_common(number)
+
+    def rows(self) -> Iterator[str]:
+        top = self.top(_CAUSES_SHOWN)
+        for cause, count in top:
+            yield f"\n{count:8} {cause.host}: {cause.text}, such as {self._samples[cause]}"
+        if rest := self.total - sum(count for _, count in top):
+            yield f"\n{rest:8} on other hosts or by other rules"
+
+
+class Summary(Listener):
+    """Says at the end what became of the crawl's requests."""
+
+    def __init__(self, say: Say, stats: Stats) -> None:
+        self._say = say
+        self._stats = stats
+        self._dropped = Causes()
+        self._outages = Causes()
+        # For each host, how many pages used up their retries while it seemed to be down.
+        self._failed: LRUCache[str, tuple[Backoff, int]] = LRUCache(_DOWN_HOSTS_KEPT)
+        self._longest_delay = 0.0
+        self._abandoned_sample = ""
+
+    @property
+    def share_dropped(self) -> float:
+        totals = self._stats.totals
+        passed = sum(totals[key] for key in ("allowed", "exempt", "overridden", "would_forbid"))
+        passed = max(passed - self._stats.passed_for_robots_txt, 0)
+        # Links are counted before the duplicate filter, and may all be crawled from elsewhere.
+        dropped = self._dropped.total - totals["forbidden/reason/nofollow"]
+        return dropped / (dropped + passed) if dropped else 0.0
+
+    def down_hosts(self) -> dict[str, int]:
+        """Return the hosts that still refuse everything, and how many pages each has failed."""
+        return {host: pages for host, (backoff, pages) in self._failed.items() if backoff.is_down}
+
+    def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+        if decision.outcome != "forbidden":
+            return
+        self._dropped.add(cause := Cause.of(trip, decision, copy), trip.url)
+        if decision.reason in TEMPORARY_REASONS:
+            self._outages.add(cause, trip.url)
+        elif decision.reason == "crawl_delay":
+            # Visiting hours come round within a day.
+            asked = DAY if decision.grounds else decision.crawl_delay or 0
+            self._longest_delay = max(self._longest_delay, asked)
+
+    def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
+        backoff, host = trip.host.backoff, trip.host.name
+        if backoff and backoff.is_down and not (is_retried or refusal.handled):
+            self._failed[host] = backoff, self._failed.get(host, (backoff, 0))[1] + 1
+
+    def abandoned(self, trip: Trip) -> None:
+        self._abandoned_sample = shown(trip.url)
+
+    def closing(self) -> None:
+        """Log errors before `spider_closed`, at which Scrapy stops counting `log_count/ERROR`."""
+        for host, pages in self.down_hosts().items():
+            self._outages.add(Cause(host, "backoff", cause_of("backoff", None, None)), "", pages)
+        everything = self.share_dropped == 1
+        if everything:
+            [(cause, _)] = self._dropped.top(1)
+            message = "Every request was forbidden by robots.txt, most of them on %s: %s. %s"
+            self._say(logging.ERROR, message, cause.host, cause.text, self._way_out(cause))
+        outages = self._outages.top(_OUTAGES_SHOWN + 1)
+        if outages and not (everything and outages == self._dropped.top(1)):
+            rows = [f"{count} on {cause.host}: {cause.text}" for cause, count in outages]
+            self._say(
+                logging.ERROR,
+                "Lost %d request(s) to outages: %s. %s",
+                self._outages.total,
+                "; ".join(rows[:_OUTAGES_SHOWN] + ["and more"] * (len(rows) > _OUTAGES_SHOWN)),
+                self._way_out(outages[0][0]),
+            )
+
+    def closed(self) -> None:
+        totals = self._stats.totals
+        counts = f"{totals['allowed']} requests allowed, {totals['forbidden']} forbidden"
+        if overridden := totals["overridden"]:
+            counts += f", {overridden} let through by your settings"
+        if reported := totals["would_forbid"]:
+            counts += f", {reported} only reported"
+        self._say(logging.INFO, "robots.txt: %s.%s", counts, "".join(self._dropped.rows()))
+        if abandoned := totals["abandoned"]:
+            self._say(
+                logging.WARNING,
+                "The crawl closed while %d media or other direct downloads waited under"
+                " robots.txt, such as %s. They failed, so their items lack those files.",
+                *(abandoned, self._abandoned_sample),
+            )
+        if kept := totals["kept"]:
+            message = "Kept %d dropped request(s) in JOBDIR. Run the job again to try them."
+            self._say(logging.WARNING, message, kept)
+        if unloadable := totals["unloadable"]:
+            self._say(logging.ERROR, "%d request(s) in JOBDIR could not be loaded.", unloadable)
+
+    def _way_out(self, cause: Cause) -> str:
+        host = cause.host
+        if cause.reason == "unreachable":
+            return "To crawl it without its rules: " + setting_for(host, unreachable="allow")
+        if cause.reason == "backoff":
+            return "To leave its refusals to Scrapy: " + setting_for(host, backoff_codes=[])
+        if cause.reason == "purpose":
+            return "If you have the site's permission: " + setting_for(host, purpose=[])
+        if cause.reason == "crawl_delay":
+            limit = min(math.ceil(self._longest_delay), 10**9)
+            return "To keep its delay: " + setting_for(host, max_crawl_delay=limit)
+        return "If you have the site's permission: " + setting_for(host, obey_rules=False)
+
+
+class Threshold(Listener):
+    """Gives a crawl that lost too much a finish reason of its own.
+
+    It counts hosts as well as requests, since a host that is lost may have had only one request.
+    """
+
+    def __init__(self, share: float, summary: Summary) -> None:
+        self._share = share
+        self._summary = summary
+        self._hosts: set[int] = set()  # hashes, which take less memory than names
+        self._lost: set[int] = set()
+
+    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
+        self._hosts.add(key := hash(trip.host.name))
+        if decision.outcome == "forbidden" and decision.reason in TEMPORARY_REASONS:
+            self._lost.add(key)
+
+    def exempted(self, trip: Trip) -> None:
+        self._hosts.add(hash(trip.host.name))
+
+    def spider_idle(self) -> None:
+        """Scrapy takes this reason only if nothing else keeps the crawl going."""
+        lost = self._lost.union(map(hash, self._summary.down_hosts()))
+        if max(self._summary.share_dropped, len(lost) / (len(self._hosts) or 1)) >= self._share:
+            raise CloseSpider("robotstxt_blocked")
+
+
+class ContractNotes(Listener):
+    """Says why a request was dropped under `scrapy check`, which switches the log off."""
+
+    def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+        if decision.outcome == "forbidden":
+            cause = Cause.of(trip, decision, copy).text
+            print(f"Forbidden by robots.txt: <{shown(trip.url)}>: {cause}", file=sys.stderr)

@@ -1,0 +1,68 @@
+"""The phrases that the log, the summary and the commands share."""
+
+import json
+from typing import Protocol
+
+from cachetools import LRUCache
+
+from .._core.decision import DELAY_OVERRIDES
+from .._core.options import PREFIX
+from .._core.text import printable, public_url
+from .._rfc.matcher import WILDCARD_LIMIT
+
+_SUBJECTS_REMEMBERED = 100_000
+
+_TOO_SLOW = f"Crawl-delay is above {PREFIX}MAX_CRAWL_DELAY"
+_TOO_COMPLEX = f"the rules hold more than {WILDCARD_LIMIT} wildcards"
+# By the reason for a refusal that has no line to quote, or by the option that overrides it.
+_CAUSES = {
+    "backoff": "the host refuses our requests",
+    "unreachable": "robots.txt is unreachable",
+    **dict.fromkeys(("crawl_delay", *DELAY_OVERRIDES), _TOO_SLOW),
+    **dict.fromkeys(("too_complex", "obey_rules"), _TOO_COMPLEX),
+}
+
+
+class Say(Protocol):
+    """Writes a line to the crawl's log."""
+
+    def __call__(self, level: int, message: str, *args: object) -> None: ...
+
+
+class Once:
+    """Lets a thing be said or counted once, in bounded memory however many hosts a crawl meets."""
+
+    def __init__(self) -> None:
+        self._met: LRUCache[int, bool] = LRUCache(_SUBJECTS_REMEMBERED)
+
+    def is_first(self, *subject: object) -> bool:
+        key = hash(subject)
+        first = key not in self._met
+        self._met[key] = True
+        return first
+
+
+def cause_of(reason: str, rule: str | None, line: int | None) -> str:
+    """Say in a few words why a URL was refused."""
+    if rule is not None and reason not in DELAY_OVERRIDES:
+        return printable(rule, 200) + ("" if line is None else f" (line {line})")
+    return _CAUSES.get(reason, printable(reason, 40))
+
+
+def shown(url: str) -> str:
+    return printable(public_url(url), 500)
+
+
+def about(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+
+
+def setting_for(host: str, **changes: object) -> str:
+    """Spell out an exception for one host, as it would stand in settings.py."""
+    inner = ", ".join(
+        f'"{key}": {json.dumps(value) if isinstance(value, str) else value}'
+        for key, value in changes.items()
+    )
+    return f"{PREFIX}HOSTS = {{{json.dumps(host)}: {{{inner}}}}}"

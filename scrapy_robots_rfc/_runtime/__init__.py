@@ -1,1 +1,0 @@
-"""Time, sleeping and background work, alike under every reactor and under none."""

@@ -1,0 +1,129 @@
+"""The two middlewares that the add-on installs for purposes, `nofollow` and visiting hours."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+from scrapy import Request
+from scrapy.http import Response
+
+from .._admission.identity import JUDGED_AS
+from .._admission.requests import DONT_OBEY, site_of
+from .._admission.trips import Trip
+from .._core.decision import Decision
+from .._core.text import public_url
+from .._crawl.forbidden import RobotsForbidden
+from .._crawl.parts import Parts, parts_of
+from .checks import HoursCheck, PurposeCheck
+from .opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
+from .responses import Links, page_of
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+    from typing_extensions import Self
+
+
+def _refuse(parts: Parts, trip: Trip, reason: str, opt_out: OptOut) -> None:
+    """Count and record a refusal. Raise `RobotsForbidden`, unless the host is only reported on."""
+    decision = Decision(trip.url, trip.tokens).refused(trip.host.options, reason, opt_out)
+    parts.admission.record(trip, decision, None)
+
+
+class UsageMiddleware:
+    """Adds the checks before a request is sent, and holds back a response that opts out."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._parts = parts = parts_of(crawler)
+        self._trips = parts.admission.trips
+        # Hours come first, so that the request for tdmrep.json keeps to them.
+        if parts.config.options.anywhere("obey_visit_time"):
+            parts.admission.checks.append(HoursCheck(parts))
+        if parts.config.options.anywhere("purpose"):
+            parts.admission.checks.append(PurposeCheck(parts))
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def process_response(self, request: Request, response: Response) -> Response:
+        trip = self._trips.get(request)
+        if trip is None or trip.exemption:
+            return response
+        options = trip.host.options
+        if not (options.purpose or options.obey_nofollow):
+            return response
+        # An earlier middleware may have answered before the request was judged.
+        trip.tokens = trip.tokens or self._parts.identity.tokens(request)
+        page = page_of(response, trip.tokens)
+        if page.directives().noindex:
+            self._parts.stats.count("noindex")
+        opt_out = first_opt_out(options.purpose, page.statement)
+        is_counted = trip.outcome == "would_forbid"
+        if opt_out and not (is_counted or is_robots_txt(trip.url)):
+            _refuse(self._parts, trip, PURPOSE, opt_out)
+        return response
+
+
+class NofollowMiddleware:
+    """Drops a callback's requests for the links of a `nofollow` page, before the dupe filter."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._parts = parts_of(crawler)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Self:
+        return cls(crawler)
+
+    def process_spider_output(self, response: Response | None, result: Iterable[Any]) -> Any:
+        yield from filter(self._sieve(response), result)
+
+    async def process_spider_output_async(
+        self, response: Response | None, result: AsyncIterator[Any]
+    ) -> AsyncIterator[Any]:
+        passes = self._sieve(response)
+        async for output in result:
+            if passes(output):
+                yield output
+
+    def _sieve(self, response: Response | None) -> Callable[[Any], bool]:
+        """Return whether an output passes. The page is read when the first request comes."""
+        if response is None or response.request is None or response.request.meta.get(DONT_OBEY):
+            return lambda output: True
+        parts, asked = self._parts, response.request
+        origin = site_of(asked)
+        options = parts.config.options.of(origin.host) if origin else None
+        if not (origin and options and options.obey_nofollow) or options.exempt:
+            return lambda output: True
+        tokens = JUDGED_AS.get(asked) or parts.identity.tokens(asked)
+        read = cache(partial(_nofollow_in, response, tokens))
+
+        def passes(output: Any) -> bool:
+            if (
+                not isinstance(output, Request)
+                or output.meta.get(DONT_OBEY)
+                or not (said := read())
+            ):
+                return True
+            opt_out, links = said
+            if output not in links or not site_of(output):
+                return True
+            # The opt-out is that of the page's host, so its settings apply and its name is counted.
+            host = parts.hosts.get(origin.host)
+            trip = Trip(parts.clock, output, output.url, origin, host)
+            trip.tokens = tokens
+            try:
+                _refuse(parts, trip, NOFOLLOW, opt_out)
+            except RobotsForbidden:
+                return False
+            return True
+
+        return passes
+
+
+def _nofollow_in(response: Response, tokens: tuple[str, ...]) -> tuple[OptOut, Links] | None:
+    statement = page_of(response, tokens).saying(NOFOLLOW)
+    if statement is None:
+        return None
+    return OptOut(NOFOLLOW, statement, public_url(response.url)), Links(response)

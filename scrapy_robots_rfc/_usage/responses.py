@@ -1,0 +1,97 @@
+"""Reading a Scrapy response: its directives in headers and meta tags, and its links."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urljoin
+
+from scrapy import Request
+from scrapy.http import HtmlResponse, Response, TextResponse, XmlResponse
+from scrapy.utils.response import get_base_url
+from w3lib.html import strip_html5_whitespace
+from w3lib.url import canonicalize_url, safe_url_string
+
+from .._admission.identity import JUDGED_AS
+from .._rfc.names import ANYONE, Agent, tokens_of
+from .page import HEADERS, Page, PageDirectives
+
+_XHTML = "http://www.w3.org/1999/xhtml"
+_TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/@href"
+
+
+def page_directives(response: Response, agent: Agent | None = None) -> PageDirectives:
+    """Return what a response's `X-Robots-Tag` headers and robots meta tags ask of an agent."""
+    tokens = tokens_of(_agent_of(response) if agent is None else agent)
+    return page_of(response, tokens).directives()
+
+
+def page_of(response: Response, tokens: tuple[str, ...]) -> Page:
+    headers = response.headers
+    lines = [(name, line.decode("latin-1")) for name in HEADERS for line in headers.getlist(name)]
+    is_image = (headers.get("Content-Type") or b"").lstrip().lower().startswith(b"image/")
+    return Page(lines, _meta_tags(response), tokens, is_image)
+
+
+def _agent_of(response: Response) -> Agent:
+    request = response.request
+    if request is None:
+        return ANYONE
+    return JUDGED_AS.get(request) or request.headers.get("User-Agent") or ANYONE
+
+
+def _meta_tags(response: Response) -> Iterator[tuple[str, str]]:
+    if isinstance(response, HtmlResponse):
+        query = "//meta"
+    elif isinstance(response, XmlResponse) and _XHTML.encode() in response.body:
+        query = "//xhtml:meta"
+    else:
+        return
+    for tag in _select(response, query):
+        if (name := tag.get("name")) and (content := tag.get("content")):
+            yield name, content
+
+
+def _select(response: TextResponse, query: str) -> list[Any]:
+    """Return what an XPath finds. The response keeps its tree, so a callback parses no more."""
+    # parsel 1.8 to 1.10 try each body as JSON first, whatever the response's type.
+    try:
+        selector = response.selector
+    except RecursionError:
+        return []
+    if selector.type == "json":
+        return []
+    return list(selector.root.xpath(query, namespaces={"xhtml": _XHTML}, smart_strings=False))
+
+
+class Links:
+    """The URLs that one page links to."""
+
+    def __init__(self, response: Response) -> None:
+        self._urls: set[str] = set()
+        self._canonical: set[str] | None = None
+        if not isinstance(response, (HtmlResponse, XmlResponse)):
+            return
+        base = get_base_url(response)
+        for href in set(_select(response, _TARGETS)):
+            # `follow` spells a query in the page's encoding, and a plain `Request` in UTF-8.
+            for encoding in {"utf-8", "utf-8" if href.isascii() else response.encoding}:
+                with suppress(ValueError):
+                    url = urljoin(base, strip_html5_whitespace(href))
+                    self._urls.add(safe_url_string(url, encoding).partition("#")[0])
+        self._urls.discard(response.url.partition("#")[0])  # a callback may retry its own page
+
+    def __contains__(self, request: Request) -> bool:
+        if request.method not in ("GET", "HEAD"):
+            return False
+        if request.url.partition("#")[0] in self._urls:
+            return True
+        if self._canonical is None:  # a link extractor may have put the URL in that form
+            self._canonical = set(map(_canonical, self._urls))
+        return _canonical(request.url) in self._canonical
+
+
+def _canonical(url: str) -> str:
+    try:
+        return canonicalize_url(url)
+    except ValueError:
+        return url

@@ -1,0 +1,136 @@
+"""One host's crawl on the back-off logic alone, which is quick enough for hundreds of seeds.
+
+tests/virtual/test_backoff.py plays the same sites with real Scrapy.
+"""
+
+import heapq
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import count
+from math import inf
+
+from scrapy_robots_rfc._core.backoff import Backoff, Refusal
+from scrapy_robots_rfc._core.options import Options
+
+RETRY_TIMES = 2
+
+
+def flaky(share, seed):
+    """The same tries of a page are refused in every crawl, so that crawls can be compared."""
+    tries = Counter()
+
+    def refuses(page, now):
+        tries[page] += 1
+        return random.Random(f"{seed} {page} {tries[page]}").random() < share
+
+    return refuses
+
+
+def broken(share, seed):
+    return lambda page, now: random.Random(f"{seed} {page}").random() < share
+
+
+def token_bucket(rate, burst):
+    tokens, filled = burst, -inf
+
+    def refuses(page, now):
+        nonlocal tokens, filled
+        tokens, filled = min(tokens + (now - filled) * rate, burst), now
+        if tokens < 1:
+            return True
+        tokens -= 1
+        return False
+
+    return refuses
+
+
+def fixed_window(quota, seconds):
+    served = Counter()
+
+    def refuses(page, now):
+        served[now // seconds] += 1
+        return served[now // seconds] > quota
+
+    return refuses
+
+
+def outage(begins, seconds):
+    """Refuse everything for a time, which begins that long after the first request."""
+    first = inf
+
+    def refuses(page, now):
+        nonlocal first
+        first = min(first, now)
+        return begins <= now - first < begins + seconds
+
+    return refuses
+
+
+@dataclass
+class Outcome:
+    pages: int = 0
+    dropped: int = 0
+    seconds: float = 0.0
+    sent: int = 0
+    refused: list = field(default_factory=list)  # when each was sent, and when it came back
+
+
+def crawl(refuses, pages, seed=0, stock=False, chain=False, concurrency=16, delay=0.0):
+    """A round trip takes 0.16 s. For odd seeds it varies, and for even ones it is exact."""
+    rng, order, options, backoff, out = (
+        random.Random(seed),
+        count(),
+        Options(),
+        Backoff(),
+        Outcome(),
+    )
+    began = now = rng.uniform(0, 1000)
+    queue = [(0, page, page, 0) for page in range(1 if chain else pages)]  # the last is its retries
+    events, in_flight, last_sent, probe = [], 0, -inf, None
+
+    def one_way():
+        return 0.08 * (rng.uniform(0.5, 1.5) if seed % 2 else 1)
+
+    while queue or in_flight:
+        due = inf
+        if queue and now < backoff.dropping_until:
+            out.dropped += len(queue)
+            queue.clear()
+            continue
+        if queue and in_flight < concurrency and probe is None:
+            due = max(backoff.not_before(now, last_sent), last_sent + delay)
+        if events and events[0][0] <= max(due, now):
+            now, _, request, sent, refused = heapq.heappop(events)
+        elif due > now:
+            now = due
+            continue
+        else:
+            request, last_sent = heapq.heappop(queue), now
+            now += 1e-6
+            probe = request if backoff.probing else None
+            heapq.heappush(events, (now + one_way(), next(order), request, now, None))
+            in_flight, out.sent = in_flight + 1, out.sent + 1
+            continue
+        rank, _, page, retries = request
+        if refused is None:  # it has reached the site
+            heapq.heappush(
+                events, (now + one_way(), next(order), request, sent, refuses(page, now))
+            )
+            continue
+        in_flight, probe = in_flight - 1, None if probe is request else probe
+        if refused:
+            out.refused.append((sent, now))
+            setback = None if stock else backoff.refused(now, Refusal(page, 503, sent), options)
+            retries += setback.retries_used if setback else 1
+            if retries <= RETRY_TIMES:
+                rank += 1000 if setback and setback.goes_last else 1
+                heapq.heappush(queue, (rank, -next(order), page, retries))
+                continue
+        else:
+            out.pages += 1
+            backoff.answered(now, page, sent)
+        if chain and page + 1 < pages:
+            queue.append((0, 0, page + 1, 0))
+    out.seconds = now - began
+    return out
