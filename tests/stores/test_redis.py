@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import signal
 import socket
 import sys
@@ -13,6 +14,7 @@ import pytest
 import redis
 
 from scrapy_robots_rfc._stores.protocol import LEASE, StoreError
+from scrapy_robots_rfc._stores.redis.script import SCRIPT
 from scrapy_robots_rfc._stores.redis.store import RedisStore
 from tests.stores.helpers import BODY, DOWN, KEYS, ORIGIN, RedisBackEnd, Worker, copy
 from tests.web import wait_until
@@ -95,14 +97,21 @@ def test_a_cluster_is_refused(start_redis, database):
     assert "Redis Cluster" in str(refusal(url))
 
 
-@pytest.mark.parametrize("command", ["evalsha", "set", "multi", "zrangebyscore"])
-def test_a_user_without_a_needed_command_is_refused_and_leaves_no_socket(server, command):
-    server.client.execute_command(
-        "ACL", "SETUSER", "u", "on", ">hunter2", "~*", "+@all", f"-{command}"
-    )
-    error = refusal(f"redis://u:hunter2@127.0.0.1:{server.port}")  # keeps the store alive
-    wait_until(lambda: len(server.client.client_list()) == 1, 5)
-    assert "cannot use Redis" in str(error)
+def test_a_user_needs_each_command_and_key_and_a_refusal_leaves_no_socket(server, closing):
+    def url_of_user(*rights):
+        server.client.execute_command("ACL", "SETUSER", "u", "reset", "on", ">hunter2", *rights)
+        return f"redis://u:hunter2@127.0.0.1:{server.port}"
+
+    in_script = set(re.findall(r"redis\.call\('(\w+)'", SCRIPT))
+    needed = {*in_script, "EVALSHA", "SCRIPT|LOAD", "MULTI", "EXEC"}
+    for command in needed:
+        error = refusal(url_of_user("~*", "+@all", f"-{command}"))  # keeps the store alive
+        wait_until(lambda: len(server.client.client_list()) == 1, 5)
+        assert "cannot use Redis" in str(error)
+        assert command.lower() in str(error).lower()
+    assert "cannot use Redis" in str(refusal(url_of_user(f"~{KEYS}p*", "+@all")))
+    closing(RedisStore(url_of_user(f"~{KEYS}*", *(f"+{name}" for name in needed)), 1))
+    assert server.client.keys() == []
 
 
 def test_a_batch_is_one_round_trip(server, new, monkeypatch):

@@ -34,8 +34,20 @@ local function parse(record, read)
   if ok then return result end
 end
 
--- Proves more than PING does: that we may run scripts, read the clock and write.
-function step.probe() return redis.call('SET', KEYS[1], now, 'PX', 1) end
+-- Runs each command that a step uses, since an ACL may forbid any of them. It leaves no key.
+function step.probe()
+  local key = KEYS[1]
+  for _, command in ipairs({
+    {'SET', key, 1, 'PX', 1}, {'MGET', key}, {'PTTL', key}, {'PEXPIRE', key, 1}, {'DEL', key},
+    {'ZRANGE', key, 0, 0}, {'ZRANGEBYSCORE', key, 0, 0}, {'ZREM', key, 1},
+    {'ZADD', key, 'XX', 0, 1},
+  }) do
+    local reply = redis.pcall(unpack(command))
+    if type(reply) == 'table' and reply.err then
+      return redis.error_reply(reply.err .. ' (' .. command[1] .. ')')
+    end
+  end
+end
 
 -- KEYS: copy, outage, fetch. `bad_*` is the SHA-1 of a record that the worker could not read.
 function step.look_up(ttl, bad_copy, bad_outage)

@@ -82,12 +82,14 @@ class RedisStore:
 
     def probe(self) -> None:
         self._connection.close()  # the name may lead to a new primary by now
-        self._connection.send([("SCRIPT LOAD", SCRIPT)])
-        # A cluster refuses two keys of different slots, even if it is a single node.
-        step = self._step("probe", ["probe", "pauses"])
+        self._connection.send([("SCRIPT LOAD", SCRIPT), ("TIME",)])
+        # An ACL may forbid one kind of key, so the step names each. A cluster refuses keys of
+        # different slots, even if it is a single node.
+        kinds = ["copy:", "outage:", "fetch:", "turn:", *_pause_keys("")]
+        step = self._step("probe", ["probe", *kinds])
         self._connection.send([step])
         # An ACL may forbid a transaction or a poll.
-        self._connection.send([step, step, ("TIME",), self._pauses_after("+inf")])
+        self._connection.send([step, step, self._pauses_after("+inf")])
         self._last_pause = 0  # a failed batch may have lost pauses, so read them all again
 
     def close(self) -> None:
