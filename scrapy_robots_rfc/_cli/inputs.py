@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from scrapy import Request
 from tldextract import TLDExtract
@@ -20,6 +20,9 @@ from .terminal import InputError, complain
 STDIN = "-"
 NO_HOST = "http://robots.invalid"  # goes before a bare path, so that Scrapy escapes it as in a URL
 
+_GZIP = zlib.MAX_WBITS | 16
+_GZIP_START = b"\x1f"  # only one of its two bytes, since a pipe may not have the second yet
+
 _SITE = re.compile(r"www\.|[\w-]+(?:\.[\w-]+)+(?::\d+)?/")
 _HOST = re.compile(r"[\w.:%-]+")
 _ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(?P<port>\d+))?(?=[/?#]|\Z)")
@@ -27,6 +30,9 @@ _LOCAL = re.compile(r"[\d.]+|\[.*|(?:.*\.)?localhost", re.IGNORECASE)
 _FILE_WORDS = frozenset({"robots", "sitemap", "txt", "urls", "xml"})
 # This matches more than a valid login, since an unescaped password is often why a URL is invalid.
 _MAYBE_LOGIN = re.compile(r"\A(\w+://|)[^/:@]*:(?!//).*@")
+_AUDIT_RECORD = re.compile(
+    rb'(?m)^(?:\xef\xbb\xbf)?[ \t]*\{\s*"v": ?\d+,\s*"type": ?"(?:run|robots|request)"'
+)
 
 
 class Target(NamedTuple):
@@ -56,20 +62,69 @@ def open_file(path: str) -> io.BufferedReader:
         raise InputError(f"cannot read {name_of(path)}: {error.strerror}{hint}") from None
 
 
+class _PaddedGzip(io.RawIOBase):
+    """Reads gzip streams, and ignores other bytes after them, which `GzipFile` refuses."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file
+        self._stream = zlib.decompressobj(_GZIP)
+        self._packed = b""  # read from the file, and not yet unpacked
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            self._packed = self._packed or self._file.read1()
+            if self._stream.eof:
+                if not self._packed.startswith(_GZIP_START):
+                    return 0
+                self._stream = zlib.decompressobj(_GZIP)
+            is_drained = not self._packed
+            data = self._stream.decompress(self._packed, len(buffer))
+            stream = self._stream
+            self._packed = stream.unused_data if stream.eof else stream.unconsumed_tail
+            if data:
+                buffer[: len(data)] = data
+                return len(data)
+            if is_drained and not stream.eof:
+                raise EOFError("it is cut short")
+
+
 @contextmanager
-def unpacked(file: io.BufferedReader, name: str) -> Iterator[io.BufferedReader]:
-    """Undo gzip, if the content is in it. Standard input and downloads have no suffix to go by."""
+def unpacked(
+    file: io.BufferedReader, name: str, padded: bool = False
+) -> Iterator[io.BufferedReader]:
+    """Undo gzip, if the content is in it. Standard input and downloads have no suffix to go by.
+
+    A script that writes a sitemap may print more after it, which `padded` forgives. In a log, such
+    bytes would be records that we must not skip.
+    """
     with file:
         try:
-            packed = file.peek(1).startswith(b"\x1f")  # a pipe may not have a second byte yet
-            yield cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if packed else file
+            if not file.peek(1).startswith(_GZIP_START):
+                yield file
+            elif padded:
+                yield io.BufferedReader(_PaddedGzip(file))
+            else:
+                yield cast(io.BufferedReader, gzip.GzipFile(fileobj=file))
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"{name} is a damaged gzip file ({error})") from None
 
 
 def read_robots(path: str) -> bytes:
     with unpacked(open_file(path), name_of(path)) as file:
-        return file.read(SIZE_LIMIT + 1)
+        body = file.read(SIZE_LIMIT + 1)
+    # Anything can be read as a robots.txt, and a log would pass for one that allows everything.
+    if _AUDIT_RECORD.search(body):
+        raise InputError(
+            f"{name_of(path)} is an audit log, and a robots.txt is needed here;"
+            " `scrapy robots audit` reads logs"
+        )
+    return body
 
 
 def is_url(source: str) -> bool:

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from scrapy_robots_rfc._cli.check import url_lists
+from scrapy_robots_rfc._cli.check.sitemaps import parse_sitemap
 from scrapy_robots_rfc._cli.terminal import InputError
 from tests.web import Reply, gaps, redirect, rules
 
@@ -35,6 +36,12 @@ def check(scrapy, tmp_path):
 
 
 CLEAN = urlset("https://a.test/é?a&amp;b")
+ITEM = "<item><title>t</title><link>https://a.test/é?a&amp;b</link></item>"
+RSS = f"<rss><channel><link>x</link><image><link>x</link></image>{ITEM}</channel></rss>"
+RDF = f"<rdf:RDF><channel><link>x</link></channel>{ITEM}</rdf:RDF>"
+ATOM = """<feed xml:base="https://a.test/x/"><link href="x"/><entry xml:base="y/">
+<link rel="enclosure" href="x"/><source><link href="x"/></source><link href="../../é?a&amp;b"/>
+</entry></feed>"""
 
 
 @pytest.mark.parametrize(
@@ -44,15 +51,18 @@ CLEAN = urlset("https://a.test/é?a&amp;b")
         b"\xef\xbb\xbf\r\n  " + CLEAN.replace(b"\n", b"\r\n"),
         CLEAN.decode().replace("UTF-8", "UTF-16").encode("utf-16"),
         CLEAN.decode().replace("UTF-8", "ISO-8859-1").encode("latin-1"),
+        b"\xef\xbb\xbf\n\xef\xbb\xbf<!-- a\n<b> --> <!-- c -->\n" + CLEAN,
+        ("\n\ufeff<!-- a -->" + CLEAN.decode().replace("UTF-8", "UTF-16")).encode("utf-16"),
+        RSS.encode(),
+        RDF.encode(),
+        ATOM.encode(),
         urlset("\n <![CDATA[https://a.test/é?a&b]]>\n"),
         CLEAN.replace(b"</url>", b"<image:image><image:loc>x</image:loc></image:image></url>"),
         "<s:urlset><s:url><s:LOC>https://a.test/é?a&#38;b</s:LOC></s:url></s:urlset>".encode(),
     ],
 )
 def test_sitemaps_as_they_are_written(body):
-    assert [url for _, url in url_lists.parse_sitemap(body, "s").locations] == [
-        "https://a.test/é?a&b"
-    ]
+    assert [url for _, url in parse_sitemap(body, "s").locations] == ["https://a.test/é?a&b"]
 
 
 @pytest.mark.parametrize(
@@ -60,6 +70,8 @@ def test_sitemaps_as_they_are_written(body):
     [
         (b"\n\n" + urlset("https://a.test/?a&b"), "line 5 is no sitemap: broken XML"),
         (CLEAN[:-12], "broken XML"),
+        (b"<!-- \n -->" + RSS.encode()[:-3], "line 2 is no sitemap: broken XML"),
+        (b"<!-- " + CLEAN, "broken XML"),
         (b"<!DOCTYPE html><html>", "it has <html>"),
         (b'<!DOCTYPE urlset [<!ENTITY a "b">]><urlset/>', "entities"),
         (CLEAN.replace(b"UTF-8", b"nope"), "encoding"),
@@ -68,7 +80,7 @@ def test_sitemaps_as_they_are_written(body):
 )
 def test_what_is_no_sitemap_is_refused(body, says):
     with pytest.raises(InputError, match=says):
-        url_lists.parse_sitemap(body, "s")
+        parse_sitemap(body, "s")
 
 
 def test_files_and_standard_input(check, tmp_path):
@@ -82,6 +94,46 @@ def test_files_and_standard_input(check, tmp_path):
     assert 'a.xml, line 4: "nonsense" is no URL' in err
     assert "cut.gz is a damaged gzip file" in err
     assert status == 2
+
+
+def test_what_surrounds_a_sitemap(check, tmp_path):
+    def packed(name):
+        return gzip.compress(urlset(f"https://a.test/{name}"))
+
+    whole = {
+        "a": packed("a") + b"\n",
+        "b": packed("b") + b"<!-- served from a cache -->",
+        "c": gzip.compress(b"\xef\xbb\xbf" * 2 + b"/c") + gzip.compress(b"c\n") + bytes(9),
+        "d": b" \n" * 9000 + urlset("https://a.test/d", "nonsense"),
+        "e": "\r\n<urlset><url><loc>https://a.test/e</loc></url></urlset>".encode("utf-16"),
+    }
+    damaged = {
+        "x": packed("x")[:-2],
+        "y": packed("y")[:-8] + bytes(8),
+        "z": packed("z") + b"\x1f\x8b",
+    }
+    for name, body in (whole | damaged).items():
+        (tmp_path / name).write_bytes(body)
+    _, verdicts, err = check("--file", "robots.txt", *(f"--urls={one}" for one in whole | damaged))
+    assert [url.rpartition("/")[2] for url, _ in verdicts] == ["a", "b", "cc", "d", "e"]
+    assert 'd, line 9004: "nonsense"' in err
+    assert (err.count("is a damaged gzip file"), err.count("\n")) == (3, 4)
+
+
+def test_a_downloaded_feed(check, web):
+    feed = gzip.compress(b'<feed><entry><link href="shut"/></entry></feed>') + b"\r\n"
+    site = web.site(rules("Disallow: /shut"), {"/feed": feed})
+    assert check("--urls", site.url("/feed"))[:2] == (1, [(site.url("/shut"), False)])
+
+
+def test_an_index_may_be_full(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(url_lists, "_MOST_SITEMAPS", 3)
+    (tmp_path / "full").write_bytes(index(*(f"https://a.test/{n}" for n in range(3))))
+    (tmp_path / "more").write_bytes(index("https://a.test/3"))
+    sources = ["https://a.test/index.xml", str(tmp_path / "full"), str(tmp_path / "more")]
+    list(url_lists.UrlLists([], sources, paths=False).local())
+    [line] = capsys.readouterr().err.splitlines()
+    assert "more brings the number of sitemaps above 3" in line
 
 
 @pytest.mark.parametrize("reactor", [1, 0])

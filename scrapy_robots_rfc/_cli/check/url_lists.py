@@ -1,4 +1,4 @@
-"""The URLs that `check` is given: arguments, lists, and sitemaps (sitemaps.org, protocol 0.9)."""
+"""The URLs that `check` is given: arguments, lists, sitemaps and feeds."""
 
 import io
 import os
@@ -6,25 +6,24 @@ import re
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from select import select
-from xml.parsers import expat
 
 from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
 
 from ... import RobotsForbidden
-from ..._core.text import describe, printable
+from ..._core.text import describe
 from ..._reporting.words import cause_of
 from ..inputs import Target, is_url, name_of, open_file, quoted, target_at, target_for, unpacked
 from ..terminal import InputError, complain, progress
+from .sitemaps import parse_sitemap
 
 _LONGEST_LINE = 1024 * 1024
 _BATCH = 1000  # the origins in a batch are fetched side by side
-_MOST_SITEMAPS = 50_000  # what the protocol allows in one index
+_MOST_SITEMAPS = 50_000  # that indexes may list; the protocol allows as many in one index
 _MOST_INDEXES_DEEP = 3
 SIZE_LIMIT = 50 * 1024 * 1024  # what the protocol allows for one sitemap
-_DEEPEST_ELEMENT = 50
-_ENTRIES = {"urlset": "url", "sitemapindex": "sitemap"}
-_XML = re.compile(rb"(?:\xef\xbb\xbf)?(\s*)<|\xff\xfe<|\xfe\xff\0<")
+_BLANKS = re.compile(rb"(?:\s|\xef\xbb\xbf)+")
+_XML = re.compile(rb"<|(?:\xff\xfe|\xfe\xff)[\s\0\xfe\xff]*<")  # the second is UTF-16
 
 _Lines = list[tuple[int, str]]  # with their line numbers; an argument has the number 0
 
@@ -37,6 +36,7 @@ class UrlLists:
         self._sources = sources
         self._paths = paths  # whether a bare path may stand for a URL
         self._seen: set[str] = set()
+        self._listed = 0  # how many of those came from an index
         self._to_download: deque[tuple[str, int]] = deque()  # each with its depth in indexes
         self.bad_input = False
 
@@ -52,7 +52,7 @@ class UrlLists:
                 if is_url(source):
                     self._download_later("", [(0, source)], 0)
                     continue
-                with unpacked(open_file(source), name_of(source)) as file:
+                with unpacked(open_file(source), name_of(source), padded=True) as file:
                     yield from self._read(file, name_of(source), 0)
             except InputError as error:
                 self._bad_input(str(error))
@@ -66,7 +66,7 @@ class UrlLists:
             try:
                 with progress("sitemaps", len(self._seen), done):
                     body = await _download(crawler, sitemap)
-                with unpacked(_as_file(body), sitemap.shown) as file:
+                with unpacked(_as_file(body), sitemap.shown, padded=True) as file:
                     body = _read_within_limit(file, sitemap.shown)
                 for batch in self._read(_as_file(body), sitemap.shown, depth):
                     yield batch
@@ -74,11 +74,13 @@ class UrlLists:
                 self._bad_input(str(error))
 
     def _read(self, file: io.BufferedReader, name: str, depth: int) -> Iterator[list[Target]]:
+        skipped = _skip_blanks(file)
         if not _XML.match(file.peek(1024)):
-            for lines in _batches_of_lines(file, name):
+            for lines in _batches_of_lines(file, name, skipped):
                 yield self._targets(name, lines)
             return
-        sitemap = parse_sitemap(_read_within_limit(file, name), name)
+        url = name if is_url(name) else ""
+        sitemap = parse_sitemap(_read_within_limit(file, name), name, skipped, url)
         locations = sitemap.locations
         if not locations:
             complain(f"{name} is a sitemap with no entries")
@@ -91,8 +93,10 @@ class UrlLists:
     def _download_later(self, name: str, lines: _Lines, depth: int) -> None:
         if depth > _MOST_INDEXES_DEEP:
             raise InputError(f"{name}: indexes are nested more than {_MOST_INDEXES_DEEP} deep")
-        if len(self._seen) + len({url for _, url in lines} - self._seen) > _MOST_SITEMAPS:
+        listed = self._listed + (len({url for _, url in lines} - self._seen) if depth else 0)
+        if listed > _MOST_SITEMAPS:
             raise InputError(f"{name} brings the number of sitemaps above {_MOST_SITEMAPS}")
+        self._listed = listed
         for number, url in lines:
             try:
                 if not re.match("https?://", url, re.IGNORECASE):
@@ -132,11 +136,19 @@ def _as_file(body: bytes) -> io.BufferedReader:
     return io.BufferedReader(io.BytesIO(body))
 
 
-def _batches_of_lines(binary: io.BufferedReader, name: str) -> Iterator[_Lines]:
+def _skip_blanks(file: io.BufferedReader) -> int:
+    """Read past the blanks and byte order marks that start a file. Return the lines skipped."""
+    skipped = 0
+    while blanks := _BLANKS.match(file.peek(1024)):
+        skipped += file.read(blanks.end()).count(b"\n")
+    return skipped
+
+
+def _batches_of_lines(binary: io.BufferedReader, name: str, skipped: int) -> Iterator[_Lines]:
     """Yield numbered lines in batches that end early if a pipe has no more for now."""
-    with io.TextIOWrapper(binary, "utf-8-sig", "surrogateescape") as file:
+    with io.TextIOWrapper(binary, "utf-8", "surrogateescape") as file:
         batch = []
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), skipped + 1):
             if len(line) == _LONGEST_LINE:
                 raise InputError(f"{name}: line {number} is longer than 1 MiB")
             batch.append((number, line))
@@ -155,73 +167,6 @@ def _read_within_limit(file: io.BufferedReader, name: str) -> bytes:
     if len(body) > SIZE_LIMIT:
         raise InputError(f"{name} is longer than 50 MiB, the limit for a sitemap")
     return body
-
-
-def parse_sitemap(body: bytes, name: str) -> "Sitemap":
-    """Raise `InputError` for broken XML. Scrapy's reader would repair it, and damage URLs."""
-    start = _XML.match(body)
-    # Templates often leave blanks before the XML declaration, where XML forbids them.
-    blanks = start[1] if start and start[1] else b""
-    sitemap = Sitemap(blanks.count(b"\n"))
-    try:
-        sitemap.parser.Parse(body.replace(blanks, b"", 1), True)
-        return sitemap
-    except expat.ExpatError as error:
-        why = f"broken XML ({expat.ErrorString(error.code)})"
-    except (LookupError, ValueError) as error:  # also an encoding that expat does not have
-        why = str(error)
-    raise InputError(f"{name}, line {sitemap.line} is no sitemap: {why}")
-
-
-class Sitemap:
-    """Collects each entry's `<loc>` while `parser` reads the XML."""
-
-    def __init__(self, lines_skipped: int) -> None:
-        self._lines_skipped = lines_skipped
-        self.is_index = False  # if so, the locations are those of more sitemaps
-        self._open: list[str] = []  # the elements that the parser is inside
-        self._wanted: list[str] = []  # the value of `_open` at an entry's <loc>
-        self._text: list[str] | None = None  # inside an entry's <loc>
-        self._text_line = 0
-        self.locations: _Lines = []
-        self.parser = parser = expat.ParserCreate()
-        parser.buffer_text = True
-        parser.StartElementHandler = self._start
-        parser.EndElementHandler = self._end
-        parser.CharacterDataHandler = self._characters
-        parser.EntityDeclHandler = parser.SkippedEntityHandler = self._entity
-
-    @property
-    def line(self) -> int:
-        return self.parser.CurrentLineNumber + self._lines_skipped
-
-    def _start(self, tag: str, attributes: object) -> None:
-        prefix, _, name = tag.lower().rpartition(":")
-        if not self._open:
-            if name not in _ENTRIES:
-                raise ValueError(f"it has <{printable(tag, 40)}> for <urlset> or <sitemapindex>")
-            self.is_index = name == "sitemapindex"
-            prefix += ":" if prefix else ""
-            # The whole path has to match, since extensions such as images have a <loc> too.
-            self._wanted = [prefix + part for part in (name, _ENTRIES[name], "loc")]
-        self._open.append(tag.lower())
-        if len(self._open) > _DEEPEST_ELEMENT:
-            raise ValueError(f"elements are nested more than {_DEEPEST_ELEMENT} deep")
-        if self._open == self._wanted:
-            self._text, self._text_line = [], self.line
-
-    def _characters(self, text: str) -> None:
-        if self._text is not None:
-            self._text.append(text)
-
-    def _end(self, tag: str) -> None:
-        if self._text is not None and self._open == self._wanted:
-            self.locations.append((self._text_line, "".join(self._text).strip()))
-            self._text = None
-        self._open.pop()
-
-    def _entity(self, *details: object) -> None:
-        raise ValueError("it has XML entities of its own, which are not read")
 
 
 async def _download(crawler: Crawler, sitemap: Target) -> bytes:
