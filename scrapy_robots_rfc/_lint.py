@@ -12,13 +12,16 @@ from ._core.text import printable, without_logins
 from ._rfc import groups, lines
 from ._rfc.groups import FieldLine, is_license_url, seconds_in
 from ._rfc.matcher import WILDCARD_LIMIT
-from ._rfc.names import written_names
+from ._rfc.names import names_in, written_names
 from ._rfc.purposes import (
+    BROAD_LABELS,
     CONTENT_SIGNAL,
     CONTENT_USAGE,
     LABELS,
+    NARROW_LABELS,
     USAGE_FIELDS,
     WORDS,
+    answers_in,
     pair_for,
     pairs_in,
     split_path,
@@ -31,7 +34,7 @@ RFC_SIZE = 500 * 1024  # how much a crawler has to read (RFC 9309 2.5)
 
 # Fields that other crawlers define. We skip them, and their authors expect that.
 _EXTENSIONS = re.compile(
-    rb"(?:host|clean-param|content-signal|content-usage|license|visit-time|acap-[\w-]+)\s*:",
+    rb"(?:host|clean-param|acap-[\w-]+|%b)\s*:" % b"|".join(lines.OTHER_FIELDS.values()),
     re.IGNORECASE,
 )
 _HTML = re.compile(
@@ -51,6 +54,7 @@ _CAUSED_BY_MARKUP = ("skipped", "not-utf8", "bad-license")
 _MEANT_PURPOSE = {
     label: purpose for field in USAGE_FIELDS for purpose, label in LABELS[field].items()
 }
+_EARLIER_LABELS = (*BROAD_LABELS, *NARROW_LABELS)
 _MEANT_ANSWER = {**WORDS[CONTENT_SIGNAL], **WORDS[CONTENT_USAGE]}
 
 
@@ -81,6 +85,7 @@ def lint(body: bytes) -> list[Finding]:
     tidy = lines.tidied(text)
     findings = [*_whole_file(body, text), *_tags_and_blanks(text), *_other_fields(tidy)]
     findings += _LineChecks(body, tidy).findings
+    findings += [*_loose_usage_lines(tidy), *_signals_set_apart(tidy)]
     # A stray tag among real rules does not make the file an HTML page.
     if (html := _HTML.search(text)) and (_WHOLE_PAGE.search(text) or not lines.AGENT.search(tidy)):
         # One finding replaces the many that the page's markup has caused.
@@ -165,9 +170,11 @@ class _LineChecks:
     def _skipped(self, line: bytes) -> None:
         known = "User-agent, Allow, Disallow, Crawl-delay or Sitemap"
         advice = f'write {known} and a colon, or start the line with "#"'
+        if _EXTENSIONS.match(line):
+            return
         if not (name := _FIELD_NAME.match(line)):
             self._report("skipped", f"{_quoted(line)} is skipped; {advice}")
-        elif not _EXTENSIONS.match(line):
+        else:
             # A file with one Noindex line often has hundreds, so only the first is reported.
             message = f"every {_quoted(name[1])} line is skipped; {advice}"
             self._report_once(name[1].lower(), "skipped", message)
@@ -311,13 +318,52 @@ def _other_fields(text: bytes) -> Iterator[Finding]:
             yield Finding(line.number, "says-nothing", problem)
 
 
+def _loose_usage_lines(text: bytes) -> Iterator[Finding]:
+    """Report the names and labels that we read, and that a stricter crawler does not."""
+    counter = lines.LineCounter(text)
+    for found in lines.other_fields(USAGE_FIELDS)[0].finditer(text):
+        number, name = counter.number_at(found.start()), lines.proper_name(found[1])
+        if found[1].lower() != name.encode():
+            message = f'{_quoted(found[1])} is read as "{name.title()}"; write "{name.title()}"'
+            yield Finding(number, "typo", message)
+        value = split_path(FieldLine(number, name, lines.to_str(found[2].strip()), True))[1]
+        now = (
+            answers_in(name, value).items() - answers_in(name, value, earlier_labels=False).items()
+        )
+        if pairs := sorted(pair_for(name, *answer) for answer in now if answer[0] in LABELS[name]):
+            message = f"{_quoted(value)} has a label of an earlier draft, which others may ignore"
+            yield Finding(number, "old-label", f'{message}; add "{", ".join(pairs)}"')
+
+
+def _signals_set_apart(text: bytes) -> Iterator[Finding]:
+    """Report a no after the last group, unless that group is for every agent anyway."""
+    apart = groups.fields_set_apart(text, (CONTENT_SIGNAL,))
+    refusing = [one for one in apart if False in answers_in(one.name, split_path(one)[1]).values()]
+    if not refusing:
+        return
+    last: list[str] = []  # the names of the last group
+    everyone, closed = {"*"}, False
+    for _, _, name, _, value in lines.each_line(text):
+        if name == "user-agent":
+            if closed:
+                last, closed = [], False
+            last += written_names(value)
+            everyone.update(names_in(value))
+        closed |= name in ("allow", "disallow")
+    if everyone - set(map(str.lower, last)):
+        message = (
+            "this line is read as refusing every agent, but other crawlers give it to"
+            f" {_quoted(', '.join(last))} alone; write it in each group that it is for"
+        )
+        yield from (Finding(line.number, "signal-owner", message) for line in refusing)
+
+
 def _says_nothing(line: FieldLine) -> str | None:
     """Describe the first part of a value that was meant as an answer and gives none."""
     field, text = line.name, split_path(line)[1]
     read = pairs_in(field, text)
-    counted = {
-        pair for pair in read if pair[0] in LABELS[field].values() and pair[1] in WORDS[field]
-    }
+    labels = {*LABELS[field].values(), *(_EARLIER_LABELS if field == CONTENT_USAGE else ())}
+    counted = {pair for pair in read if pair[0] in labels and pair[1] in WORDS[field]}
     # `Content-Signal` has the more lenient syntax, so reading any value by it shows what was meant.
     # A label that we do not know may come from a newer specification, and is not reported.
     meant = [pair for pair in pairs_in(CONTENT_SIGNAL, text) if pair[0] in _MEANT_PURPOSE]

@@ -6,6 +6,7 @@ The groups for one name are found by searching, so the groups of other agents ar
 import math
 import re
 import sys
+from collections import deque
 from typing import NamedTuple
 
 from . import lines
@@ -94,7 +95,7 @@ class FieldLine(NamedTuple):
     """One line of a field that RFC 9309 leaves to others (2.2.4), such as `License`."""
 
     number: int
-    name: str  # in lower case
+    name: str  # in lower case, and properly spelt
     value: str  # without its comment and outer blanks
     in_group: bool  # False: it stands before the first `User-agent` line
 
@@ -109,6 +110,15 @@ def fields_for_group(text: bytes, group: str | None, names: tuple[str, ...]) -> 
     return _field_lines(text, spans + (spans_of(text, group, closing) if group else []), names)
 
 
+def fields_set_apart(text: bytes, names: tuple[str, ...]) -> list[FieldLine]:
+    """Return the lines of the named fields that a blank line parts from the file's last group."""
+    if not search(lines.other_fields(names)[0], text):
+        return []
+    last = deque(find_each(lines.AGENT_OR_RULE, text, 0, len(text)), maxlen=1)
+    blank = search(lines.BLANK_LINE, text, last[0].start() + 1) if last else None
+    return _field_lines(text, [(blank.start(), len(text))], names) if blank else []
+
+
 def fields_anywhere(text: bytes, names: tuple[str, ...]) -> list[FieldLine]:
     """Return the lines of the named fields, whichever group they stand in."""
     return _field_lines(text, [(0, len(text))], names)
@@ -121,7 +131,7 @@ def _field_lines(text: bytes, spans: Spans, names: tuple[str, ...]) -> list[Fiel
     return [
         FieldLine(
             counter.number_at(line.start()),
-            line[1].decode().lower(),
+            lines.proper_name(line[1]),
             lines.to_str(line[2].strip()),
             first is not None and first.start() < line.start(),
         )

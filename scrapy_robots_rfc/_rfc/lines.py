@@ -12,7 +12,7 @@ import codecs
 import re
 import sys
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 from w3lib.encoding import read_bom
 
@@ -26,9 +26,17 @@ ADDED_END = b"\n\r"
 _CR, _HASH, _TAG_START = b"\r#<"  # `in` finds an integer several times faster than it finds bytes
 _LONE_CR = re.compile(rb"\r[^\n]")
 _COMMENT = re.compile(rb"#.*")
+# A comment is replaced by a blank that nobody types, so that its line does not become a blank line.
+_NO_COMMENT = b"\f"
+BLANK_LINE = re.compile(rb"\n[ \t]*(?=\n|\Z)")
 
 # Fields that RFC 9309 does not define, and that are read only when someone asks for them.
-OTHER_FIELDS = ("content-signal", "content-usage", "license", "request-rate", "visit-time")
+# Each name comes with the pattern for its accepted spellings.
+OTHER_FIELDS = {
+    "content-signal": rb"content[-_ ]?signals?",
+    "content-usage": rb"content[-_ ]?usage",
+    **{name: name.encode() for name in ("license", "request-rate", "visit-time")},
+}
 
 # Field names with their accepted misspellings.
 _AGENT = rb"user[- ]?agent"
@@ -73,9 +81,10 @@ RULE = _field(b"allow|" + _DISALLOW)
 ALLOW = _field(b"allow", rb"(.*)")
 DISALLOW = _field(_DISALLOW, rb"(.*)")
 DELAY = _field(rb"(%b)|%b" % (_RATE, _DELAY), _VALUE)  # groups: "request-rate" or empty, value
+AGENT_OR_RULE = _field(b"|".join([_AGENT, b"allow", _DISALLOW]))
 RULE_OR_DELAY = _field(b"|".join([b"allow", _DISALLOW, _DELAY, _RATE]))
 SITEMAP = _field(_SITEMAP, _VALUE)
-_NO_GROUP = b"|".join([_SITEMAP, *map(str.encode, OTHER_FIELDS)])
+_NO_GROUP = b"|".join([_SITEMAP, *OTHER_FIELDS.values()])
 NEEDS_NO_GROUP = _field(_NO_GROUP, _VALUE)
 # Finds whatever `tidied` could turn into a `User-agent` line, or into a line that needs no group.
 # It expects each `>` to have been replaced by LF.
@@ -118,10 +127,16 @@ def other_fields(names: tuple[str, ...]) -> tuple[re.Pattern[bytes], re.Pattern[
     and delays. A line of the second kind ends a run of `User-agent` lines for those fields.
     """
     if not names or not set(names) <= set(OTHER_FIELDS):
-        raise ValueError(f"expected some of {OTHER_FIELDS}, not {names}")
-    wanted = "|".join(names).encode()
+        raise ValueError(f"expected some of {list(OTHER_FIELDS)}, not {names}")
+    wanted = b"|".join(OTHER_FIELDS[name] for name in names)
     closing = b"|".join([b"allow", _DISALLOW, _DELAY, _RATE, wanted])
     return _field(b"(%b)" % wanted, _VALUE), _field(closing)
+
+
+@lru_cache(maxsize=64)
+def proper_name(written: bytes) -> str:
+    """Return the name of one of the other fields, however it is spelt."""
+    return next(name for name, ways in OTHER_FIELDS.items() if re.fullmatch(ways, written.lower()))
 
 
 def _chunk_end(text: bytes, start: int, end: int, before: bytes = b"\n") -> int:
@@ -202,8 +217,8 @@ def without_comments(text: bytes) -> bytes:
     if _HASH not in text:
         return text
     if len(text) <= CHUNK:
-        return _COMMENT.sub(b"", text)
-    return b"".join([_COMMENT.sub(b"", chunk) for chunk in chunks(text)])
+        return _COMMENT.sub(_NO_COMMENT, text)
+    return b"".join([_COMMENT.sub(_NO_COMMENT, chunk) for chunk in chunks(text)])
 
 
 def line_at(text: bytes, start: int) -> bytes:

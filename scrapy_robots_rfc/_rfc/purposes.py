@@ -5,10 +5,10 @@ are pairs of a label and a word, such as `ai-train=no`.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from .groups import FieldLine
+from .groups import FieldLine, fields_for_group, fields_set_apart
 from .matcher import FirstMatch, TooComplex
 from .spelling import patterns_of
 
@@ -24,14 +24,26 @@ LABELS = {
     CONTENT_SIGNAL: {"search": "search", "ai-input": "ai-input", "ai-train": "ai-train"},
     CONTENT_USAGE: {"search": "search", "ai-input": "ai-use", "ai-train": "train-ai"},
     TDM_RESERVATION: dict.fromkeys(("ai-input", "ai-train", "mining"), TDM_RESERVATION),
-    "noai": dict.fromkeys(("ai-input", "ai-train"), "noai"),
-    "noimageai": dict.fromkeys(("ai-input", "ai-train"), "noimageai"),
+    **{
+        directive: dict.fromkeys(("ai-input", "ai-train"), directive)
+        for directive in ("noai", "noml", "noimageai")
+    },
 }
+# Templates still carry the labels of earlier drafts of `Content-Usage`. A broad label answers for
+# the purposes that no narrower label speaks of, so these are in order from narrow to broad.
+BROAD_LABELS = {
+    "ai": ("ai-input", "ai-train"),
+    "tdm": ("ai-input", "ai-train", "mining"),
+    "bots": PURPOSES,
+    "all": PURPOSES,
+}
+# These name one kind of training. A crawl for "ai-train" may be of that kind, so their no counts.
+NARROW_LABELS = ("genai", "train-genai")
 # Each field's words for no and yes. The first two are the ones that its specification defines.
 WORDS = {
     CONTENT_SIGNAL: {"no": False, "yes": True, "disallow": False, "allow": True},
     CONTENT_USAGE: {"n": False, "y": True},
-    TDM_RESERVATION: {"1": False, "0": True},
+    TDM_RESERVATION: {"1": False, "0": True, "true": False, "yes": False},
 }
 
 # The audit log quotes a site's text for every URL that the text refuses, so a text longer than this
@@ -43,6 +55,8 @@ _PAIR = re.compile(r"""(?<![\w-])([\w-]+)\s*=\s*["']?([\w-]*)(?![\w-]*\s*=)""")
 # In `Content-Usage` only "/" starts a path, since the IETF's draft lets "*" start a label.
 _PATH = {CONTENT_SIGNAL: re.compile(r"[/*][^ \t\n]*|"), CONTENT_USAGE: re.compile(r"/[^ \t\n]*|")}
 _STRAY_BYTE = re.compile(r"\\x(?=[89a-f][0-9a-f])")  # a non-UTF-8 byte after `lines.to_str`
+
+_Reader = Callable[[str, str], dict[str, bool]]  # such as `answers_in`
 
 
 class Statement(NamedTuple):
@@ -94,19 +108,26 @@ def pairs_in(field: str, text: str) -> list[tuple[str, str | None]]:
     ]
 
 
-def answers_in(field: str, text: str) -> dict[str, bool]:
+def answers_in(field: str, text: str, *, earlier_labels: bool = True) -> dict[str, bool]:
     """Return the answer for each purpose that a value speaks of."""
     said: dict[str, bool] = {}
     for label, word in pairs_in(field, text):
         if word in WORDS[field]:
             said[label] = WORDS[field][word] and said.get(label, True)
-    return {purpose: said[label] for purpose, label in LABELS[field].items() if label in said}
+    answers = {purpose: said[label] for purpose, label in LABELS[field].items() if label in said}
+    if field == CONTENT_USAGE and earlier_labels:
+        for label in filter(said.__contains__, BROAD_LABELS):
+            answers = dict.fromkeys(BROAD_LABELS[label], said[label]) | answers
+        if not all(said.get(label, True) for label in NARROW_LABELS):
+            answers["ai-train"] = False
+    return answers
 
 
 def pair_for(field: str, purpose: str, allowed: bool) -> str:
     """Write an answer as the field's specification does."""
     no, yes, *_ = WORDS[field]
-    return f"{LABELS[field][purpose]}={yes if allowed else no}"
+    label = LABELS[field].get(purpose, "tdm")  # only earlier drafts had a label for "mining"
+    return f"{label}={yes if allowed else no}"
 
 
 def split_path(line: FieldLine) -> tuple[str, str]:
@@ -116,9 +137,9 @@ def split_path(line: FieldLine) -> tuple[str, str]:
     return path[0], line.value[path.end() :].strip()
 
 
-def _statements_in(line: FieldLine) -> dict[str, Statement]:
+def _statements_in(line: FieldLine, read: _Reader) -> dict[str, Statement]:
     path, text = split_path(line)
-    answers, quote = answers_in(line.name, text), line.value
+    answers, quote = read(line.name, text), line.value
     if len(quote) > QUOTE_LIMIT:
         pairs = ", ".join(pair_for(line.name, *answer) for answer in answers.items())
         quote = f"{path} {pairs}".lstrip()
@@ -128,13 +149,18 @@ def _statements_in(line: FieldLine) -> dict[str, Statement]:
     }
 
 
+def _refusals_in(field: str, text: str) -> dict[str, bool]:
+    return {purpose: False for purpose, allowed in answers_in(field, text).items() if not allowed}
+
+
 class _Field:
     """One field's lines, and for each purpose an index of them."""
 
-    def __init__(self, lines: list[FieldLine]) -> None:
+    def __init__(self, lines: list[FieldLine], read: _Reader) -> None:
         paths = (_STRAY_BYTE.sub("%", split_path(line)[0]) for line in lines)
         patterns = patterns_of(path.encode("utf-8", "surrogatepass") for path in paths)
-        self._lines = list(zip(patterns, map(_statements_in, lines), strict=True))
+        statements = (_statements_in(line, read) for line in lines)
+        self._lines = list(zip(patterns, statements, strict=True))
         self._indexes: dict[str, tuple[FirstMatch, list[Statement | None]]] = {}
 
     def statement(self, purpose: str, url: str | bytes) -> Statement | None:
@@ -168,16 +194,34 @@ class Usage:
     Within a field, the line with the longest matching path answers. Between fields, a no wins.
     """
 
-    def __init__(self, lines: Iterable[FieldLine]) -> None:
+    def __init__(
+        self,
+        lines: Iterable[FieldLine],
+        apart: Iterable[FieldLine] = (),
+        read: _Reader = answers_in,
+    ) -> None:
+        """`apart` are lines in another agent's group. They can refuse, but can permit nothing."""
         by_name: dict[str, list[FieldLine]] = {}
         for line in lines:
             # Only `Content-Signal` counts before any group, where it is for everyone.
             if line.name == CONTENT_SIGNAL or (line.name == CONTENT_USAGE and line.in_group):
                 by_name.setdefault(line.name, []).append(line)
-        self._fields = list(map(_Field, by_name.values()))
+        self._fields = [_Field(lines, read) for lines in by_name.values()]
+        if others := list(apart):
+            self._fields.append(_Field(others, _refusals_in))
         self.prepared: frozenset[str] = frozenset()  # the purposes whose indexes are built
         # An upper estimate of the bytes kept, once every purpose has its index.
         self.size = 200 + sum(field.size() for field in self._fields)
+
+    @classmethod
+    def of(cls, text: bytes, group: str | None) -> "Usage":
+        """Read the lines for one group of a file.
+
+        Authors append `Content-Signal` to a file as they do `Sitemap`, and mean it for everyone.
+        """
+        ours = fields_for_group(text, group, USAGE_FIELDS)
+        apart = fields_set_apart(text, (CONTENT_SIGNAL,))
+        return cls(ours, () if set(ours).issuperset(apart) else apart)
 
     def statement(self, purpose: str, url: str | bytes) -> Statement | None:
         check_purpose(purpose)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from . import groups, lines
 from .names import Agent, tokens_of
-from .purposes import USAGE_FIELDS, Usage
+from .purposes import Usage
 from .rules import (
     ALLOW,
     KINDS,
@@ -120,7 +120,7 @@ class Policy:
 
     def _usage_lines(self) -> Usage:
         if self._usage is None:
-            self._usage = Usage(groups.fields_for_group(self._text, self._group, USAGE_FIELDS))
+            self._usage = Usage.of(self._text, self._group)
         return self._usage
 
     def _find_places(self) -> tuple[array[int], array[int]]:

@@ -22,7 +22,8 @@ from .._rfc.purposes import (
 )
 
 ROBOTS_HEADER = "x-robots-tag"
-HEADERS = (ROBOTS_HEADER, CONTENT_SIGNAL, CONTENT_USAGE, TDM_RESERVATION)
+_MISSPELT = {"content-signals": CONTENT_SIGNAL, "tdm_reservation": TDM_RESERVATION}
+HEADERS = (ROBOTS_HEADER, CONTENT_SIGNAL, CONTENT_USAGE, TDM_RESERVATION, *_MISSPELT)
 
 # A response is judged on the reactor, so only this many characters of its directives are read.
 DIRECTIVES_LIMIT = 64 * 1024
@@ -30,7 +31,14 @@ DIRECTIVES_LIMIT = 64 * 1024
 _FLAGS = ("noindex", "nofollow", "noarchive", "nosnippet", "noimageindex", "noai", "noimageai")
 _EVERYONE = ("robots", "*")
 
-_WORD = re.compile(r"([^\s,;:=\"']+)(\s*:)?")
+# A flag that is written in parts, such as "no index" or "no-image-ai", is one word.
+_WORD = re.compile(
+    r"""( no [\s_-]{0,3} (?:image [\s_-]{0,3})? (?:index|follow|archive|snippet|ai|ml) (?![\w-])
+        | [^\s,;:="']+
+    ) (\s*:)?""",
+    re.VERBOSE,
+)
+_PARTING = re.compile(r"[\s_-]")
 _NUMBER = re.compile(r"[\s:=]*(-?[0-9]+\b)?")
 _DATE = re.compile(
     r"""[\s:=]* ( (?:
@@ -40,11 +48,12 @@ _DATE = re.compile(
     ){0,64} )""",
     re.VERBOSE,
 )
-# Directives that take a value. Any other word before a colon is an agent's name.
+# Directives that take a value. In a header, any other word before a colon is an agent's name.
 _VALUES = {
     "max-snippet": _NUMBER,
     "max-video-preview": _NUMBER,
     "max-image-preview": re.compile(r"[\s:=]*(none|standard|large)?"),
+    "revisit-after": _NUMBER,
     "unavailable_after": _DATE,
 }
 
@@ -64,7 +73,7 @@ class PageDirectives:
     unavailable_after: datetime | None = None
 
 
-def _directives_in(line: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
+def _directives_in(source: str, line: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
     """Yield each directive for everyone or for one of our lower-case names, and its value."""
     line, at, for_us = line.lower(), 0, True
     while found := _WORD.search(line, at):
@@ -75,9 +84,10 @@ def _directives_in(line: str, names: Collection[str]) -> Iterator[tuple[str, str
             at, said = value.end(), [(word, value[1] or "")]
         elif word == "none":
             said = [("noindex", ""), ("nofollow", "")]
-        elif word in _FLAGS:
-            said = [(word, "")]
-        elif found[2] and not word.isdecimal():  # digits are the rest of a time of day
+        elif (flag := _PARTING.sub("", word)) in _FLAGS or flag == "noml":
+            said = [(flag, "")]
+        # A meta tag has its agent in its name. Digits are the rest of a time of day.
+        elif found[2] and source == "header" and not word.isdecimal():
             for_us = word in _EVERYONE or word.partition("/")[0] in names
         if for_us:
             yield from said
@@ -130,16 +140,21 @@ class Page:
         self._values: dict[tuple[str, str], list[str]] = {}
         for source, pairs in (("header", headers), ("meta", tags)):
             for name, value in pairs:
-                self._values.setdefault((source, name.strip().lower()), []).append(value.strip())
+                name = name.strip().lower()
+                key = source, _MISSPELT.get(name, name)
+                self._values.setdefault(key, []).append(value.strip())
 
     def directives(self) -> PageDirectives:
-        lines = self._directive_lines()
-        return _combined(one for _, _, line in lines for one in _directives_in(line, self._names))
+        return _combined(
+            directive
+            for source, _, line in self._directive_lines()
+            for directive in _directives_in(source, line, self._names)
+        )
 
     def saying(self, directive: str) -> Statement | None:
         """Return the first header or tag that gives a directive such as "nofollow"."""
         for source, name, line in self._directive_lines():
-            if (directive, "") in _directives_in(line, self._names):
+            if (directive, "") in _directives_in(source, line, self._names):
                 said = _statement(False, source, name, line, directive)
                 return said._replace(image=directive == "noimageai")
         return None
@@ -147,7 +162,7 @@ class Page:
     def statement(self, purpose: str) -> Statement | None:
         """Return the header or tag that answers for a purpose. Any no wins."""
         check_purpose(purpose)
-        directives = ("noai", "noimageai") if self._is_image else ("noai",)
+        directives = ("noai", "noml", "noimageai") if self._is_image else ("noai", "noml")
         return strictest(
             self._preference(CONTENT_SIGNAL, purpose),
             self._preference(CONTENT_USAGE, purpose),
@@ -176,8 +191,12 @@ class Page:
     def _reservation(self) -> Statement | None:
         for source in ("meta", "header"):  # TDMRep lets a tag override a header
             value = ", ".join(self._values.get((source, TDM_RESERVATION), ()))
-            words = {word.strip() for word in value.split(",")}
-            for word, allowed in WORDS[TDM_RESERVATION].items():
-                if word in words:
-                    return _statement(allowed, source, TDM_RESERVATION, value, word)
+            words = {word.strip() for word in value.lower().split(",")}
+            said = (
+                _statement(allowed, source, TDM_RESERVATION, value, word)
+                for word, allowed in WORDS[TDM_RESERVATION].items()
+                if word in words
+            )
+            if statement := strictest(*said):
+                return statement
         return None

@@ -1,4 +1,8 @@
-"""`/.well-known/tdmrep.json`, in which a site reserves its rights to text and data mining."""
+"""`/.well-known/tdmrep.json`, in which a site reserves its rights to text and data mining.
+
+The standard asks for an array of objects with a `location` and a `tdm-reservation`. Many files
+that mean to reserve have another shape, so we look for those two anywhere in the JSON.
+"""
 
 import json
 import re
@@ -7,13 +11,22 @@ from itertools import accumulate, compress
 
 from .._rfc.matcher import WILDCARD_LIMIT, FirstMatch, TooComplex
 from .._rfc.purposes import LABELS, TDM_RESERVATION, WORDS, Statement, check_purpose, strictest
-from .._rfc.spelling import patterns_of, rooted
+from .._rfc.spelling import patterns_of, rooted, split_url
 
 PATH = "/.well-known/tdmrep.json"
 SIZE_LIMIT = 512 * 1024
 NESTING_LIMIT = 16
 
 _WORDS = WORDS[TDM_RESERVATION]
+_RESERVED, _OPEN, _UNREADABLE = "1", "0", ""  # of several values, `max` gives the strictest
+_VALUES = {
+    **dict.fromkeys(("0", "false", "no"), _OPEN),
+    **{word: _RESERVED for word, allowed in _WORDS.items() if not allowed},
+}
+# Keys are compared by their letters alone, in lower case.
+_NOT_LETTERS = re.compile(r"[^a-z]")
+_VALUE_KEYS = ("tdmreservation", "tdmreserved", "reservation")
+_LOCATION_KEYS = ("location", "locations", "path", "paths")
 # The closing quote is optional. Otherwise an unclosed string would take quadratic time to search.
 _NOT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^\[\]{}"]+', re.DOTALL)
 
@@ -23,8 +36,8 @@ def can_refuse(purposes: Iterable[str]) -> bool:
     return any(purpose in LABELS[TDM_RESERVATION] for purpose in purposes)
 
 
-def _rules_in(body: bytes) -> list[tuple[str, str]]:
-    """Return each location and its value. Raise ValueError for a file that we cannot use."""
+def _document_in(body: bytes) -> object:
+    """Raise ValueError, with the cause, for a file that we cannot use."""
     if len(body) > SIZE_LIMIT:
         raise ValueError(f"it is larger than {SIZE_LIMIT // 1024} KiB")
     text = body.decode(json.detect_encoding(body), "replace")
@@ -32,28 +45,61 @@ def _rules_in(body: bytes) -> list[tuple[str, str]]:
     if max(depths, default=0) > NESTING_LIMIT:
         raise ValueError(f"it is nested more than {NESTING_LIMIT} deep")
     try:
-        # Numbers stay text, so 1, 1.0 and "1" are alike, and `true` is none of them.
-        rules = json.loads(text, parse_int=str, parse_float=lambda n: f"{float(n):g}")
+        # Numbers stay text, so 1, 1.0 and "1" are alike.
+        return json.loads(text, parse_int=str, parse_float=lambda n: f"{float(n):g}")
     except ValueError as error:
         raise ValueError(f"it is not JSON: {error}") from None
-    if not isinstance(rules, list):
-        raise ValueError("it is not a JSON array")
-    return [
-        (location.strip(), value.strip() if isinstance(value, str) else "")
-        for rule in rules
-        if isinstance(rule, dict) and isinstance(location := rule.get("location"), str)
-        for value in [rule.get(TDM_RESERVATION)]
-    ]
+
+
+def _collect(node: object, rules: list[tuple[str, str]], locations: Iterable[str] = ()) -> set[str]:
+    """Add each location and its value to `rules`. Return the values that have no location yet.
+
+    Those belong to the nearest object around them that has one. An object's own rule is added after
+    the rules within it, because those are its exceptions and the first match holds.
+    """
+    values: set[str] = set()
+    locations, count = list(locations), len(rules)
+    if isinstance(node, list):
+        for item in node:
+            values |= _collect(item, rules)
+    elif isinstance(node, dict):
+        for key, item in node.items():
+            name = _NOT_LETTERS.sub("", key.lower())
+            if key.startswith(("/", "*")):  # as in {"/news/": {"tdm-reservation": 1}}
+                _collect(item, rules, [key])
+            elif name in _VALUE_KEYS and not isinstance(item, dict | list):
+                values.add(_VALUES.get(str(item).strip().lower(), _UNREADABLE))
+            elif name in _LOCATION_KEYS and (paths := _paths_in(item)):
+                locations += paths
+            else:
+                values |= _collect(item, rules)
+    if not values and len(rules) == count:
+        # A path without a value is a broken rule. Another location may be a postal address.
+        locations = [path for path in locations if path[0] in "/*"]
+    rules += [(location, max(values, default=_UNREADABLE)) for location in locations]
+    return set() if locations else values
+
+
+def _paths_in(item: object) -> list[str]:
+    items = item if isinstance(item, list) else [item]
+    return [path.strip() for path in items if isinstance(path, str) and path.strip()]
+
+
+def _pattern(written: str, value: str) -> str:
+    """Repair a location as a rule of robots.txt is repaired: only where that reserves more."""
+    if value == _RESERVED and (url := split_url(written)):
+        return url[2]
+    return rooted(written, value != _RESERVED)
 
 
 class TdmRep:
     """One origin's reservations. The first location that matches a URL holds."""
 
     def __init__(self, rules: list[tuple[str, str]], problem: str | None = None) -> None:
-        self.problem = problem  # why the file says nothing
+        self.problem = problem  # why the file, or a part of it, says nothing
         paths = (path.replace("\n", "%0A").encode("utf-8", "surrogatepass") for path, _ in rules)
         patterns = [
-            rooted(pattern, _WORDS.get(value, True))
+            _pattern(pattern, value)
             for pattern, (_, value) in zip(patterns_of(paths), rules, strict=False)
         ]
         self._rules = list(compress(rules, patterns))
@@ -67,9 +113,16 @@ class TdmRep:
     def parse(cls, body: bytes) -> "TdmRep":
         """Read a file. No content makes this raise."""
         try:
-            return cls(_rules_in(body))
+            document = _document_in(body)
         except ValueError as error:
             return cls([], str(error))
+        rules: list[tuple[str, str]] = []
+        if values := _collect(document, rules):
+            rules.append(("/", max(values)))  # a value without a location is for the whole site
+        if not rules and document != []:
+            return cls([], f'it has no "{TDM_RESERVATION}"')
+        broken = next((path for path, value in rules if value == _UNREADABLE), None)
+        return cls(rules, broken and f'"{TDM_RESERVATION}" is not 1 or 0 for {broken[:80]!r}')
 
     def statement(self, purpose: str, url: str | bytes) -> Statement | None:
         if check_purpose(purpose) not in LABELS[TDM_RESERVATION] or not self._rules:

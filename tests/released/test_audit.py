@@ -1,5 +1,9 @@
 """Audit logs of versions 1 and 2 verify, and can be appended to."""
 
+import base64
+import gzip
+import hashlib
+import json
 import shutil
 
 import pytest
@@ -47,6 +51,61 @@ def test_a_changed_verdict_is_found(scrapy, tmp_path):
     text = (FROZEN / "audit-dropped.jsonl").read_text()
     (tmp_path / "log").write_text(text.replace('shop.test/shut"', 'shop.test/open"'))
     assert scrapy("robots", "audit", "log")[0] == 1
+
+
+def log_of(robots, quoted_line=None, **run):
+    """Return a log in which /a was let through for ai-train, or refused by a `Content-Signal`."""
+    body, head = robots.encode(), {"v": 2, "run": "r"}
+    digest = hashlib.sha256(body).hexdigest()
+    answer = {"origin": "http://a.test", "status": 200, "error": None, "sha256": digest}
+    request = {"url": "http://a.test/a", "agent": "AcmeBot", "sha256": digest}
+    request |= {"purpose": ["ai-train"], "verdict": "allow", "max_crawl_delay": 300}
+    request |= dict.fromkeys(["reason", "rule", "line"])
+    if quoted_line:
+        quote = {"name": "content-signal", "value": "ai-train=no", "line": quoted_line}
+        request |= {"verdict": "disallow", "reason": "purpose", "line": quoted_line}
+        request["rule"] = "Content-Signal: ai-train=no"
+        request["refusal"] = {"refused": "ai-train", "source": "robots.txt", **quote}
+    records = [
+        {"type": "run", **run},
+        {"type": "robots", **answer, "body": base64.b64encode(body).decode()},
+        {"type": "request", **request},
+    ]
+    return "".join(json.dumps(head | record) + "\n" for record in records)
+
+
+def test_what_is_read_differently_now_gets_a_note_and_nothing_else_does(scrapy, tmp_path):
+    no = "Content-Signal: ai-train=no"
+    excused = [
+        (rules("Content-Usage: ai=n"),),
+        (rules("Content-Signals: ai-train=no"),),
+        (rules("Disallow: /x", "User-agent: Other", "Disallow: /", "", no),),
+        (rules("Content-Usage: ai=n", no), 3),
+        (rules(no, "Content_Signal: /a ai-train=yes"), 2),
+    ]
+    wrong = [
+        log_of(rules("Content-Usage: ai=n", no)),
+        log_of(rules("Content-Usage: ai=n", "Disallow: /a")),
+        log_of(rules("Content-Usage: ai=n", no), 2),
+        *(log_of(*case, reading=2) for case in excused),
+    ]
+    for kind, logs in (("notes", [log_of(*case) for case in excused]), ("failures", wrong)):
+        names = [f"{kind}{n}" for n in range(len(logs))]
+        for name, log in zip(names, logs, strict=True):
+            (tmp_path / name).write_text(log)
+        status, out, _ = scrapy("robots", "audit", "--json", *names)
+        assert [remark["file"] for remark in json.loads(out)[kind]] == names
+        assert status == (kind == "failures")
+
+
+@pytest.mark.parametrize(
+    "args", ["check --file new --against log /a", "check --file log /a", "lint log"]
+)
+def test_a_log_is_not_taken_for_a_robots_txt(scrapy, tmp_path, args):
+    (tmp_path / "new").write_text(rules("Disallow: /"))
+    (tmp_path / "log").write_bytes(gzip.compress((FROZEN_2 / "audit.jsonl").read_bytes()))
+    status, out, err = scrapy("robots", *args.split())
+    assert (status, out, "log is an audit log" in err) == (2, "", True)
 
 
 def test_a_new_run_appends(scrapy, web, tmp_path):

@@ -31,6 +31,12 @@ def test_case(case):
         ("NoArchive,NOSNIPPET , noimageindex", "noarchive nosnippet noimageindex"),
         ("noai noimageai;nofollow", "noai noimageai nofollow"),
         ("noindexing, x-nofollow, nonetheless", ""),
+        (
+            "No Index, no-follow, no_archive, no image index",
+            "noindex nofollow noarchive noimageindex",
+        ),
+        ("no indexing, casino index, no aid, no-ai-thing", ""),
+        ("revisit-after: 7 days, nofollow", "nofollow"),
         ("noindex, all, index, follow", "noindex"),
         ("max-image-preview: none, noai", "noai"),
         ("max-image-preview=none", ""),
@@ -102,6 +108,8 @@ def test_the_strictest_value_holds():
         (f"<script>document.write('{TAG}')</script>", False),
         ('<meta name="description" content="nofollow"><meta name="robots"><meta>', False),
         ('<meta name="x-robots-tag" content="nofollow">', False),
+        ('<meta name="robots" content="rating: general, no follow">', True),
+        ('<meta name="robots" content="max-image-preview: none">', False),
         ("", False),
     ],
 )

@@ -143,7 +143,7 @@ def test_check_takes_the_projects_purpose_and_reads_tdmrep_json(scrapy, web):
     assert (status, data["reason"], data["refusal"]["source"]) == (1, "purpose", "tdmrep.json")
     assert [other["allowed"] for other in others] == [True, True]
     assert site.paths == ["/robots.txt", "/list", TDMREP]
-    assert f"{broken.url(TDMREP)}: HTTP 200, but it is not a JSON array" in err
+    assert f'{broken.url(TDMREP)}: HTTP 200, but it has no "tdm-reservation"' in err
 
 
 def test_robots_says_what_a_site_permits(web):

@@ -26,6 +26,9 @@ PIECES = [
     *[
         "ai-train=no",
         "train-ai=n",
+        "tdm=n",
+        "no ml",
+        "true",
         "search=y",
         "noai",
         "none",
@@ -128,6 +131,8 @@ def as_rules(text):
         (as_fields, "", "\nRequest-rate: 1/{} 0100-0000"),
         (as_fields, "", "\nUser-agent: *\nContent-Signal: search=no"),
         *((as_file, '["', unit) for unit in ['\\"', '"', "[]"]),
+        (as_headers, "no", " "),
+        (as_fields, "", "\n\nContent-Signals: search=no"),
         (as_rules, "", '{{"location": "/{}", "tdm-reservation": 1}},'),
     ],
     ids=lambda value: getattr(value, "__name__", repr(value)),

@@ -46,12 +46,19 @@ def robots(lines):
         ([("/a/", 1), ("/a/", 0)], False),
         ([("/a/*.jpg$", 0), ("/a/b.jpg", 1)], True),
         ([("*", 1), ("/a", 0)], False),
-        ([("/A/", 1), ("/a$", 1), ("", 1), (None, 1)], None),
+        ([("/A/", 1), ("/a$", 1)], None),
+        ([("", 1)], False),
+        ([(None, 1), ("/a", 0)], True),
+        ([(None, 0), ("/a", 1)], False),
+        ([("https://example.com/a", 1)], False),
+        ([("https://example.com/b", 1)], None),
+        ([(["/x", "/a"], 1)], False),
         ([(" /%61/ ", "1")], False),
         ([("a/", 0), ("a/", 1)], False),
         ([("/x\n/a", 0), ("/", 1)], False),
         ([("/a", 2), ("/", 1)], None),
-        ([("/", True)], None),
+        ([("/", True)], False),
+        ([("/a", False), ("/", "Yes")], True),
         ([("/", 1.0)], False),
         ([("/", 1.5)], None),
     ],
@@ -59,6 +66,42 @@ def robots(lines):
 def test_the_first_location_holds(rules, answer):
     statement = TdmRep.parse(file_of(*rules).encode()).statement("mining", URL)
     assert (statement and statement.allowed) is answer
+
+
+ONE, ZERO = {"tdm-reservation": 1}, {"tdm-reservation": 0}
+
+
+@pytest.mark.parametrize(
+    ("document", "reserved"),
+    [
+        ([], ""),
+        (ZERO, ""),
+        (ONE | {"version": "1.0", "owner": {"location": "Paris"}}, "/ /a /a/b"),
+        ({"TDM_Reservation": "true"}, "/ /a /a/b"),
+        ({"tdmReservation": 1, "location": "/a"}, "/a /a/b"),
+        ({"tdm": {"reservation": 1}}, "/ /a /a/b"),
+        ([ZERO, ONE, ZERO], "/ /a /a/b"),
+        ({"policies": [ONE | {"Path": "/a/b"}]}, "/a/b"),
+        (ONE | {"exceptions": [ZERO | {"location": "/a"}]}, "/"),
+        (ZERO | {"location": "/", "rules": [ONE | {"locations": ["/x", "/a/"]}]}, "/a/b"),
+        ({"location": "/a", "rights": ONE}, "/a /a/b"),
+        ({"/a/": ZERO, "*": ONE}, "/ /a"),
+    ],
+    ids=str,
+)
+def test_other_shapes_than_the_standard_one(document, reserved):
+    file = TdmRep.parse(json.dumps(document).encode())
+    refusals = {
+        path: first_opt_out(["mining"], partial(file.statement, url=path))
+        for path in ("/", "/a", "/a/b")
+    }
+    assert [path for path, no in refusals.items() if no and no.holds(path, US)] == reserved.split()
+    assert file.problem is None
+
+
+def test_a_broken_rule_is_named_and_the_others_hold():
+    file = TdmRep.parse(file_of(("/x", 2), ("/", 1)).encode())
+    assert (file.statement("mining", URL).allowed, "'/x'" in file.problem) == (False, True)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
@@ -82,7 +125,11 @@ def nested(depth):
         (nested(tdmrep.NESTING_LIMIT + 1), "nested more than 16 deep"),
         ("[" * 400_000, "nested more than 16 deep"),
         (file_of(("/", 1), ("*a" * 5001, 1)), "more than 5000 wildcards"),
-        (file_of(("/", 1))[1:-1], "not a JSON array"),
+        (file_of(("/", 1))[:-1] + ",]", "not JSON"),
+        ('{"mining": "forbidden"}', 'no "tdm-reservation"'),
+        ("1", 'no "tdm-reservation"'),
+        ('{"tdm-reservation": "perhaps"}', "not 1 or 0 for '/'"),
+        ('[{"location": "/a", "tdm-resrvation": 1}]', "not 1 or 0 for '/a'"),
         ("<html>Not found", "not JSON"),
         ("", "not JSON"),
     ],
@@ -102,6 +149,14 @@ def test_a_broken_file_says_nothing_and_why(text, problem):
         (page([("Content-Usage", "train-ai=n"), ("Content-Usage", "ai-use=n")]), AI),
         (page([("Content-Usage", "train-ai=n"), ("Content-Usage", "train-ai=y")]), set()),
         (page([("Content-Usage", "train-ai=no")]), set()),
+        (page([("Content-Usage", "ai=n")]), AI),
+        (page([("Content-Usage", "tdm=n" + ", x=1" * 1000)]), TDM),
+        (page([("Content-Signals", "search=no")]), {"search"}),
+        (page([("X-Robots-Tag", "NoML")]), AI),
+        (page([("X-Robots-Tag", "otherbot: noml")]), set()),
+        (page(robots="index, no-ai"), AI),
+        (page([("TDM_Reservation", "True")]), TDM),
+        (page([("TDM-Reservation", "0, true")]), TDM),
         (page([("TDM-Reservation", " 1 ")]), TDM),
         (page([("TDM-Reservation", "0"), ("TDM-Reservation", "1")]), TDM),
         (page([("TDM-Reservation", "10")]), set()),

@@ -9,6 +9,7 @@ from scrapy_robots_rfc._rfc.internal import memory_size
 from tests.usage.helpers import CASES
 
 ALL = "User-agent: *\n"
+OTHERS = f"{ALL}Disallow: /x\nUser-agent: Other\nUser-agent: Third\nDisallow: /y\n"
 SIGNAL, USAGE = "\nContent-Signal: ", "\nContent-Usage: "
 
 
@@ -41,6 +42,14 @@ def test_case(case, saved):
         (SIGNAL + "/ai-train=no", None),
         (SIGNAL + "*/b ai-train=no", False),
         (SIGNAL + "*.pdf ai-train=no", None),
+        ("CONTENT-SIGNALS: ai-train=no", False),
+        ("content_usage: train-ai=n", False),
+        (USAGE + "ai=n;exceptions=cc-cr", False),
+        (USAGE + "ai=n, train-ai=y", True),
+        (USAGE + "tdm=n, ai=y", True),
+        (USAGE + "train-ai=y, train-genai=n", False),
+        (USAGE + "train-ai=n, train-genai=y, ai=y", False),
+        (USAGE + "genai=y", None),
         (USAGE + "train-ai=n;why=1, other=(1 2)", False),
         (USAGE + "train-ai=n, train-ai=y", True),
         (USAGE + "train-ai=n, train-ai", None),
@@ -63,10 +72,50 @@ def test_lines(lines, answer):
     assert permits(ALL + lines) is answer
 
 
-def test_each_label():
-    policy = RobotsTxt.parse(ALL + USAGE + "ai-use=n, search=y, mining=n").policy("a")
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("ai-use=n, search=y, mining=n", [True, False, None, None]),
+        ("ai=n", [None, False, False, None]),
+        ("tdm=n", [None, False, False, False]),
+        ("bots=n, search=y", [True, False, False, False]),
+    ],
+)
+def test_each_label(value, expected):
+    policy = RobotsTxt.parse(ALL + USAGE + value).policy("a")
     answers = [policy.permits(one, "/") for one in ("search", "ai-input", "ai-train", "mining")]
-    assert answers == [True, False, None, None]
+    assert answers == expected
+
+
+NO, YES = "Content-Signal: ai-train=no\n", "Content-Signal: /a ai-train=yes\n"
+
+
+@pytest.mark.parametrize("line_end", ["\n", " \t\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        (f"{OTHERS}\n{NO}", False),
+        (f"{OTHERS}\nSitemap: /s.xml\n# for all\n{NO}", False),
+        (f"User-agent: Other\nDisallow: /\n\n{NO}", False),
+        (f"{ALL}{YES}{OTHERS}\n{NO}", False),
+        (f"{OTHERS}{NO}", None),
+        (f"{OTHERS}  # a comment is no blank line\n{NO}", None),
+        (f"{OTHERS}\n{NO}Allow: /z", None),
+        (f"{OTHERS}\n{NO}\nUser-agent: Fourth", None),
+        (f"{OTHERS}\nContent-Usage: train-ai=n", None),
+        (f"{OTHERS}\n{YES}", None),
+        (f"{OTHERS}\n{NO}{YES}", None),
+        (f"{ALL}{NO}{OTHERS}\n{YES}", False),
+        (f"{ALL}{YES}\n{NO}", True),
+    ],
+)
+def test_a_line_set_apart_after_the_last_group_refuses_everyone(text, answer, line_end):
+    assert permits(text.replace("\n", line_end)) is answer
+
+
+@pytest.mark.parametrize("text", [f"{ALL}Allow: /\n\n{NO}", f"{OTHERS}\n{YES}", OTHERS + NO])
+def test_lint_accepts_a_last_line_that_all_read_alike(text):
+    assert lint(text.encode()) == []
 
 
 def test_a_path_is_read_as_a_rule_is():
@@ -140,7 +189,11 @@ def test_lint_accepts_good_lines():
         (ALL + USAGE + 'search="y"', "says-nothing", 'as in "Content-Usage: search=y"'),
         (ALL + USAGE + "search=y, ai-input=n", "says-nothing", '"ai-input=n" says nothing'),
         (ALL + USAGE + "Search=y ai-use=n", "says-nothing", "lower case, with commas"),
-        (ALL + USAGE + "bots=n", "says-nothing", '"bots=n" says nothing'),
+        (ALL + USAGE + "llm=n", "says-nothing", '"llm=n" says nothing'),
+        (ALL + USAGE + "/a ai=n", "old-label", 'add "ai-use=n, train-ai=n"'),
+        (ALL + "Content-Signals: search=no", "typo", 'write "Content-Signal"'),
+        (ALL + "Content Usage: search=n", "typo", 'write "Content-Usage"'),
+        (OTHERS + SIGNAL + "search=no", "signal-owner", 'give it to "Other, Third" alone'),
         (ALL + SIGNAL + "search=yes, ai-use=n", "says-nothing", '"Content-Signal: ai-input=no"'),
         (ALL + SIGNAL + "\x1b[2J", "says-nothing", '"\\x1b[2J" says nothing'),
         (USAGE + "train-ai=n", "no-group", "is ignored"),

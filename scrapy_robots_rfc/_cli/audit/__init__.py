@@ -93,7 +93,7 @@ class _Audit:
         for line in self._totals.lines():
             say(line)
         if notes := self._counts["notes"]:
-            say(f"Version 1 records that this release reads differently: {notes}.")
+            say(f"Older records that this release reads differently: {notes}.")
         if failures := self._counts["failures"]:
             say(f"Records that do not reproduce: {failures}.")
         if self._unread:

@@ -15,10 +15,11 @@ from ..._core.answers import has_rules, is_unreachable
 from ..._core.decision import DELAY_OVERRIDES, decide
 from ..._core.options import Options
 from ..._rfc import groups, lines
-from ..._rfc.internal import group_of, ranked_rules, statement_for
+from ..._rfc.internal import group_of, ranked_rules, statement_for, text_of
 from ..._rfc.matcher import WILDCARD_LIMIT
 from ..._rfc.names import ANYONE, names_in, tokens_of
 from ..._rfc.origins import origin_of
+from ..._rfc.purposes import USAGE_FIELDS, Usage, answers_in
 from ..._rfc.robots import Policy, RobotsTxt
 from ..._rfc.spelling import target_of
 from ..._usage.hours import HOURS, TooSlow, VisitingHours
@@ -29,6 +30,7 @@ _PARSED_BYTES = 16 * 1024 * 1024
 _ASCII_NAME = re.compile(rb"\*(?!\S)|[\w.-]*")
 _WHOLE_URL = re.compile(r"(?i)[a-z]+\s*:?\s*(?:https?|ftp)://")
 _URL_AS_PATH = re.compile(r"(?i)/(?:https?|ftp)://")
+_MISSPELT_FIELD = re.compile(rb"(?im)^([^\S\n]*)content(?=[_ ]?(?:signal|usage)|-signals)")
 
 _hours_of = lru_cache(maxsize=16)(VisitingHours.of)
 
@@ -38,7 +40,7 @@ class Mismatch(Exception):
 
 
 class Revised(Exception):
-    """A version 1 record that differs, where the release that wrote it read things otherwise."""
+    """A record that differs, where the earlier release that wrote it read things otherwise."""
 
 
 class Replay:
@@ -55,6 +57,7 @@ class Replay:
         self._latest: dict[tuple[str, str], str | None] = {}
         self._failing: set[tuple[str, str]] = set()
         self._given_up: set[tuple[str, str]] = set()  # by run and host
+        self._earlier_runs: set[str] = set()  # those of releases that read fewer opt-outs
 
     def verify(self, record: Record) -> None:
         """Raise `Mismatch` or `Revised` unless the record reproduces."""
@@ -69,6 +72,8 @@ class Replay:
             self._delay(record)
         elif kind != "run":
             raise Mismatch("this record is of no known type")
+        elif "reading" not in record:
+            self._earlier_runs.add(record.get("run", ""))
 
     def _robots(self, record: Record) -> None:
         origin, status, digest = record["origin"], record["status"], record["sha256"]
@@ -125,13 +130,10 @@ class Replay:
         if is_version_1:  # its writer kept one copy for `example.com.` and one for `example.com`
             name = name.replace(f"//{origin.host}", f"//{urlsplit(url).hostname}", 1)
         robots = self._cited_file(record, name)
-        if "purpose" in record and (policy := _policy(record, robots)):
-            was_sent = record["verdict"] != "disallow" and not is_robots_txt(url)
-            ask = partial(statement_for, policy, url=url)
-            if was_sent and (no := first_opt_out(record["purpose"], ask)):
-                raise Mismatch(f"{url}: let through, though line {no.line} refuses {no.refused}")
         now, then = _judge_again(record, robots), _recorded_verdict(record)
         if now == then:
+            if "purpose" in record and record["verdict"] != "disallow" and not is_robots_txt(url):
+                self._check_purposes(record, _policy(record, robots))
             return
         difference = f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}"
         if is_version_1 and record["sha256"] is not None:
@@ -140,12 +142,23 @@ class Replay:
                 raise Revised(difference)
         raise Mismatch(difference)
 
+    def _check_purposes(self, record: Record, policy: Policy | None) -> None:
+        """Raise if robots.txt refuses a purpose of a request that was let through."""
+        url, purposes = record["url"], record["purpose"]
+        if policy and (no := first_opt_out(purposes, partial(statement_for, policy, url=url))):
+            difference = f"{url}: let through, though line {no.line} refuses {no.refused}"
+            ask = partial(_earlier_usage(policy).statement, url=url)
+            if record["run"] in self._earlier_runs and not first_opt_out(purposes, ask):
+                raise Revised(difference)
+            raise Mismatch(difference)
+
     def _fault_in_refusal(self, record: Record, origin: str) -> str | None:
         """A request that was refused for a purpose, nofollow or visiting hours has the site's text
         in its `refusal` field. Return why that text does not support the record, if it does not.
         """
         given, url = record["refusal"], record["url"]
         grounds: OptOut | TooSlow | None
+        revised = None
         if given["refused"] == HOURS:
             reason, policy = "crawl_delay", _policy(record, self._cited_file(record, origin))
             at, limit = seconds_in(given, "at"), seconds_in(given, "limit")
@@ -164,11 +177,16 @@ class Replay:
             if grounds.statement.source == "robots.txt":
                 policy = _policy(record, self._cited_file(record, origin))
                 if not policy or statement_for(policy, grounds.refused, url) != grounds.statement:
-                    return (
+                    revised = (
                         "the quoted line is not the one that the recorded robots.txt answers with"
                     )
+                    then = policy and _earlier_usage(policy).statement(grounds.refused, url)
+                    if record["run"] not in self._earlier_runs or then != grounds.statement:
+                        return revised
         if _recorded_verdict(record) != ["disallow", reason, grounds.rule, grounds.line]:
             return "the verdict, reason, rule or line is not that of its refusal"
+        if revised:
+            raise Revised(f"{url}: {revised}")
         return None
 
     def _cited_file(self, record: Record, origin: str) -> RobotsTxt | None:
@@ -223,6 +241,17 @@ def _judge_again(record: Record, robots: RobotsTxt | None) -> list[object]:
     if override in DELAY_OVERRIDES and word == "allow" and decision.crawl_delay:
         word, reason = "exempt", override  # the log lacks the user's limit, so we cannot check it
     return [word, reason, verdict.rule, verdict.line]
+
+
+@lru_cache(maxsize=16)
+def _earlier_usage(policy: Policy) -> Usage:
+    """Read a file's purposes as the release did whose `run` records have no `reading`.
+
+    It knew one spelling of each field, no label of an earlier draft, and no line set apart.
+    """
+    text = _MISSPELT_FIELD.sub(rb"\1unknown", text_of(policy))
+    ours = groups.fields_for_group(text, group_of(policy), USAGE_FIELDS)
+    return Usage(ours, read=partial(answers_in, earlier_labels=False))
 
 
 def reads_differently(body: bytes, url: str, agent: Sequence[str]) -> bool:
