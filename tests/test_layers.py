@@ -28,6 +28,7 @@ LAYERS = [
     "_reporting",
     "_crawl",
     "_usage.responses",
+    "_usage.zyte",
     "_usage.checks",
     "_usage.middlewares",
     "_wishes",  # only a path that old settings use

@@ -76,10 +76,16 @@ if TYPE_CHECKING:
 
 # A further reason to refuse or delay a request. It returns the decision, or a stricter one.
 Check = Callable[[Trip, Decision, RobotsCopy], Awaitable[Decision]]
+# Something that a download stack needs done around each page's download.
+Wrapper = Callable[[Trip, Download, Request], Awaitable[Response]]
 
 _WORTH_HANDING_BACK = 1.0  # the shortest wait for which a request goes back to our queue
 _CLOSING_GRACE = 0.4  # for a direct download to leave, since no scheduler can take it back
 _STUCK_AT_CLOSE = 5.0
+
+
+def _is_fetched(result: object) -> bool:
+    return isinstance(result, Response) and "cached" not in result.flags
 
 
 class Admission:
@@ -113,7 +119,7 @@ class Admission:
         self.last_landing = -inf
         self.is_closing = False
         self.checks: list[Check] = []
-        self.wrap_download: Callable[[Trip, Download, Request], Awaitable[Response]] | None = None
+        self._wrapper: Wrapper | None = None
 
     # 1. Entering the downloader
 
@@ -312,6 +318,12 @@ class Admission:
 
     # 4. The network
 
+    def wrap_downloads(self, outer: Wrapper) -> None:
+        if inner := self._wrapper:
+            self._wrapper = lambda trip, send, page: outer(trip, partial(inner, trip, send), page)
+        else:
+            self._wrapper = outer
+
     async def download(self, send: Download, request: Request) -> Response:
         if (trip := self.trips.get(request)) is None:
             if request in self._cancelled_in_slot:
@@ -323,8 +335,8 @@ class Admission:
         trip.state = State.SENT
         trip.host.sending(trip, now)
         try:
-            if self.wrap_download:
-                response = await self.wrap_download(trip, send, request)
+            if self._wrapper:
+                response = await self._wrapper(trip, send, request)
             else:
                 response = await send(request)
             return response
@@ -369,6 +381,8 @@ class Admission:
             self._cancelled_in_slot.add(trip.request)
         if trip.stopped and trip.is_cancelled and isinstance(result, Failure):
             result = self._turn_back(trip, trip.stopped)
+        if trip.sent is None and trip.host.delay and _is_fetched(result) and not trip.exemption:
+            self._events.not_paced(trip)
         self._end(trip, result)
         if isinstance(result, Request):
             requests.mark_if_relayed(trip, result, self._identity)

@@ -89,6 +89,9 @@ class Listener(FetchListener):
     def delay_changed(self, host: Host) -> None:
         """A host's Crawl-delay has been learnt, changed or lifted."""
 
+    def not_paced(self, trip: Trip) -> None:
+        """A middleware has fetched a page itself, so its host's Crawl-delay was not kept."""
+
     def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
         """A page has answered with one of the back-off codes."""
 

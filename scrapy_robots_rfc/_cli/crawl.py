@@ -123,7 +123,7 @@ class _TdmRepAccount(FetchListener):
         if answer.body is None:
             account += ", so it reserves nothing"
         elif copy.file and copy.file.problem:
-            account += f", but {copy.file.problem}, so it reserves nothing"
+            account += f", but {copy.file.problem}, so what it may reserve is allowed"
         complain(f"{fetch.origin.name}{PATH}: {account}")
 
 

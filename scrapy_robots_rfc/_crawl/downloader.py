@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING
 
 from .._fetch.records import HOP
 from .._scrapy.check import check_downloader
 from .._scrapy.downloader import HookedDownloader
-from .page_loads import PageLoads
 from .parts import parts_of
 
 if TYPE_CHECKING:
@@ -24,8 +24,10 @@ class PoliteDownloader(HookedDownloader):
         self._admission, self._file_requests = parts.admission, parts.downloads.by_request
         parts.attach(self, self.handlers)
         self.install_hooks(parts.admission, parts.downloads, HOP)
-        if crawler.settings["PLAYWRIGHT_ABORT_REQUEST"]:
-            parts.admission.wrap_download = PageLoads(parts).download
+        if "scrapy_playwright" in sys.modules:  # Scrapy has loaded its handlers by now
+            from .page_loads import PageLoads
+
+            parts.admission.wrap_downloads(PageLoads(parts).download)
 
     def _is_full(self, requests: int) -> bool:
         """Requests that wait for a host, and our own for robots.txt, do not count."""

@@ -1,8 +1,9 @@
-"""Judging what a page in scrapy-playwright's browser loads for itself."""
+"""A page in scrapy-playwright's browser: judging what it loads, and reading its headers."""
 
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
@@ -20,6 +21,7 @@ from .._core.errors import Interruption
 from .._fetch.stacks.browsers import BROWSER, INIT
 from .._rfc.origins import Origin, origin_of
 from .._scrapy.downloader import Download
+from .._usage.page import HEADERS
 from .forbidden import Abandoned
 from .parts import Parts
 
@@ -27,18 +29,53 @@ from .parts import Parts
 # its host's turn, which that very fetch may need.
 _LONGEST_WAIT = 5.0
 
-_Judge = Callable[[str], Coroutine[Any, Any, bool]]
-_PAGES: WeakKeyDictionary[Any, tuple[asyncio.AbstractEventLoop, _Judge]] = WeakKeyDictionary()
+_Judge = Callable[[str], Coroutine[Any, Any, Exception | None]]
+_PAGES: WeakKeyDictionary[Any, _Visit] = WeakKeyDictionary()
 
 
 async def abort_disallowed(request: Any) -> bool:
     """For `PLAYWRIGHT_ABORT_REQUEST`: whether robots.txt keeps a page from loading this."""
-    found = _PAGES.get(request.frame.page)
-    if found is None:  # the add-on is off, or the page is the one that shows robots.txt
-        return False
-    loop, judge = found
-    # On Windows the browser has an event loop of its own.
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(judge(request.url), loop))
+    visit = _PAGES.get(request.frame.page)
+    # Without one, the add-on is off, or the page is the one that shows robots.txt.
+    return visit is not None and await visit.refuses(request)
+
+
+def set_header_lines(response: Response, lines: list[tuple[str, str]]) -> None:
+    """Put the true lines of the headers with opt-outs in place of a stack's version of them."""
+    for name in HEADERS:
+        if values := [value for written, value in lines if written.lower() == name]:
+            response.headers.setlist(name, values)
+
+
+def _is_document(request: Any) -> bool:
+    return bool(request.is_navigation_request() and request.frame.parent_frame is None)
+
+
+class _Visit:
+    """What happens in a page while one Scrapy request has it."""
+
+    def __init__(self, judge: _Judge) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._judge = judge
+        self.is_judged = False
+        self.refusal: Exception | None = None  # of the latest document that the page moved to
+        self.header_lines: list[tuple[str, str]] = []
+
+    async def refuses(self, request: Any) -> bool:
+        self.is_judged = True
+        # On Windows the browser has an event loop of its own.
+        judging = asyncio.run_coroutine_threadsafe(self._judge(request.url), self._loop)
+        refusal = await asyncio.wrap_future(judging)
+        if _is_document(request):
+            self.refusal = refusal
+        return refusal is not None
+
+    async def note_headers(self, answer: Any) -> None:
+        """Playwright joins a header's lines, so that one line's `otherbot:` would hide the next."""
+        with suppress(Exception):  # the page may close meanwhile
+            if _is_document(answer.request) and not 300 <= answer.status < 400:
+                lines = await answer.headers_array()
+                self.header_lines += [(line["name"], line["value"]) for line in lines]
 
 
 class PageLoads:
@@ -48,45 +85,76 @@ class PageLoads:
         self._lookups = parts.lookups
         self._cache = parts.robots.cache
         self._admission = parts.admission
+        self._say = parts.log.say
         self._fetching: dict[Origin, asyncio.Task[None]] = {}
+        self._has_seen_a_page = False
 
     async def download(self, trip: Trip, send: Download, request: Request) -> Response:
         if not request.meta.get(BROWSER):
             return await send(request)
-        own, loop = request.meta.get(INIT), asyncio.get_running_loop()
+        own = request.meta.get(INIT)
         # A copy, since the request's meta may come to hold the page, which would then never go.
         meta = {key: value for key, value in request.meta.items() if key != "playwright_page"}
-        judge = partial(self._is_refused, request.replace(meta=meta), trip.tokens)
+        visit = _Visit(partial(self._refusal_of, request.replace(meta=meta), trip.tokens))
+        pages: list[Any] = []
 
         async def prepare(page: Any, request: Request) -> None:
-            _PAGES[page] = loop, judge
+            _PAGES[page] = visit
+            pages.append(page)
+            page.on("response", visit.note_headers)
             if own:
                 await load_object(own)(page, request)
 
         request.meta[INIT] = prepare
         try:
-            return await send(request)
+            response = await send(request)
+        except Exception:
+            if visit.refusal is None:
+                raise
         finally:  # a retry is copied from this meta, and may have to be stored
             del request.meta[INIT]
             if own:
                 request.meta[INIT] = own
+            for page in pages:  # a spider may use a page for its next request
+                page.remove_listener("response", visit.note_headers)
+        if visit.refusal:  # the browser now shows an error page of its own
+            raise visit.refusal
+        if pages and not (self._has_seen_a_page or trip.exemption):
+            self._note_first_page(visit)
+        set_header_lines(response, visit.header_lines)
+        return response
 
-    async def _is_refused(self, page: Request, tokens: tuple[str, ...], url: str) -> bool:
+    def _note_first_page(self, visit: _Visit) -> None:
+        """A predicate of the user's own may call ours, so the setting alone does not tell."""
+        self._has_seen_a_page = True
+        if not visit.is_judged:
+            self._say(
+                logging.WARNING,
+                "What pages load in Playwright's browser, such as scripts, images and frames, is"
+                " not judged by robots.txt. To judge it:"
+                ' PLAYWRIGHT_ABORT_REQUEST = "scrapy_robots_rfc.abort_disallowed"',
+            )
+
+    async def _refusal_of(
+        self, page: Request, tokens: tuple[str, ...], url: str
+    ) -> Exception | None:
         origin = origin_of(url)
         if origin is None or is_same_address(url, page.url):
-            return False  # the page itself has its verdict
+            return None  # the page itself has its verdict
         load = page.replace(url=url, method="GET", body=b"")
         load.headers["Referer"] = page.url
         with self._admission.lookup(load, origin) as trip:
             trip.tokens = tokens
             if not (trip.exemption or await self._has_copy(load, origin)):
                 options = trip.host.options
-                return options.enforces and options.unreachable == "drop"
+                # Scrapy retries a page that fails with this error, and the copy may come meanwhile.
+                late = TimeoutError(f"{origin.robots_url} did not come in time")
+                return late if options.enforces and options.unreachable == "drop" else None
             try:
                 await self._admission.judge(trip)
-            except (IgnoreRequest, Interruption):
-                return True
-        return False
+            except (IgnoreRequest, Interruption) as refusal:
+                return refusal
+        return None
 
     async def _has_copy(self, load: Request, origin: Origin) -> bool:
         """Wait a little for an origin's copy. Its fetch goes on, for the pages to come."""

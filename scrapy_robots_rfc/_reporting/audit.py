@@ -23,11 +23,18 @@ from .._core.options import PREFIX
 from .._core.text import describe, public_url
 from .._fetch.records import Fetch
 from .._pacing.hosts import Host
+from .._scrapy.sitemaps import is_for_sitemap
 from .preview import Cost
 from .stats import Stats
 from .words import Say
 
 VERSION = 2
+# Raise this when robots.txt's opt-outs come to be read otherwise, and let `audit` allow for it.
+READING = 2
+
+# A URI as feeds take it. A `Path` keeps only one of its slashes, and one letter is a drive.
+_URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?:[/\\]|$)")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".zst", ".zip")
 
 _BODIES_REMEMBERED = 200_000
 _HOSTS_REMEMBERED = 100_000
@@ -59,6 +66,14 @@ class AuditLog(Listener):
         self, path: str, with_allowed: bool, spider: object, say: Say, stats: Stats, clock: Clock
     ) -> None:
         self._path = Path(_expand(path, spider))
+        if uri := _URI.match(str(self._path)):  # the rest may hold a password
+            raise SetupError(
+                f"{PREFIX}AUDIT_FILE must be the path of a local file, and not a URI with"
+                f' "{uri[1]}:". Upload the file when the crawl has closed.'
+            )
+        if self._path.suffix.lower() in _COMPRESSED:
+            message = "%sAUDIT_FILE ends in %s, but the log is plain text. Compress it afterwards."
+            say(logging.WARNING, message, PREFIX, self._path.suffix)
         self._with_allowed = with_allowed
         self._say = say
         self._stats = stats
@@ -72,7 +87,7 @@ class AuditLog(Listener):
             # Unbuffered: each record is one append, whole even if the process is killed next.
             self._file = self._path.open("ab", buffering=0)
             self._mid_line = _ends_mid_line(self._path)
-            self._append("run", {"spider": getattr(spider, "name", None)})
+            self._append("run", {"spider": getattr(spider, "name", None), "reading": READING})
         except (OSError, ValueError) as error:
             message = f"{PREFIX}AUDIT_FILE: cannot write to {self._path} ({describe(error)})"
             raise SetupError(message) from None
@@ -158,7 +173,7 @@ class AuditLog(Listener):
             terms["mode"] = options.mode
         if not options.obey_rules:
             terms["obey_rules"] = False
-        if options.purpose:
+        if options.purpose and not is_for_sitemap(trip.request):
             terms["purpose"] = options.purpose
         if "refusal" in outcome and len(trip.tokens) > 1:
             terms["agents"] = trip.tokens

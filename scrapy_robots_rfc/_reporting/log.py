@@ -139,6 +139,16 @@ class Log(Listener):
     def delay_changed(self, host: Host) -> None:
         self.say(logging.DEBUG, "Keeping a Crawl-delay of %g s for %s", host.delay, host.name)
 
+    def not_paced(self, trip: Trip) -> None:
+        if self._first("not paced"):
+            self.say(
+                logging.WARNING,
+                "A downloader middleware has answered %s itself, as those for Selenium do. What it"
+                " fetches is not paced, so the Crawl-delay of %g s is not kept. This is said once;"
+                " robotstxt/crawl_delay/hosts_not_paced counts such hosts.",
+                *(shown(trip.url), trip.host.delay),
+            )
+
     def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
         host, options, asked = trip.host.name, trip.host.options, refusal.retry_after or 0
         if setback.dropping and asked > options.max_crawl_delay and not options.clamp_crawl_delay:

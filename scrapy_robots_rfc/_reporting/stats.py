@@ -90,6 +90,12 @@ class Stats(Listener):
             if self._delayed_hosts.is_first(host.name):
                 self.count("crawl_delay/hosts")
 
+    def not_paced(self, trip: Trip) -> None:
+        self.delay_changed(trip.host)  # another crawler of this process may have learnt the delay
+        if self._delayed_hosts.is_first(trip.host.name, "not paced"):
+            self.count("crawl_delay/hosts", -1)
+            self.count("crawl_delay/hosts_not_paced")
+
     def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
         self.count("backoff/refusals")
         if setback.pause:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 # The negated priority, and whether it holds start requests. The least is served first.
 Rank = tuple[int, bool]
 
+_LONGEST_NAME = 255  # in bytes
+
 
 class Unloadable(Exception):
     """A stored request cannot be made into a request. `data` is what was stored, if known."""
@@ -107,7 +109,7 @@ class StoredQueues:
         return {lane: sorted({rank[0] for rank in sizes}) for lane, sizes in self._sizes.items()}
 
     def _path(self, lane: str, rank: Rank) -> str:
-        name = pqueues._path_safe(lane) if self._folder else lane
+        name = _folder_for(lane) if self._folder else lane
         return f"{self._folder}/{name}/{rank[0]}{'s' if rank[1] else ''}"
 
     def _queue(self, lane: str, rank: Rank) -> Any:
@@ -135,6 +137,15 @@ class StoredQueues:
             if self._folder:
                 with suppress(OSError):
                     Path(self._path(lane, rank)).parent.rmdir()
+
+
+def _folder_for(lane: str) -> str:
+    """Return Scrapy's name for a lane's folder, cut if it is too long for a file system."""
+    name = pqueues._path_safe(lane)
+    if len(name.encode()) <= _LONGEST_NAME:
+        return name
+    start, _, digest = name.rpartition("-")  # the hash of the whole keeps cut names apart
+    return f"{start.encode()[:100].decode(errors='ignore')}-{digest}"
 
 
 def _bytes_layer(queue: Any) -> Any:

@@ -17,6 +17,7 @@ from .._core.copies import DAY, Copy
 from .._core.decision import Decision, decide
 from .._core.errors import GivenUp
 from .._core.options import PREFIX
+from .._core.text import printable
 from .._crawl.parts import Parts
 from .._fetch.files import LARGEST_ON_THE_LOOP, Files
 from .._fetch.records import Fetch, FetchListener
@@ -30,9 +31,10 @@ from .._rfc.internal import (
 )
 from .._rfc.origins import origin_of
 from .._rfc.robots import Policy, RobotsTxt
+from .._scrapy.sitemaps import is_for_sitemap
 from .hours import TooSlow, VisitingHours
 from .opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
-from .tdmrep import PATH, SIZE_LIMIT, TdmRep, can_refuse
+from .tdmrep import PATH, SIZE_LIMIT, TdmRep, can_refuse, is_stand_in
 
 # One thread, so that the requests which meet a new file together do not each read it.
 _THREAD = ThreadPoolExecutor(1, "robotstxt-usage")
@@ -128,6 +130,8 @@ class PurposeCheck:
         options = trip.host.options
         if not (options.purpose and decision.passes) or is_robots_txt(trip.url):
             return decision
+        if is_for_sitemap(trip.request):  # it is no content, and leads to the pages that are open
+            return decision
         opt_out = await self._opt_out(trip, decision.policy, copy)
         return decision.refused(options, PURPOSE, opt_out) if opt_out else decision
 
@@ -211,14 +215,21 @@ class _TdmRepReport(FetchListener):
         self._count = parts.stats.count
         self._say = parts.log.say
         self._events = parts.events
+        self._stand_in_level = logging.WARNING
 
     def answered(self, fetch: Fetch, answer: Answer, copy: Copy[TdmRep]) -> None:
         if answer.source == "site":
             self._count("tdmrep/request_count")
         if not answer.problem and copy.file and copy.file.problem:
             self._count("tdmrep/unreadable")
-            message = "%s says nothing, because %s."
-            self._say(logging.INFO, message, fetch.origin.name + PATH, copy.file.problem)
+            level = logging.WARNING
+            message = "%s cannot be read, because %s. Pages that it may reserve are crawled."
+            if is_stand_in(answer.body or b""):  # a broad crawl meets thousands of these
+                level, self._stand_in_level = self._stand_in_level, logging.INFO
+                message += (
+                    " Many sites serve a page for any unknown path, so only one is a warning."
+                )
+            self._say(level, message, fetch.origin.name + PATH, printable(copy.file.problem, 300))
 
     def settled(self, fetch: Fetch) -> None:
         copy = fetch.result

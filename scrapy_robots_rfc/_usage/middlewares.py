@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -16,9 +18,12 @@ from .._core.decision import Decision
 from .._core.text import public_url
 from .._crawl.forbidden import RobotsForbidden
 from .._crawl.parts import Parts, parts_of
+from .._reporting.words import shown
+from .._scrapy.sitemaps import is_for_sitemap
 from .checks import HoursCheck, PurposeCheck
 from .opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
-from .responses import Links, page_of
+from .responses import Links, lacks_site_headers, page_of
+from .zyte import ZyteHeaders
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -42,6 +47,9 @@ class UsageMiddleware:
             parts.admission.checks.append(HoursCheck(parts))
         if parts.config.options.anywhere("purpose"):
             parts.admission.checks.append(PurposeCheck(parts))
+        if "scrapy_zyte_api" in sys.modules:
+            parts.admission.wrap_downloads(ZyteHeaders(crawler.settings).download)
+        self._has_warned = False
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -52,8 +60,16 @@ class UsageMiddleware:
         if trip is None or trip.exemption:
             return response
         options = trip.host.options
-        if not (options.purpose or options.obey_nofollow):
+        if not (options.purpose or options.obey_nofollow) or is_for_sitemap(request):
             return response
+        if not self._has_warned and lacks_site_headers(request, response):
+            self._has_warned = True
+            self._parts.log.say(
+                logging.WARNING,
+                "%s came without the site's headers. In such responses, opt-outs like X-Robots-Tag"
+                " and tdm-reservation are seen only as meta tags. This is said once.",
+                shown(trip.url),
+            )
         # An earlier middleware may have answered before the request was judged.
         trip.tokens = trip.tokens or self._parts.identity.tokens(request)
         page = page_of(response, trip.tokens)
@@ -89,7 +105,7 @@ class NofollowMiddleware:
 
     def _sieve(self, response: Response | None) -> Callable[[Any], bool]:
         """Return whether an output passes. The page is read when the first request comes."""
-        if response is None or response.request is None or response.request.meta.get(DONT_OBEY):
+        if response is None or response.request is None or _is_spared(response.request):
             return lambda output: True
         parts, asked = self._parts, response.request
         origin = site_of(asked)
@@ -100,11 +116,7 @@ class NofollowMiddleware:
         read = cache(partial(_nofollow_in, response, tokens))
 
         def passes(output: Any) -> bool:
-            if (
-                not isinstance(output, Request)
-                or output.meta.get(DONT_OBEY)
-                or not (said := read())
-            ):
+            if not isinstance(output, Request) or _is_spared(output) or not (said := read()):
                 return True
             opt_out, links = said
             if output not in links or not site_of(output):
@@ -120,6 +132,11 @@ class NofollowMiddleware:
             return True
 
         return passes
+
+
+def _is_spared(request: Request) -> bool:
+    """A sitemap is no content, and the URLs in it are no links."""
+    return bool(request.meta.get(DONT_OBEY)) or is_for_sitemap(request)
 
 
 def _nofollow_in(response: Response, tokens: tuple[str, ...]) -> tuple[OptOut, Links] | None:

@@ -1,13 +1,15 @@
 """Reading a Scrapy response: its directives in headers and meta tags, and its links."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urljoin
 
-from scrapy import Request
+from scrapy import Request, Selector
 from scrapy.http import HtmlResponse, Response, TextResponse, XmlResponse
 from scrapy.utils.response import get_base_url
+from w3lib.encoding import read_bom
 from w3lib.html import strip_html5_whitespace
 from w3lib.url import canonicalize_url, safe_url_string
 
@@ -18,6 +20,15 @@ from .page import HEADERS, Page, PageDirectives
 _XHTML = "http://www.w3.org/1999/xhtml"
 _TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/@href"
 
+# A page's tree takes up to 40 times its size, so a larger page is searched for its tags instead.
+_LARGEST_PARSED = 1024 * 1024
+# Comments, scripts and styles are matched only to skip them. Whatever is not closed runs to the
+# page's end, which keeps the search linear.
+_TAG_OR_SKIPPED = re.compile(
+    rb"<(?:(meta[\s/][^>]*)|!--.*?(?:-->|\Z)|(script|style)[\s>].*?(?:</\2|\Z))",
+    re.DOTALL,
+)
+
 
 def page_directives(response: Response, agent: Agent | None = None) -> PageDirectives:
     """Return what a response's `X-Robots-Tag` headers and robots meta tags ask of an agent."""
@@ -27,9 +38,27 @@ def page_directives(response: Response, agent: Agent | None = None) -> PageDirec
 
 def page_of(response: Response, tokens: tuple[str, ...]) -> Page:
     headers = response.headers
-    lines = [(name, line.decode("latin-1")) for name in HEADERS for line in headers.getlist(name)]
+    lines = lines_from_zyte(response) or [
+        (name, line.decode("latin-1")) for name in HEADERS for line in headers.getlist(name)
+    ]
     is_image = (headers.get("Content-Type") or b"").lstrip().lower().startswith(b"image/")
-    return Page(lines, _meta_tags(response), tokens, is_image)
+    return Page(lines, _meta_tags(response, tokens), tokens, is_image)
+
+
+def lines_from_zyte(response: Response) -> list[tuple[str, str]]:
+    """scrapy-zyte-api keeps only the last line of a repeated header. The API's answer has all."""
+    answer = getattr(response, "raw_api_response", None) or {}
+    return [(line["name"], line["value"]) for line in answer.get("httpResponseHeaders") or ()]
+
+
+def lacks_site_headers(request: Request, response: Response) -> bool:
+    """Whether a renderer or an API has passed on a page without the headers that it came with."""
+    if getattr(response, "raw_api_response", None):
+        return not lines_from_zyte(response)
+    if "splash" in request.meta:  # the headers are Splash's own, unless a script returns the site's
+        result = getattr(response, "data", None)
+        return not (isinstance(result, dict) and "headers" in result)
+    return not response.headers
 
 
 def _agent_of(response: Response) -> Agent:
@@ -39,16 +68,36 @@ def _agent_of(response: Response) -> Agent:
     return JUDGED_AS.get(request) or request.headers.get("User-Agent") or ANYONE
 
 
-def _meta_tags(response: Response) -> Iterator[tuple[str, str]]:
+def _meta_tags(response: Response, tokens: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     if isinstance(response, HtmlResponse):
         query = "//meta"
     elif isinstance(response, XmlResponse) and _XHTML.encode() in response.body:
         query = "//xhtml:meta"
     else:
         return
-    for tag in _select(response, query):
+    is_large = len(response.body) > _LARGEST_PARSED
+    for tag in _search(response.body, tokens) if is_large else _select(response, query):
         if (name := tag.get("name")) and (content := tag.get("content")):
             yield name, content
+
+
+def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
+    """Parse nothing of a page but the meta tags that may have one of the names which we read."""
+    if (encoding := read_bom(body)[0]) and encoding != "utf-8":  # in others, ASCII is itself
+        body = body.decode(encoding, "replace").encode()
+    lowered, names = (
+        body.lower(),
+        [one.lower().encode() for one in ("robots", "reservation", *tokens)],
+    )
+    # Most pages have those names only near their start, and nothing after that need be searched.
+    end = lowered.find(b">", max(0, *map(lowered.rfind, names)))
+    has_name, tags = re.compile(b"|".join(map(re.escape, names))).search, bytearray(b"<html>")
+    for found in _TAG_OR_SKIPPED.finditer(lowered, 0, end if end >= 0 else len(body)):
+        if found[1] and has_name(found[1]):
+            tags += body[found.start() : found.end()][:_LARGEST_PARSED] + b">"
+            if len(tags) > _LARGEST_PARSED:
+                break
+    return list(Selector(text=tags.decode("utf-8", "replace")).root.iter("meta"))
 
 
 def _select(response: TextResponse, query: str) -> list[Any]:

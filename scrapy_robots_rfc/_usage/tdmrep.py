@@ -4,6 +4,7 @@ The standard asks for an array of objects with a `location` and a `tdm-reservati
 that mean to reserve have another shape, so we look for those two anywhere in the JSON.
 """
 
+import codecs
 import json
 import re
 from collections.abc import Iterable
@@ -25,6 +26,7 @@ _VALUES = {
 }
 # Keys are compared by their letters alone, in lower case.
 _NOT_LETTERS = re.compile(r"[^a-z]")
+_QUOTED_KEY = re.compile(rb'tdm.?reservation(?:"|&quot;)\s*:', re.IGNORECASE)
 _VALUE_KEYS = ("tdmreservation", "tdmreserved", "reservation")
 _LOCATION_KEYS = ("location", "locations", "path", "paths")
 # The closing quote is optional. Otherwise an unclosed string would take quadratic time to search.
@@ -34,6 +36,12 @@ _NOT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^\[\]{}"]+', re.DOTALL)
 def can_refuse(purposes: Iterable[str]) -> bool:
     """Whether the file is worth fetching for these purposes."""
     return any(purpose in LABELS[TDM_RESERVATION] for purpose in purposes)
+
+
+def is_stand_in(body: bytes) -> bool:
+    """Whether this is what many sites serve for any unknown path: nothing, or an ordinary page."""
+    start = body.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+    return start in (b"", b"<") and not _QUOTED_KEY.search(body)
 
 
 def _document_in(body: bytes) -> object:

@@ -134,6 +134,22 @@ def test_an_unwritable_path_stops_the_crawl(web, tmp_path, path):
     assert site.hits == []
 
 
+@pytest.mark.parametrize("uri", ["s3://bucket/log", Path("ftp://me:hunter2@a.test/log"), "stdout:"])
+def test_a_uri_stops_the_crawl(tmp_path, monkeypatch, uri):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match="must be the path of a local file") as raised:
+        crawl([], {"ROBOTSTXT_RFC_AUDIT_FILE": uri})
+    assert ("hunter2" in str(raised.value), os.listdir()) == (False, [])
+
+
+@pytest.mark.parametrize(("name", "warnings"), [("log.jsonl.gz", 1), ("s3:gz.jsonl", 0)])
+def test_a_name_that_promises_compression_gets_a_warning(tmp_path, monkeypatch, name, warnings):
+    monkeypatch.chdir(tmp_path)
+    logged = crawl([], {"ROBOTSTXT_RFC_AUDIT_FILE": name}).logged("WARNING")
+    assert ["is plain text" in line for line in logged] == [True] * warnings
+    assert json.loads(Path(name).read_text())["type"] == "run"
+
+
 def test_a_later_failure_is_an_error_and_a_stat(web, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
 

@@ -204,3 +204,12 @@ def test_a_delay_learnt_late_recalls_what_is_queued_in_the_slot(web, tmp_path):
     crawl([], settings, Spider)
     assert sorted(free.fetched) == sorted(["/", *(f"/p{n}" for n in range(10))])
     assert slow.fetched == ["/"]
+
+
+def test_jobdir_holds_hosts_whose_names_are_too_long_for_a_folder(web, tmp_path):
+    start = ".".join(["a" * 60] * 4)
+    sites = [web.site(QUICK, host=f"{start}.{end}.test") for end in "xy"]
+    urls, job = [url for site in sites for url in site.urls(20)], {"JOBDIR": str(tmp_path)}
+    first = crawl(urls, job | {"CLOSESPIDER_TIMEOUT": 1})
+    assert 0 < len(first.ok) < 40
+    assert sorted(first.ok + crawl([], job).ok) == sorted(urls)

@@ -158,3 +158,27 @@ def test_a_load_that_looks_like_its_page_is_judged(web):
     settings = {"PLAYWRIGHT_ABORT_REQUEST": abort_disallowed}
     result = run([site.url("/shop#top")], settings)
     assert (site.fetched, result.stats["robotstxt/allowed"]) == (["/shop"], 1)
+
+
+def test_a_page_that_moves_itself_to_a_disallowed_one_is_forbidden(web):
+    from scrapy_playwright.page import PageMethod
+
+    pages = {
+        "/at-once": "<script>location = '/shut'</script>",
+        "/later": '<meta http-equiv="refresh" content="0; url=/shut">',
+        "/frame": '<iframe src="/shut"></iframe>',
+        "/fine": "<script>location = '/open'</script>",
+    }
+    site = web.site(SHUT, pages)
+    meta = {"playwright_page_methods": [PageMethod("wait_for_timeout", 1000)]}
+    result = run(map(site.url, pages), {"PLAYWRIGHT_ABORT_REQUEST": abort_disallowed}, meta)
+    assert sorted(result.ok) == [site.url("/frame"), site.url("/open")]
+    assert [error.rule for error in result.errors] == ["Disallow: /shut"] * 2
+    assert sorted(site.fetched) == sorted([*pages, "/open"])
+    assert result.logged("WARNING") == []
+
+
+@pytest.mark.parametrize("predicate", [None, lambda request: False])
+def test_a_crawl_that_judges_no_loads_says_so_once(web, predicate):
+    [warning] = run(web.site().urls(2), {"PLAYWRIGHT_ABORT_REQUEST": predicate}).logged("WARNING")
+    assert "is not judged" in warning

@@ -180,9 +180,9 @@ def test_a_large_file_is_read_once_and_off_the_reactor(web, monkeypatch):
     threads = []
 
     def noting(read):
-        def noted(self, lines):
+        def noted(self, *lines):
             threads.append(threading.current_thread())
-            read(self, lines)
+            read(self, *lines)
 
         return noted
 

@@ -35,27 +35,41 @@ def test_it_is_not_fetched_without_use_or_without_leave(web, robots, purpose):
     assert sorted(site.fetched) == ["/p0", "/p1"]
 
 
-@pytest.mark.parametrize(
-    ("reply", "said"),
-    [
-        (Reply(FILE, 404), None),
-        ("<html>", "it is not JSON"),
-        (FILE + " " * 3_000_000, "it is larger than 512 KiB"),
-    ],
-    ids=["missing", "html", "large"],
-)
-def test_a_missing_or_broken_file_says_nothing(web, reply, said):
-    site = site_with(web, "", {TDMREP: reply})
-    result = crawl(site.urls(2), TRAIN)
-    assert sorted(site.fetched) == [TDMREP, "/p0", "/p1"]
-    notes = [line for line in result.logged("INFO") if TDMREP in line]
-    assert [said in note for note in notes] == ([True] if said else [])
-
-
 def test_a_short_outage_lets_no_reserved_page_through(web):
     site = site_with(web, "", {TDMREP: in_turn(Reply("", 500), FILE)})
     crawl(site.urls(2), TRAIN)
     assert site.fetched == [TDMREP, TDMREP, "/p0"]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (FILE[:-1], "it is not JSON"),
+        ('{"mining": "no"}', 'it has no "tdm-reservation"'),
+        ('{"location": "/\\u001b", "tdm-reservation": 2}', "is not 1 or 0"),
+        (f"<b>Notice</b>: Undefined index\n{FILE}", "it is not JSON"),
+        (FILE + " " * 3_000_000, "it is larger than 512 KiB"),
+        (Reply(FILE, 404), None),
+        ("", None),
+        ("[]", None),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_file_that_cannot_be_read_gets_one_warning(web, body, cause):
+    site, other = sites = [site_with(web, "", {TDMREP: body}) for _ in range(2)]
+    warnings = crawl(site.urls(2) + other.urls(2), TRAIN).logged("WARNING")
+    assert [pages_of(site) for site in sites] == [["/p0", "/p1"]] * 2
+    assert [sum(site.url(TDMREP) in one for one in warnings) for site in sites] == [bool(cause)] * 2
+    assert all(cause in one and one.isprintable() for one in warnings)
+
+
+def test_of_the_sites_that_serve_a_page_in_its_place_one_gets_a_warning(web):
+    bodies = ['<!doctype html><meta name="tdm-reservation" content="0">', "\r\n", " <html>"]
+    result = crawl([site_with(web, "", {TDMREP: body}).url("/") for body in bodies], TRAIN)
+    lines = [
+        [one for one in result.logged(level) if TDMREP in one] for level in ("WARNING", "INFO")
+    ]
+    assert list(map(len, lines)) == [1, 2]
 
 
 def test_a_file_that_stays_unreachable_says_nothing(web):

@@ -141,3 +141,22 @@ def test_the_agent():
     assert page_directives(response, "OtherBot/1.0") == only("nofollow")
     assert page_directives(response, ["OtherBot", "AcmeBot"]) == only("noindex nofollow")
     assert page_directives(response_with(headers)) == only("")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_large_page_is_searched_to_its_end_and_gets_no_tree(encoding):
+    hidden = TAG.replace("nofollow", "noindex")
+    html = (
+        f"<!-- {hidden} --><SCRIPT src=a>'{hidden}'</Script><meta name=AcmeBot content=no&#97;i>"
+        + '<p>é<meta itemprop="a" content="b">' * 40_000
+        + TAG.upper()
+    )
+    response = response_with(html=html.encode(encoding))
+    assert page_directives(response, "AcmeBot") == only("noai nofollow")
+    assert response._cached_selector is None
+
+
+@pytest.mark.parametrize("unit", ["<meta robots ", "<!--", "<script ", "<meta name=robots>", "<"])
+def test_a_large_page_of_broken_markup(unit):
+    response = response_with(html=TAG + unit * (2_000_000 // len(unit)))
+    assert page_directives(response) == only("nofollow")

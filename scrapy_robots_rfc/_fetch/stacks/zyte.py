@@ -54,10 +54,14 @@ class Zyte(Stack):
             raise BadBody("Zyte API gave no body, or one over DOWNLOAD_MAXSIZE")
         return response
 
+    def key_and_defaults(self, meta: Meta) -> tuple[str, dict[str, Any]]:
+        """Return the key for a request's own parameters, and those that the settings add."""
+        key = _MANUAL if _is_on(meta.get(_MANUAL)) else _AUTOMAP
+        return key, self._defaults[key] if key == _AUTOMAP or meta.get(_DEFAULTS, True) else {}
+
     def _params(self, request: Request) -> dict[str, Any]:
         meta = request.meta
-        key = _MANUAL if _is_on(meta.get(_MANUAL)) else _AUTOMAP
-        defaults = self._defaults[key] if key == _AUTOMAP or meta.get(_DEFAULTS, True) else {}
+        key, defaults = self.key_and_defaults(meta)
         kept = {**only(defaults, _KEPT), **only(meta.get(key), _KEPT)}
         params = {name: value for name, value in kept.items() if value}  # None unsets a default
         headers = _own_user_agent(meta.get(key)) or _own_user_agent(defaults)
