@@ -368,7 +368,8 @@ def _says_nothing(line: FieldLine) -> str | None:
     # A label that we do not know may come from a newer specification, and is not reported.
     meant = [pair for pair in pairs_in(CONTENT_SIGNAL, text) if pair[0] in _MEANT_PURPOSE]
     lost = [pair for pair in meant if pair not in counted]
-    if counted and not lost:
+    is_about_use = field == CONTENT_SIGNAL and dict(read).get("use")  # a key of Cloudflare's
+    if (counted or is_about_use) and not lost:
         return None
     label, word = lost[0] if lost else ("ai-train", "no")
     fixed = pair_for(field, _MEANT_PURPOSE[label], _MEANT_ANSWER.get(word or "", False))

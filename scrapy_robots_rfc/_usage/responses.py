@@ -22,12 +22,8 @@ _TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/
 
 # A page's tree takes up to 40 times its size, so a larger page is searched for its tags instead.
 _LARGEST_PARSED = 1024 * 1024
-# Comments, scripts and styles are matched only to skip them. Whatever is not closed runs to the
-# page's end, which keeps the search linear.
-_TAG_OR_SKIPPED = re.compile(
-    rb"<(?:(meta[\s/][^>]*)|!--.*?(?:-->|\Z)|(script|style)[\s>].*?(?:</\2|\Z))",
-    re.DOTALL,
-)
+_TAG_START = re.compile(rb"<(meta|script|style)[\s/>]|<!--")
+_ENDS = {b"meta": b">", b"script": b"</script", b"style": b"</style", None: b"-->"}
 
 
 def page_directives(response: Response, agent: Agent | None = None) -> PageDirectives:
@@ -89,14 +85,15 @@ def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
         body.lower(),
         [one.lower().encode() for one in ("robots", "reservation", *tokens)],
     )
+    has_name = re.compile(b"|".join(map(re.escape, names))).search
     # Most pages have those names only near their start, and nothing after that need be searched.
-    end = lowered.find(b">", max(0, *map(lowered.rfind, names)))
-    has_name, tags = re.compile(b"|".join(map(re.escape, names))).search, bytearray(b"<html>")
-    for found in _TAG_OR_SKIPPED.finditer(lowered, 0, end if end >= 0 else len(body)):
-        if found[1] and has_name(found[1]):
-            tags += body[found.start() : found.end()][:_LARGEST_PARSED] + b">"
-            if len(tags) > _LARGEST_PARSED:
-                break
+    last, end, tags = max(0, *map(lowered.rfind, names)), 0, bytearray(b"<html>")
+    while len(tags) < _LARGEST_PARSED and (found := _TAG_START.search(lowered, end, last)):
+        start = found.start()
+        if (end := lowered.find(_ENDS[found[1]], start + 2)) < 0:
+            break
+        if found[1] == b"meta" and has_name(lowered, start, end):
+            tags += body[start : min(end, start + _LARGEST_PARSED)] + b">"
     return list(Selector(text=tags.decode("utf-8", "replace")).root.iter("meta"))
 
 

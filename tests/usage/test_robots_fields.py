@@ -175,6 +175,7 @@ def test_the_readers_load_neither_scrapy_nor_an_unused_parser():
 
 
 def test_lint_accepts_good_lines():
+    assert lint(f"{ALL}{SIGNAL}use=immediate".encode()) == []
     text = (
         f"License: https://a.test/l.xml{SIGNAL}search=yes,ai-train=no,use=reference\n{ALL}"
         f"{USAGE}/a train-ai=n;x=1, newer=y\nVisit-time: 2200-0600\nRequest-rate: 1/5s 0800-1700"
