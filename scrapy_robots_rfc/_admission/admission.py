@@ -54,7 +54,6 @@ from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.python.failure import Failure
 
-from .._clock import Cancel
 from .._core.answers import retry_after_in
 from .._core.decision import Decision, decide
 from .._core.errors import Closing, GivenUp, HandBack, InternalError, Interruption, Recalled
@@ -109,7 +108,6 @@ class Admission:
         self._events = events
         self.retries = Retries(crawler, self._clock)
         self._arrivals = count()
-        self._timers: list[Cancel] = []
         self._handed_back_at_close: WeakSet[Request] = WeakSet()
         self._cancelled_in_slot: WeakSet[Request] = WeakSet()
         self.trips: dict[Request | Trip, Trip] = {}  # by request; a lookup is its own key
@@ -450,12 +448,11 @@ class Admission:
         self.is_closing = True
         for trip in reversed(list(self.trips.values())):  # schedulers pop the newest first
             self._stop_for_close(trip)
-        self._timers.append(self._clock.call_later(_STUCK_AT_CLOSE, self._free_stuck_trips))
+        self._cancel_stuck_timer = self._clock.call_later(_STUCK_AT_CLOSE, self._free_stuck_trips)
 
     def closed(self) -> None:
         self.queue_control.close()
-        while self._timers:
-            self._timers.pop()()
+        self._cancel_stuck_timer()
 
     def _stop_for_close(self, trip: Trip) -> None:
         def stop() -> None:
@@ -466,7 +463,7 @@ class Admission:
         if trip.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER):
             stop()
         else:
-            self._timers.append(self._clock.call_later(_CLOSING_GRACE, stop))
+            self._clock.call_later(_CLOSING_GRACE, stop)
 
     def _free_stuck_trips(self) -> None:
         """A middleware may hold a page until a login returns, which a closing crawl never sends."""

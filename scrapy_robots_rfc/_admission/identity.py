@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import Request, Spider
@@ -29,11 +28,15 @@ def _checked(name: str, agent: Any) -> tuple[str, ...]:
         raise SetupError(f"{name}: {error}") from None
 
 
+class HasSpider(Protocol):
+    spider: Spider | None
+
+
 class Identity:
     """Finds the agent of a request: in its meta, its spider, the settings or its header."""
 
-    def __init__(self, settings: BaseSettings, spider: Callable[[], Spider | None]) -> None:
-        self._spider = spider
+    def __init__(self, settings: BaseSettings, crawler: HasSpider) -> None:
+        self._crawler = crawler  # in `scrapy shell` it gets its spider only later
         agent = settings["ROBOTSTXT_USER_AGENT"]
         self._configured = _checked("ROBOTSTXT_USER_AGENT", agent) if agent else None
         defaults = Headers(settings.getdict("DEFAULT_REQUEST_HEADERS"))
@@ -50,7 +53,7 @@ class Identity:
             request.meta[_SET_LATER] = header.decode("latin-1")
 
     def tokens(self, request: Request | None = None) -> tuple[str, ...]:
-        spider = self._spider()
+        spider = self._crawler.spider
         if request is not None and (agent := request.meta.get(AGENT)):
             return _checked(f"meta[{AGENT!r}]", agent)
         if agent := getattr(spider, AGENT, None):

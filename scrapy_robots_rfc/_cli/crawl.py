@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from scrapy import Request, Spider
@@ -82,7 +83,7 @@ class Terms:
 
     def __init__(self, settings: BaseSettings, spider: Spider) -> None:
         self._options = Config.read(settings).options
-        self.tokens = Identity(settings, lambda: spider).tokens()
+        self.tokens = Identity(settings, SimpleNamespace(spider=spider)).tokens()
 
     def exempts(self, host: str) -> bool:
         return self._options.of(host).exempt

@@ -100,7 +100,7 @@ class Parts(Listener):
         self._crawler, self._process = crawler, this_process()
         self.config = config = Config.read(crawler.settings)
         check_optional_middlewares(crawler.settings)
-        self.identity = identity = Identity(crawler.settings, lambda: crawler.spider)
+        self.identity = identity = Identity(crawler.settings, crawler)
         identity.tokens()  # a bad spider attribute stops the crawl here
         self.clock: Clock = AsyncioClock() if is_asyncio_available() else TwistedClock()
         self.engine = engine = Engine(crawler)

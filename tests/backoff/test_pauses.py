@@ -20,6 +20,8 @@ from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
 from tests.web import Reply, gaps, in_turn, rules
 
+pytestmark = pytest.mark.virtual
+
 EIGHT_AT_A_TIME = {"CONCURRENT_REQUESTS": 8, "CONCURRENT_REQUESTS_PER_DOMAIN": 8}
 
 
@@ -44,6 +46,7 @@ def test_with_default_settings_nothing_follows_the_first_refusal(web):
     assert [hit.path for hit in site.hits if 1 < hit.time - outage.refused[0].time < 3] == []
 
 
+@pytest.mark.real
 @pytest.mark.parametrize(
     "runtime",
     [
@@ -66,12 +69,15 @@ def test_a_date_is_measured_against_the_responses_own(web, clock_error):
 
 
 @pytest.mark.parametrize("value", [None, 0, -50, "soon", "nan", "inf", "", "past"])
-def test_with_no_usable_retry_after_the_pause_is_one_step(web, value):
+def test_one_refusal_with_no_usable_retry_after_pauses_nothing(web, value):
     site = refusing(web, dated_refusal(-50) if value == "past" else refusal(value))
     result = crawl(site.urls(2), ONE_AT_A_TIME)
     assert len(result.ok) == 2
-    assert first_pause(site) >= 1
-    assert 1 <= stat(result, "max_pause") < 2
+    assert (stat(result, "refusals"), stat(result, "episodes"), stat(result, "max_pause")) == (
+        1,
+        0,
+        0,
+    )
 
 
 def test_the_step_doubles_and_outweighs_a_shorter_retry_after(web):
@@ -84,7 +90,7 @@ def test_the_step_doubles_and_outweighs_a_shorter_retry_after(web):
 
 
 def test_answers_in_flight_are_one_event(web):
-    site = refusing(web, *[refusal(after=0.5 + n / 20) for n in range(8)])
+    site = refusing(web, *[refusal(1, after=0.5 + n / 20) for n in range(8)])
     result = crawl(site.urls(8), EIGHT_AT_A_TIME)
     assert len(result.ok) == 8
     assert (stat(result, "refusals"), stat(result, "episodes")) == (8, 1)
@@ -105,7 +111,7 @@ def test_an_answer_in_flight_can_lengthen_a_pause(web):
 
 
 def test_after_a_pause_one_request_goes_first(web):
-    site = refusing(web, *[refusal(after=0.5)] * 8, Reply(after=2))
+    site = refusing(web, *[refusal(1, after=0.5)] * 8, Reply(after=2))
     assert len(crawl(site.urls(10), EIGHT_AT_A_TIME).ok) == 10
     last_refused, first, second = page_hits(site)[7:10]
     assert first.time - last_refused.time >= 1
@@ -113,8 +119,9 @@ def test_after_a_pause_one_request_goes_first(web):
 
 
 def test_the_host_is_eased_back_to_full_speed(web):
-    site = web.site("", {"*": in_turn(refusal(), Reply(after=0.05))})
-    assert len(crawl(site.urls(300), {"CLOSESPIDER_TIMEOUT": 60}).ok) == 300
+    site = web.site("", {"*": in_turn(*[refusal()] * 20, Reply(after=0.05))})
+    result = crawl(site.urls(300), {"CLOSESPIDER_TIMEOUT": 60})
+    assert (len(result.ok), stat(result, "episodes")) == (300, 1)
     assert min(gaps(site.hits[-50:])) < 0.05  # requests overlap again
 
 
@@ -141,7 +148,7 @@ def test_the_pause_covers_every_port_and_slot_of_the_host_name(web):
 
 
 def test_the_crawl_delay_holds_through_a_pause(web):
-    site = refusing(web, refusal(), robots=rules("Crawl-delay: 1.6"))
+    site = refusing(web, refusal(1), robots=rules("Crawl-delay: 1.6"))
     result = crawl(site.urls(2))
     assert (len(result.ok), stat(result, "refusals")) == (2, 1)
     assert min(gaps(site.hits)) >= 1.6
@@ -183,7 +190,7 @@ def test_a_media_pipeline_loses_no_file(web, tmp_path):
     pipeline = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}}
     result = crawl([page.url("/")], {**pipeline, "FILES_STORE": str(tmp_path), **ONE_AT_A_TIME})
     assert result.stats.get("file_status_count/downloaded") == 6
-    assert min(gaps(outage.refused)) >= 1
+    assert len(outage.refused) <= 8  # three in a row, and then one after each pause
 
 
 def test_a_cached_refusal_pauses_nothing(web, tmp_path):
@@ -230,6 +237,7 @@ def late(seconds):
     yield b"no"
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("length", [2, 100], ids=["late", "cut"])
 def test_retry_after_holds_from_the_headers_whatever_becomes_of_the_body(web, length):
     reply = Reply(late(1.5), 429, {"Retry-After": 3, "Content-Length": length})

@@ -19,7 +19,7 @@ def test_an_outage_of_all_pages_loses_no_url_and_draws_few_requests(web):
     site = web.site("", {"*": outage})
     result = crawl(site.urls(30), {"CONCURRENT_REQUESTS": 8})
     assert (sorted(result.ok), result.errors) == (sorted(site.urls(30)), [])
-    assert len(outage.refused) <= 8 + 2  # those in flight, then one after 1 s and one after 2 more
+    assert len(outage.refused) <= 8 + 6  # those in flight, and one after each pause from 0.25 s up
 
 
 def test_a_paginated_crawl_outlasts_more_refusals_than_it_has_retries(web):
@@ -40,7 +40,7 @@ def test_a_host_that_stays_down_is_given_up_and_spared_its_backlog(web):
 
     settings = {"ROBOTSTXT_RFC_HOLD": 2, "CLOSESPIDER_TIMEOUT": 40}
     result = crawl(site.urls(1000), settings, signals={request_forbidden: forbidden}, errors=True)
-    assert len(site.fetched) <= 16 + 4
+    assert len(site.fetched) <= 100 + 16
     assert len(result.errors) == 1000
     dropped = [error.reason for error in result.errors if isinstance(error, RobotsForbidden)]
     assert set(dropped) == {"backoff"}
@@ -51,16 +51,17 @@ def test_a_host_that_stays_down_is_given_up_and_spared_its_backlog(web):
 
 
 def test_a_host_that_was_given_up_drops_new_requests_too(web):
-    site = web.site("", {"/": BUSY})
+    site = web.site("", {"*": BUSY})
 
     class Spider(Recorder):
         def failed(self, failure):
             super().failed(failure)
-            yield Request(site.url("/new"), errback=super().failed)
+            if len(self.failures) == 200:
+                yield Request(site.url("/new"), errback=super().failed)
 
-    result = crawl([site.url("/")], {"ROBOTSTXT_RFC_HOLD": 2}, Spider, errors=True)
-    assert set(site.fetched) == {"/"}
-    assert result.errors[-1].reason == "backoff"
+    result = crawl(site.urls(200), {"ROBOTSTXT_RFC_HOLD": 2}, Spider, errors=True)
+    assert "/new" not in site.fetched
+    assert (len(result.errors), result.errors[-1].reason) == (201, "backoff")
 
 
 @pytest.mark.parametrize("place", [0, 20])
@@ -72,7 +73,7 @@ def test_a_lone_url_that_always_fails_uses_its_ordinary_retries(web, place):
     assert len(result.ok) == 60
     assert [error.response.status for error in result.errors] == [503]
     assert 3 <= site.fetched.count("/broken") <= 4  # the first could be the start of an outage
-    assert 1 <= result.stats["robotstxt/backoff/max_pause"] < 8
+    assert "robotstxt/backoff/max_pause" not in result.stats
     assert "robotstxt/backoff/hosts_given_up" not in result.stats
 
 

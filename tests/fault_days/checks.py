@@ -158,7 +158,7 @@ class Checks:
                 hold = min(hold, DEAD_LIST_HOLD) if self._many_refuse() else hold
                 return bool(failed) and time - failed[0].sent >= hold - 0.3
             case "backoff":
-                return told_to_go or was_held
+                return told_to_go or (was_held and len({hit.url for hit in refused}) >= 100)
             case "failed":  # only a network error or a page's own fault uses up its retries
                 others = [hit for hit in pages if hit.landed > own[0].sent]
                 is_own_fault = any(not isinstance(hit.answer, Refuse) for hit in others)

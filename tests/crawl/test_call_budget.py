@@ -1,0 +1,49 @@
+"""An allowed page on a known host takes a short path, which is what keeps it as cheap as stock."""
+
+import sys
+from collections import Counter
+from inspect import CO_COROUTINE, CO_GENERATOR
+from pathlib import Path
+
+import pytest
+
+import scrapy_robots_rfc
+from tests.crawling import crawl
+from tests.web import rules
+
+pytestmark = pytest.mark.virtual
+
+PACKAGE = str(Path(scrapy_robots_rfc.__file__).parent)
+
+
+def calls_in_a_crawl(web, pages):
+    """Count the calls of each of our functions. To resume a coroutine is no call."""
+    site, calls, begun = (
+        web.site(rules("Disallow: /private", "Allow: /p", "Disallow: /*.pdf$")),
+        Counter(),
+        set(),
+    )
+
+    def note(frame, event, _):
+        code = frame.f_code
+        if event == "call" and code.co_filename.startswith(PACKAGE) and frame not in begun:
+            calls[code.co_filename.removeprefix(PACKAGE), code.co_name] += 1
+            if code.co_flags & (CO_COROUTINE | CO_GENERATOR):
+                begun.add(frame)
+
+    sys.setprofile(note)
+    try:
+        result = crawl(site.urls(pages), {"CONCURRENT_ITEMS": 1})
+    finally:
+        sys.setprofile(None)
+    assert len(result.ok) == pages
+    return calls
+
+
+def test_a_plain_page_makes_at_most_80_calls_in_18_files(web):
+    few, many = calls_in_a_crawl(web, 20), calls_in_a_crawl(web, 70)
+    each = {where: count / 50 for where, count in (many - few).items() if count >= 10}
+    files = {file for file, _ in each}
+    print(f"{sum(each.values()):.1f} calls in {len(files)} files", *sorted(each.items()), sep="\n")
+    assert 20 < sum(each.values()) <= 80
+    assert len(files) <= 18
