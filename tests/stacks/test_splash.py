@@ -77,3 +77,11 @@ def test_rules_are_read_through_the_renderer(web, splash, middlewares, settings,
 def test_a_rendered_error_page_does_not_end_an_outage(web, splash):
     site = web.site(Reply("<html><body><h1>Down</h1></body></html>", 503))
     assert run(splash, [site.url("/")], settings=NO_HOLD).reasons == ["unreachable"]
+
+
+def test_a_purpose_warns_once_that_the_sites_headers_are_not_seen(web, splash):
+    site = web.site("", {"/.well-known/tdmrep.json": "[]"})
+    result = run(splash, site.urls(2), settings={"ROBOTSTXT_RFC_PURPOSE": "ai-train"})
+    [warning] = result.logged("WARNING")
+    assert warning.startswith(site.url("/p"))
+    assert "without the site's headers" in warning
