@@ -32,7 +32,6 @@ from .._reporting.summary import ContractNotes, Summary, Threshold
 from .._scrapy.check import UnsupportedScrapy, check_engine
 from .._scrapy.engine import Engine
 from .._scrapy.handlers import Handlers
-from .._scrapy.pools import Pools
 from .._stores.client import StoreClient
 from .._stores.protocol import Store, StoreError
 from .._stores.redis.store import RedisStore
@@ -140,8 +139,8 @@ class Parts(Listener):
 
     def attach(self, downloader: Any, handlers: Any) -> None:
         """Take the downloader, which Scrapy finishes building after our middleware."""
-        pools = Pools(handlers, self._process.idle_connections, self._process.open_files)
-        self.engine.attach(downloader, Handlers(handlers, pools, body_limit_for))
+        limits = self._process.idle_connections, self._process.open_files
+        self.engine.attach(downloader, Handlers(handlers, *limits, body_limit_for))
 
     def _open_audit_log(self) -> AuditLog | None:
         config, spider = self.config, self._crawler.spider or self._crawler.spidercls

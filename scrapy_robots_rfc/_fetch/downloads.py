@@ -94,6 +94,7 @@ class Downloads:
         self.by_request: dict[Request, _Download] = {}
         self._servers: dict[str, Places] = {}
         self._arrivals = count()
+        _domain_of("example.com")  # reads the list of suffixes now, so as not to stall the crawl
 
     def enter(self, fetch: Enter, request: Request) -> Deferred[Response | Request]:
         hop: Hop = request.meta[HOP]

@@ -1,1 +1,1 @@
-"""Every use of a part of Scrapy that is not public API. `check` lists them all."""
+"""Every use of a non-public part of Scrapy or its download handlers. check.py lists them."""

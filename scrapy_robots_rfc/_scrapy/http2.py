@@ -9,11 +9,6 @@ from scrapy import Request
 IsEnough = Callable[[bytes], bool]
 
 
-def pool_of(handler: Any) -> Any:
-    pool = getattr(handler, "_pool", None)
-    return pool if hasattr(pool, "_pending_requests") else None
-
-
 def forget_failed_connections(pool: Any) -> None:
     """The pool never learns that a connection failed, and would have every retry wait for it."""
     for key, waiting in list(pool._pending_requests.items()):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scrapy import Request, pqueues
+from scrapy import Request
 from scrapy.utils.misc import build_from_crawler
 
 if TYPE_CHECKING:
@@ -140,12 +142,12 @@ class StoredQueues:
 
 
 def _folder_for(lane: str) -> str:
-    """Return Scrapy's name for a lane's folder, cut if it is too long for a file system."""
-    name = pqueues._path_safe(lane)
-    if len(name.encode()) <= _LONGEST_NAME:
-        return name
-    start, _, digest = name.rpartition("-")  # the hash of the whole keeps cut names apart
-    return f"{start.encode()[:100].decode(errors='ignore')}-{digest}"
+    """Name a lane's folder as Scrapy names a slot's, but short enough for any file system."""
+    start = re.sub(r"[^\w.-]", "_", lane).encode()
+    digest = hashlib.md5(lane.encode(), usedforsecurity=False).hexdigest()
+    if len(start) + len(f"-{digest}") > _LONGEST_NAME:
+        start = start[:100]
+    return f"{start.decode(errors='ignore')}-{digest}"
 
 
 def _bytes_layer(queue: Any) -> Any:

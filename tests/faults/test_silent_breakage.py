@@ -3,8 +3,11 @@
 import pytest
 import scrapy
 from scrapy import Request
+from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
 from scrapy.core.scheduler import Scheduler
 from scrapy.exceptions import CloseSpider
+from twisted.internet.defer import succeed
+from twisted.web.client import HTTPConnectionPool
 
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.faults.spiders import OtherScrapy
@@ -38,6 +41,28 @@ def test_a_missing_attribute_is_named_unless_it_is_not_needed(web, launch, name)
         lines = run.log.splitlines()
         assert any(scrapy.__version__ in line and attribute in line for line in lines)
         assert site.hits == []
+
+
+def test_a_name_that_only_serves_a_bound_is_warned_of_once(web, monkeypatch):
+    site, build = web.site(rules("Crawl-delay: 0.05")), HTTPConnectionPool.__init__
+
+    def without_timers(pool, *args, **named):
+        build(pool, *args, **named)
+        pool.persistent = False  # so that Twisted itself does not miss them
+        pool.closeCachedConnections = lambda: succeed(None)
+        del pool._timeouts
+
+    def warnings():
+        result = crawl(
+            site.urls(3), {"DOWNLOAD_HANDLERS": {"http": HTTP11DownloadHandler, "https": None}}
+        )
+        assert len(result.ok) == 3
+        return result.logged("WARNING")
+
+    assert warnings() == []
+    monkeypatch.setattr(HTTPConnectionPool, "__init__", without_timers)
+    [warning] = warnings()
+    assert "has no HTTP11DownloadHandler._pool._timeouts" in warning
 
 
 class OwnScheduler(Scheduler):
