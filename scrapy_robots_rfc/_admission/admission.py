@@ -15,6 +15,7 @@ request that has its *turn* may leave. A *trip* is one request's way through the
     IN_SLOT              Scrapy's slot keeps the user's own delay and concurrency.
     SENT                 `download`, after a last look. If that fails, it goes back to `enqueue`.
     LANDED               The host has learnt how it went, and the middlewares see the response.
+      WAITING_TO_REDIRECT  `enqueue`, if the response is a redirect with Retry-After.
     ENDED                `_end` has freed all that it held. Every trip ends there, from any state.
 
 A request waits in place, in its own coroutine, and meanwhile does not count against
@@ -54,9 +55,17 @@ from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.python.failure import Failure
 
-from .._core.answers import retry_after_in
 from .._core.decision import Decision, decide
-from .._core.errors import Closing, GivenUp, HandBack, InternalError, Interruption, Recalled
+from .._core.errors import (
+    ApiError,
+    Closing,
+    GivenUp,
+    HandBack,
+    InternalError,
+    Interruption,
+    Recalled,
+)
+from .._core.headers import proxy_error_in, retry_after_in
 from .._crawl.forbidden import Abandoned, RobotsForbidden, request_forbidden
 from .._fetch.files import Files, RobotsFiles
 from .._pacing.hosts import PAGE, REFRESHED_PAGE, Hosts
@@ -238,6 +247,8 @@ class Admission:
             outage = copy.outage if copy and reason == "unreachable" else None
             error.__cause__ = outage.error if outage else None
             self._signals.send_catch_log(request_forbidden, request=trip.request, error=error)
+            if outage and outage.is_permanent:  # the API's own middlewares act on its error
+                raise ApiError from outage.error
             raise error from error.__cause__
 
     def _verdict_holds(self, trip: Trip, now: float) -> bool:
@@ -262,11 +273,15 @@ class Admission:
                 self._engine.uncount(request)
                 return self._turn_back(trip, error)
             try:
-                return await to_slot(request)
+                response = await to_slot(request)
+                if trip.redirect_after:
+                    await self._wait_to_redirect(trip)
+                return response
             except Recalled:
                 self._give_up_turn_and_place(trip)
             except Closing as error:
-                self._engine.uncount(request)
+                if trip.sent is None:
+                    self._engine.uncount(request)
                 return self._turn_back(trip, error)
             finally:
                 if trip.host.delay:  # AutoThrottle has just set the slot's delay
@@ -307,6 +322,12 @@ class Admission:
             # Another scheduler would send its whole backlog. Ours sends one for each host.
             self.room.enter(trip, only_if_not_full=trip.sender is Sender.SCHEDULER)
             self._engine.wake()
+
+    async def _wait_to_redirect(self, trip: Trip) -> None:
+        trip.state = State.WAITING_TO_REDIRECT
+        self.room.enter(trip, only_if_not_full=True)
+        self._engine.wake()
+        await trip.sleep_until(self._clock.now() + trip.redirect_after)
 
     def _give_up_turn_and_place(self, trip: Trip) -> None:
         self.places.leave(trip, self._engine.concurrency)
@@ -352,13 +373,10 @@ class Admission:
         try:
             if response is None:
                 host.failed(trip, now)
-            elif response.status in host.options.backoff_codes and host.options.backs_off:
-                refusal = self.retries.refusal_in(trip, response)
-                setback = host.refused(trip, now, refusal)
-                setback, is_retried = self.retries.charge(trip, refusal.status, setback)
-                self._events.refused(trip, refusal, setback, is_retried)
-            else:
+            elif response.status < 300 or not host.options.backs_off:
                 host.answered(trip, now, page_of)
+            else:
+                self._weigh(trip, response, now)
             trip.has_failed = response is None or response.status > 401
             self._engine.handlers.close_idle()
         except Exception as error:
@@ -367,6 +385,20 @@ class Admission:
             self.places.leave(trip, self._engine.concurrency)
             if trip.is_cancelled:
                 self._end(trip)
+
+    def _weigh(self, trip: Trip, response: Response, now: float) -> None:
+        """Tell the host of an error or a redirect, either of which may ask us to wait."""
+        host, status, lines = trip.host, response.status, response.headers.getlist
+        if proxy_error_in(status, lines):
+            host.failed(trip, now, by_proxy=True)
+        elif refusal := self.retries.refusal_in(trip, response):
+            setback = host.refused(trip, now, refusal)
+            self._events.refused(trip, refusal, *self.retries.charge(trip, status, setback))
+        else:
+            host.answered(trip, now, page_of)
+            if status < 400 and lines("Location"):
+                asked = retry_after_in(lines, self._clock.utc()) or 0.0
+                trip.redirect_after = min(asked, host.options.max_crawl_delay)
 
     # 5. Leaving the downloader
 
@@ -419,9 +451,11 @@ class Admission:
 
     def _turn_back(self, trip: Trip, error: Exception) -> Request:
         """Return a request that the scheduler is to have back, or raise what its errback gets."""
+        if isinstance(error, ApiError) and error.__cause__ and trip.sender is not Sender.LOOKUP:
+            raise error.__cause__.with_traceback(None) from None
         if isinstance(error, GivenUp):
             self.record(trip, Decision(trip.url, trip.tokens, None, "forbidden", "backoff"), None)
-        if trip.outcome and not isinstance(error, RobotsForbidden):
+        if trip.outcome and not isinstance(error, (RobotsForbidden, ApiError)):
             self._events.withdrawn(trip)
             trip.outcome = None
         if isinstance(error, (Closing, HandBack)):

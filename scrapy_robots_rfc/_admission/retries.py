@@ -13,7 +13,7 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
 from .._clock import Clock
-from .._core.answers import retry_after_in
+from .._core import answers, headers
 from .._core.backoff import Refusal, Setback
 from .._pacing.hosts import Waiter
 from .trips import Trip
@@ -48,11 +48,17 @@ class Retries:
         """Return those that Scrapy will not retry, unless the user has switched retries off."""
         return statuses - self._retried if self._retried else set()
 
-    def refusal_in(self, trip: Trip, response: Response) -> Refusal:
+    def refusal_in(self, trip: Trip, response: Response) -> Refusal | None:
+        """Return the site's refusal. Outside the back-off codes, only Retry-After makes one."""
         assert trip.sent is not None
-        asked = retry_after_in(response.headers.getlist, self._clock.utc())
-        handled = self._is_handled(trip.request, response.status)
-        return Refusal(page_of(trip), response.status, trip.sent, asked, handled)
+        status, lines = response.status, response.headers.getlist
+        asked = headers.retry_after_in(lines, self._clock.utc())
+        if status in trip.host.options.backoff_codes:
+            only_pauses = self._is_handled(trip.request, status)
+        elif not (only_pauses := bool(asked) and answers.heeds_retry_after(status)):
+            return None
+        said = headers.quoted(lines, "Retry-After") if asked else ""
+        return Refusal(page_of(trip), status, trip.sent, asked, only_pauses, said)
 
     def charge(self, trip: Trip, status: int, setback: Setback) -> tuple[Setback, bool]:
         """Make the coming retry cost what the setback says, as far as that is possible.

@@ -29,6 +29,7 @@ class State(Enum):
     IN_SLOT = auto()
     SENT = auto()
     LANDED = auto()
+    WAITING_TO_REDIRECT = auto()
     ENDED = auto()
 
 
@@ -62,9 +63,8 @@ class Trip(Waiter):
     # whose Crawl-delay is longer than its robots.txt may be cached would never get a page.
     sent_before_copy: int | None = None
 
-    has_failed = (
-        False  # by an error or a ban, after which a middleware may try again through an API
-    )
+    redirect_after = 0.0  # the seconds that a redirect asks us to wait before we follow it
+    has_failed = False  # by an error or a ban, after which a middleware may try through an API
     on_retry: Callable[[object], None] | None = None  # gets what the middlewares make of a refusal
 
 
@@ -93,7 +93,7 @@ class Listener(FetchListener):
         """A middleware has fetched a page itself, so its host's Crawl-delay was not kept."""
 
     def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
-        """A page has answered with one of the back-off codes."""
+        """A page has answered with a back-off code, or with another error and Retry-After."""
 
     def store_failed(self, store: Store, error: Exception, first: bool) -> None:
         """A call to the store has failed. `first` says that the store was up until now."""

@@ -157,6 +157,8 @@ def describe_answer(url: str, answer: Answer) -> str:
 
 
 def _content_of(answer: Answer) -> str:
+    if answer.is_challenge:
+        return f"a bot challenge, which counts as no file, {_ALLOWED}"
     if answer.body is None:
         if answer.status and answer.status < 400:
             return f"a redirect that leads to no file, {_ALLOWED}"

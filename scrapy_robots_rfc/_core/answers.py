@@ -1,24 +1,21 @@
 """What an answer for robots.txt means (RFC 9309 2.3.1)."""
 
 import hashlib
-import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import urljoin, urlsplit
 
 from w3lib.url import safe_url_string
 
 from .._rfc.origins import origin_of
+from .headers import Lines, proxy_error_in, quoted
 from .text import public_url
 
 MAX_REDIRECTS = 5
 
 # We send no condition, so 304 is a fault. 407 is our proxy's, and 408 and 429 say "try again".
 _NOT_AN_ANSWER = {304, 407, 408, 429}
-
-_SECONDS = re.compile(r"\s*\d+(?:\.\d+)?\s*", re.ASCII)
-_MAX_AGE = re.compile(r'(?:^|,)\s*max-age\s*=\s*"?(\d{1,12})', re.IGNORECASE | re.ASCII)
+# These mean "no rules" too, but the site may well have a file that it will not show to us now.
+_DENIALS = (401, 402, 403)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +30,8 @@ class Answer:
     absent: bool = False  # the name does not resolve, or the port refuses connections
     refused: bool = False  # the second of those
     proxied: bool = False  # so `error` may be the proxy's and not the site's
+    is_permanent: bool = False  # a download API says that to ask again is of no use
+    is_challenge: bool = False  # a bot filter has answered
     max_age: float | None = None
     retry_after: float | None = None
     source: str = "site"  # or "httpcache", "redis" or "state_file"
@@ -40,6 +39,12 @@ class Answer:
     @property
     def digest(self) -> str | None:
         return None if self.body is None else hashlib.sha256(self.body).hexdigest()
+
+    @property
+    def is_denial(self) -> bool:
+        """Whether the site turned us away. A store keeps a challenge as an empty 202."""
+        is_denial = self.status in _DENIALS or (self.status == 202 and not self.body)
+        return not self.problem and (is_denial or self.is_challenge)
 
 
 def has_rules(status: int) -> bool:
@@ -49,6 +54,20 @@ def has_rules(status: int) -> bool:
 def is_unreachable(status: int) -> bool:
     """Whether the server failed (2.3.1.4), as against having no file (2.3.1.3)."""
     return status in _NOT_AN_ANSWER or not 200 <= status < 500
+
+
+def heeds_retry_after(status: int) -> bool:
+    """A missing page stays missing, so servers that send the header with it mean nothing by it."""
+    return status >= 400 and status not in (404, 410)
+
+
+def problem_in(status: int, lines: Lines, asks_to_wait: bool) -> str | None:
+    """Say why a response leaves the file unreachable, if it does."""
+    if mark := proxy_error_in(status, lines):
+        return f"HTTP {status} from a proxy or API, {mark}"
+    if asks_to_wait and (heeds_retry_after(status) or is_unreachable(status)):
+        return f"HTTP {status}, {quoted(lines, 'Retry-After')}"
+    return f"HTTP {status}" if is_unreachable(status) else None
 
 
 def next_hop(url: str, status: int, location: bytes | None) -> str | None:
@@ -61,31 +80,3 @@ def next_hop(url: str, status: int, location: bytes | None) -> str | None:
     except ValueError:
         return None
     return target if usable else None
-
-
-def max_age_in(cache_control: str) -> float | None:
-    found = _MAX_AGE.search(cache_control)
-    return float(found[1]) if found else None
-
-
-def retry_after_in(header: Callable[[str], list[bytes]], unix_time: float) -> float | None:
-    """Return the seconds that `Retry-After` asks for. `header` gives the lines of a header.
-
-    A date is measured against the response's own `Date`, since the two clocks may disagree.
-    """
-    longest = 0.0
-    for line in header("Retry-After"):
-        if _SECONDS.fullmatch(value := line.decode("latin-1")):
-            longest = max(longest, float(value))
-        elif (then := _unix_time(value)) is not None:
-            now = _unix_time(b"".join(header("Date")[-1:]).decode("latin-1"))
-            longest = max(longest, then - (unix_time if now is None else now))
-    return longest or None
-
-
-def _unix_time(date: str) -> float | None:
-    try:
-        parts = parsedate_tz(date)
-        return mktime_tz(parts) if parts else None
-    except (ValueError, OverflowError):
-        return None

@@ -42,13 +42,14 @@ _REMEMBERED_FOR = 600.0
 
 
 class Refusal(NamedTuple):
-    """A response with one of the back-off codes."""
+    """A response with one of the back-off codes, or another error with Retry-After."""
 
     page: int  # a hash that is the same for each retry of a request
     status: int
     sent: float
     retry_after: float | None = None
-    handled: bool = False  # the spider takes this status itself
+    handled: bool = False  # the spider takes this status itself, or it is no back-off code
+    said: str = ""  # the Retry-After header, for the log
 
 
 class Setback(NamedTuple):

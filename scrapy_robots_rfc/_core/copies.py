@@ -22,6 +22,11 @@ UNKNOWN_NAME_HOLD = 10.0
 # hosts, and holds each for less time.
 MANY_REFUSING = 20
 DEAD_LIST_HOLD = 15.0
+PERMANENT_ERROR_HOLD = 3.0  # for three attempts, since an API may be wrong about that
+# After a site has turned away our request for the file, it is asked again at intervals that double
+# from the first of these. The last good copy stays in use for the second.
+FIRST_DENIAL_LASTS = 600.0
+GOOD_COPY_OUTLASTS_DENIAL = 7 * DAY
 CACHE_BYTES = 256 * 1024 * 1024
 
 _LONGEST_STEP = 30.0  # between two attempts
@@ -38,6 +43,8 @@ def lifetime(ttl: float, max_age: float | None) -> float:
 
 def hold_for(answer: Answer, hold: float, refusing: int) -> float:
     """Return how long requests wait out this failure, while `refusing` origins refuse."""
+    if answer.is_permanent:
+        return min(hold, PERMANENT_ERROR_HOLD)
     if not answer.absent:
         return hold
     if not answer.refused:
@@ -55,6 +62,7 @@ class Outage:
     problem: str
     error: BaseException | None = None
     refused: bool = False  # nothing listens at that address
+    is_permanent: bool = False  # so the requests fail with `error`, which is a download API's
 
     @property
     def is_unknown_name(self) -> bool:
@@ -73,6 +81,7 @@ class Copy(Generic[File]):
     fetched: float = -inf
     outage: Outage | None = None
     replayed: bool = False  # it comes from HTTPCACHE, and is good for an offline replay only
+    is_denial: bool = False  # the file is empty only because the site turned us away
     size: int = 0  # in bytes, as the cache last counted them
     prepared_for: tuple[str, ...] = ()  # the agent whose rules were last read and counted
 
@@ -83,6 +92,17 @@ class Copy(Generic[File]):
             return False
         return self.until <= self.outage.hold_ends + _ROUNDING
 
+    def after_denial(self, answer: Answer, now: float) -> Answer:
+        """Return what a denial amounts to: no rules for a while, or an outage that we outlast."""
+        left = self.fetched + GOOD_COPY_OUTLASTS_DENIAL - now
+        if self.digest and not self.is_denial and left > 0:
+            doublings = min(self.outage.attempts, 10) if self.outage else 0
+            problem = f"HTTP {answer.status}" + ", a bot challenge" * answer.is_challenge
+            again = min(FIRST_DENIAL_LASTS * 2**doublings, left)
+            return replace(answer, body=None, problem=problem, retry_after=again)
+        last = self.until - self.fetched if self.is_denial else 0
+        return replace(answer, max_age=max(2 * last, FIRST_DENIAL_LASTS))
+
     def failed(self, answer: Answer, began: float, now: float, hold: float) -> "Copy[File]":
         """Keep the last good file, and choose the time of the next attempt."""
         assert answer.problem
@@ -90,7 +110,8 @@ class Copy(Generic[File]):
         is_same_outage = began - self.until < _FORGET_OUTAGE_AFTER
         if self.outage and is_same_outage and (self.file is not None or self.is_held):
             since, attempts = self.outage.since, self.outage.attempts + 1
-        outage = Outage(since, since + hold, attempts, answer.problem, answer.error, answer.refused)
+        kind = answer.refused, answer.is_permanent
+        outage = Outage(since, since + hold, attempts, answer.problem, answer.error, *kind)
 
         until = now + min(2.0 ** min(attempts - 1, 10), _LONGEST_STEP)
         if self.file is None:

@@ -21,6 +21,10 @@ class GivenUp(Interruption):
     """The host has refused everything for too long, or asks for too long a pause."""
 
 
+class ApiError(Interruption):
+    """A download API refuses a site for good. The request is to fail with this one's cause."""
+
+
 class InternalError(Interruption):
     """A fault of ours, which has been logged. It never passes for an unreachable site."""
 

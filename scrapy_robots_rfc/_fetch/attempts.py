@@ -6,10 +6,12 @@ RFC 9309 2.3.1 says what each way of ending means.
 from __future__ import annotations
 
 import errno
+import ipaddress
 import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
@@ -24,17 +26,17 @@ from scrapy.http.cookies import CookieJar
 from twisted.internet import error as twisted_error
 
 from .._clock import Clock
-from .._core import answers
+from .._core import answers, headers
 from .._core.answers import Answer
 from .._core.bodies import BadBody
 from .._core.errors import InternalError, Interruption
-from .._core.text import describe
+from .._core.text import describe, printable
 from .._crawl.parser import RfcRobotParser
 from .._pacing.limits import PATIENCE
-from .._rfc.origins import origin_of
+from .._rfc.origins import Origin, origin_of
 from .._rfc.robots import RobotsTxt
 from .._scrapy.engine import ROBOTS_PARSED, Engine
-from .downloads import Downloads, bounded, header_of
+from .downloads import Downloads, bounded
 from .records import HOP, Fetch, Hop
 
 if TYPE_CHECKING:
@@ -46,6 +48,10 @@ MayFollow = Callable[[Fetch, str], Awaitable[bool]]  # is asked before each redi
 _REFUSED = (DownloadConnectionRefusedError, twisted_error.ConnectionRefusedError)
 _UNKNOWN_NAME = (CannotResolveHostError, twisted_error.DNSLookupError)
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+# A download API answers these while the user's account is over a rate limit. Its own client waits
+# for ever, at steps of about half a minute.
+_API_IS_BUSY = (429, 503)
+_LONGEST_API_STEP, _LONGEST_API_WAIT = 30.0, 3600.0
 _SHORTAGE_ADVICE = "Raise the limit (ulimit -n), or lower CONCURRENT_REQUESTS."
 
 
@@ -130,9 +136,19 @@ class Attempts:
             if isinstance(response, Exception):
                 return _answer_for(response, request, hop), hop
             url = answers.next_hop(hop.url, response.status, response.headers.get("Location"))
-            if url is None or redirects == answers.MAX_REDIRECTS:
+            if (
+                url is None
+                or redirects == answers.MAX_REDIRECTS
+                or _leads_inward(fetch.origin, url)
+            ):
                 break
             fetch.give_back_turn()
+            if not hop.cache_only and (wait := self._retry_after(response, fetch)):
+                if wait > hop.timeout:
+                    said = headers.quoted(response.headers.getlist, "Retry-After")
+                    problem = f"HTTP {response.status}, {said}"
+                    return Answer(hop.url, response.status, problem=problem, retry_after=wait), hop
+                await fetch.sleep_until(self._clock.now() + wait)
             if may_follow and not await may_follow(fetch, url):
                 break
             if b"Set-Cookie" in response.headers:
@@ -147,9 +163,9 @@ class Attempts:
             return _answer_for(error, request, hop), hop
 
     async def _download(self, hop: Hop) -> tuple[Request, Response | Exception]:
-        """A process that has run out of sockets knows nothing of the site, so it tries again."""
+        """A lack of sockets, or an API's rate limit, says nothing of the site, so we try again."""
         assert self._crawler.engine
-        fetch, waited = hop.fetch, 0
+        fetch, waited = hop.fetch, 0.0
         while True:
             if fetch.stopped:
                 raise fetch.stopped
@@ -161,8 +177,17 @@ class Attempts:
             except Exception as error:  # the network's, or another middleware's
                 if fetch.stopped:
                     raise fetch.stopped from None
-                if hop.cache_only or not (shortage := _shortage_behind(error)):
+                shortage = None if hop.cache_only else _shortage_behind(error)
+                if not (
+                    shortage or (hop.api_status in _API_IS_BUSY and waited < _LONGEST_API_WAIT)
+                ):
                     return request, error
+            if not shortage:
+                fetch.give_back_turn()
+                step, hop.api_status = min(waited + 1, _LONGEST_API_STEP), None
+                await fetch.sleep_until(self._clock.now() + step)
+                waited += step
+                continue
             problem = f"This process cannot open a connection for robots.txt ({shortage})."
             patience = max(fetch.hold, fetch.options.timeout)
             if waited >= patience:
@@ -174,22 +199,54 @@ class Attempts:
             await fetch.sleep(1)
             waited += 1
 
+    def _retry_after(self, response: Response, fetch: Fetch) -> float | None:
+        """Outside the statuses that mean "try again", the header is part of back-off."""
+        seconds = headers.retry_after_in(response.headers.getlist, self._clock.utc())
+        if not seconds or answers.is_unreachable(response.status):
+            return seconds
+        options = fetch.options
+        if response.status in options.backoff_codes:
+            return seconds
+        return min(seconds, options.max_crawl_delay) if options.backoff_codes else None
+
     def _answer_in(self, response: Response, hop: Hop) -> Answer:
-        status = response.status
-        if answers.is_unreachable(status):
-            retry_after = answers.retry_after_in(response.headers.getlist, self._clock.utc())
-            return Answer(hop.url, status, problem=f"HTTP {status}", retry_after=retry_after)
-        # A response that a middleware made, as those for Selenium do, has not been bounded yet.
-        body = None
-        if answers.has_rules(status):
-            body = response.body if response.body is hop.body else bounded(response, hop).body
-        max_age = answers.max_age_in(header_of(response, "Cache-Control"))
+        status, lines = response.status, response.headers.getlist
+        wait = self._retry_after(response, hop.fetch)
+        if problem := answers.problem_in(status, lines, bool(wait)):
+            proxied = status == 407 or bool(headers.proxy_error_in(status, lines))
+            return Answer(hop.url, status, problem=problem, proxied=proxied, retry_after=wait)
         source = "httpcache" if hop.cache_only else "site"
-        return Answer(hop.url, status, body, max_age=max_age, source=source)
+        if not hop.relayed and _leads_inward(hop.fetch.origin, response.url):
+            return Answer(hop.url, 302, source=source)  # a browser has followed the redirect
+        body = None
+        if answers.has_rules(status):  # a middleware's own response has not been bounded yet
+            body = response.body if response.body is hop.body else bounded(response, hop).body
+        return Answer(
+            *(hop.url, status, body),
+            is_challenge=headers.is_challenge(lines),
+            max_age=headers.max_age_in(lines),
+            source=source,
+        )
 
     def _count_bytes(self, data: bytes, request: Request) -> None:
         if (hop := request.meta.get(HOP)) and hop.count(data):
             raise StopDownload(fail=False)
+
+
+def _leads_inward(origin: Origin, url: str) -> bool:
+    """Whether a public site sends us to an address inside the crawler's own network."""
+    with suppress(ValueError):
+        target = origin_of(url)
+        return bool(target and _is_internal(target.host) and not _is_internal(origin.host))
+    return False
+
+
+def _is_internal(host: str) -> bool:
+    host = host.rstrip(".")
+    with suppress(OSError, ValueError):  # resolvers also take "127.1" and "0x7f000001"
+        address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
+        return not (getattr(address, "ipv4_mapped", None) or address).is_global
+    return f".{host}".endswith(".localhost")
 
 
 def _cookie_header(cookies: CookieJar | None, url: str) -> bytes | None:
@@ -203,7 +260,7 @@ def _may_be_meant_for_plain_clients(answer: Answer) -> bool:
     """Whether this is one of the ways in which sites turn away a client that is no browser."""
     if answer.status is None:
         return not (answer.absent or isinstance(answer.error, DownloadTimeoutError))
-    return answer.status in (401, 403, 406, 503) and not answer.retry_after
+    return (answer.is_denial or answer.status in (406, 503)) and not answer.retry_after
 
 
 def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
@@ -214,6 +271,12 @@ def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
         shown = next(filter(_follows_a_connection, reversed(_causes(error))), error)
     # The error is cached, and must not keep its frames alive, with the bodies in them.
     error.__traceback__ = error.__context__ = error.__cause__ = None
+    if hop.api_status:
+        is_permanent = hop.api_status == 521 or (hop.api_status < 500 and hop.api_status != 429)
+        problem = printable(hop.api_error, 200)
+        return Answer(
+            hop.url, problem=problem, error=error, proxied=True, is_permanent=is_permanent
+        )
     if hop.relayed:  # its message may quote the endpoint's URL, with a key in it
         problem = f"{type(shown).__name__}, through another endpoint"
     else:

@@ -23,7 +23,7 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from .._clock import Cancel
-from .._core import answers, bodies
+from .._core import answers, bodies, headers
 from .._core.bodies import BadBody
 from .._core.errors import InternalError, Interruption, Recalled
 from .._pacing.hosts import FILE, Hosts, Waiter
@@ -31,7 +31,7 @@ from .._pacing.limits import Places, Sockets
 from .._rfc.lines import SIZE_LIMIT
 from .._rfc.origins import Origin, origin_at, origin_of
 from .._scrapy.downloader import Download, Enter
-from .._scrapy.engine import Engine
+from .._scrapy.engine import Engine, spare_proxy
 from .records import HOP, FetchListener, Hop
 from .stacks import Stacks
 from .stacks.relays import carries
@@ -145,8 +145,16 @@ class Downloads:
             download.in_middlewares_since = self._clock.now()
         # The body is bounded before another middleware inflates or stores it.
         response = self._guarded(download, partial(bounded, response, hop))
+        status, lines = response.status, response.headers.getlist
         # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
-        request.meta["dont_cache"] = answers.is_unreachable(response.status)
+        is_turned_away = status in (401, 402, 403) or headers.is_challenge(lines)
+        request.meta["dont_cache"] = is_turned_away or bool(
+            answers.problem_in(status, lines, False)
+        )
+        # Through another proxy we may get a robots.txt that this one was refused.
+        may_be_a_ban = (is_turned_away or status == 429) and hop.url.endswith("/robots.txt")
+        if not (may_be_a_ban or status == 407 or headers.proxy_error_in(status, lines)):
+            spare_proxy(request)
         return response
 
     async def download(self, send: Download, request: Request) -> Response:
@@ -281,17 +289,14 @@ def _domain_of(host: str) -> str:
 def bounded(response: Response, hop: Hop) -> Response:
     """Return the response with a plain body that is at most one byte over the size limit."""
     body = b""
-    if answers.has_rules(response.status):
+    if answers.has_rules(response.status) and not headers.is_challenge(response.headers.getlist):
         if "download_stopped" in response.flags and hop.received <= bodies.WIRE_LIMIT:
             raise BadBody("a signal handler stopped the download")
-        body = bodies.decoded(response.body, header_of(response, "Content-Encoding"))
+        coding = headers.text_of(response.headers.getlist, "Content-Encoding")
+        body = bodies.decoded(response.body, coding)
         hop.status_is_lost = hop.status_is_lost and not bodies.is_text_view(body)
         body = bodies.file_in(body)[: SIZE_LIMIT + 1]
     response.headers.pop("Content-Encoding", None)
     response = response if body == response.body else response.replace(body=body)
     hop.body = response.body
     return response
-
-
-def header_of(response: Response, name: str) -> str:
-    return b",".join(response.headers.getlist(name)).decode("latin-1")

@@ -49,6 +49,7 @@ class Files(Generic[File]):
     path: str
     store_suffix = ""  # what follows the origin in the store's keys
     longest_hold = inf
+    doubts_denials = False  # whether a 403 is asked about again sooner than a 404
 
     def __init__(
         self, hosts: Hosts, attempts: Attempts, listener: FetchListener, most: int, ttl: float
@@ -183,6 +184,8 @@ class Files(Generic[File]):
                 fetch.cause = waiters[fetch.retries % len(waiters)]
         try:
             answer = await self._answer(fetch, timeout)
+            if answer.is_denial and self.doubts_denials:
+                answer = copy.after_denial(answer, self._clock.now())
             if answer.problem:
                 copy = await self._after_failure(fetch, copy, answer, began)
             else:
@@ -225,7 +228,8 @@ class Files(Generic[File]):
             file, digest = await self._clock.in_thread(partial(self._parse, answer.body))
         else:
             file, digest = self._parse(answer.body)
-        return Copy(fetched + lifetime(self._ttl, answer.max_age), file, digest, fetched)
+        until = fetched + lifetime(self._ttl, answer.max_age)
+        return Copy(until, file, digest, fetched, is_denial=answer.is_denial)
 
     def _tell(self, fetch: Fetch, answer: Answer, copy: Copy[File]) -> None:
         fetch.has_new_file |= not answer.problem
@@ -305,6 +309,7 @@ class RobotsFiles(Files[RobotsTxt]):
     """The copies of robots.txt."""
 
     path = "/robots.txt"
+    doubts_denials = True
 
     async def prepare(self, origin: Origin, copy: Copy[RobotsTxt], tokens: tuple[str, ...]) -> None:
         """Read an agent's rules from a copy without stalling the event loop, and count them."""

@@ -68,6 +68,8 @@ class Hop:
     relayed: bool = False  # a middleware sent it to an API's endpoint in place of the site
     passed_renderer: bool = False  # it went as plain HTTP, though its cause is rendered
     status_is_lost: bool = False  # its renderer answers 200 for any page that it can show
+    api_status: int | None = None  # with which a download API has failed it
+    api_error: str = ""
 
     def count(self, data: bytes) -> bool:
         """Note a part of the body, and return whether that is all that will be read."""

@@ -221,9 +221,10 @@ class Host:
         self.ended(waiter, now)
         return setback
 
-    def failed(self, waiter: Waiter, now: float) -> None:
-        """Note a page's request that got no whole response."""
-        if until := (self._pace.unconfirmed_pauses or {}).get(waiter):  # its body was cut off
+    def failed(self, waiter: Waiter, now: float, by_proxy: bool = False) -> None:
+        """Note a page's request that got no whole response from the site."""
+        until = (self._pace.unconfirmed_pauses or {}).get(waiter)
+        if until and not by_proxy:  # the body that followed a Retry-After was cut off
             self._pace.get_backoff().pause(now, until - now, self.options, probe=False)
             self.announce_pause()
         elif backoff := self.backoff:

@@ -65,6 +65,13 @@ class Log(Listener):
         if answer.problem and copy.outage and copy.outage.attempts == 1:
             message = "%s is unreachable (%s). Using the last good copy."
             self.say(logging.WARNING, message, url, answer.problem)
+        if answer.is_denial and self._first("denial", url):
+            what = f"HTTP {answer.status}" + " (a bot challenge)" * answer.is_challenge
+            message = "%s answers %s, which means no rules. It will be asked again in %.0f s."
+            self.say(logging.INFO, message, url, what, copy.until - self._clock.now())
+        elif answer.status and 300 <= answer.status < 400 and not answer.problem:
+            message = "%s redirects to where we do not follow, which means no rules."
+            self.say(logging.INFO, message, url)
         if copy.file.truncated and self._first("cut", url):
             message = "%s is longer than 2 MiB. Only the lines before that limit are read."
             self.say(logging.WARNING, message, url)
@@ -154,9 +161,10 @@ class Log(Listener):
         if setback.dropping and asked > options.max_crawl_delay and not options.clamp_crawl_delay:
             self.say(
                 logging.WARNING,
-                "%s answers %d and asks for a pause of %.0f s, more than %sMAX_CRAWL_DELAY (%g)."
-                " Dropping its requests until then. To wait: %s",
-                *(host, refusal.status, setback.dropping, PREFIX, options.max_crawl_delay),
+                "%s answers %d and asks for a pause of %.0f s (%s), more than %sMAX_CRAWL_DELAY"
+                " (%g). Dropping its requests for %.0f s. To wait: %s",
+                *(host, refusal.status, asked, refusal.said),
+                *(PREFIX, options.max_crawl_delay, setback.dropping),
                 setting_for(host, max_crawl_delay=math.ceil(min(asked, 10**9))),
             )
         elif setback.dropping:
@@ -172,7 +180,13 @@ class Log(Listener):
                 logging.INFO,
                 "%s answers %d. Pausing it for %.3g s%s, and going slower for as long as that helps"
                 " (%sBACKOFF_CODES).",
-                *(host, refusal.status, setback.pause, " (Retry-After)" if asked else "", PREFIX),
+                *(
+                    host,
+                    refusal.status,
+                    setback.pause,
+                    f" ({refusal.said})" if asked else "",
+                    PREFIX,
+                ),
             )
 
     # Faults

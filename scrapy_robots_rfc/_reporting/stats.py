@@ -31,6 +31,7 @@ class Stats(Listener):
         self.passed_for_robots_txt = 0  # a spider's own requests for that file, which always pass
         self._named_hosts: set[str] = set()
         self._delayed_hosts = Once()
+        self._denying_hosts = Once()
 
     def count(self, key: str, by: int = 1) -> None:
         self.totals[key] += by
@@ -40,6 +41,8 @@ class Stats(Listener):
         self._collector.max_value("robotstxt/" + key, value)
 
     def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
+        if answer.is_denial and self._denying_hosts.is_first(fetch.origin.host):
+            self.count("denied_hosts")
         if answer.source != "site":
             return
         self.count("request_count")

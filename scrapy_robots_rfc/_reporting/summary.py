@@ -139,6 +139,13 @@ class Summary(Listener):
         if reported := totals["would_forbid"]:
             counts += f", {reported} only reported"
         self._say(logging.INFO, "robots.txt: %s.%s", counts, "".join(self._dropped.rows()))
+        if denied := totals["denied_hosts"]:
+            self._say(
+                logging.INFO,
+                "%d host(s) answered the request for robots.txt with 401, 402, 403 or a bot"
+                " challenge, and were crawled without rules.",
+                denied,
+            )
         if abandoned := totals["abandoned"]:
             self._say(
                 logging.WARNING,

@@ -5,7 +5,8 @@ warns and goes on without that bound. "a|b" is a name that differs between the s
 
 Some uses cannot be checked, since they are mere keys or belong to objects that are made later:
 
-- the meta keys `_auth_proxy` and `_scheme_proxy` (engine.py), and `_splash_processed`;
+- the meta keys `_auth_proxy`, `_scheme_proxy` and `_rotating_proxy` (engine.py),
+  and `_splash_processed`;
 - a SitemapSpider's callback `_parse_sitemap` (sitemaps.py);
 - an HTTP/2 connection's `_new_stream`, and its streams' `receive_data` and `_response`. Only
   Scrapy before 2.18 needs those, and it will not change any more (http2.py).

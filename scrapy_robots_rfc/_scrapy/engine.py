@@ -80,6 +80,11 @@ class Engine:
         request.meta.pop("cached_response", None)  # HTTPCACHE's note, which cannot be stored
 
 
+def spare_proxy(request: Request) -> None:
+    """Keep scrapy-rotating-proxies from taking this request's response for a ban of its proxy."""
+    request.meta.pop("_rotating_proxy", None)
+
+
 def proxy_meta(request: Request) -> dict[str, Any]:
     """Return the meta that sends another request the way this one goes."""
     # A proxy taken from the environment is chosen again for each scheme and host.

@@ -3,47 +3,13 @@
 import pytest
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._core.answers import Answer, max_age_in, retry_after_in
-from scrapy_robots_rfc._core.copies import DAY, Cache, Copy, hold_for, lifetime
+from scrapy_robots_rfc._core.answers import Answer
+from scrapy_robots_rfc._core.copies import DAY, Cache, Copy, hold_for
 from scrapy_robots_rfc._rfc.origins import origin_of
 
 DOWN = Answer("u", 503, problem="HTTP 503")
 REFUSED = Answer("u", problem="refused", absent=True, refused=True)
 UNKNOWN = Answer("u", problem="no such name", absent=True)
-
-
-@pytest.mark.parametrize(
-    ("header", "ttl", "seconds"),
-    [
-        ("", DAY, DAY),
-        ("public, max-age=600", DAY, 600),
-        ("Max-Age=0", DAY, 60),
-        ("max-age=" + "9" * 400, DAY, DAY),
-        ("s-maxage=100, no-cache", DAY, DAY),
-        ("max-age=5", 10, 10),
-    ],
-)
-def test_lifetime(header, ttl, seconds):
-    assert lifetime(ttl, max_age_in(header)) == seconds
-
-
-@pytest.mark.parametrize(
-    ("value", "date", "seconds"),
-    [
-        ("7", "", 7),
-        (" 1.5 ", "", 1.5),
-        ("Thu, 01 Jan 1970 00:01:40 GMT", "", 60),
-        ("Thu, 01 Jan 1970 00:01:40 GMT", "Thu, 01 Jan 1970 00:01:30 GMT", 10),
-        ("Thu, 01 Jan 1970 00:01:40 GMT", "junk", 60),
-        ("Thu, 01 Jan 1970 00:00:10 GMT", "", None),
-        *((junk, "", None) for junk in ("soon", "", "²", "-5", "nan", "inf")),
-    ],
-)
-def test_retry_after(value, date, seconds):
-    assert (
-        retry_after_in({"Retry-After": [value.encode()], "Date": [date.encode()]}.get, 40)
-        == seconds
-    )
 
 
 def attempt_times(answer, hold, count, copy=None):

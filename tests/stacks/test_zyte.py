@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 
 import pytest
 from scrapy import Request
@@ -34,7 +35,7 @@ def api(web):
     return json_endpoint(web, extract)
 
 
-def run(api, urls, meta=None, settings=None):
+def run(api, urls, meta=None, settings=None, errors=False):
     settings = {
         "ADDONS": {**SETTINGS["ADDONS"], "scrapy_zyte_api.Addon": 500},
         "ZYTE_API_KEY": "stand-in",
@@ -43,7 +44,7 @@ def run(api, urls, meta=None, settings=None):
         **NO_HOLD,
         **(settings or {}),
     }
-    return crawl([Request(url, meta=meta) for url in urls], settings)
+    return crawl([Request(url, meta=meta) for url in urls], settings, errors=errors)
 
 
 @pytest.mark.parametrize(
@@ -101,3 +102,35 @@ def test_an_offline_replay_keeps_the_rules(web, api, tmp_path):
     for replay in (False, True):
         result = run(api, [site.url("/shut")], meta, {**cache, "HTTPCACHE_IGNORE_MISSING": replay})
         assert (result.reasons, len(api.calls)) == (["rule"], 1)
+
+
+def api_error(status, kind):
+    return Reply(json.dumps({"type": kind, "status": status}).encode(), status)
+
+
+def test_a_permanent_error_ends_the_crawl_with_zytes_own_reason(web):
+    site = web.site()
+    api = json_endpoint(web, lambda params: api_error(451, "/download/domain-forbidden"))
+    result = run(api, site.urls(2), {"zyte_api_automap": True}, {"ROBOTSTXT_RFC_HOLD": 120}, True)
+    assert result.stats["finish_reason"] == "failed_forbidden_domain"
+    assert [call["url"] for call in api.calls] == [site.url("/robots.txt")] * 3
+    assert "Zyte API answers 451 /download/domain-forbidden" in result.logged("WARNING")[0]
+
+
+def test_the_accounts_rate_limit_is_no_outage_of_the_site(web):
+    site, limit = web.site(SHUT), api_error(429, "/limits/over-user-limit")
+    api = json_endpoint(web, lambda params: limit if len(api.calls) < 3 else extract(params))
+    urls = [site.url("/open"), site.url("/shut")]
+    result = run(api, urls, {"zyte_api_automap": True}, {"ROBOTSTXT_RFC_TIMEOUT": 2})
+    assert (result.ok, result.reasons) == ([site.url("/open")], ["rule"])
+
+
+def test_fetches_wait_for_the_clients_queue_before_their_time_out_starts(web):
+    def slowly(params):
+        time.sleep(0.3)
+        return extract(params)
+
+    api, sites = json_endpoint(web, slowly), [web.site() for _ in range(20)]
+    settings = {"CONCURRENT_REQUESTS": 2, "ROBOTSTXT_RFC_TIMEOUT": 2}
+    result = run(api, [site.url("/") for site in sites], {"zyte_api_automap": True}, settings)
+    assert (len(result.ok), len(api.calls)) == (20, 40)

@@ -18,6 +18,14 @@ _MANUAL, _AUTOMAP, _DEFAULTS = "zyte_api", "zyte_api_automap", "zyte_api_default
 _KEPT = ("device", "geolocation", "ipType", "tags")
 
 
+class _NoRetries:
+    """The client's own retries would outlast our time-out and ignore the site's Crawl-delay."""
+
+    @staticmethod
+    def wraps(attempt: Any) -> Any:
+        return attempt
+
+
 class Zyte(Stack):
     """Knows which of the API's parameters our request keeps."""
 
@@ -49,7 +57,16 @@ class Zyte(Stack):
 
     async def download(self, send: Download, request: Request) -> Response:
         meta = {**request.meta, _MANUAL: self._params(request), _AUTOMAP: False, _DEFAULTS: False}
-        response: Response | None = await send(request.replace(meta=meta))
+        meta["zyte_api_retry_policy"] = _NoRetries
+        hop: Hop = request.meta[HOP]
+        try:
+            response: Response | None = await send(request.replace(meta=meta))
+        except Exception as error:
+            hop.relayed = True  # the error may be the API's own, and so is not shared as the site's
+            if parsed := getattr(error, "parsed", None):
+                hop.api_status = getattr(error, "status", None)
+                hop.api_error = f"Zyte API answers {hop.api_status} {parsed.type or ''}".strip()
+            raise
         if response is None:
             raise BadBody("Zyte API gave no body, or one over DOWNLOAD_MAXSIZE")
         return response

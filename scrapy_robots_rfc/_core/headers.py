@@ -1,0 +1,115 @@
+"""What a response's headers say about waiting and caching, and about who sent the response."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime, timezone
+from email.utils import mktime_tz, parsedate_tz
+
+from .text import printable, without_logins
+
+Lines = Callable[[str], list[bytes]]  # gives each line of the header with that name
+
+_NUMBER = r"\d+(?:\.\d+)?"
+_PART = re.compile(rf"({_NUMBER}) ?([a-z]*) ?", re.ASCII)
+_UNITS = {
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+    "ms": 0.001,
+}
+# A browser joins the lines of a repeated header with commas, and a date has a comma of its own.
+_BETWEEN_VALUES = re.compile(r",(?! ?\d\d?[ -][a-z]{3}[ -]\d)")
+# As a wait these would be 31 years and more, so they are Unix times, in seconds or milliseconds.
+_UNIX_SECONDS, _UNIX_MILLISECONDS = 1e9, 1e12
+_LONGEST_READ = 1000
+
+_MAX_AGE = re.compile(r'(?:^|,)\s*max-age\s*=\s*"?(\d{1,12})', re.IGNORECASE | re.ASCII)
+_AGE = re.compile(r"\s*(\d{1,12})", re.ASCII)
+
+# Each header, with a word that its value must have.
+_PROXY_ERRORS = {
+    "Zyte-Error-Type": "",
+    "X-Crawlera-Error": "",
+    "X-Brd-Error": "",  # Bright Data, and its older name
+    "X-Luminati-Error": "",
+    "X-Squid-Error": "",
+    "Proxy-Status": "error=",  # RFC 9209
+}
+_CHALLENGES = {
+    "cf-mitigated": "challenge",
+    "x-vercel-mitigated": "challenge",
+    "sg-captcha": "challenge",
+    "x-amzn-waf-action": "",  # "challenge" or "captcha"
+}
+
+
+def text_of(lines: Lines, name: str) -> str:
+    return b",".join(lines(name)).decode("latin-1")
+
+
+def quoted(lines: Lines, name: str) -> str:
+    """Return a header as a log line may show it."""
+    return f"{name}: {printable(without_logins(text_of(lines, name)), 100)}"
+
+
+def max_age_in(lines: Lines) -> float | None:
+    """Return for how much longer a response is fresh. A cache may have held it for a while."""
+    if not (max_age := _MAX_AGE.search(text_of(lines, "Cache-Control"))):
+        return None
+    age = _AGE.match(text_of(lines, "Age"))
+    return max(float(max_age[1]) - (float(age[1]) if age else 0), 0.0)
+
+
+def retry_after_in(lines: Lines, unix_time: float) -> float | None:
+    """Return the seconds that `Retry-After` asks for. Of several values, the longest holds.
+
+    A point in time is measured against the response's own `Date`, since clocks may disagree.
+    """
+    if not (text := " ".join(text_of(lines, "Retry-After")[:_LONGEST_READ].lower().split())):
+        return None
+    sent = _unix_time_of(b"".join(lines("Date")[-1:]).decode("latin-1"))
+    now, longest = unix_time if sent is None else sent, 0.0
+    for value in _BETWEEN_VALUES.split(text):
+        value = value.partition(";")[0].strip(" \"'")
+        if (seconds := _duration_of(value)) is None:
+            seconds = (_unix_time_of(value) or now) - now
+        elif seconds >= _UNIX_SECONDS and re.fullmatch(_NUMBER, value):
+            seconds = (seconds / 1000 if seconds >= _UNIX_MILLISECONDS else seconds) - now
+        longest = max(longest, seconds)
+    return longest or None
+
+
+def proxy_error_in(status: int, lines: Lines) -> str | None:
+    """Quote the header with which a proxy or an API marks an error as its own, if there is one."""
+    return _first_marked(_PROXY_ERRORS, lines) if status >= 400 else None
+
+
+def is_challenge(lines: Lines) -> bool:
+    """Whether a bot filter has marked the response as its challenge, in place of the file."""
+    return _first_marked(_CHALLENGES, lines) is not None
+
+
+def _first_marked(marks: dict[str, str], lines: Lines) -> str | None:
+    for name, word in marks.items():
+        if lines(name) and word in text_of(lines, name).lower():
+            return quoted(lines, name)
+    return None
+
+
+def _duration_of(value: str) -> float | None:
+    """Read "90", "6s" or "1m30s"."""
+    parts = _PART.findall(value)
+    if not parts or _PART.sub("", value) or any(unit not in _UNITS for _, unit in parts):
+        return None
+    return sum(float(number) * _UNITS[unit] for number, unit in parts)
+
+
+def _unix_time_of(date: str) -> float | None:
+    try:
+        if parts := parsedate_tz(date):
+            return mktime_tz(parts)
+        moment = datetime.fromisoformat(date.upper().replace("Z", "+00:00"))
+        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+    except (ValueError, OverflowError):
+        return None
