@@ -17,11 +17,12 @@ __all__ = [
     "abort_disallowed",
     "page_directives",
     "request_forbidden",
+    "robots_changed",
 ]
 
 if TYPE_CHECKING:
     from ._crawl.addon import Addon
-    from ._crawl.forbidden import RobotsForbidden, request_forbidden
+    from ._crawl.forbidden import RobotsForbidden, request_forbidden, robots_changed
     from ._crawl.middleware import RobotsTxtMiddleware
     from ._crawl.page_loads import abort_disallowed
     from ._crawl.parser import RfcRobotParser
@@ -38,6 +39,7 @@ else:
         "abort_disallowed": "._crawl.page_loads",
         "page_directives": "._usage.responses",
         "request_forbidden": "._crawl.forbidden",
+        "robots_changed": "._crawl.forbidden",
     }
 
     def __getattr__(name: str) -> object:

@@ -172,7 +172,7 @@ def test_the_reference_has_every_stat_that_is_counted_by_name():
 
 def test_the_reference_has_every_public_name_and_setting():
     text = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    names = [*scrapy_robots_rfc.__all__, *SETTINGS, *HOST_OPTIONS]
+    names = [*scrapy_robots_rfc.__all__, *SETTINGS, *HOST_OPTIONS, "robots_file"]
     assert [name for name in names if f"`{name}" not in text] == []
 
 

@@ -20,6 +20,7 @@ _SUBCOMMANDS = {
     "check": ("[URL ...] [options]", "Say whether URLs may be fetched, and by which rule"),
     "lint": ("FILE|URL|- ... [options]", "Find lines that are not read as they seem to be meant"),
     "audit": ("LOG|- ... [options]", "Judge the URLs in audit logs again, and sum them up"),
+    "state": ("[HOST] [options]", "Show what the state file or Redis holds, or clear a host"),
 }
 
 
@@ -37,14 +38,14 @@ class Command(ScrapyCommand):
     requires_crawler_process = False
 
     def syntax(self) -> str:
-        return "check|lint|audit [options]"
+        return "check|lint|audit|state [options]"
 
     def short_desc(self) -> str:
-        return "Check URLs against robots.txt, lint a robots.txt, or verify an audit log"
+        return "Check URLs against robots.txt, lint one, sum up audit logs, or show shared state"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         choices = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
-        check, lint, audit = (
+        check, lint, audit, state = (
             choices.add_parser(
                 name,
                 prog=f"scrapy robots {name}",
@@ -78,6 +79,10 @@ class Command(ScrapyCommand):
         once("--spider", metavar="NAME", help="use this spider's identity")
         repeatable("-a", metavar="NAME=VALUE", help="an argument for --spider")
         once("--expect", choices=["allow", "disallow"], help="exit 0 only if every URL gets this")
+        lint.add_argument(
+            "--ignore", action="append", default=[], metavar="CODE", help="leave out these findings"
+        )
+        lint.add_argument("--strict", action="store_true", help="exit 1 for advice too")
         for subcommand in (check, lint):
             subcommand.add_argument(
                 "--json", action="store_true", help="a JSON object on each line"
@@ -85,7 +90,18 @@ class Command(ScrapyCommand):
         form = audit.add_mutually_exclusive_group()
         form.add_argument("--urls", action="store_true", help="print the blocked URLs alone")
         form.add_argument("--json", action="store_true", help="print one JSON object")
-        for subcommand in (check, lint, audit):
+        form.add_argument("--html", action=_Once, metavar="FILE", help="write an overview page")
+        state.add_argument(
+            "--clear", action=_Once, metavar="HOST", help="remove its copies, outage and pause"
+        )
+        state.add_argument(
+            "--spider", action=_Once, metavar="NAME", help="use this spider's store and identity"
+        )
+        state.add_argument(
+            "-a", action="append", default=[], metavar="NAME=VALUE", help="an argument for --spider"
+        )
+        state.add_argument("--json", action="store_true", help="print one JSON object")
+        for subcommand in (check, lint, audit, state):
             super().add_options(subcommand)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:

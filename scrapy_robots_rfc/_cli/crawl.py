@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
@@ -22,13 +24,15 @@ from .._core.options import PREFIX, Options
 from .._crawl.addon import NO_OPTIONAL_MIDDLEWARES, Addon
 from .._crawl.config import Config
 from .._crawl.parts import parts_of
-from .._crawl.values import choices, mapping
+from .._crawl.values import choices, host, mapping
 from .._fetch.records import Fetch, FetchListener
 from .._rfc.origins import Origin, origin_of
 from .._rfc.purposes import PURPOSES
 from .._rfc.robots import RobotsTxt
+from .._stores.protocol import StoreError
 from .._usage.checks import TdmRepFiles
 from .._usage.tdmrep import PATH, TdmRep
+from .inputs import quoted
 from .terminal import InputError, complain
 
 __all__ = ["FORCED", "Addon", "Copy", "Crawl", "SetupError", "Terms", "enforcing", "set_purposes"]
@@ -70,6 +74,27 @@ def set_purposes(settings: BaseSettings, given: list[str]) -> None:
     settings.set(PREFIX + "PURPOSE", purposes, "cmdline")
 
 
+def host_named(text: str) -> str:
+    """Return the host in a name or a URL, spelled as a crawl spells it."""
+    with suppress(ValueError):
+        name = text.strip()
+        if name.count(":") < 2 or "/" in name or "[" in name:  # else it is a bare IPv6 address
+            name = urlsplit(name if "://" in name else f"//{name}").hostname or ""
+        if "*" not in name:
+            return host("HOST", name)
+    raise InputError(f"{quoted(text)} is no host name such as example.com")
+
+
+def store_named(settings: BaseSettings) -> tuple[str | None, str | None]:
+    """Return the Redis URL and the state file that settings name, which `FORCED` will hide."""
+    given = {name: settings[name] for name in (PREFIX + "REDIS_URL", PREFIX + "STATE_FILE")}
+    try:
+        config = Config.read(BaseSettings(given))
+    except SetupError as error:
+        raise StoreError(str(error)) from None
+    return config.redis_url, config.state_file
+
+
 class Copy(NamedTuple):
     """An origin's rules, or why there are none."""
 
@@ -82,8 +107,12 @@ class Terms:
     """The project's agent, and what its settings make of a robots.txt. Needs no network."""
 
     def __init__(self, settings: BaseSettings, spider: Spider) -> None:
-        self._options = Config.read(settings).options
+        config = Config.read(settings)
+        self._options, self.cache_ttl = config.options, config.cache_ttl
         self.tokens = Identity(settings, SimpleNamespace(spider=spider)).tokens()
+
+    def options(self, host: str) -> Options:
+        return self._options.of(host)
 
     def exempts(self, host: str) -> bool:
         return self._options.of(host).exempt
@@ -117,7 +146,7 @@ class _Watcher(Listener):
 
 
 class _TdmRepAccount(FetchListener):
-    """Says on stderr how each site answered for tdmrep.json."""
+    """Says on stderr how a site answered for tdmrep.json, unless it simply gave a file."""
 
     def answered(self, fetch: Fetch, answer: Answer, copy: copies.Copy[TdmRep]) -> None:
         account = f"unreachable ({answer.problem})" if answer.problem else f"HTTP {answer.status}"
@@ -125,6 +154,8 @@ class _TdmRepAccount(FetchListener):
             account += ", so it reserves nothing"
         elif copy.file and copy.file.problem:
             account += f", but {copy.file.problem}, so what it may reserve is allowed"
+        elif answer.status == 200:
+            return
         complain(f"{fetch.origin.name}{PATH}: {account}")
 
 

@@ -4,7 +4,8 @@ import argparse
 
 from scrapy.settings import Settings
 
-from .._lint import lint
+from .._lint import ADVICE, CODES, lint
+from .._lint.advice import advise
 from .crawl import Crawl
 from .inputs import is_url, located, name_of, read_robots, stdin_once
 from .project import Project, fetch_file
@@ -14,13 +15,16 @@ from .terminal import InputError, complain, progress, say, say_json
 def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     if not sources:
         raise InputError("lint takes at least one FILE or URL; - is standard input")
+    ignored = {code.strip().lower() for codes in opts.ignore for code in codes.split(",")}
+    if unknown := ignored.difference(CODES):
+        raise InputError(f'--ignore: "{min(unknown)}" is none of {", ".join(sorted(CODES))}')
     stdin_once(sources)
     sources = list(dict.fromkeys(map(located, sources)))
     statuses: list[int] = []
 
     def lint_file(path: str) -> int:
         try:
-            return _report(name_of(path), read_robots(path), opts.json)
+            return _report(name_of(path), read_robots(path), ignored, opts)
         except InputError as error:
             complain(str(error))
             return 2
@@ -30,7 +34,7 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
             with progress("robots.txt", len(sources), len(statuses)):
                 url, answer = await fetch_file(crawl, source)
             if answer.body is not None:
-                return _report(url, answer.body, opts.json)
+                return _report(url, answer.body, ignored, opts)
             complain(f"{url} gives HTTP {answer.status}: no file, so everything is allowed")
         except InputError as error:
             complain(str(error))
@@ -46,11 +50,11 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
     return max(statuses)
 
 
-def _report(name: str, body: bytes, as_json: bool) -> int:
-    findings = lint(body)
+def _report(name: str, body: bytes, ignored: set[str], opts: argparse.Namespace) -> int:
+    findings = sorted(one for one in lint(body) + advise(body) if one.code not in ignored)
     for line, code, message in findings:
-        if as_json:
+        if opts.json:
             say_json({"file": name, "line": line, "code": code, "message": message})
         else:
             say(f"{name}:{line}: {code}: {message}")
-    return 1 if findings else 0
+    return int(any(opts.strict or one.code not in ADVICE for one in findings))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -21,7 +22,10 @@ from .._core.answers import Answer
 from .._core.text import describe, public_url
 from .._rfc.internal import has_groups
 from .._rfc.robots import RobotsTxt
-from .crawl import FORCED, Addon, Crawl, SetupError, Terms, enforcing
+from .._stores.protocol import Inspector
+from .._stores.redis.inspector import RedisInspector
+from .._stores.sqlite.inspector import SqliteInspector
+from .crawl import FORCED, Addon, Crawl, SetupError, Terms, enforcing, store_named
 from .inputs import target_at
 from .terminal import InputError
 
@@ -52,6 +56,7 @@ class Project:
     def __init__(self, settings: Settings, spider: str | None = None, args: Sequence[str] = ()):
         self._spider = Spider("robots")
         self._settings = self._load_spider(settings, spider, args) if spider else settings.copy()
+        self._as_given = self._settings.copy()
         self._settings.setdict(_QUIET, _ABOVE_SPIDER)
         self._settings.setdict(_FORCED, _ABOVE_COMMAND_LINE)
         try:
@@ -85,6 +90,15 @@ class Project:
             message = f"cannot build spider {name} ({describe(error)}); -a passes arguments to it"
             raise InputError(message) from None
         return crawler.settings
+
+    def open_store(self, may_be_missing: bool = False) -> Inspector | None:
+        """Open the store that the project's crawls use, if there is one, or raise `StoreError`."""
+        redis_url, path = store_named(self._as_given)
+        if redis_url:
+            return RedisInspector(redis_url)
+        if path and (os.path.exists(os.path.expanduser(path)) or not may_be_missing):
+            return SqliteInspector(path)
+        return None
 
     def online(self, work: Callable[[Crawl], Awaitable[None]]) -> None:
         """Run `work` inside a crawl that has no requests of its own."""
@@ -148,12 +162,21 @@ async def fetch_file(crawl: Crawl, source: str) -> tuple[str, Answer]:
     return url, answer
 
 
-def describe_answer(url: str, answer: Answer) -> str:
-    """Say in a line how a site answered, and what follows from that."""
+def describe_answer(url: str, answer: Answer) -> str | None:
+    """Say in a line how a site answered and what follows, unless it simply gave a file."""
+    if answer.source == "file":
+        return f"{url}: not fetched; robots_file gives {answer.url}, {_content_of(answer)}"
     where = url if answer.url == url else f"{url}, redirected to {answer.url}"
     if answer.problem:
         return f"{where}: unreachable ({answer.problem})"
-    return f"{where}: HTTP {answer.status}, {_content_of(answer)}"
+    content = _content_of(answer)
+    if (answer.url, answer.status, content) == (url, 200, _size_of(answer.body or b"")):
+        return None
+    return f"{where}: HTTP {answer.status}, {content}"
+
+
+def _size_of(body: bytes) -> str:
+    return f"{len(body)} bytes"
 
 
 def _content_of(answer: Answer) -> str:
@@ -167,7 +190,7 @@ def _content_of(answer: Answer) -> str:
     if robots.truncated:
         size = "longer than 2 MiB; only the lines before that limit are read"
     else:
-        size = f"{len(answer.body)} bytes"
+        size = _size_of(answer.body)
     if has_groups(robots):
         return size
     if _HTML.search(answer.body):

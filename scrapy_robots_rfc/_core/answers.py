@@ -34,7 +34,7 @@ class Answer:
     is_challenge: bool = False  # a bot filter has answered
     max_age: float | None = None
     retry_after: float | None = None
-    source: str = "site"  # or "httpcache", "redis" or "state_file"
+    source: str = "site"  # or "httpcache", "redis", "state_file", or "file" for `robots_file`
 
     @property
     def digest(self) -> str | None:

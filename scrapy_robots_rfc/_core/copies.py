@@ -107,8 +107,8 @@ class Copy(Generic[File]):
         """Keep the last good file, and choose the time of the next attempt."""
         assert answer.problem
         since, attempts = now, 1
-        is_same_outage = began - self.until < _FORGET_OUTAGE_AFTER
-        if self.outage and is_same_outage and (self.file is not None or self.is_held):
+        is_still_held = self.is_held and began - self.until < _FORGET_OUTAGE_AFTER
+        if self.outage and (self.file is not None or is_still_held):
             since, attempts = self.outage.since, self.outage.attempts + 1
         kind = answer.refused, answer.is_permanent
         outage = Outage(since, since + hold, attempts, answer.problem, answer.error, *kind)

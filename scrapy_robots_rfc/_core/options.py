@@ -6,6 +6,8 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
+from .answers import Answer
+
 PREFIX = "ROBOTSTXT_RFC_"  # of every setting of ours
 
 
@@ -25,6 +27,7 @@ class Options:
     purpose: tuple[str, ...] = ()
     obey_nofollow: bool = False
     obey_visit_time: bool = False
+    robots_file: Answer | None = None  # a local file that stands in for the host's robots.txt
     exempt: bool = False
     project: "Options | None" = None  # what these override, if they are one host's
 

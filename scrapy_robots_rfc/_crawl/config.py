@@ -33,6 +33,9 @@ HOST_OPTIONS: dict[str, values.Reader] = {
     "obey_visit_time": values.flag,
 }
 
+# One file cannot stand for every site, so `robots_file` is no setting of its own.
+_HOST_KEYS = {**HOST_OPTIONS, "robots_file": values.robots_file}
+
 # Each of these is a setting in upper case, and a field of `Config`.
 _CRAWL_OPTIONS: dict[str, values.Reader] = {
     "cache_ttl": partial(values.seconds, positive=True, most=DAY),
@@ -96,7 +99,7 @@ def _exceptions(settings: BaseSettings) -> dict[str, dict[str, Any]]:
         host = values.host(f"A key of {name}", pattern)
         where = f"{name}[{host!r}]"
         for key, value in values.mapping(where, changes, 'a dict such as {"hold": 5}').items():
-            read = HOST_OPTIONS[values.choice(f"A key of {where}", key, among=(*HOST_OPTIONS,))]
+            read = _HOST_KEYS[values.choice(f"A key of {where}", key, among=(*_HOST_KEYS,))]
             if value is None:  # unset, as for a setting. A flag would read it as False.
                 continue
             hosts.setdefault(host, {})[key.strip().lower()] = read(f"{where}[{key!r}]", value)

@@ -1,4 +1,4 @@
-"""How a dropped request is reported to the spider.
+"""How a dropped request, and a changed robots.txt, are reported to the spider.
 
 Scrapy puts the path of an error's module in its stats, so these errors must stay in this one.
 """
@@ -7,6 +7,8 @@ from scrapy.exceptions import IgnoreRequest
 
 #: Signal sent for each dropped request, with the arguments `request` and `error`.
 request_forbidden = object()
+#: Signal sent when a robots.txt has changed its meaning, with `origin`, `old` and `new`.
+robots_changed = object()
 
 
 class RobotsForbidden(IgnoreRequest):

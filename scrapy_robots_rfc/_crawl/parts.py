@@ -24,10 +24,12 @@ from .._fetch.stacks import Stacks
 from .._pacing.hosts import Host, Hosts, Paces
 from .._pacing.limits import Sockets
 from .._reporting.audit import AuditLog
+from .._reporting.changes import Changes
 from .._reporting.log import ClampWarning, Log
 from .._reporting.preview import Preview
 from .._reporting.progress import Progress
 from .._reporting.stats import Stats
+from .._reporting.stored_pauses import StoredPauses
 from .._reporting.summary import ContractNotes, Summary, Threshold
 from .._scrapy.check import UnsupportedScrapy, check_engine
 from .._scrapy.engine import Engine
@@ -151,14 +153,20 @@ class Parts(Listener):
 
     def _add_listeners(self) -> None:
         options, say, stats = self.config.options, self.log.say, self.stats
-        self._summary = Summary(say, stats)
+        store = self.hosts.store
+        self._pauses = pauses = StoredPauses(say, self.clock, store.store.name) if store else None
+        self._summary = Summary(say, stats, pauses.account_of if pauses else None)
+        record_change = self._audit.changed if self._audit else None
+        self._changes = Changes(self._crawler.signals, self.hosts, say, stats, record_change)
+        self.robots.on_new_copy = self._changes.compare
         self._progress = Progress(say, self.admission, self.hosts, self.robots.fetches)
         self._preview = None
         if not options.project.enforces or options.in_mode("report"):
             record = self._audit.delayed if self._audit else None
             self._preview = Preview(say, stats, self.clock, options, record)
         listeners = [self.admission.queue_control, self, stats, self.log, self._summary]
-        for listener in filter(None, (*listeners, self._audit, self._preview, self.next_run)):
+        optional = self._audit, self._preview, self.next_run, pauses
+        for listener in filter(None, (*listeners, self._changes, *optional)):
             self.events.add(listener)
         if options.anywhere("clamp_crawl_delay"):
             self.events.add(ClampWarning(say))
@@ -177,8 +185,10 @@ class Parts(Listener):
         for host in self.hosts.by_name.values():
             host.announce_pause()
 
-    def _paused_by_another_worker(self, host: str, seconds: float) -> None:
-        self.hosts.get(host).paused_by_another_worker(seconds)
+    def _paused_by_another_worker(self, name: str, seconds: float) -> None:
+        assert self._pauses
+        (host := self.hosts.get(name)).paused_by_another_worker(seconds)
+        self._pauses.heard(host, seconds)
 
     # Opening and closing
 
@@ -221,6 +231,7 @@ class Parts(Listener):
                 await self.hosts.store.close()
             self.hosts.close()
             self._summary.closed()
+            self._changes.closed()
             if self._preview:
                 self._preview.closed()
         finally:

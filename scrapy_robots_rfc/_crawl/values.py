@@ -7,13 +7,16 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from scrapy.settings import BaseSettings
 from w3lib.url import safe_url_string
 
+from .._core.answers import Answer
 from .._core.errors import SetupError
 from .._core.text import printable, public_url
+from .._rfc.lines import SIZE_LIMIT
 
 # Takes the setting's name, for the error message, and its value.
 Reader = Callable[[str, Any], Any]
@@ -67,6 +70,18 @@ def text(name: str, value: Any, accepted: str) -> str | None:
         # The value is left out, since it may hold a password.
         raise SetupError(f"{name} must be {accepted}, not a {type(value).__name__}")
     return os.fspath(value) or None
+
+
+def robots_file(name: str, value: Any) -> Answer:
+    """Read the file now, so that a bad path stops the crawl and no request waits for the disk."""
+    given = text(name, value, "a file path") or ""
+    try:
+        path = Path(given).expanduser().resolve()
+        with path.open("rb") as file:
+            return Answer(path.as_uri(), body=file.read(SIZE_LIMIT + 1), source="file")
+    except (OSError, RuntimeError, ValueError) as error:
+        accepted = f"a file that can be read ({getattr(error, 'strerror', None) or error})"
+        raise refuse(name, accepted, public_url(given)) from None
 
 
 def items(name: str, value: Any, accepted: str) -> list[Any]:

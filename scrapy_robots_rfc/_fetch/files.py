@@ -7,6 +7,7 @@ stops once the last has gone. With a store, one worker asks the site and the oth
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import lru_cache, partial
 from math import inf
@@ -61,6 +62,9 @@ class Files(Generic[File]):
         self._ttl = ttl
         self.cache: Cache[File] = Cache(most, self._size_of, self._clock.now)
         self.fetches: dict[str, Fetch] = {}  # by origin
+        # Is awaited with the old copy, the new one, and whether this crawler fetched that itself.
+        self.on_new_copy: Callable[[Fetch, Copy[File], Copy[File], bool], Awaitable[None]] | None
+        self.on_new_copy = None
         self._running = 0
         self._closer = Sleeper(self._clock)
         self._refusing: LRUCache[str, bool] = LRUCache(50 * MANY_REFUSING)  # origins
@@ -121,7 +125,7 @@ class Files(Generic[File]):
         url = fetch.origin.name + self.path
         try:
             try:
-                copy = await (self._replay(fetch) if is_replay else self._try_within_hold(fetch))
+                copy = await self._get(fetch, is_replay)
             finally:  # before the announcement, whose receivers may ask about this origin
                 if self.fetches.get(fetch.origin.name) is fetch:
                     del self.fetches[fetch.origin.name]
@@ -139,6 +143,9 @@ class Files(Generic[File]):
             for sleeper in (*fetch.waiters, self._closer):
                 sleeper.wake()
         self._listener.settled(fetch)
+
+    async def _get(self, fetch: Fetch, is_replay: bool) -> Copy[File]:
+        return await (self._replay(fetch) if is_replay else self._try_within_hold(fetch))
 
     async def _replay(self, fetch: Fetch) -> Copy[File]:
         """Nothing reaches the site in an offline replay, so a cache miss must not block it."""
@@ -175,7 +182,7 @@ class Files(Generic[File]):
         return copy.until <= self._clock.now()
 
     async def _attempt(self, fetch: Fetch, copy: Copy[File]) -> tuple[Copy[File], Answer]:
-        began, timeout = self._clock.now(), fetch.options.timeout
+        old, began, timeout = copy, self._clock.now(), fetch.options.timeout
         if fetch.hold_ends is not None:
             timeout = min(timeout, max(fetch.hold_ends - began, _SHORTEST_TIMEOUT))
             # The waiters take turns as the cause, so that one dead proxy cannot fail them all.
@@ -197,6 +204,8 @@ class Files(Generic[File]):
         if copy.file is not None and copy.outage:
             copy.until += fetch.cause.host.delay  # or every turn would go to another attempt
         self._tell(fetch, answer, copy)
+        if self.on_new_copy and not answer.problem:
+            await self.on_new_copy(fetch, old, copy, True)
         return copy, answer
 
     async def _answer(self, fetch: Fetch, timeout: float) -> Answer:
@@ -246,6 +255,7 @@ class Files(Generic[File]):
             try:
                 while claim.pending:
                     await fetch.sleep()
+                fetch.found = claim.found
                 if found := claim.found:
                     copy = await self._newest(fetch, copy, found, store.store.kind)
                 if not await self._is_due(fetch, copy):
@@ -261,7 +271,7 @@ class Files(Generic[File]):
                 store.release_claim(claim)
 
     async def _newest(self, fetch: Fetch, copy: Copy[File], found: Found, kind: str) -> Copy[File]:
-        now, news = self._clock.now(), []
+        old, now, news = copy, self._clock.now(), []
         if found.copy:
             stored = await self._read(found.copy.answer, now - found.copy.age)
             has_changed = stored.fetched > copy.fetched and stored.digest != copy.digest
@@ -277,6 +287,8 @@ class Files(Generic[File]):
             news.append(Answer(fetch.origin.name + self.path, problem=outage.problem, source=kind))
         for answer in news:
             self._tell(fetch, answer, copy)
+        if self.on_new_copy and copy.file is not old.file:
+            await self.on_new_copy(fetch, old, copy, False)
         return copy
 
     def _save(self, fetch: Fetch, key: str, copy: Copy[File], answer: Answer) -> None:
@@ -320,6 +332,17 @@ class RobotsFiles(Files[RobotsTxt]):
             robots.policy(tokens)
             self.cache.recount(origin, copy)
         copy.prepared_for = tokens
+
+    async def _get(self, fetch: Fetch, is_replay: bool) -> Copy[RobotsTxt]:
+        """The user's own file stands in for the site's. No store or HTTPCACHE learns of it."""
+        if (local := fetch.options.robots_file) is None:
+            return await super()._get(fetch, is_replay)
+        copy = await self._read(local, self._clock.now())
+        assert copy.file
+        await self._learn_delay(fetch, copy.file, copy)
+        self._tell(fetch, local, copy)
+        self.cache.keep(fetch.origin, copy)
+        return copy
 
     def _parse(self, body: bytes | None) -> tuple[RobotsTxt, str | None]:
         return parse_robots(body)

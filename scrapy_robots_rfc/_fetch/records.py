@@ -14,6 +14,7 @@ from .._core.bodies import WIRE_LIMIT
 from .._core.copies import Copy
 from .._core.errors import Interruption
 from .._pacing.hosts import Turn, Waiter
+from .._stores.protocol import Found
 
 HOP = "_robotstxt_rfc_hop"  # the meta key that marks a request as one of ours, and holds its `Hop`
 
@@ -25,6 +26,7 @@ class Fetch(Sleeper):
     turn: Turn | None = None  # kept until the file has been read, since that may bring a delay
     waits_in: Sleeper | None = None  # what a stop has to reach, besides the fetch itself
     hold_ends: float | None = None  # set once an attempt has failed, and requests are held
+    found: Found | None = None  # what the store held at the last look
     retries = 0
     most_waiters = 0
     has_new_file = False

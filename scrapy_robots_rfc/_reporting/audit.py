@@ -20,13 +20,14 @@ from .._core.backoff import Refusal, Setback
 from .._core.decision import Decision
 from .._core.errors import SetupError
 from .._core.options import PREFIX
-from .._core.text import describe, public_url
+from .._core.text import describe, public_url, without_logins
 from .._fetch.records import Fetch
 from .._pacing.hosts import Host
 from .._scrapy.sitemaps import is_for_sitemap
+from .changes import Change
 from .preview import Cost
 from .stats import Stats
-from .words import Say
+from .words import Say, iso_time
 
 VERSION = 2
 # Raise this when robots.txt's opt-outs come to be read otherwise, and let `audit` allow for it.
@@ -38,6 +39,7 @@ _COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".zst", ".zip")
 
 _BODIES_REMEMBERED = 200_000
 _HOSTS_REMEMBERED = 100_000
+_LINES_QUOTED, _LONGEST_QUOTE = 100, 1000  # of a change, whose files are in the log anyway
 
 
 def _expand(template: str, spider: object) -> str:
@@ -105,10 +107,19 @@ class AuditLog(Listener):
             "error": answer.problem,
             "sha256": digest,
         }
-        if answer.body is not None and digest not in self._bodies:
-            record["body"] = base64.b64encode(answer.body).decode()
-        if self._write("robots", record) and digest:
-            self._bodies[digest] = True
+        self._write_with_body("robots", record, digest, answer.body)
+
+    def changed(self, fetch: Fetch, change: Change, new: RobotsCopy, old: bytes | None) -> None:
+        record: dict[str, object] = {
+            "origin": fetch.origin.name,
+            "agents": fetch.cause.tokens,
+            "seen": iso_time(change.seen),
+            "old": change.old_digest,
+            "new": new.digest,
+        }
+        for name, lines in change.difference._asdict().items():
+            record[name] = [without_logins(line)[:_LONGEST_QUOTE] for line in lines[:_LINES_QUOTED]]
+        self._write_with_body("change", record, change.old_digest, old)
 
     def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
         if again or (decision.outcome == "allowed" and not self._with_allowed):
@@ -178,6 +189,14 @@ class AuditLog(Listener):
         if "refusal" in outcome and len(trip.tokens) > 1:
             terms["agents"] = trip.tokens
         self._write("request", {**where, **outcome, **terms})
+
+    def _write_with_body(
+        self, kind: str, fields: Mapping[str, object], digest: str | None, body: bytes | None
+    ) -> None:
+        if body is not None and digest not in self._bodies:
+            fields = {**fields, "body": base64.b64encode(body).decode()}
+        if self._write(kind, fields) and digest and body is not None:
+            self._bodies[digest] = True
 
     def _write(self, kind: str, fields: Mapping[str, object]) -> bool:
         try:

@@ -62,6 +62,9 @@ class Log(Listener):
         if copy.file is None:
             return
         url = fetch.origin.robots_url
+        if answer.source == "file" and self._first("local", url):
+            message = "%s is not fetched. Judging by the local file %s instead (robots_file)."
+            self.say(logging.WARNING, message, url, answer.url)
         if answer.problem and copy.outage and copy.outage.attempts == 1:
             message = "%s is unreachable (%s). Using the last good copy."
             self.say(logging.WARNING, message, url, answer.problem)

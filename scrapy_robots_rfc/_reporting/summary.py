@@ -4,7 +4,7 @@ import logging
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -69,7 +69,11 @@ class Causes:
 class Summary(Listener):
     """Says at the end what became of the crawl's requests."""
 
-    def __init__(self, say: Say, stats: Stats) -> None:
+    def __init__(
+        self, say: Say, stats: Stats, stored_pause: Callable[[str], str | None] | None
+    ) -> None:
+        """`stored_pause` explains a host's pause, if that came from the store."""
+        self._stored_pause = stored_pause
         self._say = say
         self._stats = stats
         self._dropped = Causes()
@@ -164,6 +168,8 @@ class Summary(Listener):
         if cause.reason == "unreachable":
             return "To crawl it without its rules: " + setting_for(host, unreachable="allow")
         if cause.reason == "backoff":
+            if self._stored_pause and (account := self._stored_pause(host)):
+                return account
             return "To leave its refusals to Scrapy: " + setting_for(host, backoff_codes=[])
         if cause.reason == "purpose":
             return "If you have the site's permission: " + setting_for(host, purpose=[])

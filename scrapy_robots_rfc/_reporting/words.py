@@ -1,6 +1,7 @@
 """The phrases that the log, the summary and the commands share."""
 
 import json
+from datetime import datetime, timezone
 from typing import Protocol
 
 from cachetools import LRUCache
@@ -57,6 +58,14 @@ def about(seconds: float) -> str:
     if seconds < 120:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+
+
+def moment(unix_time: float) -> str:
+    return f"{datetime.fromtimestamp(unix_time, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def iso_time(unix_time: float) -> str:
+    return datetime.fromtimestamp(unix_time, timezone.utc).isoformat(timespec="seconds")
 
 
 def setting_for(host: str, **changes: object) -> str:

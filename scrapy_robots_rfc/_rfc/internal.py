@@ -3,13 +3,13 @@
 These are functions, so that the public classes show users nothing that we do not promise.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 
 from . import groups, lines
 from .purposes import Statement
 from .robots import Policy, RobotsTxt
-from .rules import RankedRules
+from .rules import KINDS, RankedRules
 
 # These two may run for every request, and an `attrgetter` costs less than a Python function.
 # The text that is kept of the whole file. Its length shows how long reading it would take.
@@ -28,9 +28,22 @@ def field_lines(policy: Policy, names: tuple[str, ...]) -> list[groups.FieldLine
     return groups.fields_for_group(policy._text, policy._group, names)
 
 
+def rule_lines(policy: Policy) -> Iterator[tuple[bool, bytes, str]]:
+    """Yield for each of the agent's rules whether it allows, its value, and its whole line."""
+    spans = policy._spans()
+    for pattern, allow in KINDS:
+        for span in spans:
+            for rule in lines.find_each(pattern, policy._text, *span):
+                yield bool(allow), rule[1], lines.to_str(rule[0].strip())
+
+
 def statement_for(policy: Policy, purpose: str, url: str | bytes) -> Statement | None:
     """Return the line from which `Policy.permits` takes its answer."""
     return policy._usage_lines().statement(purpose, url)
+
+
+def usage_statements(policy: Policy) -> Iterator[tuple[str, str, Statement]]:
+    return policy._usage_lines().statements()
 
 
 def ranked_rules(policy: Policy) -> RankedRules:

@@ -5,7 +5,7 @@ are pairs of a label and a word, such as `ai-train=no`.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from .groups import FieldLine, fields_for_group, fields_set_apart
@@ -183,6 +183,10 @@ class _Field:
                 return FirstMatch([]), []
             return FirstMatch([""]), [no._replace(value=pair_for(no.name, purpose, False))]
 
+    def each_line(self) -> Iterator[tuple[str, dict[str, Statement]]]:
+        """Yield the pattern and the statements of each line."""
+        return iter(self._lines)
+
     def size(self) -> int:
         quotes = sum(len(one.value) for _, said in self._lines for one in said.values())
         return 4000 + quotes + sum(1600 + 10 * len(pattern) for pattern, _ in self._lines)
@@ -222,6 +226,12 @@ class Usage:
         ours = fields_for_group(text, group, USAGE_FIELDS)
         apart = fields_set_apart(text, (CONTENT_SIGNAL,))
         return cls(ours, () if set(ours).issuperset(apart) else apart)
+
+    def statements(self) -> Iterator[tuple[str, str, Statement]]:
+        """Yield the pattern, the purpose and the statement of each answer in the file."""
+        for field in self._fields:
+            for pattern, said in field.each_line():
+                yield from ((pattern, *answer) for answer in said.items())
 
     def statement(self, purpose: str, url: str | bytes) -> Statement | None:
         check_purpose(purpose)

@@ -18,6 +18,9 @@ KEEP_OUTAGE = 120.0  # an outage is kept this long past the time of its next att
 LONGEST_PAUSE = 7 * DAY  # one absurd Retry-After must not close a host for good
 NEARLY_DUE = 0.1  # a worker's timer for an outage's next attempt may fire this early
 SHORTEST_WAIT = 0.02  # before a worker asks again for a turn that another worker is ahead for
+# An origin's previous copy is stored as a copy under the origin followed by this, so that workers
+# of earlier releases ignore it and expire it. Its age counts from when it was replaced.
+PREVIOUS = "#previous"
 
 T = TypeVar("T")
 # Returns a call's result once its batch has ended. This lets a batch be one round trip.
@@ -51,6 +54,7 @@ class Found(NamedTuple):
     copy: StoredCopy | None
     outage: StoredOutage | None
     claimed: bool  # the caller is now the one worker that may fetch
+    previous: StoredCopy | None = None  # see `PREVIOUS`
 
 
 class Pause(NamedTuple):
@@ -116,3 +120,29 @@ class Store(Protocol):
 
     def new_pauses(self) -> Reply[list[Pause]]:
         """Return the running pauses of other workers that no earlier batch has returned."""
+
+
+class Inspector(Protocol):
+    """A command's view of a store. Only `clear` writes, and any fault is raised as `StoreError`."""
+
+    name: str
+
+    def origins(self, containing: str) -> set[str]:
+        """Return the names that have a copy or an outage, and contain a text."""
+
+    def unreachable(self) -> set[str]:
+        """Return the names that have an outage."""
+
+    def read(self, origin: str) -> Found:
+        """Return what `look_up` would, and claim nothing."""
+
+    def pauses(self) -> dict[str, float]:
+        """Return the seconds left of each running pause, by host."""
+
+    def delay(self, host: str) -> float | None:
+        """Return the gap that workers now keep between a host's turns."""
+
+    def clear(self, host: str, origins: set[str]) -> None:
+        """In one step, remove a host's pause, and the copies and outages with these names."""
+
+    def close(self) -> None: ...

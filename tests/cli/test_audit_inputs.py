@@ -50,6 +50,7 @@ def test_json(scrapy):
         "requests": {"allow": 1, "exempt": 1, "disallow": 2, "would_disallow": 0},
         "by_delay": [],
         "by_run": [],
+        "throttled": [],
         "by_rule": [
             {**row, "host": "a.test", "reason": "rule", "rule": "Disallow: /shut", "line": 1},
             {**row, "host": "c.test", "reason": "unreachable", "rule": None, "line": None},

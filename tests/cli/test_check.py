@@ -32,7 +32,6 @@ def test_online(scrapy, web):
     ]
     assert status == 1
     assert err.splitlines() == [
-        f"scrapy robots: {site.url('/robots.txt')}: HTTP 200, {len(ROBOTS)} bytes",
         f"scrapy robots: {down.url('/robots.txt')}: unreachable (HTTP 503)",
     ]
     assert site.paths == down.paths == ["/robots.txt"]

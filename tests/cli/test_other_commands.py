@@ -13,6 +13,20 @@ def test_lint_a_file(scrapy, tmp_path):
     assert scrapy("robots", "lint", "good.txt") == (0, "", "")
 
 
+def test_lint_ignores_codes_and_fails_for_advice_only_if_strict(scrapy, tmp_path):
+    (tmp_path / "a.txt").write_text(rules("Dissallow: admin", "Sitemap: /map.xml"))
+
+    def lint(*options):
+        status, out, _ = scrapy("robots", "lint", "a.txt", *options)
+        return status, [line.split(": ")[1] for line in out.splitlines()]
+
+    assert lint("--ignore", "typo") == (1, ["missing-slash", "bad-sitemap"])
+    assert lint("--ignore", "Typo, missing-slash") == (0, ["bad-sitemap"])
+    assert lint("--ignore", "typo", "--ignore=missing-slash", "--strict") == (1, ["bad-sitemap"])
+    assert lint("--ignore", "typo,missing-slash,bad-sitemap", "--strict") == (0, [])
+    assert lint("--ignore", "tpyo") == (2, [])
+
+
 def test_lint_a_site(scrapy, web):
     site = web.site(rules("Disallow: admin"), {"/draft.txt": Reply(status=404)})
     status, out, _ = scrapy("robots", "lint", site.url("/page"))

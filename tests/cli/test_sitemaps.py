@@ -150,7 +150,7 @@ def test_an_index_on_a_site(check, web, reactor):
     assert (status, verdicts) == (1, [(site.url("/shut"), False), (site.url("/b"), True)])
     assert site.paths == ["/robots.txt", "/index.xml", "/a.xml.gz", "/b.txt"]
     assert min(gaps(site.hits[1:])) >= 0.2
-    assert err.count("robots.txt: HTTP 200") == 1
+    assert err == ""
 
 
 def test_a_sitemap_is_subject_to_the_live_robots_txt(check, web, tmp_path):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.web import gaps, rules, wait_until
+from tests.crawling import crawl
+from tests.web import gaps, in_turn, rules, wait_until
 
 
 @pytest.mark.parametrize(
@@ -50,3 +51,24 @@ def test_an_old_and_a_new_worker_keep_one_pace(
     assert min(gaps(site.hits)) >= 0.2
     # Neither had to wait until the other was done.
     assert sum(a[:4] != b[:4] for a, b in pairwise(site.fetched)) >= 4
+
+
+@pytest.mark.parametrize("store", ["redis", "state_file"])
+def test_an_old_worker_shares_a_store_that_has_a_previous_copy(
+    request, web, launch, tmp_path, store
+):
+    if not (source := os.environ.get("RELEASED_SOURCE_2")):
+        pytest.skip("RELEASED_SOURCE_2 names no folder with a released package")
+    if store == "redis":
+        settings = {"ROBOTSTXT_RFC_REDIS_URL": request.getfixturevalue("server").url}
+    else:
+        settings = {"ROBOTSTXT_RFC_STATE_FILE": tmp_path / "state.db"}
+    site = web.site(in_turn(rules(), rules("Disallow: /shut")))
+    urls, stale = [site.url("/shut")], settings | {"ROBOTSTXT_RFC_CACHE_TTL": 0.001}
+    crawl(urls, stale)
+    crawl(urls, stale)
+    result = launch(urls, stale, source=Path(source).resolve()).finish()
+    assert result["failed"] == {site.url("/shut"): "rule"}
+    assert f"robotstxt/{store}/errors" not in result["stats"]
+    assert crawl(urls, settings).stats["robotstxt/newly_forbidden"] == 1
+    assert site.paths.count("/robots.txt") == 3

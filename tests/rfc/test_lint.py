@@ -1,6 +1,10 @@
+import re
+
 import pytest
 
-from scrapy_robots_rfc._lint import lint
+from scrapy_robots_rfc._lint import CODES, lint
+from scrapy_robots_rfc._lint.advice import advise
+from tests.crawling import ROOT
 from tests.data import real_files
 
 ALL = b"User-agent: *\n"
@@ -88,3 +92,37 @@ def test_most_real_files_are_clean():
     findings = {host: lint(body) for host, body in real_files().items()}
     assert sum(map(bool, findings.values())) < len(findings) / 4
     assert [finding.code for finding in findings["www.salesforce.com"]] == ["html"]
+
+
+SHUT = ALL + b"Disallow: /admin\nDisallow: /*.pdf$\nUser-agent: a\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [
+        (ALL + b"Sitemap: /map.xml", [(2, "bad-sitemap")]),
+        (b"Sitemap: //a.test/map.xml\nSitemap:", [(1, "bad-sitemap"), (2, "bad-sitemap")]),
+        (b"Sitemap: HTTPS://a.test/map.xml # all\r\n", []),
+        (SHUT + b"Crawl-delay: 5", [(4, "open-group")]),
+        (SHUT + b"User-agent: b\nAllow: /", [(4, "open-group")]),
+        (SHUT + b"Disallow: /admin", [(4, "open-group")]),
+        (SHUT + b"Disallow: /", []),
+        (SHUT + b"Disallow: /a\nDisallow: /*.pdf", []),
+        (SHUT + b"Allow: /admin\nDisallow: /*.pdf$", []),
+        (ALL + b"Disallow: /\nUser-agent: a\nDisallow:", []),
+        (ALL + b"User-agent: a\nDisallow: /admin", []),
+    ],
+)
+def test_advice(body, found):
+    assert [finding[:2] for finding in advise(body)] == found
+
+
+def test_an_open_group_names_what_it_loses():
+    [finding] = advise(SHUT + b"Disallow: /tmp")
+    assert '"a" has its own group, so it does not get "Disallow: /admin" and 1' in finding.message
+
+
+def test_the_codes_that_can_be_ignored_are_those_in_the_docs():
+    section = (ROOT / "docs/commands.md").read_text("utf-8").split("\n## lint")[1].split("\n## ")[0]
+    cells = re.findall(r"^\| (`[a-z].*?) \|", section, re.MULTILINE)
+    assert sorted(re.findall("`(.*?)`", " ".join(cells))) == sorted(CODES)

@@ -4,12 +4,11 @@ import pytest
 
 from tests.crawling import crawl
 from tests.stacks.helpers import needs
-from tests.web import Reply
+from tests.web import Reply, in_turn
 
 pytestmark = [needs("rotating_proxies"), pytest.mark.virtual]
 
 SETTINGS = {
-    "ROTATING_PROXY_LIST": [f"127.0.1.{n}:8000" for n in range(1, 9)],
     "DOWNLOADER_MIDDLEWARES": {
         "rotating_proxies.middlewares.RotatingProxyMiddleware": 610,
         "rotating_proxies.middlewares.BanDetectionMiddleware": 620,
@@ -18,16 +17,20 @@ SETTINGS = {
 }
 
 
+def crawl_through_proxies(web, robots, tdmrep):
+    """Crawl one page through 8 proxies. Return the result, and how many requests they passed on."""
+    proxies = web.sites(8, robots, {"/.well-known/tdmrep.json": tdmrep})
+    settings = {**SETTINGS, "ROTATING_PROXY_LIST": [proxy.url() for proxy in proxies]}
+    return crawl(["http://site.test/"], settings), sum(len(proxy.hits) for proxy in proxies)
+
+
 @pytest.mark.parametrize(("robots", "tdmrep"), [(404, 404), (200, 403), (410, 410)])
 def test_a_missing_file_marks_no_proxy_dead(web, robots, tdmrep):
-    site = web.site(Reply("", robots), {"/.well-known/tdmrep.json": Reply("", tdmrep)})
-    result = crawl([site.url("/")], SETTINGS)
-    assert (len(result.ok), len(site.hits), result.stats.get("proxies/dead", 0)) == (1, 3, 0)
+    result, requests = crawl_through_proxies(web, Reply("", robots), Reply("", tdmrep))
+    assert (len(result.ok), requests, result.stats.get("proxies/dead", 0)) == (1, 3, 0)
 
 
 def test_a_refused_robots_txt_is_tried_through_another_proxy(web):
-    site = web.site(
-        lambda hit: Reply("no", 403) if len(site.hits) < 2 else "User-agent: *\nDisallow: /"
-    )
-    result = crawl([site.url("/")], SETTINGS)
+    robots = in_turn(Reply("no", 403), "User-agent: *\nDisallow: /")
+    result, _ = crawl_through_proxies(web, robots, Reply("", 404))
     assert (result.reasons, result.stats["proxies/dead"]) == (["rule"], 1)

@@ -20,14 +20,12 @@ class Locked(AsyncioClock):
     def __init__(self, path):
         super().__init__()
         self.skipped, self.failures = 0, []
+        self.now = lambda: time.monotonic() + self.skipped
         self.client = StoreClient(SqliteStore(path, 300), self, self)
         self.other_worker = Worker(SqliteStore(path, 300))
         self.lock = sqlite3.connect(path, check_same_thread=False)
         self.lock.execute("BEGIN IMMEDIATE")
         self.tries = 0
-
-    def now(self):
-        return time.monotonic() + self.skipped
 
     def in_thread(self, work, threads=None):
         self.tries += 1

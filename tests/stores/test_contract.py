@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from scrapy_robots_rfc._core.copies import DAY
-from scrapy_robots_rfc._stores.protocol import LEASE, Found
+from scrapy_robots_rfc._stores.protocol import LEASE, PREVIOUS, Found
 from tests.stores.helpers import (
     BODY,
     DOWN,
@@ -53,6 +53,18 @@ def test_one_claim_at_a_time(new):
     assert b.look_up(ORIGIN, 100).claimed
 
 
+def test_the_previous_copy_is_kept_for_a_week_from_the_change(new, skip):
+    a = new()
+    a.save_copy(ORIGIN + PREVIOUS, copy())
+    skip(7 * DAY - 10)
+    a.save_copy(ORIGIN, copy(b"new"))
+    found = new().look_up(ORIGIN, 100)
+    assert (found.copy.answer.body, found.previous.answer.body) == (b"new", BODY)
+    assert found.previous.age == about(7 * DAY - 10)
+    skip(20)
+    assert a.look_up(ORIGIN, 100).previous is None
+
+
 def test_a_claim_lasts_a_lease_from_its_last_renewal(new, skip):
     a, b = new(), new()
     a.look_up(ORIGIN, 100)
@@ -81,7 +93,7 @@ def test_a_fresh_copy_comes_back_whole_and_needs_no_claim(new, saved):
     a.save_copy(ORIGIN, copy(b"an earlier one"))
     a.save_copy(ORIGIN, saved)
     answer = replace(saved.answer, source=b.store.kind)
-    assert b.look_up(ORIGIN, 100) == ((answer, about(saved.age)), None, False)
+    assert b.look_up(ORIGIN, 100) == ((answer, about(saved.age)), None, False, None)
 
 
 @pytest.mark.parametrize(
@@ -117,9 +129,9 @@ def test_an_outage_keeps_the_last_good_copy_and_its_backoff(new, skip):
     a.save_outage(ORIGIN, DOWN)
     found = b.look_up(ORIGIN, 100)
     assert found.copy.answer.body == BODY
-    assert found[1:] == ((about(5), about(50), 3, "HTTP 503", False), False)
+    assert found[1:3] == ((about(5), about(50), 3, "HTTP 503", False), False)
     skip(60)
-    assert b.look_up(ORIGIN, 100)[1:] == ((about(65), about(-10), 3, "HTTP 503", False), True)
+    assert b.look_up(ORIGIN, 100)[1:3] == ((about(65), about(-10), 3, "HTTP 503", False), True)
     skip(120)
     assert b.look_up(ORIGIN, 100).outage is None
 

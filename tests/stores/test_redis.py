@@ -211,7 +211,7 @@ def test_a_step_back_of_the_servers_clock_stalls_nothing(server, new):
     a.save_outage(ORIGIN, DOWN)
     dead.take("held", 5), dead.take("queued", 5), dead.look_up("https://b.test", 100)
     skip(-3600)
-    assert b.look_up(ORIGIN, 100) == ((ANY, 100), None, True)
+    assert b.look_up(ORIGIN, 100) == ((ANY, 100), None, True, None)
     assert b.new_pauses() == [("paused", about(10))]
     assert not b.look_up("https://b.test", 100).claimed
     hosts = ["used", "paused", "held", "queued"]
@@ -268,7 +268,7 @@ def test_unreadable_records_count_as_missing(server, new, junk):
         write(KEYS + name, "a list" if junk is None else junk)
     server.client.zadd(KEYS + "pauses", {junk or "x": 1})
     a = new()
-    assert a.look_up(ORIGIN, 100) == (None, None, True)
+    assert a.look_up(ORIGIN, 100) == (None, None, True, None)
     assert not new().look_up(ORIGIN, 100).claimed
     assert (a.take("h", 1), a.new_pauses()) == (0, [])
 

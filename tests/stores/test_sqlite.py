@@ -361,7 +361,7 @@ def test_a_damaged_body_is_fetched_anew_and_mended(path, new, damage):
     a = new()
     a.save_copy(ORIGIN, copy())
     sql(path, f"UPDATE bodies SET zlib = {damage}")
-    assert a.look_up(ORIGIN, 100) == (None, None, True)
+    assert a.look_up(ORIGIN, 100) == (None, None, True, None)
     a.save_copy(ORIGIN, copy())
     assert a.look_up(ORIGIN, 100).copy.answer.body == BODY
 

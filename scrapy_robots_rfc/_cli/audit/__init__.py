@@ -1,14 +1,19 @@
 """`scrapy robots audit`: check each verdict in a log against the robots.txt that the log holds."""
 
 import argparse
+import os
 import tempfile
 from collections import Counter
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from scrapy.settings import Settings
 
 from ..inputs import name_of, stdin_once
 from ..terminal import InputError, complain, say, say_json
+from .history import Bodies, History
+from .page import page_for
 from .records import Record, Totals, records_in
 from .replay import Mismatch, Replay, Revised
 
@@ -17,17 +22,30 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     if not paths:
         raise InputError("audit takes at least one LOG; - is standard input")
     stdin_once(paths)
-    audit = _Audit(opts)
-    for path in dict.fromkeys(paths):
-        audit.read(path)
-    audit.sum_up()
+    if opts.html is not None:
+        _check_target(opts.html)
+    with tempfile.TemporaryFile() as spool:
+        audit = _Audit(opts, History(Bodies(spool)) if opts.html else None)
+        for path in dict.fromkeys(paths):
+            audit.read(path)
+        audit.sum_up()
+        audit.write_page(opts.html)
     return audit.status
+
+
+def _check_target(path: str) -> None:
+    """In `--html audit/*.jsonl`, the shell makes the first log the file to be overwritten."""
+    if not path.lower().endswith((".html", ".htm")):
+        raise InputError(f"--html takes the page to write, which must end in .html, not {path}")
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise InputError(f"cannot write {path}: its folder does not exist")
 
 
 class _Audit:
     """One run of the command: the sum of the logs read, and what was wrong with them."""
 
-    def __init__(self, opts: argparse.Namespace) -> None:
+    def __init__(self, opts: argparse.Namespace, history: History | None) -> None:
+        self._history = history  # only for the overview page
         self._as_json: bool = opts.json
         self._only_urls: bool = opts.urls
         self._totals = Totals()
@@ -43,11 +61,12 @@ class _Audit:
     def read(self, path: str) -> None:
         """Verify one log, apart from the others. If it cannot be read to its end, count none."""
         name, totals = name_of(path), Totals()
+        history = self._history and History(self._history.bodies)
         try:
             with tempfile.TemporaryFile() as spool:
                 replay = Replay(spool)
                 for number, record in records_in(path):
-                    if remark := self._check(record, totals, replay):
+                    if remark := self._check(record, totals, history, replay):
                         self._remark(name, number, *remark)
         except InputError as error:
             complain(str(error))
@@ -55,15 +74,19 @@ class _Audit:
         else:
             self._logs.append(name)
             self._totals.add(totals)
+            if self._history and history:
+                self._history.add(history)
 
     def _check(
-        self, record: Record | None, totals: Totals, replay: Replay
+        self, record: Record | None, totals: Totals, history: History | None, replay: Replay
     ) -> tuple[str, str] | None:
         """Count and verify a record. Return the kind and text of a remark, if it needs one."""
         if record is None:
             return "failures", "this line is no record"
         try:
             totals.count(record)
+            if history:
+                history.count(record)
             if self._only_urls and record["type"] == "request" and record["verdict"] == "disallow":
                 say(record["url"])
             replay.verify(record)
@@ -83,6 +106,21 @@ class _Audit:
             label = "note: " if kind == "notes" else ""
             (complain if self._only_urls else say)(f"{name}:{number}: {label}{text}")
 
+    def write_page(self, path: str) -> None:
+        if not (self._history and self._logs):
+            return
+        counts = {
+            "Records that do not reproduce": self._counts["failures"],
+            "Logs that could not be read, and are left out": len(self._unread),
+        }
+        faults = [f"{what}: {count:,}." for what, count in counts.items() if count]
+        page = page_for(self._totals, self._history, len(self._logs), faults)
+        try:
+            Path(path).write_text(page, "utf-8", newline="\n")
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        say(f"The overview is in {path}.")
+
     def sum_up(self) -> None:
         if self._as_json:
             head = {"ok": not self.status, "logs": self._logs, "unread": self._unread}
@@ -90,7 +128,8 @@ class _Audit:
             return
         if self._only_urls or not self._logs:
             return
-        for line in self._totals.lines():
+        # The page takes the place of the tables, which may have thousands of rows.
+        for line in islice(self._totals.lines(), 1 if self._history else None):
             say(line)
         if notes := self._counts["notes"]:
             say(f"Older records that this release reads differently: {notes}.")

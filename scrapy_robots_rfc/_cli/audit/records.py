@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from ..._reporting.words import about, cause_of
 from ..inputs import name_of, open_file, unpacked
 from ..terminal import InputError, complain
+from .pauses import Pause, Throttled, unix_time
 
 Record = dict[str, Any]
 
@@ -25,6 +26,18 @@ _TABLES = {"disallow": "dropped", "would_disallow": "would drop", "overridden": 
 def is_override(record: Record) -> bool:
     """Whether a request was judged, and then let through by a setting."""
     return record["verdict"] == "exempt" and record["reason"] not in _UNJUDGED
+
+
+def table_for(record: Record) -> str | None:
+    """Return the table that counts a request, if it was dropped, would be, or was let through."""
+    if record["verdict"] == "disallow":
+        return "would_disallow" if record.get("mode") == "report" else "disallow"
+    return "overridden" if is_override(record) else None
+
+
+def host_in(url: str) -> str:
+    """Return a URL's host as a crawl names it, for which "example.com." is "example.com"."""
+    return (urlsplit(url).hostname or "").rstrip(".")
 
 
 def seconds_in(record: Record, field: str) -> float:
@@ -112,6 +125,7 @@ class Totals:
         self._spiders: dict[str, str] = {}  # by run
         self._would_drop: Counter[str] = Counter()  # by run
         self._waits: dict[tuple[str, str], _Wait] = {}  # by run and host
+        self.pauses: dict[str, list[Pause]] = {}  # by host
 
     def count(self, record: Record) -> None:
         self._types[record["type"]] += 1
@@ -121,6 +135,8 @@ class Totals:
             self._count_request(record)
         elif record["type"] == "delay":
             self._count_delay(record)
+        elif record["type"] == "backoff":
+            self._count_pause(record)
 
     def add(self, other: Totals) -> None:
         self._types.update(other._types)
@@ -130,6 +146,12 @@ class Totals:
         self._would_drop.update(other._would_drop)
         for key, wait in other._waits.items():
             self._keep_largest(key, wait)
+        for host, pauses in other.pauses.items():
+            self.pauses.setdefault(host, []).extend(pauses)
+
+    def throttled(self) -> list[Throttled]:
+        hosts = (Throttled.of(host, pauses) for host, pauses in self.pauses.items())
+        return sorted(hosts, key=lambda one: -one.seconds)
 
     def lines(self) -> Iterator[str]:
         verdicts = self._verdicts
@@ -143,7 +165,14 @@ class Totals:
         )
         for verdict, name in _TABLES.items():
             yield from self._table(verdict, name)
-        if waits := self._by_host():
+        if throttled := self.throttled():
+            width = max(4, *map(len, self.pauses))
+            yield f"paused for  {'host':{width}}  pauses  longest  answers"
+            for host, seconds, pauses, longest, statuses, given_up in throttled:
+                answers = ", ".join(map(str, statuses)) or "to another worker"
+                row = f"{about(seconds):>10}  {host:{width}}  {pauses:6}  {about(longest):>7}"
+                yield f"{row}  {answers}{'; given up' if given_up else ''}"
+        if waits := self.waits():
             width = max(4, *map(len, waits))
             yield f"would take  {'host':{width}}  requests  Crawl-delay"
             for host, (seconds, requests, delay) in waits.items():
@@ -161,18 +190,18 @@ class Totals:
             "pauses": self._types["backoff"],
             "requests": {verdict: self._verdicts[verdict] for verdict in verdicts},
             "by_rule": [{**row._asdict(), "count": n} for row, n in self._rows.most_common()],
-            "by_delay": [{"host": host, **w._asdict()} for host, w in self._by_host().items()],
+            "by_delay": [{"host": host, **w._asdict()} for host, w in self.waits().items()],
+            "throttled": [one._asdict() for one in self.throttled()],
             "by_run": self._by_run(),
         }
 
     def _count_request(self, record: Record) -> None:
-        verdict = record["verdict"]
-        if verdict == "disallow" and record.get("mode") == "report":
-            verdict = "would_disallow"
+        verdict, table = record["verdict"], table_for(record)
+        if table == "would_disallow":
+            verdict = table
             self._would_drop[record["run"]] += 1
         self._verdicts[verdict] += 1
-        table = "overridden" if is_override(record) else verdict
-        if table in _TABLES:
+        if table:
             host, rule = urlsplit(record["url"]).hostname or "", record["rule"]
             if not isinstance(host, str) or not isinstance(rule, str | None):
                 raise TypeError("the URL and the rule have to be text")
@@ -185,6 +214,15 @@ class Totals:
         self._keep_largest(
             (record["run"], host), _Wait(round(requests * delay, 3), requests, delay)
         )
+
+    def _count_pause(self, record: Record) -> None:
+        host, status = record["host"], record["status"]
+        if not isinstance(host, str) or not isinstance(status, int | None):
+            raise TypeError("the host has to be text, and the status a number")
+        dropping = 0.0 if record["dropping"] is None else seconds_in(record, "dropping")
+        seconds = max(seconds_in(record, "pause"), dropping)
+        pause = Pause(unix_time(record["time"]), seconds, status, dropping > 0)
+        self.pauses.setdefault(host, []).append(pause)
 
     def _keep_largest(self, key: tuple[str, str], wait: _Wait) -> None:
         """A run's records for a host are running totals, so the largest holds."""
@@ -202,7 +240,7 @@ class Totals:
             cause = cause_of(row.reason, row.rule, row.line)
             yield f"{count:{left}}  {row.host:{hosts}}  {row.reason:{reasons}}  {cause}"
 
-    def _by_host(self) -> dict[str, _Wait]:
+    def waits(self) -> dict[str, _Wait]:
         sums: dict[str, _Wait] = {}
         for (_, host), wait in self._waits.items():
             seconds, requests, delay = sums.get(host, _Wait())

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from cachetools import LRUCache
 
+from ..._core import changes
 from ..._core.answers import has_rules, is_unreachable
 from ..._core.decision import DELAY_OVERRIDES, decide
 from ..._core.options import Options
@@ -66,6 +67,8 @@ class Replay:
             self._robots(record)
         elif kind == "request":
             self._request(record)
+        elif kind == "change":
+            self._change(record)
         elif kind == "backoff":
             self._backoff(record)
         elif kind == "delay":
@@ -85,9 +88,22 @@ class Replay:
             raise Mismatch(f"the answer recorded for {origin} does not fit HTTP {status}")
         self._failing.discard(source)
         self._latest[source] = digest
+        self._take_body(record, digest)
+
+    def _change(self, record: Record) -> None:
+        origin, old, new = record["origin"], record["old"], record["new"]
+        self._take_body(record, old)
+        if self._latest.get((record["run"], origin), "") != new:
+            raise Mismatch(f"{origin}: the change is not to the latest robots.txt in the log")
+        before, after = (self._file(one) if one else RobotsTxt.parse(b"") for one in (old, new))
+        if not changes.difference(before, after, tokens_of(record["agents"])):
+            raise Mismatch(f"{origin}: recorded a change, but the two files mean the same")
+
+    def _take_body(self, record: Record, digest: str | None) -> None:
+        origin = record["origin"]
         if "body" in record:
             body = base64.b64decode(record["body"], validate=True)
-            if hashlib.sha256(body).hexdigest() != digest:
+            if hashlib.sha256(body).hexdigest() != digest or digest is None:
                 raise Mismatch(f"the bytes recorded for {origin} do not have their SHA-256")
             if digest not in self._bodies:
                 self._bodies[digest] = self._spool.seek(0, 2), self._spool.write(body)

@@ -25,6 +25,7 @@ from ..inputs import Target, is_url, located, name_of, read_robots, stdin_once
 from ..project import Project, describe_answer, fetch_file
 from ..terminal import InputError, complain, progress
 from .output import Outcome, Printer
+from .stored import StoredState
 from .url_lists import UrlLists
 
 
@@ -75,7 +76,8 @@ class _Check:
         self._old = None if opts.against is None or self._old_url else _parse_file(opts.against)
         self._exempt: set[str] = set()
         # How each robots.txt was answered. These lines wait until the progress count is erased.
-        self._answers: dict[Origin, str] = {}
+        self._answers: dict[Origin, str | None] = {}
+        self._stored: StoredState | None = None
         self.judged = self.changed = 0
         self.unexpected = False  # whether any verdict calls for exit status 1
 
@@ -85,13 +87,21 @@ class _Check:
                 self._judge(batch, {})
             if not self._lists.needs_network:
                 return
-        self._project.online(self._online)
+        # With --file or --against, the user asks about files and not about a crawl.
+        if not (self._file or self._old or self._old_url):
+            self._stored = StoredState(self._project, self._words)
+        try:
+            self._project.online(self._online)
+        finally:
+            if self._stored:
+                self._stored.close()
 
     async def _online(self, crawl: Crawl) -> None:
         crawl.watch(self._note_answer)
         if self._old_url:
             url, answer = await fetch_file(crawl, self._old_url)
-            complain(describe_answer(url, answer))
+            if line := describe_answer(url, answer):
+                complain(line)
             self._old = RobotsTxt.parse(answer.body or b"")
         for batch in self._local_batches:
             self._judge(batch, await self._fetch_copies(crawl, batch))
@@ -130,6 +140,8 @@ class _Check:
         self._print_answers(list(requests))
         if errors:
             raise InputError(errors[0])
+        if self._stored:
+            self._stored.remark_on(batch, copies)
         return copies
 
     def _needs_copy(self, target: Target) -> bool:
@@ -159,6 +171,9 @@ class _Check:
             self.unexpected |= any(one.word != expected for one in outcomes)
             self._printer.show(target, outcomes)
         sys.stdout.flush()
+
+    def _words(self, target: Target, copy: Copy) -> list[str]:
+        return [self._outcome(target, one, {target.origin: copy}).word for one in self._agents]
 
     def _outcome(
         self, target: Target, tokens: tuple[str, ...], copies: dict[Origin, Copy]

@@ -49,9 +49,10 @@ function step.probe()
   end
 end
 
--- KEYS: copy, outage, fetch. `bad_*` is the SHA-1 of a record that the worker could not read.
+-- KEYS: copy, outage, fetch, previous copy.
+-- `bad_*` is the SHA-1 of a record that the worker could not read.
 function step.look_up(ttl, bad_copy, bad_outage)
-  local copy, outage, claimant = get(KEYS[1], KEYS[2], KEYS[3])
+  local copy, outage, claimant, previous = get(KEYS[1], KEYS[2], KEYS[3], KEYS[4])
   if copy and bad_copy ~= '' and redis.sha1hex(copy) == bad_copy then copy = false end
   if outage and bad_outage ~= '' and redis.sha1hex(outage) == bad_outage then outage = false end
   local fresh = parse(copy, function(head)
@@ -73,7 +74,7 @@ function step.look_up(ttl, bad_copy, bad_outage)
       redis.call('PEXPIRE', KEYS[3], LEASE)
     end
   end
-  return {now, claimed, copy or '', outage or ''}
+  return {now, claimed, copy or '', outage or '', previous or ''}
 end
 
 -- KEYS: copy, outage. The server writes the record's times, and the worker gives the `rest`.
@@ -125,6 +126,16 @@ function step.announce_pause(host, span)
   if tonumber(span) > pause_left(get(KEYS[1])) then
     start_pause(host, me, tonumber(span), get(KEYS[1]))
   end
+end
+
+-- KEYS: pause, pauses, pause_ends, and then whatever else is to go.
+function step.clear()
+  local pause = get(KEYS[1])
+  if pause then
+    redis.call('ZREM', KEYS[2], pause)
+    redis.call('ZREM', KEYS[3], pause)
+  end
+  redis.call('DEL', KEYS[1], unpack(KEYS, 4))
 end
 
 -- sqlite/turns.py explains a turn's fields and rules. Add no field: older workers would drop it.

@@ -6,7 +6,7 @@ import math
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._core.answers import Answer, has_rules
 from ..._core.copies import lifetime
@@ -14,6 +14,7 @@ from ..._core.text import printable
 from ..protocol import (
     LEASE,
     LONGEST_PAUSE,
+    PREVIOUS,
     Found,
     Pause,
     Reply,
@@ -23,6 +24,9 @@ from ..protocol import (
     T,
 )
 from .script import CLOCK_SLACK, SCRIPT
+
+if TYPE_CHECKING:
+    from .connection import RedisConnection
 
 KEYS = "robotstxt_rfc:v1:"
 
@@ -41,11 +45,27 @@ def _ms(seconds: float) -> int:
     return math.ceil(max(min(seconds, _LONGEST_SPAN), -_LONGEST_SPAN) * 1000)
 
 
-def _pause_keys(host: str) -> list[str]:
+def pause_keys(host: str) -> list[str]:
     return [f"pause:{host}", "pauses", "pause_ends"]
 
 
 _SCRIPT_ID = _sha1(SCRIPT.encode())
+
+
+def connect(url: str) -> "RedisConnection":
+    try:
+        from .connection import RedisConnection  # needs an optional package
+
+        return RedisConnection(url)
+    except ImportError as error:
+        raise StoreError(
+            f"{_SETTING} needs the redis extra: pip install 'scrapy-robots-rfc[redis]' ({error})"
+        ) from None
+    except (TypeError, ValueError):  # its message may quote the password
+        raise StoreError(
+            f"{_SETTING} must look like redis://[user:password@]host:6379/0 (or rediss://"
+            " or unix://), with any special character in the password percent-encoded"
+        ) from None
 
 
 class RedisStore:
@@ -54,20 +74,7 @@ class RedisStore:
     kind = "redis"
 
     def __init__(self, url: str, longest_delay: float) -> None:
-        try:
-            from .connection import RedisConnection  # needs an optional package
-
-            self._connection = RedisConnection(url)
-        except ImportError as error:
-            raise StoreError(
-                f"{_SETTING} needs the redis extra: pip install 'scrapy-robots-rfc[redis]'"
-                f" ({error})"
-            ) from None
-        except (TypeError, ValueError):  # its message may quote the password
-            raise StoreError(
-                f"{_SETTING} must look like redis://[user:password@]host:6379/0 (or rediss://"
-                " or unix://), with any special character in the password percent-encoded"
-            ) from None
+        self._connection = connect(url)
         self.name = f"Redis at {self._connection.address}"
         self._worker = secrets.token_hex(8)
         self._longest_delay = _ms(longest_delay)
@@ -85,7 +92,7 @@ class RedisStore:
         self._connection.send([("SCRIPT LOAD", SCRIPT), ("TIME",)])
         # An ACL may forbid one kind of key, so the step names each. A cluster refuses keys of
         # different slots, even if it is a single node.
-        kinds = ["copy:", "outage:", "fetch:", "turn:", *_pause_keys("")]
+        kinds = ["copy:", "outage:", "fetch:", "turn:", *pause_keys("")]
         step = self._step("probe", ["probe", *kinds])
         self._connection.send([step])
         # An ACL may forbid a transaction or a poll.
@@ -124,12 +131,12 @@ class RedisStore:
         self._commands.append(self._step(name, keys, *args))
 
     def look_up(self, origin: str, ttl: float) -> Reply[Found]:
-        keys = [f"copy:{origin}", f"outage:{origin}", f"fetch:{origin}"]
+        keys = [f"copy:{origin}", f"outage:{origin}", f"fetch:{origin}", f"copy:{origin}{PREVIOUS}"]
 
         def read(reply: list[Any], first: bool = True) -> Found:
-            now, claimed, raw_copy, raw_outage = reply
-            copy = _load_copy(raw_copy, now / 1000, ttl) if raw_copy else None
-            outage = _load_outage(raw_outage, now / 1000) if raw_outage else None
+            now, claimed, raw_copy, raw_outage, raw_previous = reply
+            copy = load_copy(raw_copy, now / 1000, ttl) if raw_copy else None
+            outage = load_outage(raw_outage, now / 1000) if raw_outage else None
             pairs = (raw_copy, copy), (raw_outage, outage)
             bad = [_sha1(raw) if raw and not record else "" for raw, record in pairs]
             if first and any(bad) and not claimed:
@@ -137,7 +144,8 @@ class RedisStore:
                 # fresh one. Ask again, and name the records to ignore.
                 (reply,) = self._connection.send([self._step("look_up", keys, _ms(ttl), *bad)])
                 return read(reply, first=False)
-            return Found(copy, outage, bool(claimed))
+            previous = load_copy(raw_previous, now / 1000, ttl) if raw_previous else None
+            return Found(copy, outage, bool(claimed), previous)
 
         return self._ask(read, self._step("look_up", keys, _ms(ttl), "", ""))
 
@@ -158,7 +166,7 @@ class RedisStore:
     def take_turn(
         self, host: str, delay: float, grace: float, longest_pause: float = LONGEST_PAUSE
     ) -> Reply[float]:
-        keys = [*_pause_keys(host), f"turn:{host}"]
+        keys = [*pause_keys(host), f"turn:{host}"]
         spans = map(_ms, (delay, grace, min(longest_pause, LONGEST_PAUSE)))
         step = self._step("take_turn", keys, self._longest_delay, *spans)
         return self._ask(lambda wait: int(wait) / 1000, step)
@@ -173,7 +181,7 @@ class RedisStore:
         self._tell("leave_line", [f"turn:{host}"], self._longest_delay)
 
     def announce_pause(self, host: str, seconds: float) -> None:
-        self._tell("announce_pause", _pause_keys(host), host, _ms(min(seconds, LONGEST_PAUSE)))
+        self._tell("announce_pause", pause_keys(host), host, _ms(min(seconds, LONGEST_PAUSE)))
 
     def new_pauses(self) -> Reply[list[Pause]]:
         return self._ask(self._read_pauses, ("TIME",), self._pauses_after(self._last_pause))
@@ -186,7 +194,7 @@ class RedisStore:
         for raw, rank in zip(ranked[::2], ranked[1::2], strict=True):
             if float(rank) > self._last_pause:  # a batch may poll twice
                 self._last_pause = int(float(rank))
-                if pause := _load_pause(raw, now, self._worker):
+                if pause := load_pause(raw, now, self._worker):
                     pauses.append(pause)
         if now < self._polled:
             self._last_pause = 0  # ranks may start lower, now that the clock has stepped back
@@ -220,7 +228,7 @@ def _dump_copy(answer: Answer) -> bytes:
     return head + b"\n" + (answer.body or b"")
 
 
-def _load_copy(raw: bytes, now: float, ttl: float) -> StoredCopy | None:
+def load_copy(raw: bytes, now: float, ttl: float) -> StoredCopy | None:
     head, _, body = raw.partition(b"\n")
     try:
         fields = _load(head)
@@ -240,7 +248,7 @@ def _dump_outage(outage: StoredOutage) -> bytes:
     return _dump(attempts=outage.attempts, problem=outage.problem, absent=outage.absent)
 
 
-def _load_outage(raw: bytes, now: float) -> StoredOutage | None:
+def load_outage(raw: bytes, now: float) -> StoredOutage | None:
     try:
         fields = _load(raw)
         age, retry_in = now - _time(fields["since"]), _time(fields["until"]) - now
@@ -253,7 +261,7 @@ def _load_outage(raw: bytes, now: float) -> StoredOutage | None:
     return StoredOutage(max(age, 0.0), retry_in, attempts, problem, absent)
 
 
-def _load_pause(raw: bytes, now: float, reader: str) -> Pause | None:
+def load_pause(raw: bytes, now: float, reader: str) -> Pause | None:
     """Return a pause if it is still running, and is not the reader's own."""
     try:
         fields = json.loads(raw)

@@ -5,7 +5,7 @@ import sqlite3
 import zlib
 
 from ..._core.answers import Answer, has_rules
-from ..protocol import KEEP_COPY, StoredCopy
+from ..protocol import KEEP_COPY, PREVIOUS, StoredCopy
 from .file import pragma
 
 SOURCE = "state_file"
@@ -68,4 +68,4 @@ def delete_oldest(db: sqlite3.Connection, count: int, fetched_before: float) -> 
 
 
 def _robots_url(origin: str) -> str:
-    return f"{origin}/robots.txt"
+    return f"{origin.removesuffix(PREVIOUS)}/robots.txt"

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -73,6 +74,14 @@ class FileTime(NamedTuple):
         return FileTime(wall, monotonic, self.pace_offset - step, self.age_offset - min(step, 0.0))
 
 
+def read_time(db: sqlite3.Connection, *clocks: Callable[[], float]) -> FileTime:
+    """Return the file's time now, by a wall clock and a monotonic clock."""
+    row = db.execute("SELECT wall, steady, pace_offset, age_offset FROM clock").fetchone()
+    # Read after the row, the clocks cannot be earlier than those of the row's writer.
+    readings = [clock() for clock in clocks]
+    return FileTime(*row).advance(*readings) if row else FileTime(*readings)
+
+
 def pragma(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
@@ -103,6 +112,18 @@ def open_file(path: Path) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def open_to_read(path: Path) -> sqlite3.Connection:
+    """Return a connection that leaves an existing state file as it is."""
+    _check_header(path)
+    return _connect_to_read(path)
+
+
+def _connect_to_read(path: Path) -> sqlite3.Connection:
+    # On closing, a read-write connection would merge an existing log into the file, and a read-only
+    # one would leave a new log behind.
+    return _connect(path, "mode=ro" if os.path.exists(f"{path}-wal") else "mode=rw")
 
 
 def _connect(path: Path, options: str) -> sqlite3.Connection:
@@ -149,10 +170,7 @@ def _check_header(path: Path) -> None:
 
 
 def _check_contents(path: Path) -> None:
-    # A refused file must stay as it was. On closing, a read-write connection would merge an
-    # existing log into the file, and a read-only one would leave a new log behind.
-    mode = "ro" if os.path.exists(f"{path}-wal") else "rw"
-    with closing(_connect(path, f"mode={mode}")) as db:
+    with closing(_connect_to_read(path)) as db:  # a refused file must stay as it was
         try:
             names = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
             if not names:  # the process that was creating the file died

@@ -17,6 +17,7 @@ from ..protocol import (
     LEASE,
     LONGEST_PAUSE,
     NEARLY_DUE,
+    PREVIOUS,
     Found,
     Pause,
     Reply,
@@ -26,13 +27,22 @@ from ..protocol import (
     StoreLocked,
 )
 from . import copies
-from .file import FileTime, open_file
+from .file import FileTime, open_file, read_time
 from .turns import SharedTurn, is_dead, new_worker
 
 # SQLite does not enforce a column's type, so damage can also show as one of the last three.
-_FAULTS = (sqlite3.Error, OSError, OverflowError, TypeError, ValueError)
+FAULTS = (sqlite3.Error, OSError, OverflowError, TypeError, ValueError)
 _SWEEP_EVERY = 60.0
 _COPIES_PER_SWEEP = 1000  # keeps the lock short when a whole file has expired
+
+
+def read_outage(db: sqlite3.Connection, origin: str, now: float) -> StoredOutage | None:
+    row = db.execute(
+        "SELECT :now - since, until - :now, attempts, problem, absent FROM outages"
+        " WHERE origin = :origin AND expires > :now",
+        {"now": now, "origin": origin},
+    ).fetchone()
+    return StoredOutage(row[0], row[1], row[2], row[3], bool(row[4])) if row else None
 
 
 class SqliteStore:
@@ -89,7 +99,7 @@ class SqliteStore:
                 yield
         except BaseException as error:
             self._last_pause = last_pause  # the pauses that this batch read reached nobody
-            if isinstance(error, _FAULTS):
+            if isinstance(error, FAULTS):
                 kind = StoreLocked if "database is locked" in str(error) else StoreError
                 raise kind(describe(error)) from None
             raise
@@ -100,17 +110,11 @@ class SqliteStore:
         """Take the write lock for the rest of the batch, and return the batch's time."""
         if self._batch_time is None:
             self._db.execute("BEGIN IMMEDIATE")
-            self._batch_time = self._read_clock()
+            self._batch_time = read_time(self._db, *self._clocks)
             self._db.execute("REPLACE INTO clock VALUES (1, ?, ?, ?, ?)", self._batch_time)
             if self._batch_time.pace_time >= self._next_sweep:
                 self._sweep(self._batch_time)
         return self._batch_time
-
-    def _read_clock(self) -> FileTime:
-        row = self._db.execute("SELECT wall, steady, pace_offset, age_offset FROM clock").fetchone()
-        # Read after the row, the clocks cannot be earlier than those of the row's writer.
-        clocks = [clock() for clock in self._clocks]
-        return FileTime(*row).advance(*clocks) if row else FileTime(*clocks)
 
     def _sweep(self, now: FileTime) -> None:
         """Free the space of expired rows. Every read already ignores them."""
@@ -122,19 +126,12 @@ class SqliteStore:
 
     def look_up(self, origin: str, ttl: float) -> Reply[Found]:
         now = self._begin().age_time
-        copy, outage = copies.read(self._db, origin, now), self._read_outage(origin, now)
+        copy, outage = copies.read(self._db, origin, now), read_outage(self._db, origin, now)
+        previous = copies.read(self._db, origin + PREVIOUS, now)
         fresh = copy and copy.age < lifetime(ttl, copy.answer.max_age)
         waiting = outage and outage.retry_in > NEARLY_DUE
-        found = Found(copy, outage, not fresh and not waiting and self._claim(origin))
+        found = Found(copy, outage, not fresh and not waiting and self._claim(origin), previous)
         return lambda: found
-
-    def _read_outage(self, origin: str, now: float) -> StoredOutage | None:
-        row = self._db.execute(
-            "SELECT :now - since, until - :now, attempts, problem, absent FROM outages"
-            " WHERE origin = :origin AND expires > :now",
-            {"now": now, "origin": origin},
-        ).fetchone()
-        return StoredOutage(row[0], row[1], row[2], row[3], bool(row[4])) if row else None
 
     def _claim(self, origin: str) -> bool:
         now = self._begin().pace_time
@@ -242,7 +239,7 @@ class SqliteStore:
         if not rows:
             return list
         self._last_pause = rows[-1][0]
-        now = (self._batch_time or self._read_clock()).pace_time
+        now = (self._batch_time or read_time(self._db, *self._clocks)).pace_time
         pauses = [
             Pause(host, expires - now)
             for _, host, worker, expires in rows

@@ -8,12 +8,12 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
-from ._core.text import printable, without_logins
-from ._rfc import groups, lines
-from ._rfc.groups import FieldLine, is_license_url, seconds_in
-from ._rfc.matcher import WILDCARD_LIMIT
-from ._rfc.names import names_in, written_names
-from ._rfc.purposes import (
+from .._core.text import printable, without_logins
+from .._rfc import groups, lines
+from .._rfc.groups import FieldLine, is_license_url, seconds_in
+from .._rfc.matcher import WILDCARD_LIMIT
+from .._rfc.names import names_in, written_names
+from .._rfc.purposes import (
     BROAD_LABELS,
     CONTENT_SIGNAL,
     CONTENT_USAGE,
@@ -26,11 +26,20 @@ from ._rfc.purposes import (
     pairs_in,
     split_path,
 )
-from ._rfc.robots import RobotsTxt
-from ._rfc.spelling import patterns_of, rooted, split_url
-from ._usage.hours import VISIT_TIME, timed_rate_in, visit_time_in
+from .._rfc.robots import RobotsTxt
+from .._rfc.spelling import patterns_of, rooted, split_url
+from .._usage.hours import VISIT_TIME, timed_rate_in, visit_time_in
 
 RFC_SIZE = 500 * 1024  # how much a crawler has to read (RFC 9309 2.5)
+
+# These fail a file only with --strict. A new code goes here, so that an upgrade breaks nobody's CI.
+ADVICE = ("bad-sitemap", "old-label", "open-group", "signal-owner")
+CODES = (
+    *("agent-name", "bad-delay", "bad-hours", "bad-license", "delay-owner", "full-url", "html"),
+    *("html-tag", "joined-groups", "loose-delay", "missing-colon", "missing-slash", "no-group"),
+    *("not-utf8", "odd-blank", "says-nothing", "several-paths", "skipped", "tie", "too-complex"),
+    *("too-large", "typo", *ADVICE),
+)
 
 # Fields that other crawlers define. We skip them, and their authors expect that.
 _EXTENSIONS = re.compile(

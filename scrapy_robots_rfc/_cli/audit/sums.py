@@ -1,0 +1,109 @@
+"""The figures that the overview page shows, worked out from a `History`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from .history import HOUR, FileChange, History, Loss
+from .markup import Timeline
+from .records import host_in
+
+Key = TypeVar("Key", bound=Hashable)
+
+# A kind of loss is one colour in the charts. A reason that is not here is of the kind "rule".
+_KINDS = {
+    **dict.fromkeys(("purpose", "nofollow"), "optout"),
+    **dict.fromkeys(("crawl_delay", "obey_crawl_delay"), "slow"),
+    **dict.fromkeys(("max_crawl_delay", "clamp_crawl_delay"), "slow"),
+    "backoff": "throttled",
+    "unreachable": "down",
+}
+
+
+@dataclass(slots=True)
+class Sum:
+    """A number of requests, and three ways to divide it."""
+
+    total: int = 0
+    kinds: Counter[str] = field(default_factory=Counter)
+    columns: Counter[int] = field(default_factory=Counter)
+    names: Counter[str] = field(default_factory=Counter)  # of hosts or spiders
+
+
+class Outages(NamedTuple):
+    """All the failed attempts at one host's robots.txt."""
+
+    host: str
+    dropped: int
+    times: list[float]
+    error: str  # the last
+    is_back: bool
+
+
+class Sums:
+    """Requests by any key, the changes with their costs, and the hosts that were unreachable."""
+
+    def __init__(self, history: History, timeline: Timeline) -> None:
+        self._history = history
+        self._timeline = timeline
+        self.totals: Counter[str] = Counter()  # by table
+        self.by_host: dict[str, list[tuple[Loss, int]]] = {}
+        for loss, count in history.losses.items():
+            self.totals[loss.table] += count
+            self.by_host.setdefault(loss.host, []).append((loss, count))
+        self.outages = sorted(self._each_outage(), key=lambda one: (-one.dropped, one.is_back))
+
+        self._by_new_lines: set[Loss] = set()
+        self.changes: list[tuple[int, FileChange]] = []  # each with the requests that it dropped
+        for change in history.changes():
+            self._by_new_lines.update(losses := list(self._losses_to(change)))
+            self.changes.append((self._dropped_in(losses), change))
+        self.changes.sort(key=lambda one: (one[0], one[1].time), reverse=True)
+        self.dropped_by_new_lines = self._dropped_in(list(self._by_new_lines))
+
+    def kind_of(self, loss: Loss) -> str:
+        return "changed" if loss in self._by_new_lines else _KINDS.get(loss.reason, "rule")
+
+    def by(
+        self, table: str, key: Callable[[Loss], Key], name: Callable[[Loss], str]
+    ) -> list[tuple[Key, Sum]]:
+        """Sum up one table's requests by a key, the largest sum first."""
+        sums: defaultdict[Key, Sum] = defaultdict(Sum)
+        for loss, count in self._history.losses.items():
+            if loss.table == table:
+                one = sums[key(loss)]
+                one.total += count
+                one.kinds[self.kind_of(loss)] += count
+                one.columns[self._timeline.column_of(loss.hour)] += count
+                one.names[name(loss)] += count
+        return sorted(sums.items(), key=lambda item: -item[1].total)
+
+    def dropped(self, host: str, reason: str) -> int:
+        losses = self.by_host.get(host, ())
+        return self._dropped_in([loss for loss, _ in losses if loss.reason == reason])
+
+    def _dropped_in(self, losses: list[Loss]) -> int:
+        return sum(self._history.losses[loss] for loss in losses if loss.table == "disallow")
+
+    def _losses_to(self, change: FileChange) -> Iterator[Loss]:
+        """Yield what was refused, from then on, by the lines that a change added."""
+        added = set(change.difference.added if change.difference else ())
+        adds_delay = any(line.startswith("Crawl-delay") for line in added)
+        for loss, _ in self.by_host.get(host_in(change.edit.origin), ()):
+            is_by_added = loss.rule in added or (adds_delay and loss.reason == "crawl_delay")
+            if is_by_added and loss.hour + HOUR > change.time:
+                yield loss
+
+    def _each_outage(self) -> Iterator[Outages]:
+        failures: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
+        still_down = set()
+        for origin, sightings in self._history.sightings.items():
+            if failed := [(one.time, one.error) for one in sightings if one.error]:
+                failures[host := host_in(origin)] += failed
+                # Of two answers with the same time, the later in its log holds.
+                if max(reversed(sightings), key=lambda one: one.time).error:
+                    still_down.add(host)
+        for host, failed in failures.items():
+            times, dropped = sorted(time for time, _ in failed), self.dropped(host, "unreachable")
+            yield Outages(host, dropped, times, max(failed)[1], host not in still_down)

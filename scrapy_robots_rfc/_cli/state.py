@@ -1,0 +1,233 @@
+"""`scrapy robots state`: show what the state file or Redis holds, or clear one host."""
+
+import argparse
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+from scrapy.settings import Settings
+
+from .._core.changes import Difference, difference
+from .._core.copies import lifetime
+from .._core.options import PREFIX
+from .._reporting.words import about, iso_time, moment
+from .._rfc.origins import origin_of
+from .._rfc.robots import RobotsTxt
+from .._stores.protocol import PREVIOUS, Found, Inspector, StoredCopy, StoredOutage, StoreError
+from .._usage import tdmrep
+from .crawl import host_named
+from .diffs import diff, lines_in
+from .project import Project
+from .terminal import InputError, say, say_json
+
+Fields = dict[str, Any]
+
+
+def run(hosts: list[str], opts: argparse.Namespace, settings: Settings) -> int:
+    if len(hosts) + (opts.clear is not None) > 1:
+        raise InputError("state takes one HOST at most")
+    if opts.a and not opts.spider:
+        raise InputError("-a goes with --spider")
+    given = hosts[0] if hosts else opts.clear
+    host = None if given is None else host_named(given)
+    project = Project(settings, opts.spider, opts.a)
+    try:
+        if (store := project.open_store()) is None:
+            raise InputError(f"neither {PREFIX}STATE_FILE nor {PREFIX}REDIS_URL is set here")
+        with closing(store):
+            state = _State(store, project)
+            if host is None:
+                fields, lines = state.overview(), _overview_lines
+            elif opts.clear is None:
+                fields, lines = state.of(host), _host_lines
+            else:
+                fields, lines = state.clear(host), _cleared_lines
+    except StoreError as error:
+        raise InputError(str(error)) from None
+    if opts.json:
+        say_json(fields)
+    else:
+        for line in lines(fields):
+            say(line)
+    return 0
+
+
+class _State:
+    """Turns a store's records into the fields that `--json` prints, and the text is made of."""
+
+    def __init__(self, store: Inspector, project: Project) -> None:
+        self._store = store
+        self._terms = project.terms
+        self._head = {"store": store.name, "agent": ",".join(project.terms.tokens)}
+
+    def overview(self) -> Fields:
+        store = self._store
+        outages = ((name, store.read(name)) for name in sorted(store.unreachable()))
+        replaced = sorted(name.removesuffix(PREVIOUS) for name in store.origins(PREVIOUS))
+        changes = ((name, self._change(store.read(name))) for name in replaced)
+        return {
+            **self._head,
+            "paused": [{"host": host, **_pause(s)} for host, s in sorted(store.pauses().items())],
+            "unreachable": [
+                {"url": _url_of(name), **_outage(found.outage), "has_copy": bool(found.copy)}
+                for name, found in outages
+                if found.outage
+            ],
+            "changed": [{"url": _url_of(name), **change} for name, change in changes if change],
+        }
+
+    def of(self, host: str) -> Fields:
+        seconds = self._store.pauses().get(host)
+        names = sorted({name.removesuffix(PREVIOUS) for name in self._names_for(host)})
+        files = [self._file(name, self._store.read(name)) for name in names]
+        return {
+            **self._head,
+            "host": host,
+            "pause": _pause(seconds) if seconds else None,
+            "delay": self._store.delay(host) or None,
+            "files": [file for file in files if file["copy"] or file["outage"]],
+        }
+
+    def clear(self, host: str) -> Fields:
+        before = self.of(host)
+        self._store.clear(host, self._names_for(host))
+        counts = {
+            "copies": sum(bool(file["copy"]) for file in before["files"]),
+            "outages": sum(bool(file["outage"]) for file in before["files"]),
+            "pauses": int(bool(before["pause"])),
+        }
+        return {"store": self._store.name, "host": host, "cleared": counts}
+
+    def _names_for(self, host: str) -> set[str]:
+        return {name for name in self._store.origins(host) if _host_of(name) == host}
+
+    def _file(self, name: str, found: Found) -> Fields:
+        change = self._change(found)
+        if change and found.previous and found.copy:
+            change["diff"] = diff(found.previous.answer.body, found.copy.answer.body)
+        return {
+            "url": _url_of(name),
+            "copy": found.copy and self._copy(name, found.copy),
+            "outage": found.outage and _outage(found.outage),
+            "change": change,
+        }
+
+    def _copy(self, name: str, copy: StoredCopy) -> Fields:
+        answer, is_robots = copy.answer, not name.endswith(tdmrep.PATH)
+        return {
+            "fetched": iso_time(time.time() - copy.age),
+            "age": round(copy.age, 3),
+            "fresh": copy.age < lifetime(self._terms.cache_ttl, answer.max_age),
+            "status": answer.status,
+            "delay": _parsed(copy).policy(self._terms.tokens).crawl_delay if is_robots else None,
+            "sha256": answer.digest,
+            "text": None if answer.body is None else "\n".join(lines_in(answer.body)),
+        }
+
+    def _change(self, found: Found) -> Fields | None:
+        old, new = found.previous, found.copy
+        if not (old and new) or old.answer.digest == new.answer.digest:
+            return None
+        lines = difference(_parsed(old), _parsed(new), self._terms.tokens) or Difference([], [])
+        return {
+            "seen": iso_time(time.time() - old.age),
+            "age": round(old.age, 3),
+            **lines._asdict(),
+        }
+
+
+def _parsed(copy: StoredCopy) -> RobotsTxt:
+    return RobotsTxt.parse(copy.answer.body or b"")
+
+
+def _host_of(name: str) -> str | None:
+    with suppress(ValueError):  # a damaged name belongs to no host
+        if origin := origin_of(name):
+            return origin.host.rstrip(".")
+    return None
+
+
+def _url_of(name: str) -> str:
+    return name if name.endswith(tdmrep.PATH) else f"{name}/robots.txt"
+
+
+def _pause(seconds: float) -> Fields:
+    return {"until": iso_time(time.time() + seconds), "seconds": round(seconds, 3)}
+
+
+def _outage(outage: StoredOutage) -> Fields:
+    return {
+        "problem": outage.problem,
+        "since": iso_time(time.time() - outage.age),
+        "age": round(outage.age, 3),
+        "attempts": outage.attempts,
+        "retry_in": round(max(outage.retry_in, 0), 3),
+    }
+
+
+# The same fields as text
+
+
+def _overview_lines(state: Fields) -> Iterator[str]:
+    rows = [("paused", one["host"], _pause_text(one)) for one in state["paused"]]
+    for one in state["unreachable"]:
+        copy = "; the last good copy is used" if one["has_copy"] else ""
+        rows.append(("unreachable", one["url"], _outage_text(one) + copy))
+    rows += [("changed", one["url"], _change_text(one, state["agent"])) for one in state["changed"]]
+    if not rows:
+        yield f"No host is paused, unreachable or recently changed in {state['store']}."
+    width = max((len(subject) for _, subject, _ in rows), default=0)
+    for kind, subject, text in rows:
+        yield f"{kind:11}  {subject:{width}}  {text}"
+
+
+def _host_lines(state: Fields) -> Iterator[str]:
+    host = state["host"]
+    if not (state["pause"] or state["delay"] or state["files"]):
+        yield f"There is nothing for {host} in {state['store']}."
+        return
+    yield host
+    yield f"  pause   {_pause_text(state['pause']) if state['pause'] else 'none'}"
+    if state["delay"]:
+        yield f"  delay   {state['delay']:g} s between the requests of all workers"
+    for file in state["files"]:
+        copy, outage, change = file["copy"], file["outage"], file["change"]
+        yield file["url"]
+        yield f"  copy    {_copy_text(copy, state['agent']) if copy else 'none'}"
+        if outage:
+            yield f"  outage  {_outage_text(outage)}"
+        if change:
+            yield f"  change  {_change_text(change, state['agent'])}"
+            yield from (f"    {line}" for line in change["diff"])
+        elif copy and copy["text"]:
+            yield from (f"    {line}" for line in copy["text"].split("\n"))
+
+
+def _cleared_lines(state: Fields) -> Iterator[str]:
+    counts = ", ".join(f"{kind}: {count}" for kind, count in state["cleared"].items() if count)
+    if counts:
+        yield f"Cleared {state['host']} in {state['store']} ({counts}). Its delay is kept."
+        yield "A crawl that is running keeps the pause and the copies that it already has."
+    else:
+        yield f"There is nothing to clear for {state['host']} in {state['store']}."
+
+
+def _pause_text(pause: Fields) -> str:
+    return f"for {about(pause['seconds'])} more, until {moment(time.time() + pause['seconds'])}"
+
+
+def _outage_text(outage: Fields) -> str:
+    due = f"in {about(outage['retry_in'])}" if outage["retry_in"] else "is due"
+    return f"{outage['problem']} for {about(outage['age'])}; attempt {outage['attempts'] + 1} {due}"
+
+
+def _change_text(change: Fields, agent: str) -> str:
+    what = str(Difference(change["added"], change["removed"])) or f"nothing that concerns {agent}"
+    return f"{about(change['age'])} ago: {what}"
+
+
+def _copy_text(copy: Fields, agent: str) -> str:
+    status = f"HTTP {copy['status']}" + (", so no file" if copy["text"] is None else "")
+    delay = f", Crawl-delay {copy['delay']:g} s for {agent}" if copy["delay"] else ""
+    return f"{about(copy['age'])} old, {'fresh' if copy['fresh'] else 'stale'}, {status}{delay}"

@@ -1,0 +1,124 @@
+"""Whether two versions of a robots.txt mean different things to an agent, and in which lines.
+
+Comments, order, spelling, sitemaps and the groups of other agents make no difference. Where it is
+costly to prove that an edit changes no answer, the edit counts as a change.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .._rfc import lines
+from .._rfc.internal import field_lines, rule_lines, text_of, usage_statements
+from .._rfc.matcher import Matcher
+from .._rfc.robots import Policy, RobotsTxt
+from .._rfc.spelling import patterns_of, rooted, split_url
+from .._usage.hours import REQUEST_RATE, VISIT_TIME, timed_rate_in, visit_time_in
+from .text import printable, without_logins
+
+_LINES_NAMED = 3
+
+
+class _Rule(NamedTuple):
+    allow: bool
+    pattern: str
+
+    @property
+    def is_prefix(self) -> bool:
+        return self.pattern.startswith("/") and "*" not in self.pattern
+
+
+class Difference(NamedTuple):
+    """The lines for one agent that only the new file has, and those that only the old one has."""
+
+    added: list[str]
+    removed: list[str]
+
+    def __str__(self) -> str:
+        parts = []
+        for verb, found in ("adds", self.added), ("removes", self.removed):
+            named = [f'"{printable(without_logins(line), 80)}"' for line in found[:_LINES_NAMED]]
+            more = f" and {len(found) - len(named)} more" if len(found) > len(named) else ""
+            parts += [f"{verb} {', '.join(named)}{more}"] if found else []
+        return "; ".join(parts)
+
+
+def difference(old: RobotsTxt, new: RobotsTxt, tokens: tuple[str, ...]) -> Difference | None:
+    """Return how the rules, delay, hours or usage preferences differ, or None if they do not."""
+    before, after = old.policy(tokens), new.policy(tokens)
+    rules: list[Mapping[Any, str]] = list(_rules_of(before, after))
+    if before.too_complex == after.too_complex and (after.too_complex or _judge_alike(*rules)):
+        rules = [{}, {}]
+    was, now = {**rules[0], **dict(_terms_of(before))}, {**rules[1], **dict(_terms_of(after))}
+    added = list({line: None for meaning, line in now.items() if meaning not in was})
+    removed = list({line: None for meaning, line in was.items() if meaning not in now})
+    return Difference(added, removed) if added or removed else None
+
+
+def same_for_everyone(old: RobotsTxt, new: RobotsTxt) -> bool:
+    """Whether two files differ only in comments, blank lines and sitemaps."""
+    return text_of(old) == text_of(new) or _lines_that_count(old) == _lines_that_count(new)
+
+
+def _lines_that_count(robots: RobotsTxt) -> list[bytes]:
+    found = lines.each_line(text_of(robots))
+    return [line for _, line, field, _, _ in found if field != "sitemap"]
+
+
+def _rules_of(*policies: Policy) -> Iterator[dict[_Rule, str]]:
+    """Yield each policy's rules, with the line that states each."""
+    found = [list(rule_lines(policy)) for policy in policies]
+    # A final "*" only makes a rule longer, which matters only against a rule of the other kind.
+    padding = "" if any(allow for rules in found for allow, _, _ in rules) else "*"
+    for rules in found:
+        stated: dict[_Rule, str] = {}
+        for allow, value, line in rules:
+            [pattern] = patterns_of([value])
+            if allow or not split_url(pattern):
+                pattern = rooted(pattern, allow)
+            if pattern:
+                stated.setdefault(_Rule(allow, pattern.rstrip(padding) or "/"), line)
+        yield stated
+
+
+def _judge_alike(old: Mapping[_Rule, str], new: Mapping[_Rule, str]) -> bool:
+    """Whether two sets of rules are certain to give every URL the same verdict.
+
+    A new or removed prefix can affect only the URLs for which it is the longest matching prefix.
+    Those keep their verdict if the prefix itself does, and no wildcard rule of the other kind is
+    short enough to lose to it.
+    """
+    every, edited = old.keys() | new.keys(), old.keys() ^ new.keys()
+    if not edited or all(rule.allow for rule in every):
+        return True
+    if not all(rule.is_prefix for rule in edited):
+        return False
+    shortest = {True: float("inf"), False: float("inf")}  # wildcard rule, by whether it allows
+    for allow, pattern in (rule for rule in every if not rule.is_prefix):
+        whole = split_url(pattern)  # a whole URL ranks as its path does
+        shortest[allow] = min(shortest[allow], len(whole[2] if whole else pattern))
+    matchers = _prefixes_of(old), _prefixes_of(new)
+    for _, prefix in edited:
+        was_allowed, is_allowed = (matcher.best(prefix) % 2 == 1 for matcher in matchers)
+        if was_allowed != is_allowed or shortest[not is_allowed] <= len(prefix):
+            return False
+    return True
+
+
+def _prefixes_of(rules: Mapping[_Rule, str]) -> Matcher:
+    """Rank the rules without wildcards by length. An odd rank allows, and so wins a tie."""
+    ranks = {"": 1}
+    for allow, prefix in (rule for rule in rules if rule.is_prefix):
+        ranks[prefix] = max(2 * len(prefix) + allow, ranks.get(prefix, 0))
+    return Matcher(ranks, {})
+
+
+def _terms_of(policy: Policy) -> Iterator[tuple[Hashable, str]]:
+    """Yield what each line that is no rule means, and the line."""
+    if policy.crawl_delay:
+        yield policy.crawl_delay, f"Crawl-delay: {policy.crawl_delay:g}"
+    for line in field_lines(policy, (VISIT_TIME, REQUEST_RATE)):
+        read = visit_time_in if line.name == VISIT_TIME else timed_rate_in
+        if line.in_group and (hours := read(line.value)):
+            yield (line.name, hours), f"{line.name.capitalize()}: {line.value}"
+    for pattern, purpose, statement in usage_statements(policy):
+        yield (pattern, purpose, statement.allowed), statement.rule
