@@ -140,8 +140,8 @@ def test_a_404_is_no_denial(web):
 @pytest.mark.parametrize("denial", DENIALS.values(), ids=DENIALS)
 def test_the_last_good_copy_outlasts_a_denial(web, denial):
     site = web.site(in_turn(SHUT, denial))
-    result = crawl([site.url("/shut")] * 18, {"ROBOTSTXT_RFC_CACHE_TTL": 100}, Steady)
-    assert result.reasons == ["rule"] * 18
+    result = crawl([site.url("/shut")] * 24, {"ROBOTSTXT_RFC_CACHE_TTL": 100}, Steady)
+    assert result.reasons == ["rule"] * 24
     assert [round(gap / 600 - 0.2) for gap in gaps(fetches(site))[1:]] == [1, 2, 4]
 
 
