@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 from scrapy.settings import Settings
 from scrapy.utils.misc import load_object
 
-from scrapy_robots_rfc._fetch.downloads import public_suffixes
+from scrapy_robots_rfc._fetch.domains import public_suffixes
 from tests import loopback
 
 loopback.confine()
@@ -23,7 +23,7 @@ for command in entry_points(group="scrapy.commands"):
 for name in ("scrapy.cmdline", "scrapy.core.downloader.handlers.http11", "tests.processes"):
     import_module(name)
 
-public_suffixes()("example.com")
+public_suffixes()
 
 assert "twisted.internet.reactor" not in sys.modules  # each child chooses its own
 gc.freeze()  # a collection in a child would copy every page of memory that it shares

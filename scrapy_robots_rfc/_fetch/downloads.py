@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -18,7 +18,6 @@ from scrapy import Request
 from scrapy.exceptions import DownloadTimeoutError, IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
-from tldextract import TLDExtract
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
@@ -32,6 +31,7 @@ from .._rfc.lines import SIZE_LIMIT
 from .._rfc.origins import Origin, origin_at, origin_of
 from .._scrapy.downloader import Download, Enter
 from .._scrapy.engine import Engine, spare_proxy
+from .domains import domain_of, public_suffixes
 from .records import HOP, FetchListener, Hop
 from .stacks import Stacks
 from .stacks.relays import carries
@@ -94,7 +94,7 @@ class Downloads:
         self.by_request: dict[Request, _Download] = {}
         self._servers: dict[str, Places] = {}
         self._arrivals = count()
-        _domain_of("example.com")  # reads the list of suffixes now, so as not to stall the crawl
+        public_suffixes()  # read now, so as not to stall the crawl
 
     def enter(self, fetch: Enter, request: Request) -> Deferred[Response | Request]:
         hop: Hop = request.meta[HOP]
@@ -251,7 +251,7 @@ class Downloads:
     def _server_of(self, download: _Download) -> str:
         """Name what a request queues up at: an API, a browser, or its registered domain."""
         request = download.request
-        return self.stacks.queue_of(request) or _domain_of(urlparse_cached(request).hostname or "")
+        return self.stacks.queue_of(request) or domain_of(urlparse_cached(request).hostname or "")
 
     def _guarded(self, download: _Download, step: Callable[[], T]) -> T:
         """Run code of ours, whose faults must not pass for an unreachable site."""
@@ -272,18 +272,6 @@ def _site_of(request: Request, hop: Hop) -> Origin:
             parts = urlparse_cached(request)
             origin = origin_at(parts.scheme, parts.netloc)
     return origin or origin_of(hop.url) or hop.fetch.origin
-
-
-@cache
-def public_suffixes() -> TLDExtract:
-    """These arguments keep it to the list that it comes with, so that it downloads none."""
-    return TLDExtract(suffix_list_urls=(), cache_dir=None)
-
-
-def _domain_of(host: str) -> str:
-    """Return the registered domain. An address, or a name with an unknown suffix, is its own."""
-    parts = public_suffixes()(host)
-    return f"{parts.domain}.{parts.suffix}" if parts.suffix else host
 
 
 def bounded(response: Response, hop: Hop) -> Response:
