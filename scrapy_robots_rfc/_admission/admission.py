@@ -243,7 +243,9 @@ class Admission:
             self._events.blocked(trip, decision, copy)
         if decision.outcome == "forbidden":
             verdict, reason = decision.verdict(), decision.reason or ""
-            error = RobotsForbidden(reason, decision.agent, verdict.rule, verdict.line)
+            error = RobotsForbidden(
+                reason, decision.agent, verdict.rule, verdict.line, decision.rule_of
+            )
             outage = copy.outage if copy and reason == "unreachable" else None
             error.__cause__ = outage.error if outage else None
             self._signals.send_catch_log(request_forbidden, request=trip.request, error=error)

@@ -125,8 +125,9 @@ class Terms:
 
     def rule(self, robots: RobotsTxt | None, tokens: tuple[str, ...], url: str) -> Decision:
         """Return what a file says, whatever permission the project has."""
-        limit = self._options_for(url).delay_limit
-        return decide(Options(max_crawl_delay=inf if limit is None else limit), robots, tokens, url)
+        ours = self._options_for(url)
+        limit = inf if ours.delay_limit is None else ours.delay_limit
+        return decide(Options(max_crawl_delay=limit, also_obey=ours.also_obey), robots, tokens, url)
 
     def decide(self, robots: RobotsTxt | None, tokens: tuple[str, ...], url: str) -> Decision:
         """Return what the project's crawl would do."""

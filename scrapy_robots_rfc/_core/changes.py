@@ -4,18 +4,20 @@ Comments, order, spelling, sitemaps and the groups of other agents make no diffe
 costly to prove that an edit changes no answer, the edit counts as a change.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .._rfc import lines
 from .._rfc.internal import field_lines, rule_lines, text_of, usage_statements
 from .._rfc.matcher import Matcher
+from .._rfc.others import others_in
 from .._rfc.robots import Policy, RobotsTxt
 from .._rfc.spelling import patterns_of, rooted, split_url
 from .._usage.hours import REQUEST_RATE, VISIT_TIME, timed_rate_in, visit_time_in
 from .text import printable, without_logins
 
 _LINES_NAMED = 3
+_NO_GROUP = Policy(b"", None, [])
 
 
 class _Rule(NamedTuple):
@@ -42,16 +44,37 @@ class Difference(NamedTuple):
         return "; ".join(parts)
 
 
-def difference(old: RobotsTxt, new: RobotsTxt, tokens: tuple[str, ...]) -> Difference | None:
-    """Return how the rules, delay, hours or usage preferences differ, or None if they do not."""
-    before, after = old.policy(tokens), new.policy(tokens)
+def difference(
+    old: RobotsTxt, new: RobotsTxt, tokens: tuple[str, ...], also_obey: tuple[str, ...] = ()
+) -> Difference | None:
+    """Return how the rules, delay, hours or usage preferences differ, or None if they do not.
+
+    In the groups of the crawlers that we also obey, only rules and usage preferences count.
+    """
+    found = [_between(old.policy(tokens), new.policy(tokens), _terms_of)]
+    if also_obey:
+        was, now = (
+            {name: policy for policy, names in others_in(one, also_obey).items() for name in names}
+            for one in (old, new)
+        )
+        pairs = {(was.get(name, _NO_GROUP), now.get(name, _NO_GROUP)): None for name in also_obey}
+        found += [_between(*pair, _preferences_of) for pair in pairs]
+    added = list({line: None for one in found for line in one.added})
+    removed = list({line: None for one in found for line in one.removed})
+    return Difference(added, removed) if added or removed else None
+
+
+def _between(
+    before: Policy, after: Policy, terms_of: Callable[[Policy], Iterator[tuple[Hashable, str]]]
+) -> Difference:
     rules: list[Mapping[Any, str]] = list(_rules_of(before, after))
     if before.too_complex == after.too_complex and (after.too_complex or _judge_alike(*rules)):
         rules = [{}, {}]
-    was, now = {**rules[0], **dict(_terms_of(before))}, {**rules[1], **dict(_terms_of(after))}
-    added = list({line: None for meaning, line in now.items() if meaning not in was})
-    removed = list({line: None for meaning, line in was.items() if meaning not in now})
-    return Difference(added, removed) if added or removed else None
+    was, now = {**rules[0], **dict(terms_of(before))}, {**rules[1], **dict(terms_of(after))}
+    return Difference(
+        [line for meaning, line in now.items() if meaning not in was],
+        [line for meaning, line in was.items() if meaning not in now],
+    )
 
 
 def same_for_everyone(old: RobotsTxt, new: RobotsTxt) -> bool:
@@ -120,5 +143,9 @@ def _terms_of(policy: Policy) -> Iterator[tuple[Hashable, str]]:
         read = visit_time_in if line.name == VISIT_TIME else timed_rate_in
         if line.in_group and (hours := read(line.value)):
             yield (line.name, hours), f"{line.name.capitalize()}: {line.value}"
+    yield from _preferences_of(policy)
+
+
+def _preferences_of(policy: Policy) -> Iterator[tuple[Hashable, str]]:
     for pattern, purpose, statement in usage_statements(policy):
         yield (pattern, purpose, statement.allowed), statement.rule

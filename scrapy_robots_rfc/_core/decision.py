@@ -5,12 +5,15 @@ what the user's options make of it all.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Protocol
 
-from .._rfc.internal import group_of
+from .._rfc.internal import group_of, statement_for
 from .._rfc.names import ANYONE
+from .._rfc.others import Others, others_in
 from .._rfc.robots import ROBOTS_TARGET, Policy, RobotsTxt, Verdict
 from .._rfc.spelling import target_of
+from .._usage.opt_outs import OptOut, first_opt_out
 from .options import Options
 
 # Each is also the name of the stat that counts it.
@@ -49,6 +52,17 @@ class Decision:
     grounds: Grounds | None = None
     override: str | None = None  # the option that lets it through
     delay: float = 0.0  # the Crawl-delay to keep for this agent
+    others: Others | None = None  # the groups of the crawlers whose refusals we also obey
+    refused_by: Policy | None = None  # the one of those whose rules disallow the URL
+
+    @property
+    def rule_of(self) -> str | None:
+        """The crawler whose group refuses the URL, if that is not our own."""
+        if self.grounds:
+            return self.grounds.rule_of if isinstance(self.grounds, OptOut) else None
+        if self.others and self.refused_by and self.reason != "crawl_delay":
+            return self.others[self.refused_by][0]
+        return None
 
     @property
     def group(self) -> str | None:
@@ -77,8 +91,19 @@ class Decision:
         if self.grounds:
             return Verdict(False, self.grounds.rule, self.grounds.line)
         if self.policy and self.reason in (None, "rule"):
-            return self.policy.explain(self.url)
+            return (self.refused_by or self.policy).explain(self.url)
         return Verdict(self.reason is None)
+
+    def opt_out(self, purposes: tuple[str, ...]) -> OptOut | None:
+        """Return robots.txt's first no to a purpose, in our group or in one that we also obey."""
+        if self.policy is None:
+            return None
+        if ours := first_opt_out(purposes, partial(statement_for, self.policy, url=self.url)):
+            return ours
+        for policy, names in self.others.items() if self.others else ():
+            if theirs := first_opt_out(purposes, partial(statement_for, policy, url=self.url)):
+                return theirs._replace(rule_of=names[0])
+        return None
 
     def refused(self, options: Options, reason: str, grounds: Grounds | None = None) -> "Decision":
         """Return a decision that drops the request, or in report mode says that it would."""
@@ -102,8 +127,13 @@ def decide(
     decision, asked = Decision(url, tokens, policy), policy.crawl_delay
     if asked:
         decision.delay = options.delay_for(asked)
-    if not policy.allows(url):
-        decision.reason = "too_complex" if policy.too_complex else "rule"
+    refusing = None if policy.allows(url) else policy
+    if options.also_obey:
+        decision.others = others = others_in(robots, options.also_obey)
+        if refusing is None:
+            refusing = decision.refused_by = next((p for p in others if not p.allows(url)), None)
+    if refusing:
+        decision.reason = "too_complex" if refusing.too_complex else "rule"
         if options.obey_rules:
             return decision.refused(options, decision.reason)
         decision.override = "obey_rules"

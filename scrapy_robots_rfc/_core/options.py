@@ -25,6 +25,7 @@ class Options:
     timeout: float = 30.0
     backoff_codes: frozenset[int] = frozenset({429, 502, 503, 504})
     purpose: tuple[str, ...] = ()
+    also_obey: tuple[str, ...] = ()
     obey_nofollow: bool = False
     obey_visit_time: bool = False
     robots_file: Answer | None = None  # a local file that stands in for the host's robots.txt

@@ -29,6 +29,7 @@ HOST_OPTIONS: dict[str, values.Reader] = {
     "timeout": partial(values.seconds, positive=True),
     "backoff_codes": values.statuses,
     "purpose": partial(values.choices, among=PURPOSES),
+    "also_obey": values.crawler_names,
     "obey_nofollow": values.flag,
     "obey_visit_time": values.flag,
 }

@@ -15,16 +15,22 @@ class RobotsForbidden(IgnoreRequest):
     """A request that was not sent, because of what robots.txt says or because it is unreachable."""
 
     def __init__(
-        self, reason: str, agent: str, rule: str | None = None, line: int | None = None
+        self,
+        reason: str,
+        agent: str,
+        rule: str | None = None,
+        line: int | None = None,
+        rule_of: str | None = None,
     ) -> None:
         super().__init__("Forbidden by robots.txt")
         self.reason = reason
         self.agent = agent
         self.rule = rule
         self.line = line
+        self.rule_of = rule_of
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.reason, self.agent, self.rule, self.line)
+        return type(self), (self.reason, self.agent, self.rule, self.line, self.rule_of)
 
 
 class Abandoned(IgnoreRequest):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urljoin
@@ -34,6 +34,7 @@ class Explanation(Verdict):
     """A `Verdict`, with why a URL is refused or the setting that lets it through."""
 
     reason: str | None = None
+    rule_of: str | None = field(default=None, repr=False)
 
 
 class _Found(NamedTuple):
@@ -85,7 +86,7 @@ class Robots:
         decision = decide(options, copy.file, tokens, request.url)
         verdict, reason = decision.verdict(), decision.override or decision.reason
         allowed = verdict.allowed or bool(decision.override)
-        return Explanation(allowed, verdict.rule, verdict.line, reason)
+        return Explanation(allowed, verdict.rule, verdict.line, reason, decision.rule_of)
 
     async def permits(
         self, purpose: str, url: str | Request, agent: Agent | None = None

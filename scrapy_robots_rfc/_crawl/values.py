@@ -17,6 +17,7 @@ from .._core.answers import Answer
 from .._core.errors import SetupError
 from .._core.text import printable, public_url
 from .._rfc.lines import SIZE_LIMIT
+from .._rfc.names import ANYONE, tokens_of
 
 # Takes the setting's name, for the error message, and its value.
 Reader = Callable[[str, Any], Any]
@@ -119,6 +120,20 @@ def statuses(name: str, value: Any) -> frozenset[int]:
 def choices(name: str, value: Any, among: tuple[str, ...]) -> tuple[str, ...]:
     given = items(name, value, "one or a list of " + ", ".join(among))
     return tuple(dict.fromkeys(choice(name, item, among) for item in given))
+
+
+def crawler_names(name: str, value: Any) -> tuple[str, ...]:
+    """Read each item as an agent is read, so that "GPTBot/1.1" is GPTBot."""
+    accepted = 'a list of crawlers\' names, such as ["GPTBot", "CCBot", "*"]'
+    found: dict[str, str] = {}
+    for item in items(name, value, accepted):
+        tokens = tokens_of(item) if isinstance(item, str) else ()
+        # A text with no name in it is read as "*", which nobody meant.
+        if not tokens or (ANYONE in tokens and item.strip() != ANYONE):
+            raise refuse(name, accepted, item)
+        for token in tokens:
+            found.setdefault(token.lower(), token)
+    return tuple(found.values())
 
 
 def host(name: str, value: Any, accepted: str = f"one of the {_HOSTS}") -> str:

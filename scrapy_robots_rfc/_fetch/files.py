@@ -29,7 +29,7 @@ from .._core.copies import (
 )
 from .._core.errors import Closing, GivenUp, InternalError, Interruption
 from .._pacing.hosts import Hosts, Waiter
-from .._rfc.internal import has_prepared_rules, memory_size, prepare_rules, text_of
+from .._rfc.internal import has_prepared_rules, memory_size, prepare_others, prepare_rules, text_of
 from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Found, StoredCopy, StoredOutage
@@ -330,6 +330,10 @@ class RobotsFiles(Files[RobotsTxt]):
             if is_large and not has_prepared_rules(robots, tokens):
                 await self._clock.in_thread(partial(prepare_rules, robots, tokens))
             robots.policy(tokens)
+            options = self._hosts.options.of(origin.host)
+            if options.also_obey and not copy.prepared_for:  # they are the same for every agent
+                read = partial(prepare_others, robots, options.also_obey, options.purpose)
+                await self._clock.in_thread(read) if is_large else read()
             self.cache.recount(origin, copy)
         copy.prepared_for = tokens
 

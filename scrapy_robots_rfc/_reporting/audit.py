@@ -29,7 +29,7 @@ from .preview import Cost
 from .stats import Stats
 from .words import Say, iso_time
 
-VERSION = 2
+VERSION = 3
 # Raise this when robots.txt's opt-outs come to be read otherwise, and let `audit` allow for it.
 READING = 2
 
@@ -106,6 +106,8 @@ class AuditLog(Listener):
             "status": answer.status,
             "error": answer.problem,
             "sha256": digest,
+            # A list may have a hundred names, so it stands here and not with each request.
+            **({"also_obey": fetch.options.also_obey} if fetch.options.also_obey else {}),
         }
         self._write_with_body("robots", record, digest, answer.body)
 
@@ -136,6 +138,7 @@ class AuditLog(Listener):
             rule=verdict.rule,
             line=verdict.line,
             sha256=copy.digest if copy else None,
+            **({"rule_of": decision.rule_of} if decision.rule_of else {}),
             **({"refusal": decision.grounds.to_record()} if decision.grounds else {}),
         )
 

@@ -22,11 +22,10 @@ from .._core.options import Options
 from .._crawl.forbidden import robots_changed
 from .._fetch.records import Fetch
 from .._pacing.hosts import Hosts
-from .._rfc.internal import memory_size, prepare_purposes, prepare_rules, statement_for, text_of
+from .._rfc.internal import memory_size, prepare_others, prepare_purposes, prepare_rules, text_of
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import KEEP_COPY, PREVIOUS, Found, StoredCopy
 from .._usage.hours import VisitingHours
-from .._usage.opt_outs import first_opt_out
 from .stats import Stats
 from .summary import Cause, Causes
 from .words import Once, Say, moment, shown
@@ -54,9 +53,7 @@ class Change:
     def allowed(self, options: Options, decision: Decision, now: float) -> bool:
         """Whether the old file would have let a request go."""
         before = decide(options, self.old, decision.tokens, decision.url)
-        assert before.policy
-        ask = partial(statement_for, before.policy, url=decision.url)
-        if not before.passes or first_opt_out(options.purpose, ask):
+        if not before.passes or before.opt_out(options.purpose):
             return False
         if not self.hours or options.clamp_crawl_delay:
             return True
@@ -91,7 +88,8 @@ class Changes(Listener):
             was = found.copy.answer
             if was.digest != new.digest:
                 size = len(text_of(new.file)) + _bytes_in(found.copy) + _bytes_in(found.previous)
-                if await self._run(size, partial(_is_worth_keeping, found, new.file, tokens)):
+                differ = partial(difference, tokens=tokens, also_obey=fetch.options.also_obey)
+                if await self._run(size, partial(_is_worth_keeping, found, new.file, differ)):
                     self._store.save_copy(fetch.origin.name + PREVIOUS, StoredCopy(was, 0.0))
         if old.file is not None:
             if old.digest != new.digest:
@@ -165,14 +163,17 @@ def _change_from(
     old: RobotsTxt, new: RobotsTxt, tokens: tuple[str, ...], options: Options
 ) -> Change | None:
     """Compare two files, and do the slow work of judging by the old one."""
-    if not (found := difference(old, new, tokens)):
+    if not (found := difference(old, new, tokens, options.also_obey)):
         return None
+    prepare_others(old, options.also_obey, options.purpose)
     prepare_rules(old, tokens)
     prepare_purposes(policy := old.policy(tokens), options.purpose)
     return Change(old, found, VisitingHours.of(policy) if options.obey_visit_time else None)
 
 
-def _is_worth_keeping(found: Found, new: RobotsTxt, tokens: tuple[str, ...]) -> bool:
+def _is_worth_keeping(
+    found: Found, new: RobotsTxt, differ: Callable[[RobotsTxt, RobotsTxt], object]
+) -> bool:
     """Whether the stored copy, which `new` replaces, is to become the store's previous copy.
 
     A store has room for one. An edit for other agents is kept too, since other spiders may be those
@@ -182,9 +183,9 @@ def _is_worth_keeping(found: Found, new: RobotsTxt, tokens: tuple[str, ...]) -> 
     old = _file_in(found.copy.answer)
     if same_for_everyone(old, new):
         return False
-    if not found.previous or difference(old, new, tokens):
+    if not found.previous or differ(old, new):
         return True
-    return not difference(_file_in(found.previous.answer), old, tokens)
+    return not differ(_file_in(found.previous.answer), old)
 
 
 def _file_in(answer: Answer) -> RobotsTxt:

@@ -126,9 +126,9 @@ class Log(Listener):
         if logger.isEnabledFor(logging.DEBUG):
             verdict = decision.verdict()
             what = "Forbidden" if decision.outcome == "forbidden" else "Would be forbidden"
-            cause = cause_of(reason, verdict.rule, verdict.line)
+            cause = cause_of(reason, verdict.rule, verdict.line, decision.rule_of)
             self.say(logging.DEBUG, "%s by robots.txt: <%s>: %s", what, shown(decision.url), cause)
-        if decision.outcome != "forbidden" or decision.grounds:
+        if decision.outcome != "forbidden" or decision.grounds or decision.rule_of:
             return
         if reason == "crawl_delay" and self._first("slow", host.name):
             self.say(

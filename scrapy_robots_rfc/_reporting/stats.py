@@ -72,6 +72,8 @@ class Stats(Listener):
                 self._named_hosts.add(host)
             self.count(f"{outcome}/reason/{decision.reason}")
             self.count(f"{outcome}/host/{host if host in self._named_hosts else 'other'}")
+            if name := decision.rule_of:
+                self.count(f"{outcome}/rule_of/{name}")
         if trip.url.endswith("/robots.txt") and outcome != "forbidden" and not again:
             self.passed_for_robots_txt += 1
 

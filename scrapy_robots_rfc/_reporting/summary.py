@@ -28,14 +28,15 @@ class Cause(NamedTuple):
     host: str
     reason: str
     text: str
+    rule_of: str | None = None
 
     @classmethod
     def of(cls, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> "Cause":
         reason, verdict = decision.reason or "", decision.verdict()
-        text = cause_of(reason, verdict.rule, verdict.line)
+        text = cause_of(reason, verdict.rule, verdict.line, decision.rule_of)
         if reason == "unreachable" and copy and copy.outage:
             text += f" ({printable(copy.outage.problem, 200)})"
-        return cls(trip.host.name, reason, text)
+        return cls(trip.host.name, reason, text, decision.rule_of)
 
 
 class Causes:
@@ -171,6 +172,8 @@ class Summary(Listener):
             if self._stored_pause and (account := self._stored_pause(host)):
                 return account
             return "To leave its refusals to Scrapy: " + setting_for(host, backoff_codes=[])
+        if cause.rule_of:
+            return "To obey only your own group there: " + setting_for(host, also_obey=[])
         if cause.reason == "purpose":
             return "If you have the site's permission: " + setting_for(host, purpose=[])
         if cause.reason == "crawl_delay":

@@ -43,10 +43,13 @@ class Once:
         return first
 
 
-def cause_of(reason: str, rule: str | None, line: int | None) -> str:
-    """Say in a few words why a URL was refused."""
+def cause_of(reason: str, rule: str | None, line: int | None, rule_of: str | None = None) -> str:
+    """Say in a few words why a URL was refused. `rule_of` is another crawler whose rule that is."""
+    whose = f" for {printable(rule_of, 80)}" if rule_of else ""
     if rule is not None and reason not in DELAY_OVERRIDES:
-        return printable(rule, 200) + ("" if line is None else f" (line {line})")
+        return printable(rule, 200) + ("" if line is None else f" (line {line})") + whose
+    if rule_of:
+        return f"the rules{whose} are too many or hold too many wildcards"
     return _CAUSES.get(reason, printable(reason, 40))
 
 

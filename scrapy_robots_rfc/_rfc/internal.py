@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 
 from . import groups, lines
+from .others import others_in
 from .purposes import Statement
 from .robots import Policy, RobotsTxt
 from .rules import KINDS, RankedRules
@@ -63,6 +64,15 @@ def has_prepared_rules(robots: RobotsTxt, tokens: tuple[str, ...]) -> bool:
     return policy is not None and policy._places is not None
 
 
+def prepare_others(robots: RobotsTxt, names: tuple[str, ...], purposes: tuple[str, ...]) -> None:
+    """Do the slow work of judging by other crawlers' groups. This may run in a thread."""
+    for policy in others_in(robots, names):
+        if policy._places is None:
+            policy._rules()
+            policy._find_places()
+        prepare_purposes(policy, purposes)
+
+
 def prepare_purposes(policy: Policy, purposes: tuple[str, ...]) -> None:
     """Do the slow work of the first `permits` for each purpose. This may run in a thread."""
     for purpose in purposes:
@@ -77,7 +87,8 @@ def has_prepared_purposes(policy: Policy, purposes: tuple[str, ...]) -> bool:
 def memory_size(robots: RobotsTxt) -> int:
     """Return an upper estimate of the bytes that a file and its policies keep."""
     size = len(robots._text) + sum(200 + sum(map(len, tokens)) for tokens, _ in robots._policies)
-    for policy in {policy for _, policy in robots._policies}:
+    others = [policy for found in (robots._others or {}).values() for policy in found]
+    for policy in {policy for _, policy in robots._policies}.union(others):
         size += 300 + (policy._usage.size if policy._usage else 0)
         if rules := policy._ranked or policy._screen:
             size += rules.size()

@@ -140,7 +140,7 @@ class Policy:
 class RobotsTxt:
     """A robots.txt file. Groups are read when an agent first needs them."""
 
-    __slots__ = ("__weakref__", "_last", "_policies", "_text", "truncated")
+    __slots__ = ("__weakref__", "_last", "_others", "_policies", "_text", "truncated")
 
     truncated: bool
 
@@ -149,6 +149,8 @@ class RobotsTxt:
         # Policies by tokens, newest first. The tuple is replaced whole, so a thread may add one.
         self._policies: tuple[tuple[tuple[str, ...], Policy], ...] = ()
         self._last: tuple[object, Policy] = _NO_LAST
+        # What others.py has read, by the list of names that it was read for.
+        self._others: dict[tuple[str, ...], dict[Policy, list[str]]] | None = None
         self.truncated = truncated
 
     @classmethod

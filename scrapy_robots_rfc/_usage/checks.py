@@ -26,7 +26,6 @@ from .._rfc.internal import (
     group_of,
     has_prepared_purposes,
     prepare_purposes,
-    statement_for,
     text_of,
 )
 from .._rfc.origins import origin_of
@@ -132,16 +131,16 @@ class PurposeCheck:
             return decision
         if is_for_sitemap(trip.request):  # it is no content, and leads to the pages that are open
             return decision
-        opt_out = await self._opt_out(trip, decision.policy, copy)
+        opt_out = await self._opt_out(trip, decision, copy)
         return decision.refused(options, PURPOSE, opt_out) if opt_out else decision
 
-    async def _opt_out(self, trip: Trip, policy: Policy | None, copy: RobotsCopy) -> OptOut | None:
+    async def _opt_out(self, trip: Trip, decision: Decision, copy: RobotsCopy) -> OptOut | None:
         purposes = trip.host.options.purpose
-        if policy:
+        if policy := decision.policy:
             if not has_prepared_purposes(policy, purposes):
                 await _read_from(self._clock, policy, partial(prepare_purposes, policy, purposes))
                 self._cache.recount(trip.origin, copy)
-            if opt_out := first_opt_out(purposes, partial(statement_for, policy, url=trip.url)):
+            if opt_out := decision.opt_out(purposes):
                 return opt_out
         if file := await self._tdmrep.file_for(trip, copy):
             return first_opt_out(purposes, partial(file.statement, url=trip.url))
@@ -205,7 +204,10 @@ class TdmRepFiles(Files[TdmRep]):
 
 
 def _may_fetch(trip: Trip, robots: RobotsCopy, url: str) -> bool:
-    return decide(trip.host.options, robots.file, trip.tokens, url).passes
+    """Other crawlers' rules do not count here, or to obey them could hide a reservation."""
+    options = trip.host.options
+    ours = replace(options, also_obey=()) if options.also_obey else options
+    return decide(ours, robots.file, trip.tokens, url).passes
 
 
 class _TdmRepReport(FetchListener):

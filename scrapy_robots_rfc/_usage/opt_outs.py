@@ -23,6 +23,7 @@ class OptOut(NamedTuple):
     refused: str  # a purpose, or NOFOLLOW
     statement: Statement
     page: str | None = None  # for NOFOLLOW, the URL of the page with the link
+    rule_of: str | None = None  # the crawler whose group says it, if that is not our own
 
     @property
     def rule(self) -> str:

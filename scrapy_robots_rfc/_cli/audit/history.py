@@ -15,7 +15,7 @@ from ..._core.changes import Difference, difference, same_for_everyone
 from ..._rfc.names import ANYONE, tokens_of
 from ..._rfc.robots import RobotsTxt
 from .pauses import unix_time
-from .records import Record, host_in, table_for
+from .records import Record, also_obey_in, host_in, rule_of_in, table_for
 
 HOUR = 3600
 
@@ -32,6 +32,7 @@ class Loss(NamedTuple):
     host: str
     reason: str
     rule: str | None
+    rule_of: str | None = None
 
 
 class Sighting(NamedTuple):
@@ -95,6 +96,7 @@ class History:
         self.losses: Counter[Loss] = Counter()
         self.sightings: defaultdict[str, list[Sighting]] = defaultdict(list)  # by origin
         self._agents: defaultdict[str, set[str]] = defaultdict(set)  # by run
+        self._also_obey: dict[str, set[tuple[str, ...]]] = {}  # the lists in use, by run
         self._noticed: list[tuple[float, str, Edit]] = []  # by a crawl: when, and in which run
 
     def count(self, record: Record) -> None:
@@ -106,7 +108,7 @@ class History:
             self._note_agent(run, record["agent"])
             if table := table_for(record):
                 spider, host = self.spiders.get(run, _NO_SPIDER), intern(host_in(record["url"]))
-                why = intern(record["reason"]), _text_or_none(record["rule"])
+                why = intern(record["reason"]), _text_or_none(record["rule"]), rule_of_in(record)
                 self.losses[Loss(table, hour, spider, host, *why)] += 1
         # HTTPCACHE and a local file say nothing of what the site served at the time.
         elif kind == "robots" and record["source"] not in ("httpcache", "file"):
@@ -117,12 +119,15 @@ class History:
             self._note_agent(run, ",".join(record["agents"]))
             edit = Edit(_origin_in(record), *map(_text_or_none, (record["old"], record["new"])))
             self._noticed.append((unix_time(record["seen"]), run, edit))
+        if names := also_obey_in(record):
+            self._also_obey.setdefault(run, set()).add(names)
         if "body" in record:
             self.bodies.add(record["old" if kind == "change" else "sha256"], record["body"])
 
     def add(self, other: History) -> None:
         self.hours |= other.hours
         self.spiders |= other.spiders
+        self._also_obey |= other._also_obey
         self.losses.update(other.losses)
         self._noticed += other._noticed
         for origin, sightings in other.sightings.items():
@@ -144,7 +149,8 @@ class History:
             old, new = self.bodies.parsed(edit.old), self.bodies.parsed(edit.new)
             if not same_for_everyone(old, new):
                 agents = sorted(self._agents.get(run) or assumed)
-                each = (difference(old, new, tokens_of(agent)) for agent in agents)
+                names = tuple(sorted(set().union(*self._also_obey.get(run, ()))))
+                each = (difference(old, new, tokens_of(agent), names) for agent in agents)
                 time = known.time if known else time
                 found[edit] = FileChange(edit, time, next(filter(None, each), None))
         return list(found.values())

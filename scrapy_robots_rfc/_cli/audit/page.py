@@ -61,7 +61,7 @@ def page_for(totals: Totals, history: History, logs: int, faults: list[str]) -> 
 
 
 def _cause(loss: Loss) -> str:
-    return cause_of(loss.reason, loss.rule, None)
+    return cause_of(loss.reason, loss.rule, None, loss.rule_of)
 
 
 def _section(name: str, title: str, note: str, *content: Content) -> Html:

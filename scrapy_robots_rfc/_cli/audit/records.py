@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Iterator
+from sys import intern
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -15,7 +16,7 @@ from .pauses import Pause, Throttled, unix_time
 
 Record = dict[str, Any]
 
-_VERSIONS = (1, 2)  # version 2 only adds to version 1
+_VERSIONS = (1, 2, 3)  # each only adds to the one before
 _UNJUDGED = ("dont_obey_robotstxt", "exempt_hosts")
 _LONGEST_RECORD = 16 * 1024 * 1024
 _RECORD_START = b'{"v": '
@@ -38,6 +39,15 @@ def table_for(record: Record) -> str | None:
 def host_in(url: str) -> str:
     """Return a URL's host as a crawl names it, for which "example.com." is "example.com"."""
     return (urlsplit(url).hostname or "").rstrip(".")
+
+
+def rule_of_in(record: Record) -> str | None:
+    """Return the other crawler whose rule a request was judged by, if any."""
+    return intern(record["rule_of"]) if "rule_of" in record else None  # raises if it is no text
+
+
+def also_obey_in(record: Record) -> tuple[str, ...]:
+    return tuple(map(intern, record.get("also_obey", ())))
 
 
 def seconds_in(record: Record, field: str) -> float:
@@ -70,7 +80,7 @@ def records_in(path: str) -> Iterator[tuple[int, Record | None]]:
                 raise InputError(f"{name} is no audit log: line {number} is not one of its records")
             if record and record.get("v", 1) not in _VERSIONS:
                 version = json.dumps(record["v"])
-                raise InputError(f"{name}:{number}: the format version is {version}, not 1 or 2")
+                raise InputError(f"{name}:{number}: the format version is {version}, not 1, 2 or 3")
             is_log = True
             if record and record.get("type") == "run":
                 _warn_of_cut_records(name, cut)
@@ -105,6 +115,10 @@ class _Row(NamedTuple):
     reason: str
     rule: str | None
     line: int | None
+    rule_of: str | None
+
+    def fields(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if value or key != "rule_of"}
 
 
 class _Wait(NamedTuple):
@@ -189,7 +203,7 @@ class Totals:
             "answers": self._types["robots"],
             "pauses": self._types["backoff"],
             "requests": {verdict: self._verdicts[verdict] for verdict in verdicts},
-            "by_rule": [{**row._asdict(), "count": n} for row, n in self._rows.most_common()],
+            "by_rule": [{**row.fields(), "count": n} for row, n in self._rows.most_common()],
             "by_delay": [{"host": host, **w._asdict()} for host, w in self.waits().items()],
             "throttled": [one._asdict() for one in self.throttled()],
             "by_run": self._by_run(),
@@ -205,7 +219,8 @@ class Totals:
             host, rule = urlsplit(record["url"]).hostname or "", record["rule"]
             if not isinstance(host, str) or not isinstance(rule, str | None):
                 raise TypeError("the URL and the rule have to be text")
-            self._rows[_Row(table, host, str(record["reason"]), rule, record["line"])] += 1
+            why = str(record["reason"]), rule, record["line"], rule_of_in(record)
+            self._rows[_Row(table, host, *why)] += 1
 
     def _count_delay(self, record: Record) -> None:
         host, requests, delay = record["host"], record["requests"], seconds_in(record, "delay")
@@ -237,7 +252,7 @@ class Totals:
         reasons = max(11, *(len(row.reason) for row, _ in rows))
         yield f"{name:>{left}}  {'host':{hosts}}  {'reason':{reasons}}  rule"
         for row, count in rows:
-            cause = cause_of(row.reason, row.rule, row.line)
+            cause = cause_of(row.reason, row.rule, row.line, row.rule_of)
             yield f"{count:{left}}  {row.host:{hosts}}  {row.reason:{reasons}}  {cause}"
 
     def waits(self) -> dict[str, _Wait]:

@@ -13,10 +13,10 @@ from cachetools import LRUCache
 
 from ..._core import changes
 from ..._core.answers import has_rules, is_unreachable
-from ..._core.decision import DELAY_OVERRIDES, decide
+from ..._core.decision import DELAY_OVERRIDES, Decision, decide
 from ..._core.options import Options
 from ..._rfc import groups, lines
-from ..._rfc.internal import group_of, ranked_rules, statement_for, text_of
+from ..._rfc.internal import group_of, ranked_rules, text_of
 from ..._rfc.matcher import WILDCARD_LIMIT
 from ..._rfc.names import ANYONE, names_in, tokens_of
 from ..._rfc.origins import origin_of
@@ -25,7 +25,7 @@ from ..._rfc.robots import Policy, RobotsTxt
 from ..._rfc.spelling import target_of
 from ..._usage.hours import HOURS, TooSlow, VisitingHours
 from ..._usage.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
-from .records import Record, is_override, seconds_in
+from .records import Record, also_obey_in, is_override, rule_of_in, seconds_in
 
 _PARSED_BYTES = 16 * 1024 * 1024
 _ASCII_NAME = re.compile(rb"\*(?!\S)|[\w.-]*")
@@ -57,6 +57,8 @@ class Replay:
         # By run and origin: the SHA-256 of the last good answer, and whether a failure followed it.
         self._latest: dict[tuple[str, str], str | None] = {}
         self._failing: set[tuple[str, str]] = set()
+        self._also_obey: dict[tuple[str, str], tuple[str, ...]] = {}  # where a list is set
+        self._lists: dict[tuple[str, ...], tuple[str, ...]] = {}  # so that origins share one
         self._given_up: set[tuple[str, str]] = set()  # by run and host
         self._earlier_runs: set[str] = set()  # those of releases that read fewer opt-outs
 
@@ -81,6 +83,8 @@ class Replay:
     def _robots(self, record: Record) -> None:
         origin, status, digest = record["origin"], record["status"], record["sha256"]
         source = record["run"], origin
+        if names := also_obey_in(record):
+            self._also_obey[source] = self._lists.setdefault(names, names)
         if record["error"] is not None:
             self._failing.add(source)
             return
@@ -96,7 +100,8 @@ class Replay:
         if self._latest.get((record["run"], origin), "") != new:
             raise Mismatch(f"{origin}: the change is not to the latest robots.txt in the log")
         before, after = (self._file(one) if one else RobotsTxt.parse(b"") for one in (old, new))
-        if not changes.difference(before, after, tokens_of(record["agents"])):
+        also_obey = self._also_obey.get((record["run"], origin), ())
+        if not changes.difference(before, after, tokens_of(record["agents"]), also_obey):
             raise Mismatch(f"{origin}: recorded a change, but the two files mean the same")
 
     def _take_body(self, record: Record, digest: str | None) -> None:
@@ -145,11 +150,11 @@ class Replay:
         name, is_version_1 = origin.name, record.get("v", 1) == 1
         if is_version_1:  # its writer kept one copy for `example.com.` and one for `example.com`
             name = name.replace(f"//{origin.host}", f"//{urlsplit(url).hostname}", 1)
-        robots = self._cited_file(record, name)
-        now, then = _judge_again(record, robots), _recorded_verdict(record)
+        decision = self._decide(record, name)
+        now, then = _verdict_of(decision, record), _recorded_verdict(record)
         if now == then:
             if "purpose" in record and record["verdict"] != "disallow" and not is_robots_txt(url):
-                self._check_purposes(record, _policy(record, robots))
+                self._check_purposes(record, decision)
             return
         difference = f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}"
         if is_version_1 and record["sha256"] is not None:
@@ -158,10 +163,10 @@ class Replay:
                 raise Revised(difference)
         raise Mismatch(difference)
 
-    def _check_purposes(self, record: Record, policy: Policy | None) -> None:
+    def _check_purposes(self, record: Record, decision: Decision) -> None:
         """Raise if robots.txt refuses a purpose of a request that was let through."""
         url, purposes = record["url"], record["purpose"]
-        if policy and (no := first_opt_out(purposes, partial(statement_for, policy, url=url))):
+        if (policy := decision.policy) and (no := decision.opt_out(purposes)):
             difference = f"{url}: let through, though line {no.line} refuses {no.refused}"
             ask = partial(_earlier_usage(policy).statement, url=url)
             if record["run"] in self._earlier_runs and not first_opt_out(purposes, ask):
@@ -176,7 +181,7 @@ class Replay:
         grounds: OptOut | TooSlow | None
         revised = None
         if given["refused"] == HOURS:
-            reason, policy = "crawl_delay", _policy(record, self._cited_file(record, origin))
+            reason, policy = "crawl_delay", self._decide(record, origin).policy
             at, limit = seconds_in(given, "at"), seconds_in(given, "limit")
             with_rates = record["max_crawl_delay"] is not None
             grounds = _hours_of(policy).too_slow(at, limit, with_rates) if policy else None
@@ -191,19 +196,35 @@ class Replay:
             if reason == PURPOSE and grounds.refused not in record["purpose"]:
                 return f"{grounds.refused} was no purpose of the crawl"
             if grounds.statement.source == "robots.txt":
-                policy = _policy(record, self._cited_file(record, origin))
-                if not policy or statement_for(policy, grounds.refused, url) != grounds.statement:
+                decision = self._decide(record, origin)
+                policy, no = decision.policy, decision.opt_out((grounds.refused,))
+                grounds = grounds._replace(rule_of=no and no.rule_of)
+                if no != grounds:
                     revised = (
                         "the quoted line is not the one that the recorded robots.txt answers with"
                     )
                     then = policy and _earlier_usage(policy).statement(grounds.refused, url)
                     if record["run"] not in self._earlier_runs or then != grounds.statement:
                         return revised
-        if _recorded_verdict(record) != ["disallow", reason, grounds.rule, grounds.line]:
+        refused = Decision(url, (), reason=reason, grounds=grounds)
+        if _recorded_verdict(record) != _verdict_of(refused, record):
             return "the verdict, reason, rule or line is not that of its refusal"
         if revised:
             raise Revised(f"{url}: {revised}")
         return None
+
+    def _decide(self, record: Record, origin: str) -> Decision:
+        """Judge a request by the file that it cites, and by the settings that the log shows."""
+        limit, is_let_through = record["max_crawl_delay"], is_override(record)
+        options = Options(
+            unreachable="allow" if is_let_through and record["reason"] == "unreachable" else "drop",
+            obey_rules=record.get("obey_rules") is not False,
+            obey_crawl_delay=limit is not None,
+            max_crawl_delay=limit or 0,
+            also_obey=self._also_obey.get((record["run"], origin), ()),
+        )
+        robots = self._cited_file(record, origin)
+        return decide(options, robots, tokens_of(record["agent"]), record["url"])
 
     def _cited_file(self, record: Record, origin: str) -> RobotsTxt | None:
         """Return the file that a verdict cites, which has to be its run's latest for the origin."""
@@ -234,29 +255,19 @@ def _host_of(url: str) -> str:
     return (urlsplit(url).hostname or "").rstrip(".")
 
 
-def _policy(record: Record, robots: RobotsTxt | None) -> Policy | None:
-    return robots.policy(tokens_of(record["agent"])) if robots else None
-
-
 def _recorded_verdict(record: Record) -> list[object]:
-    return [record[key] for key in ("verdict", "reason", "rule", "line")]
+    whose = [name] if (name := rule_of_in(record)) else []
+    return [record[key] for key in ("verdict", "reason", "rule", "line")] + whose
 
 
-def _judge_again(record: Record, robots: RobotsTxt | None) -> list[object]:
-    """Return the verdict, reason, rule and line for a file and the settings in a record."""
-    limit, override = record["max_crawl_delay"], record["reason"] if is_override(record) else None
-    options = Options(
-        unreachable="allow" if override == "unreachable" else "drop",
-        obey_rules=record.get("obey_rules") is not False,
-        obey_crawl_delay=limit is not None,
-        max_crawl_delay=limit or 0,
-    )
-    decision = decide(options, robots, tokens_of(record["agent"]), record["url"])
+def _verdict_of(decision: Decision, record: Record) -> list[object]:
+    """Return the verdict, reason, rule and line that a record should have, and whose rule it is."""
+    override = record["reason"] if is_override(record) else None
     verdict, reason = decision.verdict(), decision.override or decision.reason
     word = "exempt" if decision.override else "allow" if verdict.allowed else "disallow"
     if override in DELAY_OVERRIDES and word == "allow" and decision.crawl_delay:
         word, reason = "exempt", override  # the log lacks the user's limit, so we cannot check it
-    return [word, reason, verdict.rule, verdict.line]
+    return [word, reason, verdict.rule, verdict.line, *filter(None, [decision.rule_of])]
 
 
 @lru_cache(maxsize=16)

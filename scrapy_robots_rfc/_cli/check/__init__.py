@@ -14,7 +14,7 @@ from twisted.internet.defer import DeferredList
 from ..._core.answers import Answer
 from ..._core.decision import Decision
 from ..._core.text import describe
-from ..._rfc.internal import has_groups, statement_for
+from ..._rfc.internal import has_groups
 from ..._rfc.names import tokens_of
 from ..._rfc.origins import Origin
 from ..._rfc.robots import RobotsTxt
@@ -206,11 +206,10 @@ def _with_purposes(outcome: Outcome, purposes: tuple[str, ...], tdmrep: TdmRep |
     decision = outcome.decision
     if outcome.word != "allow" or is_robots_txt(decision.url):
         return outcome
-    for ask in (
-        decision.policy and partial(statement_for, decision.policy),
-        tdmrep and tdmrep.statement,
-    ):
-        if ask and (refusal := first_opt_out(purposes, partial(ask, url=decision.url))):
-            refused = replace(decision, reason=PURPOSE, grounds=refusal)
-            return outcome._replace(decision=refused, override=None)
+    refusal = decision.opt_out(purposes)
+    if tdmrep and not refusal:
+        refusal = first_opt_out(purposes, partial(tdmrep.statement, url=decision.url))
+    if refusal:
+        refused = replace(decision, reason=PURPOSE, grounds=refusal)
+        return outcome._replace(decision=refused, override=None)
     return outcome

@@ -46,7 +46,9 @@ class Outcome(NamedTuple):
             why = "no rule"
         if isinstance(decision.grounds, OptOut):
             why += f" in {decision.grounds.statement.source} refuses {decision.grounds.refused}"
-        if decision.policy:
+        if decision.rule_of:
+            why += f", group {decision.rule_of} (ROBOTSTXT_RFC_ALSO_OBEY)"
+        elif decision.policy:
             why += (
                 f", group {decision.group}"
                 if decision.group
@@ -70,6 +72,7 @@ class Outcome(NamedTuple):
             "group": decision.group,
             "crawl_delay": decision.crawl_delay,
             "error": self.problem,
+            **({"rule_of": decision.rule_of} if decision.rule_of else {}),
             **({"refusal": decision.grounds.to_record()} if decision.grounds else {}),
             **({"was": self.was.fields()} if self.was else {}),
         }

@@ -177,7 +177,7 @@ async def _download(crawler: Crawler, sitemap: Target) -> bytes:
     try:
         response = await crawler.engine.download_async(request)
     except RobotsForbidden as error:
-        cause = cause_of(error.reason, error.rule, error.line)
+        cause = cause_of(error.reason, error.rule, error.line, error.rule_of)
         why = f"{error.agent} may not fetch it, or what it redirects to: {cause}"
         raise InputError(f"{sitemap.shown} is skipped, since {why}") from None
     except Exception as error:

@@ -1,0 +1,55 @@
+"""The groups that a file has for other crawlers, whose refusals a user may choose to obey too."""
+
+from . import groups, lines
+from .matcher import WILDCARD_LIMIT
+from .purposes import USAGE_FIELDS, Usage
+from .robots import Policy, RobotsTxt
+from .rules import PAST_THE_LIMIT
+
+# Each distinct policy with the names that share it, in the order of the user's list.
+Others = dict[Policy, list[str]]
+
+# A hostile file can give each name a policy that is nearly as large as the file. These limits are
+# for all names together, and a policy past them disallows every URL.
+_MOST_BYTES = 2 * lines.SIZE_LIMIT
+_MOST_WILDCARDS = 4 * WILDCARD_LIMIT
+
+
+def others_in(robots: RobotsTxt, names: tuple[str, ...]) -> Others:
+    """Return the policies of those names that have a group of their own."""
+    # A file that an earlier release pickled lacks the attribute.
+    known: dict[tuple[str, ...], Others] = getattr(robots, "_others", None) or {}
+    if (others := known.get(names)) is None:
+        others = _read(robots._text, names)
+        robots._others = {**known, names: others}  # replaced whole, so that a thread may add one
+    return others
+
+
+def _read(text: bytes, names: tuple[str, ...]) -> Others:
+    others: Others = {}
+    # Sites often list dozens of crawlers above one set of rules, which is then read only once.
+    by_content: dict[object, Policy] = {}
+    lowered, size, wildcards = text.lower(), 0, 0
+    for name in names:
+        group = name.lower()
+        is_mentioned = not group.isascii() or group.encode() in lowered
+        if not (spans := groups.spans_of(text, group) if is_mentioned else None):
+            continue
+        # A line before any group is for everyone, so our own policy has answered for it.
+        usage = [one for one in groups.fields_for_group(text, group, USAGE_FIELDS) if one.in_group]
+        content = tuple(end for _, end in spans), tuple(usage)
+        if content not in by_content:
+            size += sum(end - start for start, end in spans)
+            wildcards += sum(text.count(b"*", *span) for span in spans)
+            if size > _MOST_BYTES or wildcards > _MOST_WILDCARDS:
+                return {**others, _past_the_limit(): [name]}
+            by_content[content] = policy = Policy(text, group, spans)
+            policy._usage = Usage(usage)
+        others.setdefault(by_content[content], []).append(name)
+    return others
+
+
+def _past_the_limit() -> Policy:
+    policy = Policy(b"", None, [])
+    policy._rules().paths = PAST_THE_LIMIT
+    return policy
