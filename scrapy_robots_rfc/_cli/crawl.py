@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from itertools import chain, islice
 from math import inf
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from scrapy import Request, Spider
@@ -16,6 +17,7 @@ from scrapy.settings import BaseSettings
 from .._admission.identity import Identity
 from .._admission.requests import origin_for
 from .._admission.trips import Listener, RobotsCopy
+from .._clock import Sleeper
 from .._core import copies
 from .._core.answers import Answer
 from .._core.decision import Decision, decide
@@ -26,6 +28,7 @@ from .._crawl.config import Config
 from .._crawl.parts import parts_of
 from .._crawl.values import choices, host, mapping
 from .._fetch.records import Fetch, FetchListener
+from .._pacing.limits import PATIENCE, Places
 from .._rfc.origins import Origin, origin_of
 from .._rfc.purposes import PURPOSES
 from .._rfc.robots import RobotsTxt
@@ -36,6 +39,11 @@ from .inputs import quoted
 from .terminal import InputError, complain
 
 __all__ = ["FORCED", "Addon", "Copy", "Crawl", "SetupError", "Terms", "enforcing", "set_purposes"]
+
+T = TypeVar("T")
+
+_SIDE_BY_SIDE = 1000  # most of these only wait, for a Crawl-delay or for a site that hangs
+_TICK = 0.2
 
 # A command enforces robots.txt on its own requests, waits out no outage and stores nothing.
 FORCED: dict[str, Any] = {
@@ -167,14 +175,60 @@ class Crawl:
         self.crawler = crawler
         self._parts = parts_of(crawler)
         self._tdmrep = TdmRepFiles(self._parts, _TdmRepAccount())
+        self._asking = Places()
 
     def watch(self, listener: Callable[[Origin, Answer], None]) -> None:
         """Tell `listener` of each answer that the crawl gets, whichever request caused it."""
         self._parts.events.add(_Watcher(listener))
 
+    def sleeper(self) -> Sleeper:
+        return Sleeper(self._parts.clock)
+
+    async def side_by_side(
+        self,
+        work: Callable[[T], Awaitable[None]],
+        items: Iterable[T],
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Do `work` for each item. An error in it, or in the regular `tick`, ends the crawl."""
+        todo, sleeper, clock = iter(items), self.sleeper(), self._parts.clock
+        firsts = list(islice(todo, _SIDE_BY_SIDE))
+        running = len(firsts)
+
+        async def worker(first: T) -> None:
+            nonlocal running
+            try:
+                for item in chain([first], todo):
+                    await work(item)
+            except Exception as error:
+                sleeper.stop(error)
+            running -= 1
+            sleeper.wake()
+
+        cancels = [clock.start(worker(item)) for item in firsts]
+        try:
+            while running:
+                await sleeper.sleep(_TICK)
+                tick()
+        except Exception:
+            for cancel in cancels:
+                cancel()
+            assert self.crawler.engine
+            clock.start(self.crawler.engine.close_spider_async(reason="shutdown"))
+            raise
+
     async def copy(self, origin: Origin, cause: Request) -> Copy:
         """Return the copy that the crawl's own requests are judged by, fetched if need be."""
-        copy = await self._parts.lookups.copy(cause, origin)
+        # CONCURRENT_REQUESTS origins are asked at once. One that hangs soon stops counting.
+        asker, limit = self.sleeper(), self._parts.engine.concurrency
+        while not self._asking.take(asker, limit):
+            await asker.sleep()
+        cancel = self._parts.clock.call_later(PATIENCE, lambda: self._asking.leave(asker, limit))
+        try:
+            copy = await self._parts.lookups.copy(cause, origin)
+        finally:
+            cancel()
+            self._asking.leave(asker, limit)
         with self._parts.admission.lookup(cause, origin) as trip:
             tdmrep = await self._tdmrep.file_for(trip, copy)
         return Copy(copy.file, copy.outage.problem if copy.outage else None, tdmrep)

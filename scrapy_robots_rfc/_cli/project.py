@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import re
 import sys
@@ -25,7 +26,7 @@ from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Inspector
 from .._stores.redis.inspector import RedisInspector
 from .._stores.sqlite.inspector import SqliteInspector
-from .crawl import FORCED, Addon, Crawl, SetupError, Terms, enforcing, store_named
+from .crawl import FORCED, Addon, Crawl, SetupError, Terms, enforcing, set_purposes, store_named
 from .inputs import target_at
 from .terminal import InputError
 
@@ -48,6 +49,16 @@ _ABOVE_SPIDER, _ABOVE_COMMAND_LINE = 35, 45  # priorities of settings; Scrapy's 
 
 _HTML = re.compile(rb"<(?:!doctype\s+html|html|head|body)\b", re.IGNORECASE)
 _ALLOWED = "so everything is allowed"
+
+
+def take_options(opts: argparse.Namespace, settings: Settings) -> None:
+    """Check the options that say who asks and for what, and put the purposes into the settings."""
+    if opts.a and not opts.spider:
+        raise InputError("-a goes with --spider")
+    if not all(agent.strip() for agent in opts.agent):
+        raise InputError("--agent is empty")
+    if opts.purpose:
+        set_purposes(settings, opts.purpose)
 
 
 class Project:

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import argparse
 import sys
-from dataclasses import replace
-from functools import partial
 
 from scrapy.settings import Settings
-from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
-from twisted.internet.defer import DeferredList
 
 from ..._core.answers import Answer
 from ..._core.decision import Decision
@@ -18,13 +14,12 @@ from ..._rfc.internal import has_groups
 from ..._rfc.names import tokens_of
 from ..._rfc.origins import Origin
 from ..._rfc.robots import RobotsTxt
-from ..._usage.opt_outs import PURPOSE, first_opt_out, is_robots_txt
-from ..._usage.tdmrep import TdmRep
-from ..crawl import Copy, Crawl, set_purposes
+from ..crawl import Copy, Crawl
 from ..inputs import Target, is_url, located, name_of, read_robots, stdin_once
-from ..project import Project, describe_answer, fetch_file
+from ..outcomes import Outcome, with_purposes
+from ..project import Project, describe_answer, fetch_file, take_options
 from ..terminal import InputError, complain, progress
-from .output import Outcome, Printer
+from .output import Printer
 from .stored import StoredState
 from .url_lists import UrlLists
 
@@ -32,12 +27,7 @@ from .url_lists import UrlLists
 def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     if not urls and not opts.urls:
         raise InputError("give URLs to check, or --urls FILE")
-    if opts.a and not opts.spider:
-        raise InputError("-a goes with --spider")
-    if not all(agent.strip() for agent in opts.agent):
-        raise InputError("--agent is empty")
-    if opts.purpose:
-        set_purposes(settings, opts.purpose)
+    take_options(opts, settings)
     stdin_once([opts.file, opts.against, *opts.urls])
     opts.urls = list(map(located, opts.urls))
     opts.against = opts.against and located(opts.against)
@@ -118,25 +108,20 @@ class _Check:
                 complain(line)
 
     async def _fetch_copies(self, crawl: Crawl, batch: list[Target]) -> dict[Origin, Copy]:
-        """Get robots.txt for each origin in a batch, at most CONCURRENT_REQUESTS at a time."""
+        """Get robots.txt for each origin in a batch."""
         requests = {target.origin: target.request for target in batch if self._needs_copy(target)}
-        todo = iter(requests.items())
         copies: dict[Origin, Copy] = {}
         errors: list[str] = []
 
-        async def work() -> None:
-            for origin, request in todo:
-                try:
-                    copies[origin] = await crawl.copy(origin, request)
-                except Exception as error:
-                    errors.append(f"could not ask {origin.robots_url} ({describe(error)})")
-                advance()
+        async def fetch(origin: Origin) -> None:
+            try:
+                copies[origin] = await crawl.copy(origin, requests[origin])
+            except Exception as error:
+                errors.append(f"could not ask {origin.robots_url} ({describe(error)})")
+            advance()
 
-        limit = crawl.crawler.settings.getint("CONCURRENT_REQUESTS") or len(requests)
         with progress("robots.txt", len(requests)) as advance:
-            workers = [deferred_from_coro(work()) for _ in range(min(limit, len(requests)))]
-            if workers:
-                await maybe_deferred_to_future(DeferredList(workers))
+            await crawl.side_by_side(fetch, requests)
         self._print_answers(list(requests))
         if errors:
             raise InputError(errors[0])
@@ -187,29 +172,13 @@ class _Check:
         copy = Copy(self._file) if self._file else copies[target.origin]
         outcome = self._by_rules(copy, tokens, url)
         purposes = self._terms.purposes(target.origin.host)
-        return _with_purposes(outcome, purposes, copy.tdmrep) if purposes else outcome
+        return with_purposes(outcome, purposes, copy.tdmrep) if purposes else outcome
 
     def _by_rules(self, copy: Copy, tokens: tuple[str, ...], url: str) -> Outcome:
-        robots, problem, _ = copy
+        robots, problem = copy.robots, copy.problem
         was = Outcome(self._terms.rule(self._old, tokens, url)) if self._old else None
         if self._file or was:  # the user is testing a file, so no setting may override its rules
             return Outcome(self._terms.rule(robots, tokens, url), problem, was=was)
         decision = self._terms.decide(robots, tokens, url)
         reported = self._terms.only_reports(url)
         return Outcome(decision, problem, decision.override, only_reported=reported)
-
-
-def _with_purposes(outcome: Outcome, purposes: tuple[str, ...], tdmrep: TdmRep | None) -> Outcome:
-    """Refuse what is otherwise allowed if robots.txt, or else tdmrep.json, says no to a purpose."""
-    if outcome.was:
-        outcome = outcome._replace(was=_with_purposes(outcome.was, purposes, tdmrep))
-    decision = outcome.decision
-    if outcome.word != "allow" or is_robots_txt(decision.url):
-        return outcome
-    refusal = decision.opt_out(purposes)
-    if tdmrep and not refusal:
-        refusal = first_opt_out(purposes, partial(tdmrep.statement, url=decision.url))
-    if refusal:
-        refused = replace(decision, reason=PURPOSE, grounds=refusal)
-        return outcome._replace(decision=refused, override=None)
-    return outcome
