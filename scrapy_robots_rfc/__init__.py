@@ -8,6 +8,7 @@ from ._rfc.robots import Policy, RobotsTxt, Verdict
 __all__ = [
     "Addon",
     "Policy",
+    "RedisHostQueue",
     "RfcRobotParser",
     "Robots",
     "RobotsForbidden",
@@ -27,11 +28,13 @@ if TYPE_CHECKING:
     from ._crawl.page_loads import abort_disallowed
     from ._crawl.parser import RfcRobotParser
     from ._crawl.robots import Robots
+    from ._fleet.queue import RedisHostQueue
     from ._usage.responses import page_directives
 else:
     # Loaded on first use, so that the engine alone does not import Scrapy.
     _LAZY = {
         "Addon": "._crawl.addon",
+        "RedisHostQueue": "._fleet.queue",
         "RfcRobotParser": "._crawl.parser",
         "Robots": "._crawl.robots",
         "RobotsForbidden": "._crawl.forbidden",

@@ -27,6 +27,7 @@ LAYERS = [
     "_admission",
     "_reporting",
     "_crawl",
+    "_fleet",
     "_usage.responses",
     "_usage.zyte",
     "_usage.checks",

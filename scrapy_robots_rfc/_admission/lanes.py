@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from itertools import count
+from typing import Protocol
 
 from .._clock import Cancel, Clock
 from .._core.answers import Answer
@@ -55,6 +56,16 @@ class Readiness(Enum):
 
 
 _Heap = list[tuple[int, int, Lane]]  # by negated priority, and then by ticket
+
+
+class Queue(Protocol):
+    """What `QueueControl` asks of `Lanes`, and of the queue for scrapy-redis."""
+
+    size: int
+
+    def choose(self) -> object: ...
+    def wake(self, host: str, only_the_best: bool) -> bool: ...
+    def backlog(self, host: str, origin: Origin | None = None) -> int: ...
 
 
 class Lanes:
@@ -200,7 +211,7 @@ class QueueControl(Listener):
         self._clock = clock
         self._cache = robots.cache
         self._fetches = robots.fetches
-        self.queues: list[Lanes] = []  # Scrapy makes one in memory, and under JOBDIR one on disk
+        self.queues: list[Queue] = []  # Scrapy makes one in memory, and under JOBDIR one on disk
         self.watched: dict[Trip, float] = {}  # those that wait or are about to, and since when
         self._by_host: dict[str, list[Trip]] = {}  # the same trips
         self._first_fetches: OrderedDict[Waiter, float] = OrderedDict()
@@ -209,8 +220,9 @@ class QueueControl(Listener):
         self._cancel_tick: Cancel | None = None
 
     def new_queue(self) -> Lanes:
-        self.queues.append(Lanes(self._readiness, self._may_start_fetch, self._engine.slots.load))
-        return self.queues[-1]
+        lanes = Lanes(self._readiness, self.may_start_fetch, self._engine.slots.load)
+        self.queues.append(lanes)
+        return lanes
 
     def backlog(self, host: str, origin: Origin | None = None) -> int:
         return sum(queue.backlog(host, origin) for queue in self.queues)
@@ -291,6 +303,17 @@ class QueueControl(Listener):
 
     # What the lanes ask
 
+    def waiting_origins(self, host: str) -> list[str] | None:
+        """Return a host's origins that wait for a copy, or None if the whole host must wait."""
+        origins = set()
+        for trip in self._by_host.get(host, ()):
+            lane = Lane(host, host, host, trip.origin, priority=-trip.rank[1])
+            if trip.not_before or self._blocks(trip, lane):
+                if not self._needs_copy(trip):
+                    return None
+                origins.add(trip.origin.name)
+        return None if host in self.resting else list(origins)
+
     def _readiness(self, lane: Lane) -> Readiness:
         if lane.host in self.resting:
             return Readiness.BLOCKED
@@ -310,8 +333,7 @@ class QueueControl(Listener):
             and self._clock.now() > self.watched[trip] + _PATIENCE_WITH_MIDDLEWARES
         ):
             return False
-        needs_copy = state is State.ENTERED and not trip.exemption
-        if state is State.WAITING_FOR_COPY or (needs_copy and not self._cache.current(trip.origin)):
+        if self._needs_copy(trip):
             fetch = self._fetches.get(trip.origin.name)
             wants_another = fetch is not None and fetch.wants_another_cause
             blocks = lane.mixed or (trip.origin == lane.origin and not wants_another)
@@ -323,7 +345,12 @@ class QueueControl(Listener):
             self._tick_soon()
         return blocks
 
-    def _may_start_fetch(self) -> bool:
+    def _needs_copy(self, trip: Trip) -> bool:
+        if trip.state is State.ENTERED and not trip.exemption:
+            return not self._cache.current(trip.origin)
+        return trip.state is State.WAITING_FOR_COPY
+
+    def may_start_fetch(self) -> bool:
         started, now = self._first_fetches, self._clock.now()
         while started and next(iter(started.values())) + _FIRST_FETCH_COUNTS_FOR <= now:
             started.popitem(last=False)

@@ -83,6 +83,10 @@ def mark_handed_back(request: Request) -> Request:
     return request
 
 
+def is_handed_back(request: Request) -> bool:
+    return _HANDED_BACK in request.meta
+
+
 def mark_if_relayed(trip: Trip, successor: Request, identity: Identity) -> None:
     """Mark a request that a middleware sends to an API or a renderer in place of the trip's site.
 

@@ -38,7 +38,13 @@ from .._stores.client import StoreClient
 from .._stores.protocol import Store, StoreError
 from .._stores.redis.store import RedisStore
 from .._stores.sqlite.store import SqliteStore
-from .addon import check_optional_middlewares, checks_contracts, installed_addon, setup_errors_shown
+from .addon import (
+    Addon,
+    check_optional_middlewares,
+    checks_contracts,
+    installed_addon,
+    setup_errors_shown,
+)
 from .config import Config
 from .lookups import Lookups
 from .next_run import NextRun
@@ -90,6 +96,12 @@ def parts_of(crawler: Crawler) -> Parts:
         addon = installed_addon(crawler)
         addon._parts = addon._parts or Parts(crawler)
     parts: Parts = addon._parts
+    return parts
+
+
+def built_parts(crawler: Crawler) -> Parts | None:
+    """Return a crawl's parts, if the add-on is on and the engine has been built."""
+    parts: Parts | None = getattr(crawler.get_addon(Addon), "_parts", None)
     return parts
 
 

@@ -6,6 +6,8 @@ import logging
 import math
 from typing import TYPE_CHECKING
 
+from scrapy.utils.misc import load_object
+
 from .._admission.trips import Listener, RobotsCopy, Trip
 from .._clock import Clock
 from .._core.answers import Answer
@@ -46,6 +48,14 @@ class Log(Listener):
                 "Your own scheduler or priority queue is in use, which is the weaker mode: requests"
                 " that must wait do so in memory, and many of them can hold up other hosts.",
             )
+            scheduler = load_object(self._crawler.settings["SCHEDULER"])
+            if any(base.__module__.startswith("scrapy_redis.") for base in scheduler.__mro__):
+                self.say(
+                    logging.WARNING,
+                    "This queue of scrapy-redis knows nothing of hosts, so a delayed host's backlog"
+                    " moves into a worker's memory, where a kill loses it. To keep it in Redis:"
+                    ' SCHEDULER_QUEUE_CLASS = "scrapy_robots_rfc.RedisHostQueue"',
+                )
 
     def not_retried(self, statuses: set[int]) -> None:
         if statuses:

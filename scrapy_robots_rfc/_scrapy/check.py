@@ -24,7 +24,7 @@ logger = logging.getLogger("scrapy_robots_rfc")
 _ON_DOWNLOADER_CLASS = ("fetch", "needs_backout", "_enqueue_request", "get_slot_key")
 _ON_DOWNLOADER = ("active", "slots", "total_concurrency", "handlers.download_request_async")
 _ON_SLOT = ("active", "delay", "jitter|randomize_delay", "queue")
-_ON_ENGINE = ("_slot.close", "_slot.nextcall.schedule")
+_ON_ENGINE = ("_slot.close", "_slot.nextcall.schedule", "_slot.remove_request", "_slot.scheduler")
 
 # What only the bounds on connections and on the size of robots.txt rest on.
 _ON_HANDLERS = ("_get_handler", "_handlers")

@@ -59,6 +59,28 @@ class Engine:
         if self._schedule:
             self._schedule()
 
+    def wants_requests(self) -> bool:
+        engine = self._crawler.engine
+        return not (engine.paused or engine.needs_backout())
+
+    def follow_requests(self, on_done: Callable[[Request], None]) -> None:
+        """Scrapy sends no signal once a request's callback has ended and its output is handled."""
+        slot = self._crawler.engine._slot
+        remove = slot.remove_request
+
+        def remove_after_us(request: Request) -> None:
+            on_done(request)
+            remove(request)
+
+        slot.remove_request = remove_after_us
+
+    def intercept_scheduler(self, enqueue: Callable[[Request], bool]) -> Callable[[Request], bool]:
+        """Have requests for the scheduler go to `enqueue`. Return the scheduler's own method."""
+        scheduler = self._crawler.engine._slot.scheduler
+        own: Callable[[Request], bool] = scheduler.enqueue_request
+        scheduler.enqueue_request = enqueue
+        return own
+
     def has_receivers(self, signal: object) -> bool:
         """Sending an asynchronous signal to nobody takes several turns of the event loop."""
         return any(True for _ in getAllReceivers(self._crawler.signals.sender, signal))

@@ -5,20 +5,11 @@ import time
 
 import pytest
 
+from tests.fleet.jobs import scrapy_redis
 from tests.web import Reply, gaps, in_turn, rules, wait_until
 
 DELAY = 0.2
 SLOW = rules(f"Crawl-delay: {DELAY}", "Disallow: /shut")
-
-
-def scrapy_redis(server):
-    return {
-        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
-        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
-        "SCHEDULER_PERSIST": True,
-        "REDIS_URL": server.url,
-        "ROBOTSTXT_RFC_REDIS_URL": server.url,
-    }
 
 
 @pytest.fixture

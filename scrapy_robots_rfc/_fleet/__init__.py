@@ -1,0 +1,1 @@
+"""The queue for scrapy-redis. worker.py has its theory of operation."""

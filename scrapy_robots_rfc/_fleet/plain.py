@@ -1,0 +1,35 @@
+"""The queue without the add-on, as in a script that fills a job."""
+
+import logging
+
+from scrapy import Request
+
+from .._core.text import describe
+from .job import Job, Report
+
+logger = logging.getLogger("scrapy_robots_rfc")
+
+
+class Plain:
+    """Takes each request out of Redis for good, and holds no host."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.push, self.clear = job.push, job.clear
+
+    def __len__(self) -> int:
+        return self._job.exchange(Report()).size
+
+    def pop(self) -> Request | None:
+        while True:
+            reply = self._job.exchange(Report(wanted=1, lend=False))
+            if reply.taken:
+                return self._job.load(reply.taken[0].data)
+            if reply.to_take_over:
+                self._job.take_over(_log_unloadable)
+            elif reply.due_in:
+                return None
+
+
+def _log_unloadable(error: Exception) -> None:
+    logger.error("Cannot load a request from Redis (%s). It stays there.", describe(error))

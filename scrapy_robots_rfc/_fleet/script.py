@@ -1,0 +1,254 @@
+"""The Lua script that makes each change to a job atomically, timed by Redis's clock alone.
+
+KEYS[1] is SCHEDULER_QUEUE_KEY, where scrapy-redis's own queue keeps a job. ARGV holds the step's
+name, the worker's id, and then the step's own arguments. Times are in ms. Every step is safe to
+repeat, since a reply may be lost. Our keys begin with KEYS[1] and ":rfc1:", which is the version:
+
+    hosts             sorted set: each host, by when it is due, which is "inf" while it is held
+    host:<host>       hash: each of its origins, and "" or the worker that holds that origin
+    origin:<origin>   sorted set: each request as its id and its data, by negated priority
+    unpaced           set of hosts
+    workers           sorted set: those that have a request or a host, by the end of their lease
+    lent:<worker>     hash: by id, a line of JSON (host, origin, score) and then the data
+    held:<worker>     set: the hosts that it holds, or of which it holds an origin
+    size              how many requests are queued or lent
+    heard             when the last exchange was
+    unloadable        sorted set, in the form of scrapy-redis's own queue
+"""
+
+from .._stores.protocol import LEASE
+
+_CONSTANTS = f"local LEASE, SILENCE, ID_LENGTH = {LEASE * 1000:.0f}, 5000, 24\n"
+
+_STEPS = """
+local step, me, call = {}, ARGV[2], redis.call
+local time = call('TIME')
+local now = time[1] * 1000 + time[2] / 1000
+
+local OLD, PREFIX = KEYS[1], KEYS[1] .. ':rfc1:'
+local HOSTS, UNPACED, WORKERS = PREFIX .. 'hosts', PREFIX .. 'unpaced', PREFIX .. 'workers'
+local SIZE, HEARD, UNLOADABLE = PREFIX .. 'size', PREFIX .. 'heard', PREFIX .. 'unloadable'
+local function origins_of(host) return PREFIX .. 'host:' .. host end
+local function queue_of(origin) return PREFIX .. 'origin:' .. origin end
+local function lent_to(worker) return PREFIX .. 'lent:' .. worker end
+local function held_by(worker) return PREFIX .. 'held:' .. worker end
+
+-- Return in how long a host is due, or -1 for a host that is held, or for none.
+local function wait_for(score)
+  if not score or score == 'inf' then return -1 end
+  return math.max(math.ceil(score - now), 0)
+end
+
+-- A new origin makes a held host due, since it may be held only for the robots.txt of the others.
+local function add(id, host, origin, score, data)
+  call('INCRBY', SIZE, call('ZADD', queue_of(origin), score, id .. data))
+  local is_new, due = call('HSETNX', origins_of(host), origin, '') == 1, call('ZSCORE', HOSTS, host)
+  if due and not (is_new and due == 'inf') then return due end
+  call('ZADD', HOSTS, now, host)
+  return now
+end
+
+local function hold(host)
+  call('ZADD', HOSTS, 'inf', host)
+  call('SADD', held_by(me), host)
+  call('SREM', UNPACED, host)
+end
+
+-- Let a host give out requests again, except those of the origins that the worker goes on holding.
+local function release(worker, host, wait, kept)
+  call('ZADD', HOSTS, now + wait, host)
+  if call(#kept > 0 and 'SADD' or 'SREM', held_by(worker), host) + #kept == 0 then return end
+  local origins = call('HGETALL', origins_of(host))
+  for at = 1, #origins, 2 do
+    if origins[at + 1] == worker then call('HSET', origins_of(host), origins[at], '') end
+  end
+  for _, origin in ipairs(kept) do call('HSET', origins_of(host), origin, worker) end
+end
+
+local function forget(host)
+  call('ZREM', HOSTS, host)
+  call('SREM', UNPACED, host)
+end
+
+-- Remove a request that was lent to a worker. Return what `add` needs, if it still was lent.
+local function end_loan(worker, id)
+  local record = call('HGET', lent_to(worker), id)
+  if not record then return nil end
+  call('HDEL', lent_to(worker), id)
+  call('DECR', SIZE)
+  local cut = string.find(record, '\\n', 1, true)
+  local head = cjson.decode(string.sub(record, 1, cut - 1))
+  return head[1], head[2], head[3], string.sub(record, cut + 1)
+end
+
+-- The request keeps its id, and so its place in its host's queue.
+local function give_back(worker, id)
+  local host, origin, score, data = end_loan(worker, id)
+  if not host then return end
+  add(id, host, origin, score, data)
+  if call('SISMEMBER', held_by(worker), host) == 1 then release(worker, host, 0, {}) end
+end
+
+local function dismiss(worker)
+  call('ZREM', WORKERS, worker)
+  for _, id in ipairs(call('HKEYS', lent_to(worker))) do give_back(worker, id) end
+  for _, host in ipairs(call('SMEMBERS', held_by(worker))) do release(worker, host, 0, {}) end
+end
+
+-- After a time in which no worker was heard, as when this server was away or frozen, the living
+-- have had no chance to renew their leases.
+local function dismiss_one_that_is_dead()
+  if now > tonumber(call('GETSET', HEARD, now) or now) + SILENCE then
+    for _, worker in ipairs(call('ZRANGEBYSCORE', WORKERS, '-inf', now + SILENCE)) do
+      call('ZADD', WORKERS, now + SILENCE, worker)
+    end
+  end
+  local dead = call('ZRANGEBYSCORE', WORKERS, '-inf', now, 'LIMIT', 0, 1)[1]
+  if dead then dismiss(dead) end
+end
+
+-- Return the origin, score and member of a host's best request, among origins that are not held.
+local function first_of(host)
+  local origins, best, score, member = call('HGETALL', origins_of(host))
+  for at = 1, #origins, 2 do
+    if origins[at + 1] == '' then
+      local first = call('ZRANGE', queue_of(origins[at]), 0, 0, 'WITHSCORES')
+      if #first == 0 then
+        call('HDEL', origins_of(host), origins[at])
+      elseif not best or tonumber(first[2]) < tonumber(score)
+        or (first[2] == score and first[1] < member) then
+        best, score, member = origins[at], first[2], first[1]
+      end
+    end
+  end
+  return best, score, member
+end
+
+-- Take requests from the hosts that have been due for longest. As in Scrapy's own queue, the host
+-- with the fewest downloads goes first, so that a slow one does not get all of a worker's places.
+local function take(wanted, downloads, lend)
+  local due = call('ZRANGEBYSCORE', HOSTS, '-inf', now, 'LIMIT', 0, wanted + 32)
+  local taken = {}
+  while #taken < wanted and #due > 0 do
+    local best = 1
+    for at, host in ipairs(due) do
+      if (downloads[host] or 0) < (downloads[due[best]] or 0) then best = at end
+    end
+    local host = table.remove(due, best)
+    local origin, score, member = first_of(host)
+    if not origin and call('EXISTS', origins_of(host)) == 1 then
+      call('ZADD', HOSTS, 'inf', host)  -- until one of its origins is released
+    elseif not origin then
+      forget(host)
+    else
+      call('ZREMRANGEBYRANK', queue_of(origin), 0, 0)
+      local id, data = string.sub(member, 1, ID_LENGTH), string.sub(member, ID_LENGTH + 1)
+      local is_held = lend and call('SISMEMBER', UNPACED, host) == 0
+      if lend then
+        call('HSET', lent_to(me), id, cjson.encode({host, origin, score}) .. '\\n' .. data)
+      else
+        call('DECR', SIZE)
+      end
+      if is_held then
+        hold(host)
+      else
+        call('ZADD', HOSTS, now, host)
+        downloads[host], due[#due + 1] = (downloads[host] or 0) + 1, host
+      end
+      taken[#taken + 1] = {id, host, data, is_held and 1 or 0, call('ZCARD', queue_of(origin))}
+    end
+  end
+  return taken
+end
+
+-- Return whether more are left. Deleting all in one call could block the server for long.
+local function delete_some_hosts()
+  for _, host in ipairs(call('ZRANGE', HOSTS, 0, 999)) do
+    for _, origin in ipairs(call('HKEYS', origins_of(host))) do call('UNLINK', queue_of(origin)) end
+    call('UNLINK', origins_of(host))
+    forget(host)
+  end
+  return call('EXISTS', HOSTS) == 1
+end
+
+function step.push(id, host, origin, score, data)
+  local due = add(id, host, origin, score, data)
+  call('ZADD', WORKERS, 'XX', now + LEASE, me)  -- storing a page's links may take that long
+  return wait_for(due)
+end
+
+-- job.py describes the fields of the report and of the reply.
+function step.exchange(json)
+  local report, old = cjson.decode(json), redis.pcall('ZCARD', OLD)
+  if type(old) ~= 'number' then
+    return redis.error_reply('ERR ' .. OLD .. " holds a job of scrapy-redis's FifoQueue or"
+      .. ' LifoQueue, which RedisHostQueue cannot take over. Finish it with that queue, or set'
+      .. ' SCHEDULER_FLUSH_ON_START')
+  end
+  -- A server that is full lets a script go on if its first write frees memory.
+  call('ZREM', WORKERS, me)
+  for _, id in ipairs(report.done) do
+    call('DECRBY', SIZE, call('HDEL', lent_to(me), id))
+  end
+  for _, id in ipairs(report.unloadable) do
+    local host, _, score, data = end_loan(me, id)
+    if host then call('ZADD', UNLOADABLE, score, data) end
+  end
+  for _, id in ipairs(report.returned) do give_back(me, id) end
+  for host, news in pairs(report.hosts) do
+    if news == cjson.null then
+      hold(host)
+    else
+      release(me, host, news[1], news[3])
+      call(news[2] and 'SADD' or 'SREM', UNPACED, host)
+    end
+  end
+
+  if report.leaves then dismiss(me) end
+  dismiss_one_that_is_dead()
+  local lent = call('HLEN', lent_to(me)) > report.has and call('HKEYS', lent_to(me)) or {}
+  local taken = report.wanted > 0 and take(report.wanted, report.downloads, report.lend) or {}
+  if call('EXISTS', lent_to(me), held_by(me)) > 0 then call('ZADD', WORKERS, now + LEASE, me) end
+
+  -- The count is wrong once someone has deleted a host's queue by hand, but the job must still end.
+  local size = call('EXISTS', HOSTS, WORKERS) > 0 and tonumber(call('GET', SIZE)) or 0
+  if size == 0 then  -- hosts that are not yet due are still listed, and go a few at a time
+    size = delete_some_hosts() and 1 or 0
+    call('UNLINK', SIZE, HEARD)
+  end
+  return {size + old, old, wait_for(call('ZRANGE', HOSTS, 0, 0, 'WITHSCORES')[2]), lent, taken}
+end
+
+-- Move requests out of scrapy-redis's own queue. One that cannot be loaded has no id.
+function step.take_over()
+  for at = 3, #ARGV, 5 do
+    local id, host, origin, score, data = unpack(ARGV, at, at + 4)
+    if call('ZREM', OLD, data) == 1 then  -- or else another worker has been quicker
+      if id == '' then
+        call('ZADD', UNLOADABLE, score, data)
+      else
+        add(id, host, origin, score, data)
+      end
+    end
+  end
+end
+
+function step.retry_unloadable()
+  if call('EXISTS', UNLOADABLE) == 0 then return end
+  call('ZUNIONSTORE', OLD, 2, OLD, UNLOADABLE, 'AGGREGATE', 'MIN')
+  call('UNLINK', UNLOADABLE)
+end
+
+-- Return 1 if it must be called again.
+function step.clear()
+  if delete_some_hosts() then return 1 end
+  for _, worker in ipairs(call('ZRANGE', WORKERS, 0, -1)) do
+    call('UNLINK', lent_to(worker), held_by(worker))
+  end
+  call('UNLINK', OLD, UNPACED, WORKERS, SIZE, HEARD, UNLOADABLE)
+end
+
+return step[ARGV[1]](unpack(ARGV, 3, math.min(#ARGV, 7))) or 0
+"""
+
+SCRIPT = _CONSTANTS + _STEPS
