@@ -148,8 +148,20 @@ class Admission:
             requests.read_marks(trip)
         if sender is Sender.OUR_QUEUE:
             self.queue_control.entered(trip)
+        elif sender is Sender.DIRECT and (outer := requests.outer_of(trip, self.trips.values())):
+            self._nest(trip, outer)
         trip.deferred = fetch(request)
         return trip.deferred.addBoth(self._leave, trip)
+
+    def _nest(self, trip: Trip, outer: Trip) -> None:
+        """Let a download that a middleware makes for `outer` be counted and queued in its place."""
+        trip.outer, trip.sender, outer.has_nested = outer, outer.sender, True
+        trip.outcome, trip.override, trip.is_counted = outer.outcome, outer.override, True
+        outer.outcome = outer.override = None
+        self.room.enter(outer, only_if_not_full=outer.sender is Sender.SCHEDULER)
+        if trip.sender is Sender.OUR_QUEUE:
+            self.queue_control.entered(trip)
+            self.queue_control.moved_on(outer)
 
     @contextmanager
     def lookup(self, request: Request, origin: Origin) -> Iterator[Trip]:
@@ -413,7 +425,8 @@ class Admission:
             self._cancelled_in_slot.add(trip.request)
         if trip.stopped and trip.is_cancelled and isinstance(result, Failure):
             result = self._turn_back(trip, trip.stopped)
-        if trip.sent is None and trip.host.delay and _is_fetched(result) and not trip.exemption:
+        is_ours_to_pace = trip.host.delay and not (trip.exemption or trip.has_nested)
+        if is_ours_to_pace and trip.sent is None and _is_fetched(result):
             self._events.not_paced(trip)
         self._end(trip, result)
         if isinstance(result, Request):
@@ -461,6 +474,9 @@ class Admission:
             self._events.withdrawn(trip)
             trip.outcome = None
         if isinstance(error, (Closing, HandBack)):
+            if trip.outer:  # `_leave` hands that one back, when our error reaches it
+                trip.outer.stopped, trip.outer.is_cancelled = error, True
+                raise Abandoned from None
             if trip.sender in (Sender.DIRECT, Sender.LOOKUP):
                 self._events.abandoned(trip)
                 raise Abandoned from None

@@ -4,6 +4,7 @@ JOBDIR and shared queues store those marks, so each key carries the version of i
 """
 
 import zlib
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from scrapy import Request
@@ -14,7 +15,7 @@ from .._fetch.stacks.relays import carries
 from .._rfc.origins import Origin, origin_at, origin_of
 from .._rfc.spelling import target_of
 from .identity import AGENT, Identity
-from .trips import Trip
+from .trips import Sender, State, Trip
 
 DONT_OBEY = "dont_obey_robotstxt"
 
@@ -56,6 +57,17 @@ def final_origin(trip: Trip, response: Response) -> Origin | None:
 def is_same_address(one: str, other: str) -> bool:
     """Whether two URLs differ only in a browser's respelling, which changes no verdict."""
     return origin_of(one) == origin_of(other) and target_of(one) == target_of(other)
+
+
+def outer_of(trip: Trip, trips: Iterable[Trip]) -> Trip | None:
+    """Return the scheduled request whose page scrapy-poet's Zyte provider downloads in `trip`."""
+    for one in trips if "zyte_api" in trip.request.meta else ():
+        is_unsent = one.state is State.JUDGED and one.url == trip.url and not one.outer
+        is_retry = one.has_nested and "retry_times" in trip.request.meta
+        is_scheduled = one.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER)
+        if is_unsent and is_scheduled and (is_retry or not one.has_nested):
+            return one
+    return None
 
 
 def read_marks(trip: Trip) -> None:

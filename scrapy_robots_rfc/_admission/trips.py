@@ -52,6 +52,10 @@ class Trip(Waiter):
     was_handed_back = False
     is_cancelled = False  # by its caller while it is on the network, or by us at close
 
+    # scrapy-poet answers a request with a dummy, and downloads its page in a second, nested one.
+    outer: "Trip | None" = None
+    has_nested = False
+
     # Its verdict
     outcome: Outcome | None = None  # as it was counted
     override: str | None = None

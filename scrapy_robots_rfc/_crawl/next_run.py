@@ -35,7 +35,7 @@ class NextRun(Listener):
         self.store: Callable[[Request], None] = self._in_memory.append
 
     def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
-        request: Request = trip.request
+        request: Request = (trip.outer or trip).request
         if decision.outcome != "forbidden" or decision.reason not in TEMPORARY_REASONS:
             return
         if trip.sender not in (Sender.OUR_QUEUE, Sender.SCHEDULER) or trip.sent is not None:

@@ -57,7 +57,7 @@ class UsageMiddleware:
 
     def process_response(self, request: Request, response: Response) -> Response:
         trip = self._trips.get(request)
-        if trip is None or trip.exemption:
+        if trip is None or trip.exemption or (trip.has_nested and trip.sent is None):
             return response
         options = trip.host.options
         if not (options.purpose or options.obey_nofollow) or is_for_sitemap(request):
