@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from .._fetch.records import HOP
+from .._fetch.stacks.zyte import Zyte
 from .._scrapy.check import check_downloader
 from .._scrapy.downloader import HookedDownloader
 from .parts import parts_of
@@ -28,6 +29,8 @@ class PoliteDownloader(HookedDownloader):
             from .page_loads import PageLoads
 
             parts.admission.wrap_downloads(PageLoads(parts).download)
+        if "scrapy_zyte_api" in sys.modules:
+            parts.admission.wrap_downloads(Zyte(crawler.settings).download_page)
 
     def _is_full(self, requests: int) -> bool:
         """Requests that wait for a host, and our own for robots.txt, do not count."""

@@ -76,8 +76,9 @@ def test_a_request_that_stays_off_the_api_costs_nothing(web, api):
 
 
 @pytest.mark.parametrize("params", [{}, {"browserHtml": True}])
-def test_our_request_sets_off_no_warning(web, api, params):
+def test_our_request_sets_off_no_warning(web, api, params, tmp_path):
     settings = {"ZYTE_API_TRANSPARENT_MODE": True, "ZYTE_API_AUTOMAP_PARAMS": params}
+    settings |= {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path)}
     result = run(api, [web.site(SHUT).url("/shut")], None, {**settings, "USER_AGENT": None})
     assert result.reasons == ["rule"]
     assert [r.getMessage() for r in result.records if r.levelname == "WARNING"] == []
@@ -123,6 +124,19 @@ def test_the_accounts_rate_limit_is_no_outage_of_the_site(web):
     urls = [site.url("/open"), site.url("/shut")]
     result = run(api, urls, {"zyte_api_automap": True}, {"ROBOTSTXT_RFC_TIMEOUT": 2})
     assert (result.ok, result.reasons) == ([site.url("/open")], ["rule"])
+
+
+def test_the_clients_own_retries_keep_the_delay(web):
+    from tenacity import wait_none
+    from zyte_api import zyte_api_retrying
+
+    site, ban = web.site(SHUT + "Crawl-delay: 0.3"), api_error(520, "/download/temporary-error")
+    api = json_endpoint(web, lambda params: ban if len(api.calls) in (2, 3) else extract(params))
+    policy = zyte_api_retrying.copy(wait=wait_none())
+    result = run(api, site.urls(2), {"zyte_api_automap": True, "zyte_api_retry_policy": policy})
+    assert (len(result.ok), len(api.calls)) == (2, 5)
+    assert min(gaps(api.hits)) >= 0.3
+    assert result.responses[0].meta["zyte_api_retry_policy"] is policy
 
 
 def test_fetches_wait_for_the_clients_queue_before_their_time_out_starts(web):

@@ -84,7 +84,7 @@ class Stacks:
         headers.pop("Cookie", None)
         if hop.cookie:
             headers["Cookie"] = hop.cookie
-        if not request.meta.get("impersonate"):  # which must look like its browser
+        if not any(stack.decodes_bodies and stack.takes(request.meta) for stack in self._stacks):
             headers["Accept-Encoding"] = "gzip"
         if hop.elsewhere:
             # A relayed request's Authorization is for the endpoint, and so stays.

@@ -18,6 +18,7 @@ class Stack:
 
     keys: tuple[str, ...]  # a cause with none of these in its meta is not this stack's
     off: Meta = MappingProxyType({})  # meta for our request, whatever its cause has
+    decodes_bodies = False  # so it chooses the Accept-Encoding of our request too
 
     def inherit(self, cause: Meta, hop: Hop) -> Meta:
         """Return the meta that our request takes over from its cause."""

@@ -29,6 +29,7 @@ class Impersonate(Stack):
     """Adds the time-out and the size limit, for which this handler reads no meta."""
 
     keys = (_BROWSER,)
+    decodes_bodies = True
 
     def inherit(self, cause: Meta, hop: Hop) -> Meta:
         return {_BROWSER: cause[_BROWSER], **_connection(cause, hop)}

@@ -7,13 +7,16 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.httpobj import urlparse_cached
+from scrapy.utils.misc import load_object
 
 from ..._core.bodies import BadBody
+from ..._pacing.hosts import Waiter
 from ..._scrapy.downloader import Download
 from ..records import HOP, Hop
 from .base import Meta, Stack, only
 
 _MANUAL, _AUTOMAP, _DEFAULTS = "zyte_api", "zyte_api_automap", "zyte_api_default_params"
+_RETRY_POLICY = "zyte_api_retry_policy"
 # These decide how the site sees us, and how the request is booked. Any other costs money.
 _KEPT = ("device", "geolocation", "ipType", "tags")
 
@@ -27,14 +30,16 @@ class _NoRetries:
 
 
 class Zyte(Stack):
-    """Knows which of the API's parameters our request keeps."""
+    """Knows which of the API's parameters our request keeps, and how its client retries."""
 
     keys = (_MANUAL, _AUTOMAP)
+    decodes_bodies = True
     # A session begins with a request to the site, which would wait for ours, and ours for it.
     off = MappingProxyType({"zyte_api_session_enabled": False})
 
     def __init__(self, settings: BaseSettings) -> None:
         self._transparent = settings.getbool("ZYTE_API_TRANSPARENT_MODE")
+        self._retry_policy = settings.get("ZYTE_API_RETRY_POLICY") or "zyte_api.zyte_api_retrying"
         self._defaults = {
             _MANUAL: settings.getdict("ZYTE_API_DEFAULT_PARAMS"),
             _AUTOMAP: settings.getdict("ZYTE_API_AUTOMAP_PARAMS"),
@@ -57,7 +62,7 @@ class Zyte(Stack):
 
     async def download(self, send: Download, request: Request) -> Response:
         meta = {**request.meta, _MANUAL: self._params(request), _AUTOMAP: False, _DEFAULTS: False}
-        meta["zyte_api_retry_policy"] = _NoRetries
+        meta[_RETRY_POLICY] = _NoRetries
         hop: Hop = request.meta[HOP]
         try:
             response: Response | None = await send(request.replace(meta=meta))
@@ -70,6 +75,24 @@ class Zyte(Stack):
         if response is None:
             raise BadBody("Zyte API gave no body, or one over DOWNLOAD_MAXSIZE")
         return response
+
+    async def download_page(self, page: Waiter, send: Download, request: Request) -> Response:
+        """The API's client retries a ban by itself, and has to keep the site's Crawl-delay too."""
+        meta = request.meta
+        if not (page.host.delay and self.takes(meta)):
+            return await send(request)
+        given = meta.get(_RETRY_POLICY)
+        policy = given or self._retry_policy
+        policy = load_object(policy) if isinstance(policy, str) else policy
+        meta[_RETRY_POLICY] = policy.copy(
+            wait=lambda retry_state: max(policy.wait(retry_state), page.host.delay)
+        )
+        try:
+            return await send(request)
+        finally:  # a retry is copied from this meta, and may have to be stored
+            del meta[_RETRY_POLICY]
+            if given:
+                meta[_RETRY_POLICY] = given
 
     def key_and_defaults(self, meta: Meta) -> tuple[str, dict[str, Any]]:
         """Return the key for a request's own parameters, and those that the settings add."""
