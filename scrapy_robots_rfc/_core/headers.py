@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable
-from datetime import datetime, timezone
+from contextlib import suppress
+from datetime import datetime
 from email.utils import mktime_tz, parsedate_tz
 
 from .text import printable, without_logins
@@ -20,8 +21,11 @@ _UNITS = {
 }
 # A browser joins the lines of a repeated header with commas, and a date has a comma of its own.
 _BETWEEN_VALUES = re.compile(r",(?! ?\d\d?[ -][a-z]{3}[ -]\d)")
-# As a wait these would be 31 years and more, so they are Unix times, in seconds or milliseconds.
-_UNIX_SECONDS, _UNIX_MILLISECONDS = 1e9, 1e12
+# As a wait these would be 31 years and more, so they are Unix times, in seconds or a finer unit.
+_UNIX_SECONDS = 1e9
+_UNIX_UNITS = 1, 1e3, 1e6, 1e9
+# A time as ISO 8601 has it, or as Ruby, Go or Java print one.
+_ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[t ](\d\d:\d\d:\d\d)(\.\d+)? ?(?:([+-]\d\d):?(\d\d))?")
 _LONGEST_READ = 1000
 
 _MAX_AGE = re.compile(r'(?:^|,)\s*max-age\s*=\s*"?(\d{1,12})', re.IGNORECASE | re.ASCII)
@@ -31,7 +35,8 @@ _AGE = re.compile(r"\s*(\d{1,12})", re.ASCII)
 _PROXY_ERRORS = {
     "Zyte-Error-Type": "",
     "X-Crawlera-Error": "",
-    "X-Brd-Error": "",  # Bright Data, and its older name
+    "X-Brd-Err-Code": "",  # Bright Data, and its older names
+    "X-Brd-Error": "",
     "X-Luminati-Error": "",
     "X-Squid-Error": "",
     "Proxy-Status": "error=",  # RFC 9209
@@ -75,14 +80,15 @@ def retry_after_in(lines: Lines, unix_time: float) -> float | None:
         if (seconds := _duration_of(value)) is None:
             seconds = (_unix_time_of(value) or now) - now
         elif seconds >= _UNIX_SECONDS and re.fullmatch(_NUMBER, value):
-            seconds = (seconds / 1000 if seconds >= _UNIX_MILLISECONDS else seconds) - now
+            seconds = seconds / max(u for u in _UNIX_UNITS if seconds / u >= _UNIX_SECONDS) - now
         longest = max(longest, seconds)
     return longest or None
 
 
 def proxy_error_in(status: int, lines: Lines) -> str | None:
     """Quote the header with which a proxy or an API marks an error as its own, if there is one."""
-    return _first_marked(_PROXY_ERRORS, lines) if status >= 400 else None
+    is_error = status >= 400 or lines("X-Brd-Err-Code")  # Bright Data's API fails with a 200
+    return _first_marked(_PROXY_ERRORS, lines) if is_error else None
 
 
 def is_challenge(lines: Lines) -> bool:
@@ -106,10 +112,11 @@ def _duration_of(value: str) -> float | None:
 
 
 def _unix_time_of(date: str) -> float | None:
-    try:
+    with suppress(ValueError, OverflowError):
         if parts := parsedate_tz(date):
             return mktime_tz(parts)
-        moment = datetime.fromisoformat(date.upper().replace("Z", "+00:00"))
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
-    except (ValueError, OverflowError):
-        return None
+        if iso := _ISO_TIME.match(date.lower()):
+            day, time, fraction, hours, minutes = iso.groups()
+            moment = datetime.fromisoformat(f"{day}T{time}{hours or '+00'}:{minutes or '00'}")
+            return moment.timestamp() + float(fraction or 0)
+    return None
