@@ -1,6 +1,7 @@
 """Sitemaps are not content: no purpose or `nofollow` keeps a SitemapSpider from reading one."""
 
 import pytest
+from scrapy import Request
 from scrapy.spiders import SitemapSpider
 
 from tests.crawling import crawl
@@ -70,3 +71,25 @@ def test_its_audit_log_reproduces_and_names_its_reading(scrapy, web, tmp_path):
     allowed = '"verdict": "allow"'
     log.write_text(log.read_text().replace(allowed, f'"purpose": ["ai-train"], {allowed}'))
     assert scrapy("robots", "audit", log)[0] == 1
+
+
+class OwnCallback(Mapped):
+    """Looks at each sitemap before it passes it on, as spiders do to add headers or meta."""
+
+    async def start(self):
+        yield Request(self.sitemap_urls[0], self.look)
+
+    def look(self, response):
+        for request in self._parse_sitemap(response):
+            yield request.replace(callback=self.look) if ".xml" in request.url else request
+
+
+@pytest.mark.virtual
+@pytest.mark.parametrize("path", ["/post-sitemap2.xml?page=1", "/Sitemaps/1.xml.gz"])
+def test_a_callback_of_the_spiders_own_reads_them_too(web, path):
+    site = mapped_site(web, tdmrep=OPEN_ONLY)
+    site.pages[path] = site.pages["/map.xml"]
+    site.pages["/index.xml"].body = site.pages["/index.xml"].body.replace("/map.xml", path)
+    assert crawl([site.url("/index.xml")], TRAIN, OwnCallback).ok == [site.url("/open")]
+    assert pages_of(site) == sorted(["/index.xml", path, "/open"])
+    assert crawl([site.url(path)], TRAIN).reasons == ["purpose"]
