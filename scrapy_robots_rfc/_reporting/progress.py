@@ -70,8 +70,8 @@ class Progress:
         backoff = host.backoff
         if backoff and now < backoff.paused_until:
             return f"paused by back-off for {about(backoff.paused_until - now)} more"
-        trips = self._admission.trips.values()
-        opens = max((trip.not_before for trip in trips if trip.host is host), default=0)
+        trips = [trip for trip in self._admission.trips.values() if trip.host is host]
+        opens = max((trip.not_before for trip in trips), default=0)
         if opens > self._clock.utc():
             return f"outside its visiting hours for {about(opens - self._clock.utc())} more"
         if host.delay:
@@ -79,5 +79,7 @@ class Progress:
             return f"Crawl-delay {host.delay:g} s, about {about(left)} left"
         if not fetches and host.is_paced():
             return "going slowly after a back-off pause"
+        if any(trip.redirect_after for trip in trips):
+            return "redirects that came with Retry-After"
         file = "tdmrep.json" if host.options.purpose and not fetches else "robots.txt"
         return f"{file} has not answered yet"

@@ -79,6 +79,7 @@ def test_on_a_redirect_it_delays_that_redirect_alone(web):
     times = {hit.path: hit.time for hit in site.hits}
     assert (len(result.ok), site.paths[-1]) == (6, "/b")
     assert times["/b"] - times["/a"] >= 30 > times["/p4"] - times["/a"]
+    assert any("(1, redirects that came with Retry-After)" in one for one in result.logged("INFO"))
 
 
 def test_a_stop_ends_the_wait_for_a_redirect_and_loses_nothing(web, tmp_path):
