@@ -25,7 +25,7 @@ def main():
     parser.add_argument("--picture", help="save a picture of a small fleet's page here")
     picture = parser.parse_args().picture
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        size = {} if picture else {"hosts": 10_000, "days": 21, "drops": 5}
+        size = {} if picture else {"hosts": 10_000, "days": 21, "drops": 5.7}
         logs, file = list(fleet(Path(folder), **size)), Path(folder, "overview.html")
         records = sum(log.read_bytes().count(b"\n") for log in logs)
         command = [sys.executable, "-m", "scrapy", "robots", "audit", "--html", file, *logs]
