@@ -12,7 +12,7 @@ SETTINGS = {
 }
 # The closing errors of a crawl that lost requests, which many tests bring about on purpose.
 LOSS = re.compile(
-    r"Every request was forbidden by robots\.txt, |Lost \d+ request\(s\) to outages: "
+    r"Every request was forbidden by robots\.txt, |Lost \d+ request\(s\) on hosts that "
 )
 
 

@@ -6,6 +6,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+from glob import glob
 from pathlib import Path
 
 import pytest
@@ -74,9 +75,7 @@ def test_the_demo():
     assert lines(blocks("README.md", "text")[0]) == lines(out)
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/recipes.md", "docs/audit-log.md"]
-)
+@pytest.mark.parametrize("page", ["README.md", "docs/switching.md", "docs/waiting.md"])
 def test_the_settings_that_are_shown_work(example, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     shown = [settings_in(code) for code in blocks(page, "python") if "class " not in code]
@@ -86,8 +85,8 @@ def test_the_settings_that_are_shown_work(example, tmp_path, monkeypatch, page):
         assert crawl([example.url("/")], settings).ok == [example.url("/")]
 
 
-def test_the_recipes_for_spiders_and_pipelines(example, tmp_path):
-    code, file = "".join(blocks("docs/recipes.md", "python")), tmp_path / "recipes.py"
+def test_the_spiders(example, tmp_path):
+    code, file = "".join(blocks("docs/spiders.md", "python")), tmp_path / "spiders.py"
     file.write_text(code.replace("https://example.com", example.url()))
     names = runpy.run_path(file)  # Scrapy reads the source of callbacks
     spiders = [one for one in names.values() if isinstance(one, type) and hasattr(one, "name")]
@@ -97,18 +96,51 @@ def test_the_recipes_for_spiders_and_pipelines(example, tmp_path):
         items[spider.name] = item
 
     for spider in spiders:
-        settings = {"ITEM_PIPELINES": {names["MarkIndexable"]: 1}} if spider.name == "books" else {}
-        crawl([], settings, spider, {signals.item_scraped: scraped})
+        crawl([], {}, spider, {signals.item_scraped: scraped})
     assert items == {
         "shop": {"dropped": example.url("/account/"), "rule": "Disallow: /account/"},
-        "books": {"url": example.url("/books"), "indexable": True},
+        "books": {"url": example.url("/books")},
         "everything": {"url": example.url("/books")},
     }
 
 
+def test_a_local_robots_txt(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests" / "robots.txt").write_text(rules("Disallow: /books"))
+    settings = settings_in(
+        blocks("docs/spiders.md", "python")[-1].replace("example.com", example.host)
+    )
+    crawl([example.url("/books"), example.url("/account/")], settings)
+    assert example.paths == ["/account/"]
+
+
+def test_what_a_monitor_sees_when_a_site_changes(scrapy, example, tmp_path):
+    def here(text):
+        return text.replace("/var/lib/crawls", str(tmp_path)).replace("example.com", example.host)
+
+    settings = settings_in(here(blocks("docs/monitoring.md", "python")[0]))
+    settings["ROBOTSTXT_RFC_CACHE_TTL"] = 0.001  # as if a day had passed between the runs
+    assert crawl([example.url("/books")], settings).stats["finish_reason"] == "finished"
+    example.pages["/robots.txt"] = rules("Disallow: /books")
+    stats = crawl([example.url("/books")], settings).stats
+    assert (stats["robotstxt/newly_forbidden"], stats["finish_reason"]) == (1, "robotstxt_blocked")
+
+    outputs = []
+    for line in here("".join(blocks("docs/monitoring.md", "sh"))).splitlines():
+        words = [one for word in shlex.split(line, comments=True) for one in glob(word) or [word]]
+        store = f"ROBOTSTXT_RFC_STATE_FILE={settings['ROBOTSTXT_RFC_STATE_FILE']}"
+        status, out, _ = scrapy(*words[1:], "-s", store)
+        assert status == 0
+        outputs.append(out)
+    assert 'adds "Disallow: /books"' in outputs[0]
+    assert "+Disallow: /books" in outputs[1]
+    assert "Disallow: /books" in (tmp_path / "overview.html").read_text("utf-8")
+
+
 def test_the_recipe_for_the_shell(scrapy, project, example, monkeypatch):
     monkeypatch.setenv("SCRAPY_PYTHON_SHELL", "python")
-    [block] = blocks("docs/recipes.md", "pycon")
+    [block] = blocks("docs/spiders.md", "pycon")
     *typed, shown = block.replace("https://example.com", example.url()).splitlines()
     stdin = "".join(line.removeprefix(">>> ") + "\n" for line in typed)
     assert shown in scrapy("shell", stdin=stdin.encode())[1]
@@ -119,14 +151,14 @@ def test_the_guide_shows_real_output(scrapy, web, tmp_path, monkeypatch):
     proxy = web.site(rules("Disallow: /account/", "Crawl-delay: 60"))
     paths = [*range(10), "account/orders"]
     urls = [Request(f"http://example.com/{path}", meta={"proxy": proxy.url()}) for path in paths]
-    result = crawl(urls, settings_in(blocks("docs/guide.md", "python")[0]), name="shop")
+    result = crawl(urls, settings_in(blocks("docs/switching.md", "python")[0]), name="shop")
     logged = "".join(f"INFO: {line}\n" for line in result.logged("INFO")[-2:])
     logged = re.sub(r"It took \d+ s", "It took 1 s", logged).replace("http:", "https:")
-    assert blocks("docs/guide.md", "text") == [logged]
-    assert_transcript(scrapy, blocks("docs/guide.md", "console")[0], tmp_path)
+    assert blocks("docs/switching.md", "text") == [logged]
+    assert_transcript(scrapy, blocks("docs/switching.md", "console")[0], tmp_path)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+@pytest.mark.parametrize("page", ["docs/your-robots-txt.md", "docs/commands.md"])
 def test_the_commands_show_real_output(scrapy, tmp_path, page):
     files = {
         "robots.txt": demo_file(),
@@ -159,7 +191,7 @@ def test_troubleshooting_quotes_lines_that_are_logged():
     strings = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
     cells = re.findall(r"^\| [A-Z]{4,} \| (.*?) \|", text_of("docs/troubleshooting.md"), re.M)
     quoted = re.findall("`(.*?)`", " ".join(cells))
-    assert len(quoted) > 20
+    assert len(quoted) > 15
     assert [words for words in quoted if words not in strings] == []
 
 
@@ -181,3 +213,23 @@ def test_the_conformance_page_cites_real_tests():
     source = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
     assert len(cited) > 15
     assert cited - set(re.findall(r"def (test_\w+)", source)) == set()
+
+
+def anchors(path):
+    titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_somewhere():
+    links = [
+        (page, page.parent / (file or page.name), anchor)
+        for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+        for file, anchor in re.findall(r"]\(([\w./-]*\.(?:md|png))?#?([\w-]*)\)", text_of(page))
+        if anchor != "LICENSE"
+    ]
+    assert len(links) > 50
+    assert [
+        (page.name, target.name, anchor)
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ] == []

@@ -1,4 +1,4 @@
-"""Writing the audit log. docs/audit-log.md describes the format."""
+"""Writing the audit log. docs/formats.md describes the format."""
 
 import base64
 import json

@@ -130,7 +130,7 @@ class Summary(Listener):
             rows = [f"{count} on {cause.host}: {cause.text}" for cause, count in outages]
             self._say(
                 logging.ERROR,
-                "Lost %d request(s) to outages: %s. %s",
+                "Lost %d request(s) on hosts that were unreachable or kept refusing: %s. %s",
                 self._outages.total,
                 "; ".join(rows[:_OUTAGES_SHOWN] + ["and more"] * (len(rows) > _OUTAGES_SHOWN)),
                 self._way_out(outages[0][0]),
@@ -171,7 +171,7 @@ class Summary(Listener):
         if cause.reason == "backoff":
             if self._stored_pause and (account := self._stored_pause(host)):
                 return account
-            return "To leave its refusals to Scrapy: " + setting_for(host, backoff_codes=[])
+            return "To switch back-off off for it: " + setting_for(host, backoff_codes=[])
         if cause.rule_of:
             return "To obey only your own group there: " + setting_for(host, also_obey=[])
         if cause.reason == "purpose":

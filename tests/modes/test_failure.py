@@ -55,7 +55,8 @@ def test_hosts_lost_beside_one_that_works(web):
     result = crawl([good.url("/"), good.url("/shut"), *down.urls(2), busy.url("/")], NO_HOLD)
     [error] = result.logged("ERROR")
     assert error.startswith(
-        f"Lost 3 request(s) to outages: 2 on {down.host}: robots.txt is unreachable (HTTP 500);"
+        "Lost 3 request(s) on hosts that were unreachable or kept refusing:"
+        f" 2 on {down.host}: robots.txt is unreachable (HTTP 500);"
         f" 1 on {busy.host}: the host refuses our requests."
     )
 
