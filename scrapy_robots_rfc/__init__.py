@@ -16,6 +16,7 @@ __all__ = [
     "RobotsTxtMiddleware",
     "Verdict",
     "abort_disallowed",
+    "evidence",
     "page_directives",
     "request_forbidden",
     "robots_changed",
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from ._crawl.parser import RfcRobotParser
     from ._crawl.robots import Robots
     from ._fleet.queue import RedisHostQueue
+    from ._usage.evidence import evidence
     from ._usage.responses import page_directives
 else:
     # Loaded on first use, so that the engine alone does not import Scrapy.
@@ -40,6 +42,7 @@ else:
         "RobotsForbidden": "._crawl.forbidden",
         "RobotsTxtMiddleware": "._crawl.middleware",
         "abort_disallowed": "._crawl.page_loads",
+        "evidence": "._usage.evidence",
         "page_directives": "._usage.responses",
         "request_forbidden": "._crawl.forbidden",
         "robots_changed": "._crawl.forbidden",

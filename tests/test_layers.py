@@ -29,6 +29,7 @@ LAYERS = [
     "_crawl",
     "_fleet",
     "_usage.responses",
+    "_usage.evidence",
     "_usage.zyte",
     "_usage.checks",
     "_usage.middlewares",

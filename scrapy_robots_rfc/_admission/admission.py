@@ -76,6 +76,7 @@ from .._scrapy.engine import Engine
 from . import requests
 from .identity import Identity
 from .lanes import QueueControl
+from .passages import PASSAGES, Passage
 from .retries import Retries, page_of
 from .trips import Listener, RobotsCopy, Sender, State, Trip
 
@@ -107,7 +108,9 @@ class Admission:
         robots: RobotsFiles,
         identity: Identity,
         events: Listener,
+        run: str,
     ) -> None:
+        self._run = run
         self._signals = crawler.signals
         self._engine = engine
         self._hosts = hosts
@@ -141,6 +144,7 @@ class Admission:
             sender = Sender.SCHEDULER
         if (origin := requests.site_of(request)) is None:
             return fetch(request)
+        given = request
         if request in self.trips:  # the same object again, which needs a trip of its own
             request = request.copy()
         trip = self._begin(request, request.url, origin, sender)
@@ -151,7 +155,7 @@ class Admission:
         elif sender is Sender.DIRECT and (outer := requests.outer_of(trip, self.trips.values())):
             self._nest(trip, outer)
         trip.deferred = fetch(request)
-        return trip.deferred.addBoth(self._leave, trip)
+        return trip.deferred.addBoth(self._leave, trip, given)
 
     def _nest(self, trip: Trip, outer: Trip) -> None:
         """Let a download that a middleware makes for `outer` be counted and queued in its place."""
@@ -229,6 +233,7 @@ class Admission:
             trip.verdict_until, trip.sent_before_copy = -inf, None
         elif host.options.enforces:
             trip.verdict_until = copy.until
+        trip.robots = copy.file, copy.provenance
         self.record(trip, decision, copy)
 
     async def wait_for(self, files: Files[Any], trip: Trip, live: bool) -> Any:
@@ -242,7 +247,7 @@ class Admission:
 
     def record(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
         """Count a decision in place of any earlier one. Raise `RobotsForbidden` if it drops."""
-        again = trip.outcome == decision.outcome
+        again, trip.decision = trip.outcome == decision.outcome, decision
         if trip.is_counted:
             trip.is_counted = False
             if again:
@@ -416,7 +421,7 @@ class Admission:
 
     # 5. Leaving the downloader
 
-    def _leave(self, result: Any, trip: Trip) -> Any:
+    def _leave(self, result: Any, trip: Trip, given: Request) -> Any:
         trip.deferred = None
         if trip.state is State.SENT:  # it keeps its turn until it has landed
             trip.is_cancelled = True
@@ -431,23 +436,43 @@ class Admission:
         self._end(trip, result)
         if isinstance(result, Request):
             requests.mark_if_relayed(trip, result, self._identity)
-        elif isinstance(result, Response) and result.url != trip.url:
-            return self._judge_final_url(trip, result)
+        elif isinstance(result, Response):
+            given = result.request or given  # which the engine makes the response's request
+            self._keep_passage(trip, given)
+            if result.url != trip.url:
+                return self._judge_final_url(trip, result, given)
         return result
 
-    def _judge_final_url(self, ended: Trip, response: Response) -> Any:
+    def _keep_passage(self, trip: Trip, request: Request) -> None:
+        PASSAGES[request] = Passage(
+            self._run,
+            self._clock.utc(),
+            trip.url,
+            trip.host.options,
+            trip.tokens,
+            trip.exemption,
+            trip.decision,
+            trip.robots,
+            trip.tdmrep,
+            trip.has_checked_purposes,
+            trip.page,
+        )
+
+    def _judge_final_url(self, ended: Trip, response: Response, given: Request) -> Any:
         """A browser or an API follows redirects where no middleware sees them."""
         if (origin := requests.final_origin(ended, response)) is None:
             return response
         request = ended.request
         sender = Sender.DIRECT if ended.sender is Sender.DIRECT else Sender.SCHEDULER
         trip = self._begin(request, response.url, origin, sender)
-        trip.tokens, trip.sent = ended.tokens, ended.sent
+        trip.tokens, trip.sent, trip.page = ended.tokens, ended.sent, ended.page
         self._engine.keep_active(request)  # or the crawl would look idle while it waits
 
         def end(result: Any) -> Any:
             self._engine.release(request)
             self._end(trip)
+            if ended.outcome != "would_forbid":  # or enforcing would not have got this far
+                self._keep_passage(trip, given)
             return response if result is None else result
 
         # Not in a `finally`, since a coroutine that is cancelled before its first step runs none.

@@ -8,12 +8,14 @@ from typing import Any
 from twisted.internet.defer import Deferred
 
 from .._core.backoff import Refusal, Setback
-from .._core.copies import Copy
+from .._core.copies import Copy, Provenance
 from .._core.decision import Decision, Outcome
 from .._fetch.records import FetchListener
 from .._pacing.hosts import Host, Waiter
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Store
+from .._usage.page import Page
+from .._usage.tdmrep import TdmRep
 
 RobotsCopy = Copy[RobotsTxt]
 
@@ -66,6 +68,13 @@ class Trip(Waiter):
     # that is still the count, it may leave even though the copy has expired. Otherwise a site
     # whose Crawl-delay is longer than its robots.txt may be cached would never get a page.
     sent_before_copy: int | None = None
+
+    # What it was judged by, as passages.py describes it
+    decision: Decision | None = None
+    robots: tuple[RobotsTxt | None, Provenance | None] | None = None
+    tdmrep: tuple[TdmRep | None, Provenance | None] | None = None
+    has_checked_purposes = False
+    page: Page | None = None
 
     redirect_after = 0.0  # the seconds that a redirect asks us to wait before we follow it
     has_failed = False  # by an error or a ban, after which a middleware may try through an API

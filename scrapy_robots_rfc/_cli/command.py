@@ -87,6 +87,7 @@ class Command(ScrapyCommand):
             subcommand.add_argument(
                 "--json", action="store_true", help="a JSON object on each line"
             )
+        audit.add_argument("--url", action=_Once, help="tell what the logs say of this one URL")
         form = audit.add_mutually_exclusive_group()
         form.add_argument("--urls", action="store_true", help="print the blocked URLs alone")
         form.add_argument("--json", action="store_true", help="print one JSON object")

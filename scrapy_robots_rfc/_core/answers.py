@@ -35,6 +35,7 @@ class Answer:
     max_age: float | None = None
     retry_after: float | None = None
     source: str = "site"  # or "httpcache", "redis", "state_file", or "file" for `robots_file`
+    date: float | None = None  # the Unix time at which an answer in HTTPCACHE came from the site
 
     @property
     def digest(self) -> str | None:

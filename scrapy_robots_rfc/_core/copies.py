@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from .._rfc.origins import Origin
 from .answers import Answer
@@ -32,7 +32,7 @@ CACHE_BYTES = 256 * 1024 * 1024
 _LONGEST_STEP = 30.0  # between two attempts
 _ROUNDING = 0.25  # times that are shared with other processes come back slightly moved
 _FORGET_OUTAGE_AFTER = 60.0  # without an attempt, since the site may have been up meanwhile
-_ENTRY_BYTES = 1200  # a copy, its key and their places in the cache
+_ENTRY_BYTES = 1300  # a copy, its key and their places in the cache
 _OUTAGE_BYTES = 2000
 
 
@@ -71,6 +71,21 @@ class Outage:
         return is_dns and ", through " not in self.problem
 
 
+class Provenance(NamedTuple):
+    """Where and when a copy's file came from, as `evidence` and the audit log state it."""
+
+    digest: str | None
+    fetched: float | None  # the Unix time at which the site sent it, if that is known
+    status: int | None
+    source: str
+    is_denial: bool
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether an offline replay has found nothing in HTTPCACHE, and so goes without a file."""
+        return self.source == "httpcache" and self.status is None
+
+
 @dataclass(slots=True, eq=False)
 class Copy(Generic[File]):
     """An origin's last good file, if there is one, and the outage since then, if there is one."""
@@ -82,6 +97,7 @@ class Copy(Generic[File]):
     outage: Outage | None = None
     replayed: bool = False  # it comes from HTTPCACHE, and is good for an offline replay only
     is_denial: bool = False  # the file is empty only because the site turned us away
+    provenance: Provenance | None = None  # of the file
     size: int = 0  # in bytes, as the cache last counted them
     prepared_for: tuple[str, ...] = ()  # the agent whose rules were last read and counted
 

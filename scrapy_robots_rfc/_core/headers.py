@@ -73,7 +73,7 @@ def retry_after_in(lines: Lines, unix_time: float) -> float | None:
     """
     if not (text := " ".join(text_of(lines, "Retry-After")[:_LONGEST_READ].lower().split())):
         return None
-    sent = _unix_time_of(b"".join(lines("Date")[-1:]).decode("latin-1"))
+    sent = date_in(lines)
     now, longest = unix_time if sent is None else sent, 0.0
     for value in _BETWEEN_VALUES.split(text):
         value = value.partition(";")[0].strip(" \"'")
@@ -83,6 +83,11 @@ def retry_after_in(lines: Lines, unix_time: float) -> float | None:
             seconds = seconds / max(u for u in _UNIX_UNITS if seconds / u >= _UNIX_SECONDS) - now
         longest = max(longest, seconds)
     return longest or None
+
+
+def date_in(lines: Lines) -> float | None:
+    """Return the Unix time at which a response says that it was sent."""
+    return _unix_time_of(b"".join(lines("Date")[-1:]).decode("latin-1"))
 
 
 def proxy_error_in(status: int, lines: Lines) -> str | None:

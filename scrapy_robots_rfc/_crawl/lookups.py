@@ -1,10 +1,12 @@
 """Getting the crawl's own copy of a robots.txt for a caller that sends no request."""
 
+from collections.abc import Awaitable, Callable
+
 from scrapy import Request
 
 from .._admission.admission import Admission
 from .._admission.identity import Identity
-from .._admission.trips import RobotsCopy
+from .._admission.trips import RobotsCopy, Trip
 from .._core.copies import Copy
 from .._core.errors import Closing, GivenUp
 from .._fetch.downloads import is_asking_from_within
@@ -12,6 +14,7 @@ from .._fetch.files import RobotsFiles
 from .._fetch.records import HOP
 from .._rfc.origins import Origin
 from .._scrapy.shell import CrawlThread
+from .._usage.tdmrep import TdmRep
 from .forbidden import Abandoned
 
 
@@ -23,6 +26,8 @@ class Lookups:
         self._robots = robots
         self._identity = identity
         self.thread = CrawlThread()
+        # A crawl with a purpose sets this. Its last argument says whether it may fetch the file.
+        self.get_tdmrep: Callable[[Trip, RobotsCopy, bool], Awaitable[TdmRep | None]] | None = None
 
     async def copy(
         self, cause: Request, origin: Origin, tokens: tuple[str, ...] = ()
@@ -35,6 +40,22 @@ class Lookups:
         copy = self._robots.cache.current(origin) or await self._wait_for(cause, origin)
         await self._robots.prepare(origin, copy, tokens or self._identity.tokens(cause))
         return copy
+
+    async def tdmrep(self, cause: Request, origin: Origin, robots: RobotsCopy) -> TdmRep | None:
+        """Return the tdmrep.json that the crawl would judge `cause` by, if there is one."""
+        if self.get_tdmrep is None:
+            return None
+        with self._admission.lookup(cause, origin) as trip:
+            if trip.exemption:
+                return None
+            if self._admission.is_closing:
+                trip.stop(Closing())
+            try:
+                return await self.get_tdmrep(trip, robots, not self.is_in_the_way(cause, origin))
+            except Closing:
+                raise Abandoned from None
+            except GivenUp:
+                return None
 
     def is_in_the_way(self, cause: Request, origin: Origin) -> bool:
         """Whether the caller is a middleware that holds the very request that it would wait for."""

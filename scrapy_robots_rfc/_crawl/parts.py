@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import secrets
 import sys
 import threading
 from contextlib import ExitStack
@@ -118,12 +119,13 @@ class Parts(Listener):
         self.clock: Clock = AsyncioClock() if is_asyncio_available() else TwistedClock()
         self.engine = engine = Engine(crawler)
         self.events = events = Events()
+        self._run = secrets.token_hex(6)  # it tells this run's records and evidence from others'
         self.log = Log(crawler, self.clock)
         self.stats = Stats(crawler.stats, lambda *lane: self.admission.queue_control.backlog(*lane))
         with ExitStack() as undo:
             if store := _open_store(config):
                 undo.callback(store.close)
-            self._audit = self._open_audit_log()
+            self.audit = self._open_audit_log()
             undo.pop_all()
 
         client = StoreClient(store, self.clock, events) if store else None
@@ -138,7 +140,7 @@ class Parts(Listener):
         self.robots = RobotsFiles(hosts, self.attempts, events, config.cache_size, config.cache_ttl)
         self.files: list[Any] = [self.robots]  # and tdmrep.json, if a purpose needs it
         self.admission = admission = Admission(
-            crawler, engine, hosts, self.robots, identity, events
+            crawler, engine, hosts, self.robots, identity, events, self._run
         )
         self.lookups = Lookups(admission, self.robots, identity)
         self.next_run = NextRun(crawler, self.stats) if crawler.settings["JOBDIR"] else None
@@ -161,23 +163,24 @@ class Parts(Listener):
         if not config.audit_file:
             return None
         say, stats = self.log.say, self.stats
-        return AuditLog(config.audit_file, config.audit_allowed, spider, say, stats, self.clock)
+        path, with_allowed = config.audit_file, config.audit_allowed
+        return AuditLog(path, with_allowed, spider, self._run, say, stats, self.clock)
 
     def _add_listeners(self) -> None:
         options, say, stats = self.config.options, self.log.say, self.stats
         store = self.hosts.store
         self._pauses = pauses = StoredPauses(say, self.clock, store.store.name) if store else None
         self._summary = Summary(say, stats, pauses.account_of if pauses else None)
-        record_change = self._audit.changed if self._audit else None
+        record_change = self.audit.changed if self.audit else None
         self._changes = Changes(self._crawler.signals, self.hosts, say, stats, record_change)
         self.robots.on_new_copy = self._changes.compare
         self._progress = Progress(say, self.admission, self.hosts, self.robots.fetches)
         self._preview = None
         if not options.project.enforces or options.in_mode("report"):
-            record = self._audit.delayed if self._audit else None
+            record = self.audit.delayed if self.audit else None
             self._preview = Preview(say, stats, self.clock, options, record)
         listeners = [self.admission.queue_control, self, stats, self.log, self._summary]
-        optional = self._audit, self._preview, self.next_run, pauses
+        optional = self.audit, self._preview, self.next_run, pauses
         for listener in filter(None, (*listeners, self._changes, *optional)):
             self.events.add(listener)
         if options.anywhere("clamp_crawl_delay"):
@@ -247,8 +250,8 @@ class Parts(Listener):
             if self._preview:
                 self._preview.closed()
         finally:
-            if self._audit:
-                self._audit.close()
+            if self.audit:
+                self.audit.close()
 
 
 def _open_store(config: Config) -> Store | None:

@@ -21,6 +21,8 @@ from .._rfc.names import Agent, tokens_of
 from .._rfc.purposes import check_purpose
 from .._rfc.robots import Policy, Verdict
 from .._scrapy.shell import open_spider_for_shell
+from .._usage.opt_outs import is_robots_txt
+from .._usage.tdmrep import can_refuse
 from .addon import Addon, installed_addon, setup_errors_shown
 from .parts import Parts
 
@@ -91,18 +93,30 @@ class Robots:
     async def permits(
         self, purpose: str, url: str | Request, agent: Agent | None = None
     ) -> bool | None:
-        """Return what robots.txt says of a purpose, or None if nothing, or it is unreachable."""
+        """Return what robots.txt says of a purpose, and tdmrep.json if the crawl reads that.
+
+        A no in either wins. None means that neither says anything, or that they are unreachable.
+        """
         purposes, request = (check_purpose(purpose),), _request_for(url)
-        if (policy := (await self._look_up(request, agent)).policy) is None:
+        copy, tokens = await self._look_up(request, agent)
+        parts, origin = self._parts(), origin_for(request)
+        if origin is None or (copy.file is None and copy.outage is None):  # the site was not asked
             return None
-        if not has_prepared_purposes(policy, purposes):  # a large file takes a while
-            parts = self._parts()
+        decision = decide(parts.config.options.of(origin.host), copy.file, tokens, request.url)
 
-            async def prepare() -> None:
-                await parts.clock.in_thread(partial(prepare_purposes, policy, purposes))
+        async def ask() -> bool | None:
+            for policy in filter(None, (decision.policy, *(decision.others or ()))):
+                if not has_prepared_purposes(policy, purposes):  # a large file takes a while
+                    await parts.clock.in_thread(partial(prepare_purposes, policy, purposes))
+            if decision.opt_out(purposes):
+                return False
+            if can_refuse(purposes) and not is_robots_txt(request.url):
+                tdmrep = await parts.lookups.tdmrep(request, origin, copy)
+                if statement := tdmrep and tdmrep.statement(purpose, request.url):
+                    return statement.allowed
+            return decision.policy.permits(purpose, request.url) if decision.policy else None
 
-            await parts.lookups.thread.run(prepare)
-        return policy.permits(purpose, request.url)
+        return await parts.lookups.thread.run(ask)
 
     async def crawl_delay(self, url: str | Request, agent: Agent | None = None) -> float | None:
         """Return the seconds that a URL's site asks for, whatever the crawl makes of them."""

@@ -226,6 +226,7 @@ class Attempts:
             is_challenge=headers.is_challenge(lines),
             max_age=headers.max_age_in(lines),
             source=source,
+            date=headers.date_in(lines) if hop.cache_only else None,  # HTTPCACHE ensures one
         )
 
     def _count_bytes(self, data: bytes, request: Request) -> None:

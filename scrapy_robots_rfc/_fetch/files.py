@@ -18,12 +18,14 @@ from cachetools import LRUCache
 from .._clock import Sleeper
 from .._core.answers import Answer
 from .._core.copies import (
+    DAY,
     DEAD_LIST_HOLD,
     MANY_REFUSING,
     Cache,
     Copy,
     File,
     Outage,
+    Provenance,
     hold_for,
     lifetime,
 )
@@ -238,7 +240,11 @@ class Files(Generic[File]):
         else:
             file, digest = self._parse(answer.body)
         until = fetched + lifetime(self._ttl, answer.max_age)
-        return Copy(until, file, digest, fetched, is_denial=answer.is_denial)
+        sent: float | None = self._clock.utc() - self._clock.now() + fetched
+        if answer.source in ("httpcache", "file"):  # for these, `fetched` is when we read them
+            sent = answer.date if 0 <= (answer.date or 0) < self._clock.utc() + DAY else None
+        provenance = Provenance(digest, sent, answer.status, answer.source, answer.is_denial)
+        return Copy(until, file, digest, fetched, is_denial=answer.is_denial, provenance=provenance)
 
     def _tell(self, fetch: Fetch, answer: Answer, copy: Copy[File]) -> None:
         fetch.has_new_file |= not answer.problem

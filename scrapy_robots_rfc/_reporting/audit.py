@@ -5,11 +5,11 @@ import json
 import logging
 import os
 import re
-import secrets
 from collections.abc import Mapping
 from datetime import datetime, timezone
 from math import inf
 from pathlib import Path
+from typing import Any
 
 from cachetools import LRUCache
 
@@ -17,6 +17,7 @@ from .._admission.trips import Listener, RobotsCopy, Trip
 from .._clock import Clock
 from .._core.answers import Answer
 from .._core.backoff import Refusal, Setback
+from .._core.copies import Copy
 from .._core.decision import Decision
 from .._core.errors import SetupError
 from .._core.options import PREFIX
@@ -65,7 +66,14 @@ class AuditLog(Listener):
     """One run's records: what each site said, and what the crawl did about it."""
 
     def __init__(
-        self, path: str, with_allowed: bool, spider: object, say: Say, stats: Stats, clock: Clock
+        self,
+        path: str,
+        with_allowed: bool,
+        spider: object,
+        run: str,
+        say: Say,
+        stats: Stats,
+        clock: Clock,
     ) -> None:
         self._path = Path(_expand(path, spider))
         if uri := _URI.match(str(self._path)):  # the rest may hold a password
@@ -83,7 +91,7 @@ class AuditLog(Listener):
         self._now = clock.now
         self._given_up: LRUCache[str, float] = LRUCache(_HOSTS_REMEMBERED)  # by host: until when
         self._failing = False
-        self._run = secrets.token_hex(6)  # processes may append to one file side by side
+        self._run = run  # processes may append to one file side by side
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             # Unbuffered: each record is one append, whole even if the process is killed next.
@@ -98,7 +106,18 @@ class AuditLog(Listener):
         self._file.close()
 
     def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
+        # A list may have a hundred names, so it stands here and not with each request.
+        names = fetch.options.also_obey
+        self._answer("robots", fetch, answer, copy, {"also_obey": names} if names else {})
+
+    def answered_for_tdmrep(self, fetch: Fetch, answer: Answer, copy: Copy[Any]) -> None:
+        self._answer("tdmrep", fetch, answer, copy, {})
+
+    def _answer(
+        self, kind: str, fetch: Fetch, answer: Answer, copy: Copy[Any], more: Mapping[str, object]
+    ) -> None:
         digest = answer.digest
+        fetched = copy.provenance.fetched if copy.provenance and not answer.problem else None
         record = {
             "origin": fetch.origin.name,
             "url": answer.url,
@@ -106,10 +125,10 @@ class AuditLog(Listener):
             "status": answer.status,
             "error": answer.problem,
             "sha256": digest,
-            # A list may have a hundred names, so it stands here and not with each request.
-            **({"also_obey": fetch.options.also_obey} if fetch.options.also_obey else {}),
+            "fetched": None if fetched is None else iso_time(fetched),
+            **more,
         }
-        self._write_with_body("robots", record, digest, answer.body)
+        self._write_with_body(kind, record, digest, answer.body)
 
     def changed(self, fetch: Fetch, change: Change, new: RobotsCopy, old: bytes | None) -> None:
         record: dict[str, object] = {
@@ -124,8 +143,11 @@ class AuditLog(Listener):
         self._write_with_body("change", record, change.old_digest, old)
 
     def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
-        if again or (decision.outcome == "allowed" and not self._with_allowed):
+        if again and not decision.passes:
+            return  # `withdrawn` has left its record standing
+        if decision.outcome == "allowed" and not self._with_allowed:
             return
+        tdmrep = trip.tdmrep[1] if copy and trip.tdmrep else None
         if decision.reason == "backoff":
             self._account_for_giving_up(trip.host)
         verdict = decision.verdict()
@@ -138,6 +160,7 @@ class AuditLog(Listener):
             rule=verdict.rule,
             line=verdict.line,
             sha256=copy.digest if copy else None,
+            **({"tdmrep": tdmrep.digest} if tdmrep else {}),
             **({"rule_of": decision.rule_of} if decision.rule_of else {}),
             **({"refusal": decision.grounds.to_record()} if decision.grounds else {}),
         )
@@ -145,6 +168,17 @@ class AuditLog(Listener):
     def exempted(self, trip: Trip) -> None:
         outcome = {"agent": trip.tokens[0], "verdict": "exempt", "reason": trip.exemption}
         self._request(trip, **outcome, rule=None, line=None, sha256=None)
+
+    def withdrawn(self, trip: Trip) -> None:
+        """The stats no longer count this verdict, so `audit` must not either."""
+        is_allowed = trip.outcome == "allowed"
+        if self._with_allowed if is_allowed else trip.outcome in ("exempt", "overridden"):
+            record = {
+                "url": public_url(trip.url),
+                "verdict": "allow" if is_allowed else "exempt",
+                "reason": trip.override or trip.exemption,
+            }
+            self._write("withdrawn", record)
 
     def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
         host = trip.host

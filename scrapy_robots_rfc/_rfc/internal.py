@@ -24,6 +24,13 @@ def has_groups(robots: RobotsTxt) -> bool:
     return bool(lines.search(lines.AGENT, robots._text))
 
 
+def has_license(robots: RobotsTxt) -> bool:
+    """Whether `licenses` would list any, without reading them all."""
+    text = robots._text
+    found = lines.find_each(lines.other_fields(("license",))[0], text, 0, len(text))
+    return any(groups.is_license_url(lines.to_str(line[2].strip())) for line in found)
+
+
 def field_lines(policy: Policy, names: tuple[str, ...]) -> list[groups.FieldLine]:
     """Return the lines with these field names that are for the policy's agent or for everyone."""
     return groups.fields_for_group(policy._text, policy._group, names)

@@ -123,6 +123,15 @@ def answers_in(field: str, text: str, *, earlier_labels: bool = True) -> dict[st
     return answers
 
 
+def garbled_in(field: str, text: str) -> dict[str, bool]:
+    """Return the purposes that a value may be meant for, but gives no answer that we can read."""
+    pairs = pairs_in(field, text)
+    if not pairs:
+        return dict.fromkeys(LABELS[field], False) if text else {}
+    unknown = {label for label, word in pairs if word not in WORDS[field]}
+    return {purpose: False for purpose, label in LABELS[field].items() if label in unknown}
+
+
 def pair_for(field: str, purpose: str, allowed: bool) -> str:
     """Write an answer as the field's specification does."""
     no, yes, *_ = WORDS[field]

@@ -127,6 +127,7 @@ class PurposeCheck:
 
     async def __call__(self, trip: Trip, decision: Decision, copy: RobotsCopy) -> Decision:
         options = trip.host.options
+        trip.has_checked_purposes, trip.tdmrep = False, None
         if not (options.purpose and decision.passes) or is_robots_txt(trip.url):
             return decision
         if is_for_sitemap(trip.request):  # it is no content, and leads to the pages that are open
@@ -135,7 +136,7 @@ class PurposeCheck:
         return decision.refused(options, PURPOSE, opt_out) if opt_out else decision
 
     async def _opt_out(self, trip: Trip, decision: Decision, copy: RobotsCopy) -> OptOut | None:
-        purposes = trip.host.options.purpose
+        purposes, trip.has_checked_purposes = trip.host.options.purpose, True
         if policy := decision.policy:
             if not has_prepared_purposes(policy, purposes):
                 await _read_from(self._clock, policy, partial(prepare_purposes, policy, purposes))
@@ -145,6 +146,17 @@ class PurposeCheck:
         if file := await self._tdmrep.file_for(trip, copy):
             return first_opt_out(purposes, partial(file.statement, url=trip.url))
         return None
+
+    async def tdmrep_for_lookup(
+        self, hours: HoursCheck | None, trip: Trip, robots: RobotsCopy, may_fetch: bool
+    ) -> TdmRep | None:
+        """Return the tdmrep.json that a request would be judged by, and fetch it as one would."""
+        if copy := self._tdmrep.cache.current(trip.origin, not robots.replayed):
+            return copy.file
+        if hours and may_fetch:
+            decision = _decide_on_file(trip, robots, trip.origin.name + PATH)
+            may_fetch = (await hours(trip, decision, robots)).passes
+        return await self._tdmrep.file_for(trip, robots) if may_fetch else None
 
 
 class TdmRepFiles(Files[TdmRep]):
@@ -168,8 +180,9 @@ class TdmRepFiles(Files[TdmRep]):
             return None
         live = not robots.replayed
         copy = self.cache.current(trip.origin, live)
-        if copy is None and _may_fetch(trip, robots, trip.origin.name + PATH):
+        if copy is None and _decide_on_file(trip, robots, trip.origin.name + PATH).passes:
             copy = await self._admission.wait_for(self, trip, live)
+        trip.tdmrep = (copy.file, copy.provenance) if copy else None
         return copy.file if copy else None
 
     def _parse(self, body: bytes | None) -> tuple[TdmRep, str | None]:
@@ -200,14 +213,14 @@ class TdmRepFiles(Files[TdmRep]):
             finally:
                 fetch.waits_in = None
             await self._robots.prepare(origin, copy, trip.tokens)
-            return _may_fetch(trip, copy, url)
+            return _decide_on_file(trip, copy, url).passes
 
 
-def _may_fetch(trip: Trip, robots: RobotsCopy, url: str) -> bool:
+def _decide_on_file(trip: Trip, robots: RobotsCopy, url: str) -> Decision:
     """Other crawlers' rules do not count here, or to obey them could hide a reservation."""
     options = trip.host.options
     ours = replace(options, also_obey=()) if options.also_obey else options
-    return decide(ours, robots.file, trip.tokens, url).passes
+    return decide(ours, robots.file, trip.tokens, url)
 
 
 class _TdmRepReport(FetchListener):
@@ -217,9 +230,12 @@ class _TdmRepReport(FetchListener):
         self._count = parts.stats.count
         self._say = parts.log.say
         self._events = parts.events
+        self._audit = parts.audit
         self._stand_in_level = logging.WARNING
 
     def answered(self, fetch: Fetch, answer: Answer, copy: Copy[TdmRep]) -> None:
+        if self._audit:
+            self._audit.answered_for_tdmrep(fetch, answer, copy)
         if answer.source == "site":
             self._count("tdmrep/request_count")
         if not answer.problem and copy.file and copy.file.problem:

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 def _refuse(parts: Parts, trip: Trip, reason: str, opt_out: OptOut) -> None:
     """Count and record a refusal. Raise `RobotsForbidden`, unless the host is only reported on."""
-    decision = Decision(trip.url, trip.tokens).refused(trip.host.options, reason, opt_out)
+    before = trip.decision or Decision(trip.url, trip.tokens)
+    decision = before.refused(trip.host.options, reason, opt_out)
     parts.admission.record(trip, decision, None)
 
 
@@ -43,10 +44,12 @@ class UsageMiddleware:
         self._parts = parts = parts_of(crawler)
         self._trips = parts.admission.trips
         # Hours come first, so that the request for tdmrep.json keeps to them.
+        hours = None
         if parts.config.options.anywhere("obey_visit_time"):
-            parts.admission.checks.append(HoursCheck(parts))
+            parts.admission.checks.append(hours := HoursCheck(parts))
         if parts.config.options.anywhere("purpose"):
-            parts.admission.checks.append(PurposeCheck(parts))
+            parts.admission.checks.append(purposes := PurposeCheck(parts))
+            parts.lookups.get_tdmrep = partial(purposes.tdmrep_for_lookup, hours)
         if "scrapy_zyte_api" in sys.modules:
             parts.admission.wrap_downloads(ZyteHeaders(crawler.settings).download)
         self._has_warned = False
@@ -62,7 +65,8 @@ class UsageMiddleware:
         options = trip.host.options
         if not (options.purpose or options.obey_nofollow) or is_for_sitemap(request):
             return response
-        if not self._has_warned and lacks_site_headers(request, response):
+        lacks_headers = lacks_site_headers(request, response)
+        if lacks_headers and not self._has_warned:
             self._has_warned = True
             self._parts.log.say(
                 logging.WARNING,
@@ -72,7 +76,9 @@ class UsageMiddleware:
             )
         # An earlier middleware may have answered before the request was judged.
         trip.tokens = trip.tokens or self._parts.identity.tokens(request)
-        page = page_of(response, trip.tokens)
+        trip.page = page = page_of(response, trip.tokens)
+        if lacks_headers:
+            page.unseen += ("header",)
         if page.directives().noindex:
             self._parts.stats.count("noindex")
         opt_out = first_opt_out(options.purpose, page.statement)

@@ -17,6 +17,7 @@ from .._rfc.purposes import (
     Statement,
     answers_in,
     check_purpose,
+    garbled_in,
     pair_for,
     strictest,
 )
@@ -127,6 +128,8 @@ def _statement(allowed: bool, source: str, name: str, value: str, deciding: str)
 class Page:
     """One response's header lines and meta tags, as they bear on one agent."""
 
+    unseen: tuple[str, ...] = ()  # "header" or "meta", if the response came without those
+
     def __init__(
         self,
         headers: Iterable[tuple[str, str]],
@@ -137,6 +140,7 @@ class Page:
         """Take (name, value) header lines, (name, content) meta tags, and our product tokens."""
         self._names = {token.lower() for token in tokens}
         self._is_image = is_image
+        self._is_cut = False  # whether a reading of the directives has met their limit
         self._values: dict[tuple[str, str], list[str]] = {}
         for source, pairs in (("header", headers), ("meta", tags)):
             for name, value in pairs:
@@ -170,12 +174,30 @@ class Page:
             *(self.saying(word) for word in directives if purpose in LABELS[word]),
         )
 
+    def only(self, source: str) -> "Page":
+        """Return the page as it would be with nothing but its "header" lines or its "meta" tags."""
+        part = Page((), (), self._names, self._is_image)
+        part._values = {key: lines for key, lines in self._values.items() if key[0] == source}
+        return part
+
+    def is_garbled(self, purpose: str) -> bool:
+        """Whether something that gave `statement` no answer may have been meant as one."""
+        for (source, name), lines in self._values.items():
+            value = ", ".join(filter(None, lines))
+            is_preference = source == "header" and name in (CONTENT_SIGNAL, CONTENT_USAGE)
+            if is_preference and purpose in garbled_in(name, value):
+                return True
+            if name == TDM_RESERVATION and purpose in LABELS[name]:
+                return True
+        return self._is_cut and purpose in LABELS["noai"]
+
     def _directive_lines(self) -> Iterator[tuple[str, str, str]]:
         left = DIRECTIVES_LIMIT
         for (source, name), lines in self._values.items():
             ours = name == "robots" or name in self._names
             if ours if source == "meta" else name == ROBOTS_HEADER:
                 for line in dict.fromkeys(lines):
+                    self._is_cut |= len(line) > left
                     if left <= 0:
                         return
                     yield source, name, line[:left]

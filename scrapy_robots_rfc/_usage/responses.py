@@ -1,7 +1,6 @@
 """Reading a Scrapy response: its directives in headers and meta tags, and its links."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urljoin
@@ -38,7 +37,12 @@ def page_of(response: Response, tokens: tuple[str, ...]) -> Page:
         (name, line.decode("latin-1")) for name in HEADERS for line in headers.getlist(name)
     ]
     is_image = (headers.get("Content-Type") or b"").lstrip().lower().startswith(b"image/")
-    return Page(lines, _meta_tags(response, tokens), tokens, is_image)
+    tags = _meta_tags(response, tokens)
+    pairs = ((tag.get("name"), tag.get("content")) for tag in tags or ())
+    page = Page(lines, filter(all, pairs), tokens, is_image)
+    if tags is None:
+        page.unseen = ("meta",)
+    return page
 
 
 def lines_from_zyte(response: Response) -> list[tuple[str, str]]:
@@ -64,17 +68,16 @@ def _agent_of(response: Response) -> Agent:
     return JUDGED_AS.get(request) or request.headers.get("User-Agent") or ANYONE
 
 
-def _meta_tags(response: Response, tokens: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+def _meta_tags(response: Response, tokens: tuple[str, ...]) -> list[Any] | None:
+    """Return None if the response is no page in which we can look for them."""
     if isinstance(response, HtmlResponse):
         query = "//meta"
     elif isinstance(response, XmlResponse) and _XHTML.encode() in response.body:
         query = "//xhtml:meta"
     else:
-        return
+        return None
     is_large = len(response.body) > _LARGEST_PARSED
-    for tag in _search(response.body, tokens) if is_large else _select(response, query):
-        if (name := tag.get("name")) and (content := tag.get("content")):
-            yield name, content
+    return _search(response.body, tokens) if is_large else _select(response, query)
 
 
 def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
@@ -97,15 +100,15 @@ def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
     return list(Selector(text=tags.decode("utf-8", "replace")).root.iter("meta"))
 
 
-def _select(response: TextResponse, query: str) -> list[Any]:
+def _select(response: TextResponse, query: str) -> list[Any] | None:
     """Return what an XPath finds. The response keeps its tree, so a callback parses no more."""
     # parsel 1.8 to 1.10 try each body as JSON first, whatever the response's type.
     try:
         selector = response.selector
     except RecursionError:
-        return []
+        return None
     if selector.type == "json":
-        return []
+        return None
     return list(selector.root.xpath(query, namespaces={"xhtml": _XHTML}, smart_strings=False))
 
 
@@ -118,7 +121,7 @@ class Links:
         if not isinstance(response, (HtmlResponse, XmlResponse)):
             return
         base = get_base_url(response)
-        for href in set(_select(response, _TARGETS)):
+        for href in set(_select(response, _TARGETS) or ()):
             # `follow` spells a query in the page's encoding, and a plain `Request` in UTF-8.
             for encoding in {"utf-8", "utf-8" if href.isascii() else response.encoding}:
                 with suppress(ValueError):

@@ -44,7 +44,13 @@ def test_error_signal_stats_and_summary(web):
     assert isinstance(error, RobotsForbidden)
     assert isinstance(error, IgnoreRequest)
     assert str(error) == "Forbidden by robots.txt"
-    assert vars(error) == {"reason": "rule", "agent": "AcmeBot", "rule": "disallow: /a", "line": 3}
+    assert vars(error) == {
+        "reason": "rule",
+        "agent": "AcmeBot",
+        "rule": "disallow: /a",
+        "line": 3,
+        "rule_of": None,
+    }
     assert vars(pickle.loads(pickle.dumps(error))) == vars(error)
     assert signalled == [(site.url("/a/shut"), error)]
     assert sorted(result.ok) == ["data:,x", site.url("/a/open")]

@@ -32,7 +32,8 @@ def test_every_record_reproduces(scrapy, name, counts):
 def test_every_record_of_version_2_reproduces(scrapy):
     status, out, _ = scrapy("robots", "audit", FROZEN_2 / "audit.jsonl")
     assert status == 0
-    assert "7 dropped, 0 exempt, 7 recorded as allowed. Enforcing would drop 1 more." in out
+    # One of its seven `allow` records is for a page that its own response then refused.
+    assert "7 dropped, 0 exempt, 6 recorded as allowed. Enforcing would drop 1 more." in out
     assert "Pauses: 2." in out
     rows = [line.split() for line in out.splitlines()]
     assert ["4", "s", "shop.test", "2", "2", "s"] in rows  # what the delay would take

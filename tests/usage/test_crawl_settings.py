@@ -17,7 +17,8 @@ from tests.spiders import SETTINGS, Recorder
 process = CrawlerProcess(SETTINGS)
 process.crawl(Recorder, targets=sys.argv[1:])
 process.start()
-ours = ("scrapy_robots_rfc._wishes", "scrapy_robots_rfc._usage", "http_sf")
+parts = ("checks", "evidence", "middlewares", "responses", "zyte")
+ours = ("scrapy_robots_rfc._wishes", "http_sf", *(f"scrapy_robots_rfc._usage.{p}" for p in parts))
 print([name for name in sys.modules if name.startswith(ours)])
 """
 

@@ -4,24 +4,29 @@ import argparse
 import os
 import tempfile
 from collections import Counter
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from scrapy.settings import Settings
 
-from ..inputs import name_of, stdin_once
+from ..inputs import Target, name_of, quoted, stdin_once, target_for
 from ..terminal import InputError, complain, say, say_json
 from .history import Bodies, History
 from .page import page_for
 from .records import Record, Totals, records_in
 from .replay import Mismatch, Replay, Revised
+from .story import Story, tell
+from .withdrawals import Withdrawals
 
 
 def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     if not paths:
         raise InputError("audit takes at least one LOG; - is standard input")
     stdin_once(paths)
+    if opts.url is not None and (opts.urls or opts.html is not None):
+        raise InputError("--url goes with neither --urls nor --html")
     if opts.html is not None:
         _check_target(opts.html)
     with tempfile.TemporaryFile() as spool:
@@ -41,6 +46,24 @@ def _check_target(path: str) -> None:
         raise InputError(f"cannot write {path}: its folder does not exist")
 
 
+def _target_for(url: str) -> Target:
+    try:
+        return target_for(url.strip(), paths=False)
+    except ValueError as error:
+        raise InputError(f"--url {quoted(url)} is no URL: {error}") from None
+
+
+@dataclass
+class _Log:
+    """What is known of the log that is being read."""
+
+    replay: Replay
+    history: History | None
+    story: Story | None
+    totals: Totals = field(default_factory=Totals)
+    withdrawals: Withdrawals = field(default_factory=Withdrawals)
+
+
 class _Audit:
     """One run of the command: the sum of the logs read, and what was wrong with them."""
 
@@ -48,6 +71,8 @@ class _Audit:
         self._history = history  # only for the overview page
         self._as_json: bool = opts.json
         self._only_urls: bool = opts.urls
+        self._target = None if opts.url is None else _target_for(opts.url)
+        self._stories: list[Story] = []  # of that URL, one for each log
         self._totals = Totals()
         self._logs: list[str] = []
         self._unread: list[str] = []
@@ -56,40 +81,47 @@ class _Audit:
 
     @property
     def status(self) -> int:
-        return 2 if self._unread else 1 if self._counts["failures"] else 0
+        is_missing = self._target and not any(story.has_verdict for story in self._stories)
+        return 2 if self._unread else 1 if self._counts["failures"] or is_missing else 0
 
     def read(self, path: str) -> None:
         """Verify one log, apart from the others. If it cannot be read to its end, count none."""
-        name, totals = name_of(path), Totals()
+        name = name_of(path)
+        story = self._target and Story(name, self._target)
         history = self._history and History(self._history.bodies)
         try:
             with tempfile.TemporaryFile() as spool:
-                replay = Replay(spool)
+                log = _Log(Replay(spool), history, story)
                 for number, record in records_in(path):
-                    if remark := self._check(record, totals, history, replay):
+                    if remark := self._check(number, record, log):
                         self._remark(name, number, *remark)
         except InputError as error:
             complain(str(error))
             self._unread.append(name)
         else:
             self._logs.append(name)
-            self._totals.add(totals)
+            self._totals.add(log.totals)
+            self._stories += [story] if story else []
             if self._history and history:
                 self._history.add(history)
 
-    def _check(
-        self, record: Record | None, totals: Totals, history: History | None, replay: Replay
-    ) -> tuple[str, str] | None:
+    def _check(self, number: int, record: Record | None, log: _Log) -> tuple[str, str] | None:
         """Count and verify a record. Return the kind and text of a remark, if it needs one."""
         if record is None:
             return "failures", "this line is no record"
         try:
-            totals.count(record)
-            if history:
-                history.count(record)
+            log.totals.count(record)
+            if log.history:
+                log.history.count(record)
+            if log.story:
+                log.story.note(number, record)
+            if earlier := log.withdrawals.taken_back_by(record):
+                log.totals.withdraw(earlier)
+                if log.history:
+                    log.history.withdraw(earlier)
             if self._only_urls and record["type"] == "request" and record["verdict"] == "disallow":
                 say(record["url"])
-            replay.verify(record)
+            log.replay.verify(record)
         except Revised as difference:
             return "notes", f"now read differently: {difference}"
         except Mismatch as error:
@@ -124,12 +156,17 @@ class _Audit:
     def sum_up(self) -> None:
         if self._as_json:
             head = {"ok": not self.status, "logs": self._logs, "unread": self._unread}
-            say_json({**head, **self._totals.fields(), **self._remarks})
+            body = self._totals.fields()
+            if self._target:
+                events = [event.fields() for story in self._stories for event in story.events()]
+                body = {"url": self._target.shown, "records": events}
+            say_json({**head, **body, **self._remarks})
             return
         if self._only_urls or not self._logs:
             return
         # The page takes the place of the tables, which may have thousands of rows.
-        for line in islice(self._totals.lines(), 1 if self._history else None):
+        tables = islice(self._totals.lines(), 1 if self._history else None)
+        for line in tell(self._stories) if self._target else tables:
             say(line)
         if notes := self._counts["notes"]:
             say(f"Older records that this release reads differently: {notes}.")
@@ -137,5 +174,5 @@ class _Audit:
             say(f"Records that do not reproduce: {failures}.")
         if self._unread:
             say(f"Logs that could not be read, and are left out: {len(self._unread)}.")
-        if not self.status:
+        if not (failures or self._unread):
             say("All other records reproduce." if notes else "All records reproduce.")

@@ -15,7 +15,7 @@ from ..._core.changes import Difference, difference, same_for_everyone
 from ..._rfc.names import ANYONE, tokens_of
 from ..._rfc.robots import RobotsTxt
 from .pauses import unix_time
-from .records import Record, also_obey_in, host_in, rule_of_in, table_for
+from .records import Record, add_to, also_obey_in, host_in, rule_of_in, table_for
 
 HOUR = 3600
 
@@ -101,15 +101,12 @@ class History:
 
     def count(self, record: Record) -> None:
         kind, run, time = record["type"], intern(record["run"]), unix_time(record["time"])
-        self.hours.add(hour := int(time // HOUR * HOUR))
+        self.hours.add(int(time // HOUR * HOUR))
         if kind == "run":
             self.spiders[run] = str(record.get("spider") or _NO_SPIDER)
         elif kind == "request":
             self._note_agent(run, record["agent"])
-            if table := table_for(record):
-                spider, host = self.spiders.get(run, _NO_SPIDER), intern(host_in(record["url"]))
-                why = intern(record["reason"]), _text_or_none(record["rule"]), rule_of_in(record)
-                self.losses[Loss(table, hour, spider, host, *why)] += 1
+            self._count_loss(record, 1)
         # HTTPCACHE and a local file say nothing of what the site served at the time.
         elif kind == "robots" and record["source"] not in ("httpcache", "file"):
             digest, error = _text_or_none(record["sha256"]), _text_or_none(record["error"])
@@ -121,8 +118,18 @@ class History:
             self._noticed.append((unix_time(record["seen"]), run, edit))
         if names := also_obey_in(record):
             self._also_obey.setdefault(run, set()).add(names)
-        if "body" in record:
+        if "body" in record and kind != "tdmrep":
             self.bodies.add(record["old" if kind == "change" else "sha256"], record["body"])
+
+    def withdraw(self, record: Record) -> None:
+        self._count_loss(record, -1)
+
+    def _count_loss(self, record: Record, by: int) -> None:
+        if table := table_for(record):
+            hour = int(unix_time(record["time"]) // HOUR * HOUR)
+            spider = self.spiders.get(record["run"], _NO_SPIDER)
+            why = intern(record["reason"]), _text_or_none(record["rule"]), rule_of_in(record)
+            add_to(self.losses, Loss(table, hour, spider, intern(host_in(record["url"])), *why), by)
 
     def add(self, other: History) -> None:
         self.hours |= other.hours

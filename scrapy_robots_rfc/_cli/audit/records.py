@@ -50,6 +50,13 @@ def also_obey_in(record: Record) -> tuple[str, ...]:
     return tuple(map(intern, record.get("also_obey", ())))
 
 
+def add_to(counts: Counter[Any], key: object, by: int) -> None:
+    """Change a count, and leave no row of zero."""
+    counts[key] += by
+    if counts[key] <= 0:
+        del counts[key]
+
+
 def seconds_in(record: Record, field: str) -> float:
     if not 0 <= record[field] <= 1e12:
         raise ValueError(f"{field} is no number of seconds")
@@ -152,6 +159,10 @@ class Totals:
         elif record["type"] == "backoff":
             self._count_pause(record)
 
+    def withdraw(self, record: Record) -> None:
+        """Stop counting a request that was allowed or exempt."""
+        self._count_request(record, -1)
+
     def add(self, other: Totals) -> None:
         self._types.update(other._types)
         self._verdicts.update(other._verdicts)
@@ -209,18 +220,18 @@ class Totals:
             "by_run": self._by_run(),
         }
 
-    def _count_request(self, record: Record) -> None:
+    def _count_request(self, record: Record, by: int = 1) -> None:
         verdict, table = record["verdict"], table_for(record)
         if table == "would_disallow":
             verdict = table
             self._would_drop[record["run"]] += 1
-        self._verdicts[verdict] += 1
+        self._verdicts[verdict] += by
         if table:
             host, rule = urlsplit(record["url"]).hostname or "", record["rule"]
             if not isinstance(host, str) or not isinstance(rule, str | None):
                 raise TypeError("the URL and the rule have to be text")
             why = str(record["reason"]), rule, record["line"], rule_of_in(record)
-            self._rows[_Row(table, host, *why)] += 1
+            add_to(self._rows, _Row(table, host, *why), by)
 
     def _count_delay(self, record: Record) -> None:
         host, requests, delay = record["host"], record["requests"], seconds_in(record, "delay")

@@ -25,6 +25,7 @@ from ..._rfc.robots import Policy, RobotsTxt
 from ..._rfc.spelling import target_of
 from ..._usage.hours import HOURS, TooSlow, VisitingHours
 from ..._usage.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
+from ..._usage.tdmrep import TdmRep
 from .records import Record, also_obey_in, is_override, rule_of_in, seconds_in
 
 _PARSED_BYTES = 16 * 1024 * 1024
@@ -56,6 +57,8 @@ class Replay:
         )
         # By run and origin: the SHA-256 of the last good answer, and whether a failure followed it.
         self._latest: dict[tuple[str, str], str | None] = {}
+        self._latest_tdmrep: dict[tuple[str, str], str | None] = {}
+        self._tdmrep = lru_cache(maxsize=64)(lambda digest: TdmRep.parse(self._body(digest)))
         self._failing: set[tuple[str, str]] = set()
         self._also_obey: dict[tuple[str, str], tuple[str, ...]] = {}  # where a list is set
         self._lists: dict[tuple[str, ...], tuple[str, ...]] = {}  # so that origins share one
@@ -67,6 +70,8 @@ class Replay:
         kind = record["type"]
         if kind == "robots":
             self._robots(record)
+        elif kind == "tdmrep":
+            self._answer(record, self._latest_tdmrep)
         elif kind == "request":
             self._request(record)
         elif kind == "change":
@@ -75,23 +80,28 @@ class Replay:
             self._backoff(record)
         elif kind == "delay":
             self._delay(record)
-        elif kind != "run":
+        elif kind not in ("run", "withdrawn"):  # withdrawals.py checks the second
             raise Mismatch("this record is of no known type")
-        elif "reading" not in record:
+        elif kind == "run" and "reading" not in record:
             self._earlier_runs.add(record.get("run", ""))
 
     def _robots(self, record: Record) -> None:
-        origin, status, digest = record["origin"], record["status"], record["sha256"]
-        source = record["run"], origin
+        source = record["run"], record["origin"]
         if names := also_obey_in(record):
             self._also_obey[source] = self._lists.setdefault(names, names)
         if record["error"] is not None:
             self._failing.add(source)
+        else:
+            self._answer(record, self._latest)
+            self._failing.discard(source)
+
+    def _answer(self, record: Record, latest: dict[tuple[str, str], str | None]) -> None:
+        origin, status, digest = record["origin"], record["status"], record["sha256"]
+        if record["error"] is not None:
             return
         if status is not None and (is_unreachable(status) or has_rules(status) != bool(digest)):
             raise Mismatch(f"the answer recorded for {origin} does not fit HTTP {status}")
-        self._failing.discard(source)
-        self._latest[source] = digest
+        latest[record["run"], origin] = digest
         self._take_body(record, digest)
 
     def _change(self, record: Record) -> None:
@@ -113,7 +123,8 @@ class Replay:
             if digest not in self._bodies:
                 self._bodies[digest] = self._spool.seek(0, 2), self._spool.write(body)
         elif digest is not None and digest not in self._bodies:
-            raise Mismatch(f"the bytes of {origin}'s robots.txt are not in the log")
+            file = "tdmrep.json" if record["type"] == "tdmrep" else "robots.txt"
+            raise Mismatch(f"the bytes of {origin}'s {file} are not in the log")
 
     def _backoff(self, record: Record) -> None:
         host, url, status = record["host"], record["url"], record["status"]
@@ -155,6 +166,8 @@ class Replay:
         if now == then:
             if "purpose" in record and record["verdict"] != "disallow" and not is_robots_txt(url):
                 self._check_purposes(record, decision)
+                if no := self._reservation(record, name, record["purpose"]):
+                    raise Mismatch(f"{url}: let through, though tdmrep.json refuses {no.refused}")
             return
         difference = f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}"
         if is_version_1 and record["sha256"] is not None:
@@ -172,6 +185,18 @@ class Replay:
             if record["run"] in self._earlier_runs and not first_opt_out(purposes, ask):
                 raise Revised(difference)
             raise Mismatch(difference)
+
+    def _reservation(self, record: Record, origin: str, purposes: Sequence[str]) -> OptOut | None:
+        """Return the no in the tdmrep.json that a verdict cites, if it cites one."""
+        if "tdmrep" not in record:
+            return None
+        url, digest = record["url"], record["tdmrep"]
+        is_latest = self._latest_tdmrep.get((record["run"], origin), "") == digest
+        if not is_latest or not (digest is None or digest in self._bodies):
+            raise Mismatch(f"{url}: not judged by the latest tdmrep.json in the log")
+        if digest is None:
+            return None
+        return first_opt_out(purposes, partial(self._tdmrep(digest).statement, url=url))
 
     def _fault_in_refusal(self, record: Record, origin: str) -> str | None:
         """A request that was refused for a purpose, nofollow or visiting hours has the site's text
@@ -195,6 +220,10 @@ class Replay:
                 return f"the quoted text does not refuse {grounds.refused}"
             if reason == PURPOSE and grounds.refused not in record["purpose"]:
                 return f"{grounds.refused} was no purpose of the crawl"
+            # Logs before version 3 have only the quote, and not the file.
+            is_in_tdmrep = grounds.statement.source == "tdmrep.json" and record.get("v", 1) >= 3
+            if is_in_tdmrep and self._reservation(record, origin, [grounds.refused]) != grounds:
+                return "the quoted rule is not the one that the recorded tdmrep.json answers with"
             if grounds.statement.source == "robots.txt":
                 decision = self._decide(record, origin)
                 policy, no = decision.policy, decision.opt_out((grounds.refused,))

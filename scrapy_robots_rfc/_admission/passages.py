@@ -1,0 +1,38 @@
+"""What is kept of a trip for as long as its request lives, so that `evidence` can be given."""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+
+from .._core.copies import Provenance
+from .._core.decision import Decision
+from .._core.options import Options
+from .._rfc.robots import RobotsTxt
+from .._usage.page import Page
+from .._usage.tdmrep import TdmRep
+
+
+class Passage(NamedTuple):
+    """How a response got through. It only refers to what the trip had made anyway.
+
+    Nothing here may refer to a request, as a trip or the error in a copy does. That request would
+    never leave `PASSAGES`.
+    """
+
+    run: str
+    time: float
+    url: str
+    options: Options
+    tokens: tuple[str, ...]
+    exemption: str | None
+    decision: Decision | None
+    # A file is None here if it was not asked for, and (None, None) if it was unreachable.
+    robots: tuple[RobotsTxt | None, Provenance | None] | None
+    tdmrep: tuple[TdmRep | None, Provenance | None] | None
+    has_checked_purposes: bool  # in robots.txt
+    page: Page | None  # if the response's headers and tags were read
+
+
+# It is not in meta, which spiders copy to other requests and JOBDIR stores.
+PASSAGES: WeakKeyDictionary[Request, Passage] = WeakKeyDictionary()

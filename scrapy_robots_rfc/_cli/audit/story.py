@@ -1,0 +1,144 @@
+"""`audit --url`: what the logs say of one URL, and of the files that it was judged by."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..._admission.requests import is_same_address
+from ..._core.changes import Difference
+from ..._reporting.words import about, cause_of, moment
+from ..inputs import Target
+from .pauses import unix_time
+from .records import Record, is_override, rule_of_in
+
+_FILES = {"robots": "robots.txt", "tdmrep": "tdmrep.json"}
+_SOURCES = {
+    "httpcache": "from HTTPCACHE",
+    "redis": "from Redis",
+    "state_file": "from the state file",
+    "file": "from a local file",
+}
+
+
+class Event(NamedTuple):
+    """One record that bears on the URL."""
+
+    log: str
+    number: int  # of its line
+    record: Record  # without a file's bytes
+    text: str
+
+    def fields(self) -> dict[str, Any]:
+        return {"file": self.log, "line": self.number, "record": self.record}
+
+
+class Story:
+    """One log's records for a URL."""
+
+    def __init__(self, log: str, target: Target) -> None:
+        self.log = log
+        self.has_verdict = False
+        self.spiders: dict[str, str | None] = {}  # by run
+        self._url, self._origin = target.request.url, target.origin.name
+        self._events: list[Event] = []
+        # By run: the latest answer and the latest failure for each file, until a verdict uses them.
+        self._answers: defaultdict[str, dict[tuple[str, bool], Event]] = defaultdict(dict)
+
+    def note(self, number: int, record: Record) -> None:
+        kind, run = record["type"], record["run"]
+        if kind == "run":
+            self.spiders[run] = record.get("spider")
+        elif kind in _FILES and record["origin"] == self._origin:
+            answers, has_failed = self._answers[run], record["error"] is not None
+            answers.pop((kind, True), None)
+            answers[kind, has_failed] = self._event(number, record)
+        elif kind == "change" and record["origin"] == self._origin:
+            self._events.append(self._event(number, record))
+        elif kind in ("request", "withdrawn", "backoff") and self._is_ours(record["url"]):
+            self._events += [*self._answers.pop(run, {}).values(), self._event(number, record)]
+            self.has_verdict |= kind == "request"
+
+    def events(self) -> list[Event]:
+        """Return the records in order. With no verdict, the origin's files are all there is."""
+        unused = [event for answers in self._answers.values() for event in answers.values()]
+        found = self._events if self.has_verdict else self._events + unused
+        return sorted(found, key=lambda event: event.number)
+
+    def _is_ours(self, url: str | None) -> bool:
+        return url is not None and is_same_address(url, self._url)
+
+    def _event(self, number: int, record: Record) -> Event:
+        kept = {key: value for key, value in record.items() if key != "body"}
+        return Event(self.log, number, kept, f"{_when(record['time'])}  {_text_of(record)}")
+
+
+def tell(stories: list[Story]) -> Iterator[str]:
+    """Yield the lines to print. If any log has a verdict, those without one are left out."""
+    judged = [story for story in stories if story.has_verdict]
+    for story in judged or stories:
+        runs: dict[str, list[str]] = {}
+        for event in story.events():
+            runs.setdefault(event.record["run"], []).append(event.text)
+        for run, texts in runs.items():
+            spider = story.spiders.get(run)
+            yield f"{story.log}: run {run}" + (f" of spider {spider}" if spider else "")
+            yield from (f"  {text}" for text in texts)
+    if not judged:
+        yield (
+            "No request for this URL is recorded. One that is allowed is recorded only with"
+            " ROBOTSTXT_RFC_AUDIT_ALLOWED."
+        )
+
+
+def _when(time: str) -> str:
+    return moment(unix_time(time))
+
+
+def _text_of(record: Record) -> str:
+    kind = record["type"]
+    if kind in _FILES:
+        return f"{_FILES[kind]}: {_answer_in(record)}"
+    if kind == "change":
+        return f"robots.txt has changed: it {Difference(record['added'], record['removed'])}"
+    if kind == "backoff":
+        return (
+            f"answered HTTP {record['status']}, which paused its host for {about(record['pause'])}"
+        )
+    if kind == "withdrawn":
+        return "that verdict is withdrawn"
+    return _verdict_in(record)
+
+
+def _answer_in(record: Record) -> str:
+    if record["error"] is not None:
+        return f"unreachable ({record['error']})"
+    parts = [
+        record["status"] and f"HTTP {record['status']}",
+        f"SHA-256 {record['sha256']}" if record["sha256"] else "no file",
+        _SOURCES.get(record["source"]),
+        record["source"] != "site"
+        and record.get("fetched")
+        and f"fetched {_when(record['fetched'])}",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _verdict_in(record: Record) -> str:
+    verdict, reason, is_reported = record["verdict"], record["reason"], "mode" in record
+    if verdict == "exempt" and not is_override(record):
+        return f"exempt, by {reason}"
+    why = "no rule"
+    if reason or record["rule"]:
+        why = cause_of(reason or "rule", record["rule"], record["line"], rule_of_in(record))
+    refusal, who = record.get("refusal", {}), f"for {record['agent']}"
+    if reason == "purpose":
+        why += f" refuses {refusal['refused']}"
+    elif "page" in refusal:
+        why += f" on {refusal['page']}"
+    if verdict == "disallow":
+        return f"{'would be dropped (report mode)' if is_reported else 'dropped'} {who}: {why}"
+    if purposes := record.get("purpose"):
+        who += f" ({', '.join(purposes)})"
+    if verdict == "exempt":
+        return f'let through {who} by your setting "{reason}", despite: {why}'
+    return f"allowed {who}: {why}"
