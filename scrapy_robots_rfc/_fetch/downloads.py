@@ -219,6 +219,8 @@ class Downloads:
         hop.fetch.waits_in = download.deferred = download.in_middlewares_since = None
         if download.cancel_watch:
             download.cancel_watch()
+        # A cancelled timer refers back to the download, which would make work for the collector.
+        download.cancel_watch = None
         if turn and turn.is_used:
             hop.fetch.turn = turn
         elif turn:

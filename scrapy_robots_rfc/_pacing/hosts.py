@@ -251,6 +251,7 @@ class Host:
             next_up._wake()
         if turn.cancel_limit:
             turn.cancel_limit()
+            turn.cancel_limit = None  # the timer refers back to the turn
         if turn.lease and self._hosts.store:
             self._hosts.store.give_back_turn(turn.lease, self.delay, turn.is_used)
 

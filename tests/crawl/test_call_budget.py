@@ -1,5 +1,6 @@
 """An allowed page on a known host takes a short path, which is what keeps it as cheap as stock."""
 
+import gc
 import sys
 from collections import Counter
 from inspect import CO_COROUTINE, CO_GENERATOR
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import scrapy_robots_rfc
+from scrapy_robots_rfc._pacing.hosts import Waiter
 from tests.crawling import crawl
 from tests.web import rules
 
@@ -47,3 +49,19 @@ def test_a_plain_page_makes_at_most_80_calls_in_18_files(web):
     print(f"{sum(each.values()):.1f} calls in {len(files)} files", *sorted(each.items()), sep="\n")
     assert 20 < sum(each.values()) <= 80
     assert len(files) <= 18
+
+
+@pytest.mark.parametrize("robots", ["", "User-agent: *\nCrawl-delay: 1"], ids=["plain", "delayed"])
+def test_a_request_leaves_nothing_for_the_garbage_collector(web, robots):
+    """What only the collector can free stays in memory, and slows each of its passes."""
+    urls = [url for site in web.sites(40, robots) for url in site.urls(2)]
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        result = crawl(urls)
+        gc.collect()
+        left = sum(isinstance(one, Waiter) for one in gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert (len(result.ok), left) == (80, 0)
