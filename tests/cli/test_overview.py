@@ -84,6 +84,33 @@ def test_the_figures(page, logs):
     assert texts(".fault") == []
 
 
+def test_a_rule_is_summed_over_its_hosts(page, tmp_path):
+    run = Run("prices")
+    for host in "a.test", "b.test", "b.test":
+        run.robots(host, OLD)
+        run.drop(host, "/cart")
+    assert page(run.save(tmp_path))("#disallow li")[-1] == "Disallow: /cart 3 b.test and 1 more"
+
+
+def test_what_a_store_repeats_is_no_new_failure_and_no_recovery(page, tmp_path):
+    first, second = Run("prices", 0), Run("stock", 1)
+    first.robots("down.test", error="HTTP 503")
+    for host in "down.test", "told.test":
+        second.robots(host, error="HTTP 503", source="redis")
+        second.robots(host, OLD, source="redis")
+    texts = page(first.save(tmp_path), second.save(tmp_path))
+    assert texts("#unreachable .name") == ["down.test  still down", "told.test  still down"]
+    assert texts("#unreachable li .note")[0] == "2 Mar · 1 failure · HTTP 503"
+
+
+def test_pauses_that_outlast_the_logs_fill_the_last_column(page, tmp_path):
+    run = Run("prices")
+    for _ in range(2):
+        run.pause("busy.test", 86400)
+        run.time += timedelta(hours=2)
+    assert page(run.save(tmp_path))("figure span::attr(data-tip)")[-1] == "23:00: 60 min"
+
+
 @pytest.mark.parametrize("log", [FROZEN / "audit-allowed.jsonl", FROZEN_2 / "audit.jsonl"])
 def test_the_logs_of_earlier_releases(page, log):
     texts = page(log)

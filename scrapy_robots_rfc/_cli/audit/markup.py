@@ -108,7 +108,7 @@ class Timeline:
 
     def spread(self, start: float, end: float) -> Iterator[tuple[int, int]]:
         """Yield the columns that a span of time touches, each with its seconds."""
-        end = min(end, self._start + self.columns * self._step)
+        start, end = (min(time, self._start + self.columns * self._step) for time in (start, end))
         first, last = self.column_of(start), self.column_of(end)
         borders = (self._start + column * self._step for column in range(first + 1, last + 1))
         for column, (begins, ends) in enumerate(pairwise([start, *borders, end]), first):

@@ -19,7 +19,7 @@ from .history import FileChange, History, Loss
 from .markup import Content, Html, Timeline, counted, date, part, plain, ranking, row, tag
 from .pauses import Throttled, stretches
 from .records import Totals, host_in
-from .sums import Key, Outages, Sum, Sums
+from .sums import Outages, Sum, Sums
 
 # The kinds of loss, each of which has a colour in overview.css.
 _LEGEND = {
@@ -173,11 +173,10 @@ class _Page:
         if not self._sums.totals[table]:
             return _section(table, title, f"No request was {fate}.", more)
         by, host, spider = partial(self._sums.by, table), attrgetter("host"), attrgetter("spider")
-        rules = by(lambda loss: (_cause(loss), loss.host), host)
         lists = (
             self._ranked("By spider", by(spider, host)),
             self._ranked("By host", by(host, spider)),
-            self._ranked("By rule", rules, lambda key: tag("code", key[0])),
+            self._ranked("By rule", by(_cause, host), partial(tag, "code")),
         )
         note = f"Requests {fate}. The small chart in each row shows when."
         if table != "overridden":
@@ -185,9 +184,9 @@ class _Page:
         return _section(table, title, note, tag("div.three", lists), more)
 
     def _ranked(
-        self, title: str, sums: list[tuple[Key, Sum]], name: Callable[[Key], str] = str
+        self, title: str, sums: list[tuple[str, Sum]], name: Callable[[str], str] = str
     ) -> Html:
-        def draw(item: tuple[Key, Sum]) -> Html:
+        def draw(item: tuple[str, Sum]) -> Html:
             key, one = item
             bar = [part(k, one.kinds[k] / sums[0][1].total) for k in _LEGEND if k in one.kinds]
             [(largest, _)] = one.names.most_common(1)

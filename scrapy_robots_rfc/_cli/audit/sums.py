@@ -1,15 +1,13 @@
 """The figures that the overview page shows, worked out from a `History`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from .history import HOUR, FileChange, History, Loss
 from .markup import Timeline
 from .records import host_in
-
-Key = TypeVar("Key", bound=Hashable)
 
 # A kind of loss is one colour in the charts. A reason that is not here is of the kind "rule".
 _KINDS = {
@@ -66,10 +64,10 @@ class Sums:
         return "changed" if loss in self._by_new_lines else _KINDS.get(loss.reason, "rule")
 
     def by(
-        self, table: str, key: Callable[[Loss], Key], name: Callable[[Loss], str]
-    ) -> list[tuple[Key, Sum]]:
+        self, table: str, key: Callable[[Loss], str], name: Callable[[Loss], str]
+    ) -> list[tuple[str, Sum]]:
         """Sum up one table's requests by a key, the largest sum first."""
-        sums: defaultdict[Key, Sum] = defaultdict(Sum)
+        sums: defaultdict[str, Sum] = defaultdict(Sum)
         for loss, count in self._history.losses.items():
             if loss.table == table:
                 one = sums[key(loss)]
@@ -99,10 +97,14 @@ class Sums:
         failures: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
         still_down = set()
         for origin, sightings in self._history.sightings.items():
-            if failed := [(one.time, one.error) for one in sightings if one.error]:
+            # A store hands out the last good copy during an outage, and repeats others' failures.
+            asked = [one for one in sightings if one.is_from_site]
+            if not any(one.error for one in asked):
+                asked += [one for one in sightings if one.error]
+            if failed := [(one.time, one.error) for one in asked if one.error]:
                 failures[host := host_in(origin)] += failed
                 # Of two answers with the same time, the later in its log holds.
-                if max(reversed(sightings), key=lambda one: one.time).error:
+                if max(reversed(asked), key=lambda one: one.time).error:
                     still_down.add(host)
         for host, failed in failures.items():
             times, dropped = sorted(time for time, _ in failed), self.dropped(host, "unreachable")
