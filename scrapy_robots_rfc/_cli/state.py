@@ -63,9 +63,9 @@ class _State:
 
     def overview(self) -> Fields:
         store = self._store
-        outages = ((name, store.read(name)) for name in sorted(store.unreachable()))
+        outages = self._read(sorted(store.unreachable()))
         replaced = sorted(name.removesuffix(PREVIOUS) for name in store.origins(PREVIOUS))
-        changes = ((name, self._change(store.read(name))) for name in replaced)
+        changes = ((name, self._change(found)) for name, found in self._read(replaced))
         return {
             **self._head,
             "paused": [{"host": host, **_pause(s)} for host, s in sorted(store.pauses().items())],
@@ -80,7 +80,7 @@ class _State:
     def of(self, host: str) -> Fields:
         seconds = self._store.pauses().get(host)
         names = sorted({name.removesuffix(PREVIOUS) for name in self._names_for(host)})
-        files = [self._file(name, self._store.read(name)) for name in names]
+        files = [self._file(name, found) for name, found in self._read(names)]
         return {
             **self._head,
             "host": host,
@@ -98,6 +98,9 @@ class _State:
             "pauses": int(bool(before["pause"])),
         }
         return {"store": self._store.name, "host": host, "cleared": counts}
+
+    def _read(self, names: list[str]) -> Iterator[tuple[str, Found]]:
+        return zip(names, self._store.read(names), strict=True)
 
     def _names_for(self, host: str) -> set[str]:
         return {name for name in self._store.origins(host) if _host_of(name) == host}

@@ -5,7 +5,7 @@ right to fetch an origin's robots.txt, and a turn, which is the right to send a 
 Every time is a span in seconds, so the clocks of two machines are never compared.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -133,8 +133,8 @@ class Inspector(Protocol):
     def unreachable(self) -> set[str]:
         """Return the names that have an outage."""
 
-    def read(self, origin: str) -> Found:
-        """Return what `look_up` would, and claim nothing."""
+    def read(self, origins: Sequence[str]) -> Iterator[Found]:
+        """Yield for each origin what `look_up` would return, and claim nothing."""
 
     def pauses(self) -> dict[str, float]:
         """Return the seconds left of each running pause, by host."""

@@ -2,10 +2,13 @@
 
 import json
 import re
+from contextlib import closing
 from itertools import pairwise
 
 import pytest
 
+from scrapy_robots_rfc._stores.protocol import StoredOutage
+from scrapy_robots_rfc._stores.redis.store import RedisStore
 from tests.crawling import crawl
 from tests.fleet.conftest import server, start_redis
 from tests.web import Reply, in_turn, rules, wait_until
@@ -97,6 +100,17 @@ def test_changes_and_outages(web, store, robots, tmp_path, request):
         robots("state", "--clear", one.host)
     assert robots("state")[1].startswith("No host is paused, unreachable or recently changed")
     assert [key for key in contents() if "#previous" in str(key)] == []
+
+
+def test_many_hosts_take_few_round_trips_to_redis(server, scrapy):
+    with closing(RedisStore(server.url, 300)) as store, store.batch():
+        for n in range(120):
+            store.save_outage(f"http://{n}.test", StoredOutage(0, 60, 1, f"problem {n}", False))
+    server.client.config_resetstat()
+    out = scrapy("robots", "state", "--json", "-s", f"ROBOTSTXT_RFC_REDIS_URL={server.url}")[1]
+    found = {one["url"]: one["problem"] for one in json.loads(out)["unreachable"]}
+    assert found == {f"http://{n}.test/robots.txt": f"problem {n}" for n in range(120)}
+    assert server.commands()["time"] <= 5  # each round trip that reads records asks for the time
 
 
 def test_clearing_does_not_disturb_running_crawls(web, store, robots, launch):

@@ -7,7 +7,7 @@ from ..._core.copies import lifetime
 from ..._reporting.words import about, moment
 from ..._rfc.origins import Origin
 from ..._rfc.robots import RobotsTxt
-from ..._stores.protocol import Inspector, StoreError
+from ..._stores.protocol import Found, Inspector, StoreError
 from ..crawl import Copy
 from ..inputs import Target
 from ..project import Project
@@ -53,12 +53,12 @@ class StoredState:
     def _remarks(
         self, store: Inspector, by_origin: dict[Origin, list[Target]], copies: dict[Origin, Copy]
     ) -> Iterator[str]:
-        pauses = store.pauses()
-        for origin, targets in by_origin.items():
+        pauses, records = store.pauses(), store.read([origin.name for origin in by_origin])
+        for (origin, targets), found in zip(by_origin.items(), records, strict=True):
             host = origin.host.rstrip(".")
             for subject, what in (
                 (host, self._by_pause(host, pauses.get(host))),
-                (origin.name, self._by_copy(store, targets, copies[origin])),
+                (origin.name, self._by_copy(found, targets, copies[origin])),
             ):
                 if what and subject not in self._remarked:
                     self._remarked.add(subject)
@@ -71,11 +71,10 @@ class StoredState:
         effect = "drop its requests" if seconds > options.max_crawl_delay else "wait for it"
         return f"{host} paused, so a crawl would {effect} until {moment(time.time() + seconds)}"
 
-    def _by_copy(self, store: Inspector, targets: list[Target], live: Copy) -> str | None:
+    def _by_copy(self, found: Found, targets: list[Target], live: Copy) -> str | None:
         origin = targets[0].origin
         if self._terms.options(origin.host).robots_file:
             return None
-        found = store.read(origin.name)
         copy, outage = found.copy, found.outage
         is_waiting = outage is not None and outage.retry_in > 0
         if copy:

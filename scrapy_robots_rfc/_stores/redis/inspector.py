@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..protocol import KEEP_COPY, PREVIOUS, Found, StoreError
@@ -9,6 +10,7 @@ from .script import SCRIPT
 from .store import KEYS, connect, load_copy, load_outage, load_pause, pause_keys
 
 _KEYS_PER_SCAN = 5000  # Redis serves the workers between two steps of a scan
+_ORIGINS_PER_READ = 50  # in one round trip; each may have two files of 2 MiB
 
 
 class RedisInspector:
@@ -25,14 +27,19 @@ class RedisInspector:
     def unreachable(self) -> set[str]:
         return self._scan("outage:", "*")
 
-    def read(self, origin: str) -> Found:
-        keys = f"{KEYS}copy:{origin}", f"{KEYS}copy:{origin}{PREVIOUS}", f"{KEYS}outage:{origin}"
-        now, (*raw_copies, raw_outage) = self._with_time("MGET", *keys)
-        copy, previous = (load_copy(raw or b"", now, KEEP_COPY) for raw in raw_copies)
-        return Found(copy, load_outage(raw_outage or b"", now), False, previous)
+    def read(self, origins: Sequence[str]) -> Iterator[Found]:
+        for start in range(0, len(origins), _ORIGINS_PER_READ):
+            commands = (
+                ("MGET", f"{KEYS}outage:{one}", f"{KEYS}copy:{one}", f"{KEYS}copy:{one}{PREVIOUS}")
+                for one in origins[start : start + _ORIGINS_PER_READ]
+            )
+            now, replies = self._with_time(*commands)
+            for raw_outage, *raw_copies in replies:
+                copy, previous = (load_copy(raw or b"", now, KEEP_COPY) for raw in raw_copies)
+                yield Found(copy, load_outage(raw_outage or b"", now), False, previous)
 
     def pauses(self) -> dict[str, float]:
-        now, records = self._with_time("ZRANGEBYSCORE", KEYS + "pauses", "-inf", "+inf")
+        now, [records] = self._with_time(("ZRANGEBYSCORE", KEYS + "pauses", "-inf", "+inf"))
         return dict(filter(None, (load_pause(raw, now, reader="") for raw in records)))
 
     def delay(self, host: str) -> float | None:
@@ -59,9 +66,9 @@ class RedisInspector:
             names |= {key.decode(errors="replace").removeprefix(KEYS + kind) for key in keys}
         return names
 
-    def _with_time(self, *command: str) -> tuple[float, Any]:
-        (seconds, microseconds), reply = self._send(("TIME",), command)
-        return seconds + microseconds / 1e6, reply
+    def _with_time(self, *commands: tuple[str, ...]) -> tuple[float, list[Any]]:
+        (seconds, microseconds), *replies = self._send(("TIME",), *commands)
+        return seconds + microseconds / 1e6, replies
 
     def _send(self, *commands: tuple[str | bytes | int, ...]) -> list[Any]:
         try:

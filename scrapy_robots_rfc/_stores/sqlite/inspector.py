@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -34,11 +34,13 @@ class SqliteInspector:
         with self._faults():
             return {str(origin) for (origin,) in self._db.execute("SELECT origin FROM outages")}
 
-    def read(self, origin: str) -> Found:
-        with self._faults():
-            now = self._now().age_time
-            copy, previous = (copies.read(self._db, origin + end, now) for end in ("", PREVIOUS))
-            return Found(copy, read_outage(self._db, origin, now), False, previous)
+    def read(self, origins: Sequence[str]) -> Iterator[Found]:
+        for origin in origins:
+            with self._faults():
+                db, now = self._db, self._now().age_time
+                copy, previous = (copies.read(db, origin + end, now) for end in ("", PREVIOUS))
+                outage = read_outage(db, origin, now)
+            yield Found(copy, outage, False, previous)
 
     def pauses(self) -> dict[str, float]:
         query = "SELECT host, expires - :now FROM pauses WHERE expires > :now"
