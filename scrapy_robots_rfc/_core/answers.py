@@ -1,13 +1,13 @@
 """What an answer for robots.txt means (RFC 9309 2.3.1)."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urljoin, urlsplit
 
 from w3lib.url import safe_url_string
 
 from .._rfc.origins import origin_of
-from .headers import Lines, proxy_error_in, quoted
+from .headers import Lines, is_challenge, proxy_error_in, quoted
 from .text import public_url
 
 MAX_REDIRECTS = 5
@@ -43,9 +43,14 @@ class Answer:
 
     @property
     def is_denial(self) -> bool:
-        """Whether the site turned us away. A store keeps a challenge as an empty 202."""
+        """Whether the site turned us away."""
         is_denial = self.status in _DENIALS or (self.status == 202 and not self.body)
         return not self.problem and (is_denial or self.is_challenge)
+
+    def for_a_store(self) -> "Answer":
+        """A store has no field for a challenge, so it gets one as the empty 202 that AWS sends."""
+        is_told_by_status = self.status in _DENIALS or not self.is_challenge
+        return self if is_told_by_status else replace(self, status=202, body=b"")
 
 
 def has_rules(status: int) -> bool:
@@ -68,6 +73,8 @@ def problem_in(status: int, lines: Lines, asks_to_wait: bool) -> str | None:
         return f"HTTP {status} from a proxy or API, {mark}"
     if asks_to_wait and (heeds_retry_after(status) or is_unreachable(status)):
         return f"HTTP {status}, {quoted(lines, 'Retry-After')}"
+    if status == 429 and is_challenge(lines):  # Vercel's challenge, which no waiting ends
+        return None
     return f"HTTP {status}" if is_unreachable(status) else None
 
 

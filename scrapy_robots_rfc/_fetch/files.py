@@ -301,7 +301,7 @@ class Files(Generic[File]):
         store, now, outage = self._hosts.store, self._clock.now(), copy.outage
         assert store
         if outage is None:
-            store.save_copy(key, StoredCopy(answer, now - copy.fetched))
+            store.save_copy(key, StoredCopy(answer.for_a_store(), now - copy.fetched))
         # One worker's dead proxy is no outage for the others. And a worker in report mode holds
         # nothing, so its giving up must not end their hold.
         elif not answer.proxied and fetch.options.enforces:

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from .._admission.trips import RobotsCopy, Trip
 from .._clock import Clock
 from .._core.answers import Answer
-from .._core.copies import DAY, Copy
+from .._core.copies import DAY, FIRST_DENIAL_LASTS, Copy
 from .._core.decision import Decision, decide
 from .._core.errors import GivenUp
 from .._core.options import PREFIX
@@ -195,6 +195,9 @@ class TdmRepFiles(Files[TdmRep]):
     async def _ask(self, fetch: Fetch, timeout: float) -> Answer:
         url = fetch.origin.name + PATH
         answer = await self._attempts.make(fetch, url, timeout, self._may_follow)
+        if answer.is_challenge:  # the site may well have a file, which the user should know
+            problem = f"HTTP {answer.status}, a bot challenge"
+            return replace(answer, body=None, problem=problem, retry_after=FIRST_DENIAL_LASTS)
         # We keep just enough to show that a file is too large, and keep it for the whole TTL.
         return replace(answer, body=answer.body and answer.body[: SIZE_LIMIT + 1], max_age=None)
 

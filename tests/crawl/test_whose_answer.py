@@ -7,9 +7,12 @@ import pytest
 from scrapy import Request
 
 from tests.backoff.sites import ONE_AT_A_TIME, Outage, first_pause, refusal, refusing
+from tests.cli.conftest import scrapy
 from tests.crawling import crawl
 from tests.spiders import Recorder
 from tests.web import Reply, gaps, in_turn, redirect, rules
+
+__all__ = ["scrapy"]
 
 pytestmark = pytest.mark.virtual
 
@@ -20,6 +23,8 @@ DENIALS = {
     "403": Reply("", 403),
     "cloudflare": Reply("<html>", 403, {"cf-mitigated": "challenge"}),
     "aws": Reply("<html>\nUser-agent: *\nDisallow: /", 202, {"x-amzn-waf-action": "challenge"}),
+    "vercel": Reply("<html>", 429, {"x-vercel-mitigated": "challenge"}),
+    "captcha": Reply("<html>", 405, {"x-amzn-waf-action": "captcha"}),
 }
 DAY = 86400
 
@@ -177,6 +182,29 @@ def test_a_public_sites_redirect_to_an_internal_address_is_not_followed(web, tmp
     result = crawl([site.url("/")], {"ROBOTSTXT_RFC_AUDIT_FILE": str(log)})
     assert (result.ok, result.stats["downloader/request_count"]) == ([site.url("/")], 2)
     assert any("redirects to where we do not follow" in line for line in result.logged("INFO"))
+
+
+@pytest.mark.parametrize("status", [200, 405, 429])
+def test_a_stored_challenge_is_still_one(web, tmp_path, virtual_clock, status):
+    site = web.site(Reply("<html>", status, {"x-amzn-waf-action": "captcha"}))
+    asked = []
+    for seconds in 0, 300, 400, 700, 700:
+        virtual_clock.now += seconds
+        result = crawl([site.url("/")], {"ROBOTSTXT_RFC_STATE_FILE": tmp_path / "state"})
+        assert (len(result.ok), result.stats["robotstxt/denied_hosts"]) == (1, 1)
+        asked.append(len(fetches(site)))
+    assert asked == [1, 1, 2, 2, 3]
+
+
+@pytest.mark.parametrize("filter_", ["cloudflare", "aws", "vercel"])
+def test_challenges_are_audited_and_one_for_tdmrep_is_named(web, tmp_path, scrapy, filter_):
+    site = web.site(DENIALS[filter_], {"/.well-known/tdmrep.json": DENIALS[filter_]})
+    settings = {"ROBOTSTXT_RFC_PURPOSE": "ai-train", "ROBOTSTXT_RFC_AUDIT_FILE": tmp_path / "log"}
+    result = crawl(site.urls(2), settings)
+    [warning] = result.logged("WARNING")
+    assert f"tdmrep.json is unreachable (HTTP {DENIALS[filter_].status}, a bot chall" in warning
+    assert (len(result.ok), len(site.hits)) == (2, 4)
+    assert scrapy("robots", "audit", tmp_path / "log")[0] == 0
 
 
 def test_an_internal_site_may_redirect_to_another(web):

@@ -99,7 +99,8 @@ class Replay:
         origin, status, digest = record["origin"], record["status"], record["sha256"]
         if record["error"] is not None:
             return
-        if status is not None and (is_unreachable(status) or has_rules(status) != bool(digest)):
+        is_answer = status in (None, 429) or not is_unreachable(status)  # 429 may be a challenge
+        if not is_answer or (status is not None and has_rules(status) != bool(digest)):
             raise Mismatch(f"the answer recorded for {origin} does not fit HTTP {status}")
         latest[record["run"], origin] = digest
         self._take_body(record, digest)
