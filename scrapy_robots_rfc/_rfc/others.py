@@ -30,21 +30,25 @@ def _read(text: bytes, names: tuple[str, ...]) -> Others:
     # Sites often list dozens of crawlers above one set of rules, which is then read only once.
     by_content: dict[object, Policy] = {}
     lowered, size, wildcards = text.lower(), 0, 0
+    usage_line, usage_closing = lines.other_fields(USAGE_FIELDS)
+    has_usage = lines.search(usage_line, text)
     for name in names:
         group = name.lower()
         is_mentioned = not group.isascii() or group.encode() in lowered
         if not (spans := groups.spans_of(text, group) if is_mentioned else None):
             continue
-        # A line before any group is for everyone, so our own policy has answered for it.
-        usage = [one for one in groups.fields_for_group(text, group, USAGE_FIELDS) if one.in_group]
-        content = tuple(end for _, end in spans), tuple(usage)
+        # A usage line is only for the names above it, so it may divide a group's names.
+        usage_spans = groups.spans_of(text, group, usage_closing) if has_usage else []
+        content = tuple(end for _, end in spans), tuple(end for _, end in usage_spans)
         if content not in by_content:
             size += sum(end - start for start, end in spans)
             wildcards += sum(text.count(b"*", *span) for span in spans)
             if size > _MOST_BYTES or wildcards > _MOST_WILDCARDS:
                 return {**others, _past_the_limit(): [name]}
             by_content[content] = policy = Policy(text, group, spans)
-            policy._usage = Usage(usage)
+            # A line before any group is for everyone, so our own policy has answered for it.
+            usage = groups.fields_for_group(text, group, USAGE_FIELDS)
+            policy._usage = Usage(line for line in usage if line.in_group)
         others.setdefault(by_content[content], []).append(name)
     return others
 

@@ -207,11 +207,21 @@ def test_names_above_the_same_rules_share_them_and_a_hostile_file_is_refused():
 
 LINES = [f"User-agent: {name}" for name in ("A", "B", "Us", "*", "A, B")]
 LINES += [f"{kind}: {path}" for kind in ("Allow", "Disallow") for path in ("/", "/a", "/*b", "")]
+LINES += ["Crawl-delay: 1", "Content-Usage: /ab train-ai=n", "Content-Usage: /a train-ai=y", ""]
 
 
-@given(st.lists(st.sampled_from([*LINES, "Crawl-delay: 1", ""])), st.sampled_from(["/a", "/ab"]))
+@given(st.lists(st.sampled_from(LINES)), st.sampled_from(["/a", "/ab"]))
 def test_a_url_passes_only_if_it_would_for_each_named_crawler(lines, path):
     robots = RobotsTxt.parse("\n".join(lines))
     named = [n for n in "AB" if any(line.startswith("User") and n in line for line in lines)]
     expected = all(robots.policy(name).allows(path) for name in ["Us", *named])
-    assert decide(Options(also_obey=("A", "B")), robots, ("Us",), path).passes == expected
+    decision = decide(Options(also_obey=("A", "B")), robots, ("Us",), path)
+    assert decision.passes == expected
+    said = [robots.policy(name).permits("ai-train", path) for name in ["Us", *named]]
+    assert bool(decision.opt_out(("ai-train",))) == (False in said)
+
+
+def test_a_usage_line_is_only_for_the_names_above_it():
+    robots = RobotsTxt.parse("User-agent: B\nContent-Usage: train-ai=n\nUser-agent: A\nAllow: /")
+    decision = decide(Options(also_obey=("A", "B")), robots, ("Us",), "/")
+    assert decision.opt_out(("ai-train",)).rule_of == "B"
