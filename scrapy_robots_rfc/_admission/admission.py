@@ -5,7 +5,8 @@ Theory of operation
 
 Each *origin* has a robots.txt, of which we keep a *copy*. One *fetch* gets it for all the requests
 that need it. Each *host* owns its pace: while it has a Crawl-delay or is backing off, only the
-request that has its *turn* may leave. A *trip* is one request's way through the downloader:
+request that has its *turn* may leave. At most CONCURRENT_REQUESTS pages download at once, and each
+of those has a *place*. A *trip* is one request's way through the downloader:
 
     ENTERED              `enter`: the downloader has it, and middlewares before ours run.
       WAITING_FOR_COPY   `judge`, in our middleware, if its origin has no current copy.
@@ -13,14 +14,20 @@ request that has its *turn* may leave. A *trip* is one request's way through the
       WAITING_FOR_TURN   `enqueue`, after the last middleware, if its host is paced.
       WAITING_FOR_PLACE  `enqueue`, if CONCURRENT_REQUESTS pages are downloading.
     IN_SLOT              Scrapy's slot keeps the user's own delay and concurrency.
-    SENT                 `download`, after a last look. If that fails, it goes back to `enqueue`.
+    SENT                 `download`, if a *last look* finds that its verdict and turn still hold.
+                         If they do not, it goes back to `enqueue`.
     LANDED               The host has learnt how it went, and the middlewares see the response.
       WAITING_TO_REDIRECT  `enqueue`, if the response is a redirect with Retry-After.
     ENDED                `_end` has freed all that it held. Every trip ends there, from any state.
 
-A request waits in place, in its own coroutine, and meanwhile does not count against
-CONCURRENT_REQUESTS. That works alike for any scheduler and for media pipelines. Our own queue
-(lanes.py) only keeps the backlog of a waiting host from following that request into memory.
+A request waits in the downloader, in its own coroutine, and meanwhile does not count against
+CONCURRENT_REQUESTS. That works alike for any scheduler and for *direct* downloads, which media
+pipelines and middlewares make without one. Our own queue (lanes.py) only keeps the backlog of a
+waiting host from following that request into memory.
+
+On a host with a Crawl-delay, `_judge` tells the host of the delay. `Host.take_turn` (in
+_pacing/hosts.py) then holds the request until it is first in line and the delay has passed. It
+keeps the turn until its response begins, and the next request's delay counts from that moment.
 
 What each promise rests on:
 
@@ -30,11 +37,11 @@ What each promise rests on:
   do: jitter and AutoThrottle lower it, Scrapy forgets idle slots, a redirect or
   meta["download_slot"] takes another slot, it counts from sending and not from arrival, and it is
   one crawler's own. So the host keeps the delay, and the slot only shows it.
-- *No allowed URL is lost to a short outage.* A fetch holds its requests while it tries again. The
-  retry of a page that an outage refused is free. At close, a waiting request goes back to the
-  scheduler.
+- *No allowed URL is lost to a short outage.* A fetch holds its requests while it tries again. A
+  page that gets an error while its whole host is down uses up none of its retries. At close, a
+  waiting request goes back to the scheduler.
 - *We fetch what stock Scrapy fetches, in comparable time.* A request on a host that asks for
-  nothing waits for nothing but the first fetch, and one refusal pauses nothing (backoff.py).
+  nothing waits only for the first fetch, and one stray 503 pauses nothing (_core/backoff.py).
 """
 
 from __future__ import annotations
@@ -83,14 +90,16 @@ from .trips import Listener, RobotsCopy, Sender, State, Trip
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-# A further reason to refuse or delay a request. It returns the decision, or a stricter one.
+# A further reason to drop or delay a request, asked after the rules. It returns the decision that
+# it was given, or a stricter one. Only a crawl runs these, and `scrapy robots check` does not.
 Check = Callable[[Trip, Decision, RobotsCopy], Awaitable[Decision]]
 # Something that a download stack needs done around each page's download.
 Wrapper = Callable[[Trip, Download, Request], Awaitable[Response]]
 
 _WORTH_HANDING_BACK = 1.0  # the shortest wait for which a request goes back to our queue
-_CLOSING_GRACE = 0.4  # for a direct download to leave, since no scheduler can take it back
-_STUCK_AT_CLOSE = 5.0
+# At close, no scheduler can take a direct download back, so it gets this long to leave.
+_CLOSING_GRACE = 0.4
+_STUCK_AT_CLOSE = 5.0  # how long a closing crawl waits for requests that other middlewares hold
 
 
 def _is_fetched(result: object) -> bool:
@@ -133,17 +142,18 @@ class Admission:
 
     # 1. Entering the downloader
 
-    def enter(self, fetch: Enter, request: Request) -> Deferred[Response | Request]:
+    def enter(self, to_middlewares: Enter, request: Request) -> Deferred[Response | Request]:
         engine = self._engine
         if request is engine.just_popped:
             sender, engine.just_popped = Sender.OUR_QUEUE, None
-        # Media requests say that they are direct. Any other shows it by coming back at close.
+        # Media requests have NO_CALLBACK. Any other direct download looks like a scheduled one,
+        # until we hand it back at close and the engine sends it straight here again.
         elif request.callback is NO_CALLBACK or request in self._handed_back_at_close:
             sender = Sender.DIRECT
         else:
             sender = Sender.SCHEDULER
         if (origin := requests.site_of(request)) is None:
-            return fetch(request)
+            return to_middlewares(request)
         given = request
         if request in self.trips:  # the same object again, which needs a trip of its own
             request = request.copy()
@@ -154,7 +164,7 @@ class Admission:
             self.queue_control.entered(trip)
         elif sender is Sender.DIRECT and (outer := requests.outer_of(trip, self.trips.values())):
             self._nest(trip, outer)
-        trip.deferred = fetch(request)
+        trip.deferred = to_middlewares(request)
         return trip.deferred.addBoth(self._leave, trip, given)
 
     def _nest(self, trip: Trip, outer: Trip) -> None:
@@ -203,7 +213,11 @@ class Admission:
         return None
 
     async def _judge(self, trip: Trip, again: bool) -> None:
-        """`again` says that the request has got past HTTPCACHE, and needs the site's real file."""
+        """Get the origin's copy, decide, and record the verdict.
+
+        `again` says that an earlier verdict has expired. The request is then past HTTPCACHE and
+        bound for the site, so a copy that is good only for an offline replay will not do.
+        """
         if trip.exemption:
             trip.state = State.JUDGED
             if trip.outcome != "exempt":
@@ -237,7 +251,7 @@ class Admission:
         self.record(trip, decision, copy)
 
     async def wait_for(self, files: Files[Any], trip: Trip, live: bool) -> Any:
-        """Wait for the copy of a file that a verdict needs. Raise `GivenUp` if its host is."""
+        """Wait for the copy of a file that a verdict needs. Raise `GivenUp` for a dropped host."""
         trip.state = State.WAITING_FOR_COPY
         self._before_waiting(trip, 0)
         copy = await files.wait_for(trip, live)
@@ -278,7 +292,11 @@ class Admission:
     # 3. The host's turn, a place among the downloads, and the slot
 
     async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
-        """No middleware can turn a request back from here on, so a turn is used or given back."""
+        """Wait until a request may leave, and pass it to its slot.
+
+        The turn is taken here, after the last middleware, since a middleware that answers or
+        replaces the request would leave us no chance to give the turn back.
+        """
         if (trip := self.trips.get(request)) is None:
             return await to_slot(request)
         slots = self._engine.slots
@@ -330,7 +348,7 @@ class Admission:
             self._give_up_turn_and_place(trip)
 
     def _before_waiting(self, trip: Trip, seconds: float) -> None:
-        """Let the engine start another request meanwhile, or raise `HandBack` if too many wait."""
+        """Let the engine start another request while this one waits, or raise `HandBack`."""
         if trip.sender is Sender.OUR_QUEUE:
             is_long = _WORTH_HANDING_BACK < seconds < inf
             if is_long and self.room.is_full and not trip.was_handed_back:
@@ -338,7 +356,8 @@ class Admission:
                 raise HandBack
             self.queue_control.waits(trip)
         if trip.sender is not Sender.LOOKUP and trip not in self.room.inside:
-            # Another scheduler would send its whole backlog. Ours sends one for each host.
+            # Another scheduler would go on until its whole backlog waits in memory, so the room
+            # limits its requests. Our queue gives out only about one for each waiting host.
             self.room.enter(trip, only_if_not_full=trip.sender is Sender.SCHEDULER)
             self._engine.wake()
 
@@ -395,7 +414,7 @@ class Admission:
             elif response.status < 300 or not host.options.backs_off:
                 host.answered(trip, now, page_of)
             else:
-                self._weigh(trip, response, now)
+                self._land_error_or_redirect(trip, response, now)
             trip.has_failed = response is None or response.status > 401
             self._engine.handlers.close_idle()
         except Exception as error:
@@ -405,7 +424,7 @@ class Admission:
             if trip.is_cancelled:
                 self._end(trip)
 
-    def _weigh(self, trip: Trip, response: Response, now: float) -> None:
+    def _land_error_or_redirect(self, trip: Trip, response: Response, now: float) -> None:
         """Tell the host of an error or a redirect, either of which may ask us to wait."""
         host, status, lines = trip.host, response.status, response.headers.getlist
         if proxy_error_in(status, lines):
@@ -459,7 +478,7 @@ class Admission:
         )
 
     def _judge_final_url(self, ended: Trip, response: Response, given: Request) -> Any:
-        """A browser or an API follows redirects where no middleware sees them."""
+        """Judge the URL that a browser or an API was redirected to, which no middleware saw."""
         if (origin := requests.final_origin(ended, response)) is None:
             return response
         request = ended.request
@@ -471,7 +490,8 @@ class Admission:
         def end(result: Any) -> Any:
             self._engine.release(request)
             self._end(trip)
-            if ended.outcome != "would_forbid":  # or enforcing would not have got this far
+            # If report mode would have dropped the first URL, that verdict stays as the evidence.
+            if ended.outcome != "would_forbid":
                 self._keep_passage(trip, given)
             return response if result is None else result
 
@@ -499,7 +519,7 @@ class Admission:
             self._events.withdrawn(trip)
             trip.outcome = None
         if isinstance(error, (Closing, HandBack)):
-            if trip.outer:  # `_leave` hands that one back, when our error reaches it
+            if trip.outer:  # `_leave` hands the outer request back, when our error reaches it
                 trip.outer.stopped, trip.outer.is_cancelled = error, True
                 raise Abandoned from None
             if trip.sender in (Sender.DIRECT, Sender.LOOKUP):
@@ -543,7 +563,10 @@ class Admission:
             self._clock.call_later(_CLOSING_GRACE, stop)
 
     def _free_stuck_trips(self) -> None:
-        """A middleware may hold a page until a login returns, which a closing crawl never sends."""
+        """Cancel the requests that other middlewares still hold, or the crawl might never close.
+
+        A middleware may hold a page until a login returns, which a closing crawl never sends.
+        """
         for trip in list(self.trips.values()):
             is_held = trip.state in (State.ENTERED, State.JUDGED) and trip.deferred
             if is_held and trip.deferred and (trip.host.is_paced() or self._handed_back_at_close):

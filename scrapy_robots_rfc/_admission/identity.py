@@ -14,14 +14,16 @@ from .._rfc.names import ANYONE, tokens_of
 
 AGENT = "robotstxt_user_agent"  # a key of a request's meta, and an attribute of a spider
 
-# A User-Agent that a later middleware has set. Redirects, retries and JOBDIR carry this mark along.
+# The meta key for a User-Agent header that a middleware after ours has set. Redirects and retries
+# inherit that header, and without this mark we would take it for the spider's choice of agent.
 _SET_LATER = "_robotstxt_rfc_later_header_v1"
 
-# For code that has a response and no crawler. It is not in meta, which is the spider's to read.
+# The agent that each request was judged as, for code that has a response and no crawler. It is not
+# kept in meta, so that spiders find there only what they put in.
 JUDGED_AS: WeakKeyDictionary[Request, tuple[str, ...]] = WeakKeyDictionary()
 
 
-def _checked(name: str, agent: Any) -> tuple[str, ...]:
+def _tokens_in(name: str, agent: Any) -> tuple[str, ...]:
     try:
         return tokens_of(agent)
     except TypeError as error:
@@ -38,7 +40,7 @@ class Identity:
     def __init__(self, settings: BaseSettings, crawler: HasSpider) -> None:
         self._crawler = crawler  # in `scrapy shell` it gets its spider only later
         agent = settings["ROBOTSTXT_USER_AGENT"]
-        self._configured = _checked("ROBOTSTXT_USER_AGENT", agent) if agent else None
+        self._configured = _tokens_in("ROBOTSTXT_USER_AGENT", agent) if agent else None
         defaults = Headers(settings.getdict("DEFAULT_REQUEST_HEADERS"))
         self._default_header = defaults.get("User-Agent")
         self._user_agent = settings["USER_AGENT"]
@@ -55,9 +57,9 @@ class Identity:
     def tokens(self, request: Request | None = None) -> tuple[str, ...]:
         spider = self._crawler.spider
         if request is not None and (agent := request.meta.get(AGENT)):
-            return _checked(f"meta[{AGENT!r}]", agent)
+            return _tokens_in(f"meta[{AGENT!r}]", agent)
         if agent := getattr(spider, AGENT, None):
-            return _checked(f"The spider's {AGENT}", agent)
+            return _tokens_in(f"The spider's {AGENT}", agent)
         if self._configured:
             return self._configured
         if request is not None and request.headers and b"User-Agent" in request.headers:
@@ -68,5 +70,5 @@ class Identity:
         # This is what Scrapy's header middlewares, which run after ours, will send.
         header = self._default_header or getattr(spider, "user_agent", self._user_agent)
         if header is not self._last[0]:
-            self._last = header, _checked("USER_AGENT", header or ANYONE)
+            self._last = header, _tokens_in("USER_AGENT", header or ANYONE)
         return self._last[1]

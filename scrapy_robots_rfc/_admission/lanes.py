@@ -31,7 +31,9 @@ MOST_FETCHES = 10_000
 # A request that another middleware keeps for longer than this no longer holds back its lane. That
 # middleware may be waiting for one of the lane's requests, such as a login.
 _PATIENCE_WITH_MIDDLEWARES = 0.25
-_MOST_OUT_FOR_A_HOST = 4  # each was let out because it outranked those before it
+# While a host's request waits for its turn, the queue gives out another only if that has a higher
+# priority. Once more than this many wait, the lowest goes back to the queue.
+_MOST_OUT_FOR_A_HOST = 4
 ENOUGH_BACKLOG = 500  # with this many requests waiting and none that can leave, `start()` is held
 
 
@@ -46,7 +48,8 @@ class Lane:
     mixed: bool = False  # as Scrapy's own queue wrote it, with any origins of one host
     size: int = 0
     priority: int = 0  # that of its next request
-    ticket: int | None = None  # which of its entries among the lanes that are awake is valid
+    # The number of its entry in the heap of lanes that are awake. Entries with another are stale.
+    ticket: int | None = None
 
 
 class Readiness(Enum):
@@ -81,7 +84,7 @@ class Lanes:
         self._may_start_fetch = may_start_fetch
         self._slot_load = slot_load
         self._awake: OrderedDict[str, _Heap] = OrderedDict()  # by slot, in the order of their turns
-        # By host and origin. A host may have thousands, as some spiders give each request a slot.
+        # By host and origin. A host has thousands of lanes if a spider gives each request a slot.
         self._asleep: dict[str, dict[Origin | None, _Heap]] = {}
         self._new: OrderedDict[Lane, None] = OrderedDict()
         self._new_goes_first = False
@@ -214,8 +217,9 @@ class QueueControl(Listener):
         self.queues: list[Queue] = []  # Scrapy makes one in memory, and under JOBDIR one on disk
         self.watched: dict[Trip, float] = {}  # those that wait or are about to, and since when
         self._by_host: dict[str, list[Trip]] = {}  # the same trips
+        # The requests that have just caused an origin's first fetch, and when they did.
         self._first_fetches: OrderedDict[Waiter, float] = OrderedDict()
-        self.resting: dict[str, Cancel] = {}  # hosts whose request found the waiting room full
+        self.resting: dict[str, Cancel] = {}  # hosts that `rest` keeps in the queue
         self._to_look_at_again: set[str] = set()  # hosts
         self._cancel_tick: Cancel | None = None
 
@@ -242,7 +246,7 @@ class QueueControl(Listener):
         for cancel in filter(None, [self._cancel_tick, *self.resting.values()]):
             cancel()
 
-    # What the trips tell
+    # What `Admission` and the fetches report
 
     def entered(self, trip: Trip) -> None:
         """Note a request that our queue has just given out, before it is asked for the next."""
@@ -257,8 +261,10 @@ class QueueControl(Listener):
             self._first_fetches[trip] = self._clock.now()
 
     def waits(self, trip: Trip) -> None:
+        """Note that a request from our queue begins to wait, so that the lanes behind it sleep."""
         trips = self._watch(trip)
-        # When priorities keep rising, those that were overtaken go back, to stay in the scheduler.
+        # If a spider keeps raising priorities, each new request would follow the last into memory.
+        # So the one with the lowest priority goes back to the scheduler.
         if len(trips) > _MOST_OUT_FOR_A_HOST:
             in_line = [t for t in trips if t.state is State.WAITING_FOR_TURN and not t.stopped]
             if len(in_line) > _MOST_OUT_FOR_A_HOST:
@@ -273,6 +279,7 @@ class QueueControl(Listener):
             self.wake(trip.host.name, _takes_one_at_a_time(trip))
 
     def moved_on(self, trip: Trip) -> None:
+        """Note that a request waits no more, and wake the lanes that slept behind it."""
         if self.watched.pop(trip, None) is not None:
             host = trip.host.name
             self._by_host[host].remove(trip)
@@ -326,6 +333,7 @@ class QueueControl(Listener):
         return Readiness.NEW
 
     def _blocks(self, trip: Trip, lane: Lane) -> bool:
+        """Whether a lane's next request would only wait behind this one, which is already out."""
         state = trip.state
         is_in_middlewares = state is State.ENTERED or state is State.JUDGED
         if (
@@ -379,6 +387,7 @@ class QueueControl(Listener):
             self._cancel_tick = self._clock.call_later(_FIRST_FETCH_COUNTS_FOR, self._tick)
 
     def _tick(self) -> None:
+        """Wake what waits only for time to pass: a slow first fetch, or a slow middleware."""
         hosts, self._to_look_at_again, self._cancel_tick = self._to_look_at_again, set(), None
         for host in hosts & self._by_host.keys():
             if any(trip.state in (State.ENTERED, State.JUDGED) for trip in self._by_host[host]):

@@ -14,7 +14,7 @@ from .._usage.tdmrep import TdmRep
 
 
 class Passage(NamedTuple):
-    """How a response got through. It only refers to what the trip had made anyway.
+    """The verdict and the files that a response's request was judged by.
 
     Nothing here may refer to a request, as a trip or the error in a copy does. That request would
     never leave `PASSAGES`.
@@ -30,9 +30,9 @@ class Passage(NamedTuple):
     # A file is None here if it was not asked for, and (None, None) if it was unreachable.
     robots: tuple[RobotsTxt | None, Provenance | None] | None
     tdmrep: tuple[TdmRep | None, Provenance | None] | None
-    has_checked_purposes: bool  # in robots.txt
+    has_checked_purposes: bool  # whether robots.txt was searched for opt-outs
     page: Page | None  # if the response's headers and tags were read
 
 
-# It is not in meta, which spiders copy to other requests and JOBDIR stores.
+# A passage is not kept in meta, which spiders copy to other requests and JOBDIR stores.
 PASSAGES: WeakKeyDictionary[Request, Passage] = WeakKeyDictionary()

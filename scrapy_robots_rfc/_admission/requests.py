@@ -34,7 +34,10 @@ def origin_for(request: Request) -> Origin | None:
 
 
 def site_of(request: Request) -> Origin | None:
-    """Return the origin that a request is for. The middleware will report a bad address."""
+    """Return the origin that a request is for, even if a middleware has sent it to an API.
+
+    A bad address gives None here, and the middleware reports it.
+    """
     try:
         if _RELAYED in request.meta and (url := _relayed_url(request)):
             return origin_of(url)
@@ -71,10 +74,11 @@ def outer_of(trip: Trip, trips: Iterable[Trip]) -> Trip | None:
 
 
 def read_marks(trip: Trip) -> None:
-    """Have a trip go on from where the request's last one ended."""
+    """Read the marks of `mark_handed_back` and `mark_if_relayed` into a request's new trip."""
     request: Request = trip.request
     meta = request.meta
-    if _HANDED_BACK in meta:  # undone, or its redirects would skip the duplicate and offsite checks
+    if _HANDED_BACK in meta:
+        # If `dont_filter` stayed on, its redirects would skip the duplicate and offsite checks.
         request.dont_filter, is_start = meta.pop(_HANDED_BACK)
         if is_start:
             meta[_START] = is_start
@@ -112,7 +116,7 @@ def mark_if_relayed(trip: Trip, successor: Request, identity: Identity) -> None:
     meta[_RELAYED] = [trip.url, _checksum(successor), *counted]
     if trip.exemption == DONT_OBEY:
         meta[DONT_OBEY] = True
-    else:  # a middleware that sets it means the endpoint's robots.txt, which we never ask for
+    else:  # a middleware sets this key to skip the API's robots.txt, and not the site's
         meta.pop(DONT_OBEY, None)
     if trip.tokens and trip.tokens != identity.tokens(successor):
         meta[AGENT] = list(trip.tokens)
@@ -135,7 +139,10 @@ def _stands_for(trip: Trip, successor: Request) -> bool:
 
 
 def _relayed_url(request: Request) -> str | None:
-    """Return the site's URL. Redirects and spiders copy meta, so a mark fits one request only."""
+    """Return the site's URL that a request to an API stands for, if it is marked with one.
+
+    Redirects and spiders copy meta to other requests, so the mark holds its request's checksum.
+    """
     mark = request.meta.get(_RELAYED)
     return str(mark[0]) if mark and mark[1] == _checksum(request) else None
 

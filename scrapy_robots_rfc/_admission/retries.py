@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _RETRIES = "retry_times"
 _SAFE_METHODS = ("GET", "HEAD")  # any other request may have had its effect before it was refused
-_BEHIND_ALL = 1000
+_BEHIND_ALL = 1000  # taken from a retry's priority, to put it behind the host's other pages
 
 
 def page_of(waiter: Waiter) -> int:
@@ -45,7 +45,7 @@ class Retries:
         self._handled = [int(status) for status in settings.getlist("HTTPERROR_ALLOWED_CODES")]
 
     def not_retried(self, statuses: set[int]) -> set[int]:
-        """Return those that Scrapy will not retry, unless the user has switched retries off."""
+        """Return the statuses that Scrapy will not retry, or none if retries are switched off."""
         return statuses - self._retried if self._retried else set()
 
     def refusal_in(self, trip: Trip, response: Response) -> Refusal | None:
@@ -61,7 +61,7 @@ class Retries:
         return Refusal(page_of(trip), status, trip.sent, asked, only_pauses, said)
 
     def charge(self, trip: Trip, status: int, setback: Setback) -> tuple[Setback, bool]:
-        """Make the coming retry cost what the setback says, as far as that is possible.
+        """Have the coming retry use up `setback.retries_used` of the request's retries, not one.
 
         Return the setback as it is applied, and whether Scrapy will retry the request.
         """
@@ -79,7 +79,7 @@ class Retries:
             if not setback.retries_used and "cached_response" not in meta:
                 changes["dont_cache"] = True  # or HTTPCACHE would answer the retry with the refusal
             before = {key: meta.get(key) for key in changes}
-            trip.on_retry = partial(_settle, request, before, retries, setback.goes_last)
+            trip.on_retry = partial(_correct_retry, request, before, retries, setback.goes_last)
             meta.update(changes)
         return setback, retries <= most
 
@@ -97,10 +97,10 @@ class Retries:
         return status in listed
 
 
-def _settle(
+def _correct_retry(
     request: Request, before: dict[str, object], retries: int, goes_last: bool, result: object
 ) -> None:
-    """Undo a charge's changes to the meta, and give the request's retry its true count."""
+    """Undo what `Retries.charge` put in the meta, and give the request's retry its true count."""
     counted = request.meta.get(_RETRIES, 0) + 1
     _restore(request, before)
     if isinstance(result, Request):

@@ -54,14 +54,16 @@ class Trip(Waiter):
     was_handed_back = False
     is_cancelled = False  # by its caller while it is on the network, or by us at close
 
-    # scrapy-poet answers a request with a dummy, and downloads its page in a second, nested one.
+    # scrapy-poet answers a request with a dummy response, and downloads the page in a second
+    # request while the first is still in the downloader. The second's `outer` is the first.
     outer: "Trip | None" = None
     has_nested = False
 
     # Its verdict
-    outcome: Outcome | None = None  # as it was counted
-    override: str | None = None
-    is_counted = False  # the outcome is that of a request which a middleware rewrote into this one
+    outcome: Outcome | None = None  # as the stats have counted it
+    override: str | None = None  # the option that lets it through, though the site says no
+    # A middleware has rewritten another request into this one, whose outcome is already counted.
+    is_counted = False
     verdict_until = inf  # when its copy expires
     not_after = 0.0  # a Unix time at which the site's visiting hours change
     # How many requests its host had been sent when this one got the copy that it waited for. While
@@ -69,7 +71,7 @@ class Trip(Waiter):
     # whose Crawl-delay is longer than its robots.txt may be cached would never get a page.
     sent_before_copy: int | None = None
 
-    # What it was judged by, as passages.py describes it
+    # What it was judged by. These are copied into its `Passage`, for `evidence`.
     decision: Decision | None = None
     robots: tuple[RobotsTxt | None, Provenance | None] | None = None
     tdmrep: tuple[TdmRep | None, Provenance | None] | None = None
@@ -77,8 +79,10 @@ class Trip(Waiter):
     page: Page | None = None
 
     redirect_after = 0.0  # the seconds that a redirect asks us to wait before we follow it
-    has_failed = False  # by an error or a ban, after which a middleware may try through an API
-    on_retry: Callable[[object], None] | None = None  # gets what the middlewares make of a refusal
+    # It got no response or an error status, after which a middleware may try through an API.
+    has_failed = False
+    # Is called at the trip's end with the middlewares' result, which may be a retry of the request.
+    on_retry: Callable[[object], None] | None = None
 
 
 class Listener(FetchListener):
@@ -88,13 +92,13 @@ class Listener(FetchListener):
         """A request has got a verdict. `again` says that it had the same outcome before."""
 
     def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
-        """That verdict drops the request, or in report mode would."""
+        """A request's verdict drops it, or in report mode would. This follows `judged`."""
 
     def exempted(self, trip: Trip) -> None:
         """A request needs no verdict."""
 
     def withdrawn(self, trip: Trip) -> None:
-        """A request's outcome no longer counts, since it did not leave on it."""
+        """A request's outcome is taken back, since it was judged again or did not leave."""
 
     def abandoned(self, trip: Trip) -> None:
         """A direct download was still waiting when the crawl closed."""
@@ -106,7 +110,7 @@ class Listener(FetchListener):
         """A middleware has fetched a page itself, so its host's Crawl-delay was not kept."""
 
     def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
-        """A page has answered with a back-off code, or with another error and Retry-After."""
+        """A site has refused a page, with a back-off code or with an error and Retry-After."""
 
     def store_failed(self, store: Store, error: Exception, first: bool) -> None:
         """A call to the store has failed. `first` says that the store was up until now."""
