@@ -20,7 +20,7 @@ _SHORTEST_SLEEP = 1e-6  # or rounding could wake a sleeper again and again at th
 
 
 class Clock(Protocol):
-    """An event loop. Nothing that is passed to it runs before the call has returned."""
+    """An event loop's time, timers and tasks. None of these runs its work before it returns."""
 
     now: Callable[[], float]  # seconds on a clock that never steps
     utc: Callable[[], float]

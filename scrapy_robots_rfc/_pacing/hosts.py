@@ -3,6 +3,9 @@
 A host that has a delay, or is backing off, lets requests leave one at a time. The right to be the
 next is its turn. A request gets the turn first within the process and then from the store, if there
 is one. The first request in a line does the waiting itself, so a host needs no task of its own.
+
+A `Host` belongs to one crawler. What the crawlers of a process share about it is in its `Pace`.
+Here a "file" is robots.txt or tdmrep.json, and a "refusal" is a response such as 429 or 503.
 """
 
 from __future__ import annotations
@@ -36,13 +39,13 @@ class Waiter(Sleeper):
     """One request, for a page or for a file such as robots.txt, as its host sees it."""
 
     tokens: tuple[str, ...] = ()  # the agent that it speaks for
-    rank: tuple[int, int, int] = (PAGE, 0, 0)  # then the negated priority, then the arrival
+    rank: tuple[int, int, int] = (PAGE, 0, 0)  # its kind, negated priority and order of arrival
     not_before = 0.0  # a Unix time, if the site has visiting hours
     is_for_a_file = False
     needs_turn = False  # even if the host has no delay that we know of
     turn: Turn | None = None
-    sent: float | None = None
-    delay_has_begun = False
+    sent: float | None = None  # when it left
+    delay_has_begun = False  # at its response's headers, so the body's end does not start it again
 
     def __init__(self, clock: Clock, request: Any, url: str, origin: Origin, host: Host) -> None:
         self._clock = clock
@@ -68,14 +71,14 @@ class Turn:
 class Host:
     """One crawler's dealings with one host. Nothing else changes a host's pace."""
 
-    # A broad crawl has very many hosts, and most of them never change most of these.
+    # These defaults stand on the class to save memory, since a broad crawl has very many hosts.
     delay = 0.0
     sent = 0  # how many requests have left
     users = 0  # requests in the downloader
     _asked: AskedDelays | None = None
     _line: list[tuple[tuple[int, int, int], Waiter]] | None = None  # the first is served next
     _own_last_sent = -inf  # by this crawler, whose DOWNLOAD_DELAY is its own
-    _ask_store_at = -inf
+    _ask_store_at = -inf  # when to ask again, after the store has refused us the turn
 
     def __init__(self, hosts: Hosts, name: str, options: Options, pace: Pace[Host]) -> None:
         self._hosts = hosts
@@ -130,7 +133,7 @@ class Host:
         self, waiter: Waiter, before_waiting: Callable[[float], None] = lambda seconds: None
     ) -> None:
         """Wait until a request has the turn, or needs none. Raise `GivenUp` if it never will."""
-        await self._hear_of_pauses(waiter)
+        await self._wait_for_stored_pauses(waiter)
         while seconds := self._too_early_by(waiter):  # others may use the line meanwhile
             before_waiting(seconds)
             await waiter.sleep(seconds)
@@ -155,10 +158,10 @@ class Host:
                 if self._hosts.store:
                     self._hosts.store.leave_line(self.name)
         if not (waiter.turn and waiter.turn.lease):  # a store gives no turn during a pause
-            await self._hear_of_pauses(waiter)
+            await self._wait_for_stored_pauses(waiter)
 
     def may_send(self, waiter: Waiter) -> bool:
-        """The last look: whether a request may still leave, some time after `take_turn`."""
+        """Whether a request may still leave. A pause or a longer delay may have come since."""
         turn = waiter.turn
         if waiter.not_before and self._too_early_by(waiter):
             return False
@@ -191,7 +194,10 @@ class Host:
             self.give_back(turn)
 
     def response_began(self, waiter: Waiter, retry_after: float | None) -> None:
-        """Start the delay, since only a page's response shows that its request has arrived."""
+        """Start the delay at a page's headers, the first proof that its request has arrived.
+
+        Scrapy shows the status only with the body, so a Retry-After holds the host until then.
+        """
         if retry_after and self.options.backs_off:
             until = self._hosts.clock.now() + min(retry_after, self.options.max_crawl_delay)
             pauses = self._pace.unconfirmed_pauses = self._pace.unconfirmed_pauses or {}
@@ -214,7 +220,7 @@ class Host:
         backoff = self._pace.get_backoff()
         before = backoff.paused_until
         setback = backoff.refused(now, refusal, self.options)
-        # Our own first steps are too short, and too often mistaken, to be worth telling others.
+        # Without Retry-After, our first pauses are short guesses, so other workers are not told.
         if backoff.paused_until > before and (refusal.retry_after or setback.pause >= 1):
             self.announce_pause()
         self._wake()
@@ -233,7 +239,7 @@ class Host:
         self.ended(waiter, now)
 
     def ended(self, waiter: Waiter, now: float) -> None:
-        """Note that a download is over. A file keeps its turn until it is read for a delay."""
+        """Note that a download is over. A file keeps the turn until its Crawl-delay is known."""
         pace = self._pace
         if not waiter.delay_has_begun:
             pace.delay_from = now
@@ -260,7 +266,8 @@ class Host:
     def announce_pause(self) -> None:
         store, backoff = self._hosts.store, self.backoff
         if store and backoff and (left := backoff.paused_until - self._hosts.clock.now()) > 0:
-            # Workers give a host up for a pause above the maximum, which our own must not cause.
+            # Other workers drop a host whose pause is above MAX_CRAWL_DELAY. They should do so
+            # only if we have dropped it too.
             longest = inf if self.is_given_up() else self.options.max_crawl_delay
             store.announce_pause(self.name, min(left, longest))
 
@@ -269,7 +276,7 @@ class Host:
             self._pace.get_backoff().pause(self._hosts.clock.now(), seconds, self.options)
             self._wake()
 
-    async def _hear_of_pauses(self, waiter: Waiter) -> None:
+    async def _wait_for_stored_pauses(self, waiter: Waiter) -> None:
         if self._hosts.store and self.options.backs_off:
             await self._hosts.store.wait_for_pauses(waiter)
 
@@ -306,7 +313,7 @@ class Host:
             next_up._wake()
 
     async def _confirm_turn(self, waiter: Waiter, before_waiting: Callable[[float], None]) -> bool:
-        """Having the process's turn, get the store's. If that is refused, give ours back."""
+        """Ask the store for the turn that we have within the process. Give it back if refused."""
         turn = waiter.turn = Turn(self, self.delay, self._needs_probe(waiter))
         store = self._hosts.store
         if store is None or not (self.delay or turn.is_probe or waiter.is_for_a_file):
@@ -328,7 +335,7 @@ class DelayListener(Protocol):
 
 
 class Paces:
-    """The paces of one process. They outlive a crawler, so that the next one keeps them too."""
+    """Each host's pace in one process. It outlives a crawler, so the next keeps the delay too."""
 
     def __init__(self) -> None:
         self.by_host: dict[str, Pace[Host]] = {}

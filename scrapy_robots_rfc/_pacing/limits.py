@@ -9,7 +9,7 @@ from .._clock import Sleeper
 WAITING_ROOM = 2_000
 
 MOST_SOCKETS = 1_000
-PATIENCE = 2.0  # after which a request for a file counts as slow
+PATIENCE = 2.0  # the seconds after which a request for a file counts as slow
 
 
 class Places:
@@ -45,7 +45,8 @@ class WaitingRoom:
 
     def __init__(self) -> None:
         self.inside: set[Sleeper] = set()
-        self._outside: OrderedDict[Sleeper, None] = OrderedDict()  # these still count
+        # These found the room full. They still count, so the engine stops taking new requests.
+        self._outside: OrderedDict[Sleeper, None] = OrderedDict()
 
     @property
     def is_full(self) -> bool:
@@ -67,8 +68,8 @@ class WaitingRoom:
 class Sockets:
     """A process's sockets for files such as robots.txt. Hosts that hang cannot keep them all.
 
-    When none is free, a slow request is cut off. It starts again behind the quick ones, within
-    three quarters of the sockets, and then gets its whole time-out.
+    When none is free, a request that has run for `PATIENCE` is cut off and starts again as a slow
+    one. Slow requests go last and may use only three quarters of the sockets, but are not cut off.
     """
 
     def __init__(self, most: int) -> None:
@@ -77,7 +78,7 @@ class Sockets:
         self._slow: set[Sleeper] = set()
         self._quick_line: OrderedDict[Sleeper, None] = OrderedDict()
         self._slow_line: OrderedDict[Sleeper, None] = OrderedDict()
-        self.cut_off: set[Sleeper] = set()  # these have been woken, and are to leave
+        self.cut_off: set[Sleeper] = set()  # each is woken, finds itself here, and stops
 
     def take(self, asker: Sleeper, now: float, is_slow: bool) -> float:
         """Take a socket and return 0, or join the line and return in how long to ask again."""
