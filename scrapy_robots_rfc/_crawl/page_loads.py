@@ -18,7 +18,7 @@ from scrapy.utils.misc import load_object
 from .._admission.requests import is_same_address
 from .._admission.trips import Trip
 from .._core.errors import Interruption
-from .._fetch.stacks.browsers import BROWSER, INIT
+from .._fetch.stacks.browsers import BROWSER, INIT, is_document
 from .._rfc.origins import Origin, origin_of
 from .._scrapy.downloader import Download
 from .._usage.page import HEADERS
@@ -30,14 +30,14 @@ from .parts import Parts
 _LONGEST_WAIT = 5.0
 
 _Judge = Callable[[str], Coroutine[Any, Any, Exception | None]]
-_PAGES: WeakKeyDictionary[Any, _Visit] = WeakKeyDictionary()
+_PAGES: WeakKeyDictionary[Any, _BrowserPage] = WeakKeyDictionary()
 
 
 async def abort_disallowed(request: Any) -> bool:
     """For `PLAYWRIGHT_ABORT_REQUEST`: whether robots.txt keeps a page from loading this."""
-    visit = _PAGES.get(request.frame.page)
-    # Without one, the add-on is off, or the page is the one that shows robots.txt.
-    return visit is not None and await visit.refuses(request)
+    in_browser = _PAGES.get(request.frame.page)
+    # A page is unknown if the add-on is off, or if we opened it ourselves for robots.txt.
+    return in_browser is not None and await in_browser.aborts(request)
 
 
 def set_header_lines(response: Response, lines: list[tuple[str, str]]) -> None:
@@ -47,33 +47,29 @@ def set_header_lines(response: Response, lines: list[tuple[str, str]]) -> None:
             response.headers.setlist(name, values)
 
 
-def _is_document(request: Any) -> bool:
-    return bool(request.is_navigation_request() and request.frame.parent_frame is None)
-
-
-class _Visit:
+class _BrowserPage:
     """What happens in a page while one Scrapy request has it."""
 
     def __init__(self, judge: _Judge) -> None:
         self._loop = asyncio.get_running_loop()
         self._judge = judge
         self.is_judged = False
-        self.refusal: Exception | None = None  # of the latest document that the page moved to
+        self.error: Exception | None = None  # set if the latest document was not allowed to load
         self.header_lines: list[tuple[str, str]] = []
 
-    async def refuses(self, request: Any) -> bool:
+    async def aborts(self, request: Any) -> bool:
         self.is_judged = True
         # On Windows the browser has an event loop of its own.
         judging = asyncio.run_coroutine_threadsafe(self._judge(request.url), self._loop)
-        refusal = await asyncio.wrap_future(judging)
-        if _is_document(request):
-            self.refusal = refusal
-        return refusal is not None
+        error = await asyncio.wrap_future(judging)
+        if is_document(request):
+            self.error = error
+        return error is not None
 
     async def note_headers(self, answer: Any) -> None:
         """Playwright joins a header's lines, so that one line's `otherbot:` would hide the next."""
         with suppress(Exception):  # the page may close meanwhile
-            if _is_document(answer.request) and not 300 <= answer.status < 400:
+            if is_document(answer.request) and not 300 <= answer.status < 400:
                 lines = await answer.headers_array()
                 self.header_lines += [(line["name"], line["value"]) for line in lines]
 
@@ -93,15 +89,16 @@ class PageLoads:
         if not request.meta.get(BROWSER):
             return await send(request)
         own = request.meta.get(INIT)
-        # A copy, since the request's meta may come to hold the page, which would then never go.
+        # `_PAGES` forgets a page once nothing refers to it. The request's meta may come to refer
+        # to it, so we keep a copy of the request without that key.
         meta = {key: value for key, value in request.meta.items() if key != "playwright_page"}
-        visit = _Visit(partial(self._refusal_of, request.replace(meta=meta), trip.tokens))
+        in_browser = _BrowserPage(partial(self._error_for, request.replace(meta=meta), trip.tokens))
         pages: list[Any] = []
 
         async def prepare(page: Any, request: Request) -> None:
-            _PAGES[page] = visit
+            _PAGES[page] = in_browser
             pages.append(page)
-            page.on("response", visit.note_headers)
+            page.on("response", in_browser.note_headers)
             if own:
                 await load_object(own)(page, request)
 
@@ -109,25 +106,28 @@ class PageLoads:
         try:
             response = await send(request)
         except Exception:
-            if visit.refusal is None:
+            if in_browser.error is None:
                 raise
         finally:  # a retry is copied from this meta, and may have to be stored
             del request.meta[INIT]
             if own:
                 request.meta[INIT] = own
             for page in pages:  # a spider may use a page for its next request
-                page.remove_listener("response", visit.note_headers)
-        if visit.refusal:  # the browser now shows an error page of its own
-            raise visit.refusal
+                page.remove_listener("response", in_browser.note_headers)
+        if in_browser.error:  # the browser now shows an error page of its own
+            raise in_browser.error
         if pages and not (self._has_seen_a_page or trip.exemption):
-            self._note_first_page(visit)
-        set_header_lines(response, visit.header_lines)
+            self._note_first_page(in_browser)
+        set_header_lines(response, in_browser.header_lines)
         return response
 
-    def _note_first_page(self, visit: _Visit) -> None:
-        """A predicate of the user's own may call ours, so the setting alone does not tell."""
+    def _note_first_page(self, in_browser: _BrowserPage) -> None:
+        """Warn if the crawl's first page has loaded without a call of `abort_disallowed`.
+
+        PLAYWRIGHT_ABORT_REQUEST does not tell us that, since the user's function may call ours.
+        """
         self._has_seen_a_page = True
-        if not visit.is_judged:
+        if not in_browser.is_judged:
             self._say(
                 logging.WARNING,
                 "What pages load in Playwright's browser, such as scripts, images and frames, is"
@@ -135,7 +135,7 @@ class PageLoads:
                 ' PLAYWRIGHT_ABORT_REQUEST = "scrapy_robots_rfc.abort_disallowed"',
             )
 
-    async def _refusal_of(
+    async def _error_for(
         self, page: Request, tokens: tuple[str, ...], url: str
     ) -> Exception | None:
         origin = origin_of(url)
@@ -152,8 +152,8 @@ class PageLoads:
                 return late if options.enforces and options.unreachable == "drop" else None
             try:
                 await self._admission.judge(trip)
-            except (IgnoreRequest, Interruption) as refusal:
-                return refusal
+            except (IgnoreRequest, Interruption) as error:
+                return error
         return None
 
     async def _has_copy(self, load: Request, origin: Origin) -> bool:

@@ -48,8 +48,8 @@ MayFollow = Callable[[Fetch, str], Awaitable[bool]]  # is asked before each redi
 _REFUSED = (DownloadConnectionRefusedError, twisted_error.ConnectionRefusedError)
 _UNKNOWN_NAME = (CannotResolveHostError, twisted_error.DNSLookupError)
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
-# A download API answers these while the user's account is over a rate limit. Its own client waits
-# for ever, at steps of about half a minute.
+# A download API answers these while the user's account is over a rate limit. We switch its client's
+# endless retries off for our requests, so we wait ourselves, at steps like that client's.
 _API_IS_BUSY = (429, 503)
 _LONGEST_API_STEP, _LONGEST_API_WAIT = 30.0, 3600.0
 _SHORTAGE_ADVICE = "Raise the limit (ulimit -n), or lower CONCURRENT_REQUESTS."
@@ -84,7 +84,7 @@ class Attempts:
         """Ask the site. The fetch may be left with its host's turn, which the caller gives back."""
         began = self._clock.now()
         self._running += 1
-        if self._running == 1:  # the signal costs every page time, so we listen only meanwhile
+        if self._running == 1:  # a listener slows every page, so we have one only during attempts
             self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
         try:
             answer, last = await self._follow(Hop(fetch, url, timeout), may_follow)
@@ -139,7 +139,7 @@ class Attempts:
             if (
                 url is None
                 or redirects == answers.MAX_REDIRECTS
-                or _leads_inward(fetch.origin, url)
+                or _leads_to_internal_host(fetch.origin, url)
             ):
                 break
             fetch.give_back_turn()
@@ -200,7 +200,11 @@ class Attempts:
             waited += 1
 
     def _retry_after(self, response: Response, fetch: Fetch) -> float | None:
-        """Outside the statuses that mean "try again", the header is part of back-off."""
+        """Return the wait that a response asks for, as far as we heed it.
+
+        If the status does not mean "unreachable", as for a redirect, the wait counts as back-off.
+        So it is ignored when back-off is off, and capped unless the status is a back-off code.
+        """
         seconds = headers.retry_after_in(response.headers.getlist, self._clock.utc())
         if not seconds or answers.is_unreachable(response.status):
             return seconds
@@ -216,7 +220,7 @@ class Attempts:
             proxied = status == 407 or bool(headers.proxy_error_in(status, lines))
             return Answer(hop.url, status, problem=problem, proxied=proxied, retry_after=wait)
         source = "httpcache" if hop.cache_only else "site"
-        if not hop.relayed and _leads_inward(hop.fetch.origin, response.url):
+        if not hop.relayed and _leads_to_internal_host(hop.fetch.origin, response.url):
             return Answer(hop.url, 302, source=source)  # a browser has followed the redirect
         body = None
         if answers.has_rules(status):  # a middleware's own response has not been bounded yet
@@ -226,7 +230,7 @@ class Attempts:
             is_challenge=headers.is_challenge(lines),
             max_age=headers.max_age_in(lines),
             source=source,
-            date=headers.date_in(lines) if hop.cache_only else None,  # HTTPCACHE ensures one
+            date=headers.date_in(lines) if hop.cache_only else None,  # HTTPCACHE adds a Date
         )
 
     def _count_bytes(self, data: bytes, request: Request) -> None:
@@ -234,7 +238,7 @@ class Attempts:
             raise StopDownload(fail=False)
 
 
-def _leads_inward(origin: Origin, url: str) -> bool:
+def _leads_to_internal_host(origin: Origin, url: str) -> bool:
     """Whether a public site sends us to an address inside the crawler's own network."""
     with suppress(ValueError):
         target = origin_of(url)
@@ -269,7 +273,7 @@ def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
     has_proxy = bool(request.meta.get("proxy"))
     shown: BaseException = error
     if isinstance(error, _REFUSED):  # the httpx and aiohttp handlers call any failure to connect so
-        shown = next(filter(_follows_a_connection, reversed(_causes(error))), error)
+        shown = next(filter(_came_after_connecting, reversed(_causes(error))), error)
     # The error is cached, and must not keep its frames alive, with the bodies in them.
     error.__traceback__ = error.__context__ = error.__cause__ = None
     if hop.api_status:
@@ -306,7 +310,7 @@ def _shortage_behind(error: Exception) -> str | None:
     return None
 
 
-def _follows_a_connection(error: BaseException) -> bool:
+def _came_after_connecting(error: BaseException) -> bool:
     is_of_httpx = type(error).__name__ in ("ProxyError", "EndOfStream")
     return is_of_httpx or isinstance(error, (ssl.SSLError, ConnectionResetError))
 

@@ -1,4 +1,4 @@
-"""The way of our own request for a file through the downloader.
+"""The way through the downloader of our own request for robots.txt or tdmrep.json.
 
 It needs no verdict, but keeps the pace of each host that it is sent to. It does not count against
 CONCURRENT_REQUESTS, so that hosts which hang hold up no page. Instead it has two limits: the
@@ -38,12 +38,15 @@ from .stacks.relays import carries
 
 T = TypeVar("T")
 
-_TIMEOUT_LAG = 0.25  # a handler's own time-out cleans up best, so it gets the first chance
+_TIMEOUT_LAG = 0.25  # ours comes this much after the handler's own, which cleans up better
 _STOP_LAG = 1.0  # how long another middleware may keep a request that we no longer want
 
 
 class NotCached(IgnoreRequest, ConnectionError):
-    """As a connection error, this makes HTTPCACHE offer a response that it holds to be stale."""
+    """Stops a request that only HTTPCACHE may answer.
+
+    It is a `ConnectionError`, since after one HTTPCACHE answers even with a stale response.
+    """
 
 
 class _Download(Waiter):
@@ -54,7 +57,7 @@ class _Download(Waiter):
     on_stop: Callable[[_Download, Exception], None]
     deferred: Deferred[Any] | None = None
     in_middlewares_since: float | None = None  # None while it is in our hands
-    cancel_watch: Cancel | None = None
+    cancel_timer: Cancel | None = None
     has_timed_out = False
 
     def stop(self, error: Exception) -> None:
@@ -96,24 +99,25 @@ class Downloads:
         self._arrivals = count()
         public_suffixes()  # read now, so as not to stall the crawl
 
-    def enter(self, fetch: Enter, request: Request) -> Deferred[Response | Request]:
+    def enter(self, to_middlewares: Enter, request: Request) -> Deferred[Response | Request]:
         hop: Hop = request.meta[HOP]
         hop.fetch.give_back_turn()
-        origin = _site_of(request, hop)
+        origin = _paced_origin(request, hop)
         host = self._hosts.get(origin.host)
         host.users += 1
         download = self.by_request[request] = _Download(self._clock, request, hop.url, origin, host)
         download.hop, download.on_stop, download.stopped = hop, self._stopped, hop.fetch.stopped
         download.rank = FILE, 0, next(self._arrivals)
         download.not_before = hop.fetch.cause.not_before
-        # Another port, crawler or worker may know of a delay, or be about to learn of one.
+        # It takes the turn even if we know of no delay. A fetch for another port of this host, or
+        # another crawler or worker, may know of one or be about to read one.
         is_shared = self._hosts.store is not None or origin.host == hop.fetch.origin.host
         download.needs_turn = is_shared and host.options.enforces and not host.options.exempt
         hop.fetch.waits_in, download.in_middlewares_since = download, self._clock.now()
-        self._watch(download, hop.timeout)
+        self._set_middleware_timer(download, hop.timeout)
         token = _CURRENT.set(download)
         try:
-            download.deferred = fetch(request)
+            download.deferred = to_middlewares(request)
         finally:
             _CURRENT.reset(token)
         return download.deferred.addBoth(self._leave, download)
@@ -125,7 +129,7 @@ class Downloads:
         try:
             if hop.cache_only:
                 raise NotCached("the file is not in the HTTP cache")
-            self._guarded(download, partial(self.stacks.last_touch, request, hop))
+            self._reporting_faults(download, partial(self.stacks.clean_headers, request, hop))
             while True:
                 if host.must_wait(download):
                     await host.take_turn(download)
@@ -144,14 +148,15 @@ class Downloads:
         finally:
             download.in_middlewares_since = self._clock.now()
         # The body is bounded before another middleware inflates or stores it.
-        response = self._guarded(download, partial(bounded, response, hop))
+        response = self._reporting_faults(download, partial(bounded, response, hop))
         status, lines = response.status, response.headers.getlist
         # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
         is_turned_away = status in (401, 402, 403) or headers.is_challenge(lines)
         request.meta["dont_cache"] = is_turned_away or bool(
             answers.problem_in(status, lines, False)
         )
-        # Through another proxy we may get a robots.txt that this one was refused.
+        # scrapy-rotating-proxies takes any error for a ban, and tries the next proxy. We let it
+        # only if this proxy may really be at fault, and not for an answer such as 404.
         may_be_a_ban = (is_turned_away or status == 429) and hop.url.endswith("/robots.txt")
         if not (may_be_a_ban or status == 407 or headers.proxy_error_in(status, lines)):
             spare_proxy(request)
@@ -173,7 +178,7 @@ class Downloads:
             download.host.sending(download, self._clock.now())
             try:
                 send = partial(self._engine.handlers.send, send)
-                return await self._in_time(download, partial(self.stacks.download, send))
+                return await self._send_with_timeout(download, partial(self.stacks.download, send))
             finally:
                 download.host.ended(download, self._clock.now())
                 self._engine.handlers.close_idle()
@@ -183,7 +188,7 @@ class Downloads:
             if not server.holders and self._servers.get(name) is server:
                 del self._servers[name]
 
-    async def _in_time(self, download: _Download, send: Download) -> Response:
+    async def _send_with_timeout(self, download: _Download, send: Download) -> Response:
         """Run a download as a task of its own, so that any download handler can be cut off."""
         outcome: list[Response | Exception] = []
 
@@ -217,10 +222,10 @@ class Downloads:
         self.by_request.pop(request, None)
         download.host.users -= 1
         hop.fetch.waits_in = download.deferred = download.in_middlewares_since = None
-        if download.cancel_watch:
-            download.cancel_watch()
+        if download.cancel_timer:
+            download.cancel_timer()
         # A cancelled timer refers back to the download, which would make work for the collector.
-        download.cancel_watch = None
+        download.cancel_timer = None
         if turn and turn.is_used:
             hop.fetch.turn = turn
         elif turn:
@@ -228,26 +233,28 @@ class Downloads:
         if download.has_timed_out and isinstance(result, Failure):
             raise DownloadTimeoutError(f"a downloader middleware held it for {hop.timeout:g} s")
         if isinstance(result, Request) and carries(result, hop.url):
-            self.stacks.mark(result, request)  # a middleware may have built it from nothing
+            self.stacks.mark(result, request)  # a rewrite to an API may have left our meta out
         return result
 
-    def _watch(self, download: _Download, seconds: float) -> None:
-        if download.cancel_watch:
-            download.cancel_watch()
-        download.cancel_watch = self._clock.call_later(seconds, partial(self._look, download))
+    def _set_middleware_timer(self, download: _Download, seconds: float) -> None:
+        if download.cancel_timer:
+            download.cancel_timer()
+        download.cancel_timer = self._clock.call_later(
+            seconds, partial(self._cancel_if_held, download)
+        )
 
-    def _look(self, download: _Download) -> None:
-        """Cancel a request if a middleware keeps it, since that may be waiting for this file."""
+    def _cancel_if_held(self, download: _Download) -> None:
+        """Cancel a request that a middleware holds too long, as it may be waiting for this file."""
         since, timeout = download.in_middlewares_since, download.hop.timeout
         left = timeout if since is None else since + timeout - self._clock.now()
         if since is None or (left > 0 and not download.stopped):
-            self._watch(download, max(left, 0.01))
+            self._set_middleware_timer(download, max(left, 0.01))
         elif download.deferred:
             download.has_timed_out = True
             download.deferred.cancel()
 
     def _stopped(self, download: _Download, error: Exception) -> None:
-        self._watch(download, _STOP_LAG)
+        self._set_middleware_timer(download, _STOP_LAG)
         self._engine.slots.take_out(download.request, error)
 
     def _server_of(self, download: _Download) -> str:
@@ -255,7 +262,7 @@ class Downloads:
         request = download.request
         return self.stacks.queue_of(request) or domain_of(urlparse_cached(request).hostname or "")
 
-    def _guarded(self, download: _Download, step: Callable[[], T]) -> T:
+    def _reporting_faults(self, download: _Download, step: Callable[[], T]) -> T:
         """Run code of ours, whose faults must not pass for an unreachable site."""
         try:
             return step()
@@ -266,8 +273,8 @@ class Downloads:
             raise InternalError("an error in scrapy_robots_rfc: see the log") from error
 
 
-def _site_of(request: Request, hop: Hop) -> Origin:
-    """Return whose pace a request keeps. A middleware may have sent it somewhere else."""
+def _paced_origin(request: Request, hop: Hop) -> Origin:
+    """Return the origin whose pace a request keeps: the site's, even if it goes through an API."""
     origin = None
     if request.url == hop.url or not carries(request, hop.url):
         with suppress(ValueError):

@@ -24,13 +24,13 @@ class Fetch(Sleeper):
 
     result: Copy[Any] | Interruption | None = None
     turn: Turn | None = None  # kept until the file has been read, since that may bring a delay
-    waits_in: Sleeper | None = None  # what a stop has to reach, besides the fetch itself
+    waits_in: Sleeper | None = None  # its download or lookup, which `stop` must end too
     hold_ends: float | None = None  # set once an attempt has failed, and requests are held
     found: Found | None = None  # what the store held at the last look
     retries = 0
-    most_waiters = 0
+    most_waiters = 0  # at any one time, for the stat of held requests
     has_new_file = False
-    is_slow = False  # so its next request gets its socket behind the quick ones
+    is_slow = False  # its last request hung, so the next gets a socket after other fetches do
     wants_another_cause = False  # the cause's proxy failed, and another request may have another
 
     def __init__(self, clock: Clock, cause: Waiter, hold: float = 0.0) -> None:
@@ -74,7 +74,7 @@ class Hop:
     api_error: str = ""
 
     def count(self, data: bytes) -> bool:
-        """Note a part of the body, and return whether that is all that will be read."""
+        """Count a part of the body, and return whether the body is now past the size limit."""
         self.received += len(data)
         return self.received > WIRE_LIMIT
 
@@ -96,6 +96,6 @@ class FetchListener:
 
 
 def body_limit_for(request: Request) -> Callable[[bytes], bool] | None:
-    """Return what counts the body of a request, if it is one of ours."""
+    """Return the `Hop.count` of a request of ours, or None for any other request."""
     hop: Hop | None = request.meta.get(HOP)
     return hop.count if hop else None

@@ -1,7 +1,8 @@
-"""Sending our request for a file in the way that its cause travels, without that one's cost.
+"""Sending our request for robots.txt through the same proxy, browser or API as its cause.
 
-The cause is the request that needed the file. A stack is a package such as scrapy-playwright that
-downloads in its own way. No module here imports the package that it serves.
+The cause is the request that needed the file. Its costly options, such as rendering, are left out.
+A stack is a package such as scrapy-playwright that downloads in its own way. No module here imports
+the package that it serves.
 """
 
 from copy import copy
@@ -77,7 +78,7 @@ class Stacks:
         keys = (*_OWN_META, HOP, "dont_cache", "download_timeout")
         successor.meta.update(only(request.meta, keys))
 
-    def last_touch(self, request: Request, hop: Hop) -> None:
+    def clean_headers(self, request: Request, hop: Hop) -> None:
         """Remove what other middlewares have added that must not leave with our request."""
         headers = request.headers
         hop.relayed = request.url != hop.url and carries(request, hop.url)

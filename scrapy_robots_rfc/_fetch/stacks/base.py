@@ -1,4 +1,4 @@
-"""What each download stack says of our request for a file. Its cause is the page that needed it."""
+"""How a download stack adapts our request for robots.txt. The cause is the page that needed it."""
 
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
@@ -17,8 +17,8 @@ class Stack:
     """One package's way of sending a request, as it applies to robots.txt."""
 
     keys: tuple[str, ...]  # a cause with none of these in its meta is not this stack's
-    off: Meta = MappingProxyType({})  # meta for our request, whatever its cause has
-    decodes_bodies = False  # so it chooses the Accept-Encoding of our request too
+    off: Meta = MappingProxyType({})  # meta that switches its features off for our requests
+    decodes_bodies = False  # it decompresses by itself, so we leave Accept-Encoding to it
 
     def inherit(self, cause: Meta, hop: Hop) -> Meta:
         """Return the meta that our request takes over from its cause."""

@@ -21,12 +21,12 @@ _SPLASH_KEPT = ("dont_send_headers", "slot_policy", "splash_headers", "splash_ur
 
 
 class Playwright(Stack):
-    """Knows when our request needs the browser, and keeps that page from doing any more."""
+    """Decides whether our request needs the browser, which then loads nothing but the file."""
 
     keys = (BROWSER,)
 
     def __init__(self, settings: BaseSettings, always: bool) -> None:
-        # Plain HTTP would show the site an address that the browser is set up to hide.
+        # If the browser is remote or has a proxy, plain HTTP would show the site our own address.
         self._always = bool(
             always
             or settings.get("PLAYWRIGHT_CDP_URL")
@@ -49,7 +49,7 @@ class Playwright(Stack):
             hop.passed_renderer = True
             return await send(request.replace(meta={**meta, BROWSER: False}))
         pages: list[Any] = []
-        answers: list[Any] = []  # only the document's, since it loads nothing else
+        answers: list[Any] = []  # the browser's responses, of which the last is the file
 
         async def prepare(page: Any, _: Request) -> None:
             pages.append(page)
@@ -62,15 +62,17 @@ class Playwright(Stack):
         meta["playwright_include_page"] = True  # its answers can be read only while it is open
         try:
             response = await send(request.replace(meta=meta))
-            if answers and not is_text_view(response.body):  # as XML, its text may not be shown
-                with suppress(Exception):  # a download has no such body, and is the file itself
+            # A file that is served as XML or HTML may lose text in rendering, so we ask for its
+            # bytes. That fails if the browser saved it as a download, which is already the file.
+            if answers and not is_text_view(response.body):
+                with suppress(Exception):
                     return response.replace(body=await answers[-1].body())
             return response
         except Exception:  # Chromium fails a navigation whose answer has nothing to show
             if answers and (answers[-1].status >= 400 or answers[-1].status in (204, 205)):
                 return Response(request.url, answers[-1].status, answers[-1].headers)
             raise
-        finally:  # a context has only so many pages
+        finally:  # a page that stayed open would count against its context's limit for good
             for page in pages:
                 with suppress(Exception):
                     if not page.is_closed():
@@ -84,9 +86,13 @@ class Playwright(Stack):
         return bool(made.get("proxy"))
 
 
+def is_document(request: Any) -> bool:
+    """Whether a browser's request is for the page itself, and not for a frame or an image."""
+    return bool(request.is_navigation_request() and request.frame.parent_frame is None)
+
+
 async def _only_the_document(route: Any) -> None:
-    is_it = route.request.is_navigation_request() and route.request.frame.parent_frame is None
-    await (route.fallback() if is_it else route.abort())
+    await (route.fallback() if is_document(route.request) else route.abort())
 
 
 class Splash(Stack):
@@ -99,7 +105,8 @@ class Splash(Stack):
 
     def inherit(self, cause: Meta, hop: Hop) -> Meta:
         args = only(cause[_SPLASH].get("args"), ("proxy",))
-        if not (self._always or hop.rendered or args):  # the renderer's proxy is not ours to use
+        # If Splash is given a proxy, only Splash may be able to reach it, so we go through Splash.
+        if not (self._always or hop.rendered or args):
             hop.passed_renderer = True
             return {}
         return {
