@@ -94,6 +94,7 @@ def test_one_package_holds_every_private_use_of_scrapy():
     private = re.compile(
         r"engine\._|\.downloader\.[a-z_]|pqueues|_auth_proxy|scrapy\.core|pydispatch"
         r"|from scrapy\S* import .*\b_[a-z]"
+        r'|meta(\.\w+\(|\[)"_(?!robotstxt_rfc)|"cached_response"'
     )
     users = {module for module, text in SOURCES.items() if private.search(text)}
     assert {module[0] for module in users} == {"_scrapy"}, users

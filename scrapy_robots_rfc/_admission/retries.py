@@ -16,6 +16,7 @@ from .._clock import Clock
 from .._core import answers, headers
 from .._core.backoff import Refusal, Setback
 from .._pacing.hosts import Waiter
+from .._scrapy.engine import is_revalidating
 from .trips import Trip
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Retries:
         retries = meta.get(_RETRIES, 0) + setback.retries_used
         if setback.retries_used != 1:
             changes: dict[str, object] = {_RETRIES: max(retries - 1, 0)}
-            if not setback.retries_used and "cached_response" not in meta:
+            if not setback.retries_used and not is_revalidating(request):
                 changes["dont_cache"] = True  # or HTTPCACHE would answer the retry with the refusal
             before = {key: meta.get(key) for key in changes}
             trip.on_retry = partial(_correct_retry, request, before, retries, setback.goes_last)

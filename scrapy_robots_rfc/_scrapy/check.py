@@ -3,13 +3,23 @@
 A crawl stops if a promise rests on the missing name. If the name only serves a bound, the crawl
 warns and goes on without that bound. "a|b" is a name that differs between the supported versions.
 
-Some uses cannot be checked, since they are mere keys or belong to objects that are made later:
+Some uses are not checked, since they are mere keys, optional, or on objects that are made later:
 
-- the meta keys `_auth_proxy`, `_scheme_proxy` and `_rotating_proxy` (engine.py),
-  and `_splash_processed`;
+- the meta keys `_auth_proxy`, `_scheme_proxy` and `cached_response` of Scrapy, `_rotating_proxy` of
+  scrapy-rotating-proxies, and `_splash_processed` of scrapy-splash (engine.py);
 - a SitemapSpider's callback `_parse_sitemap` (sitemaps.py);
+- the httpx handler's `_limits`, which only some versions have (handlers.py);
+- the folder names and queuelib classes of JOBDIR's queues (stored_queues.py);
 - an HTTP/2 connection's `_new_stream`, and its streams' `receive_data` and `_response`. Only
   Scrapy before 2.18 needs those, and it will not change any more (http2.py).
+
+We replace these methods, each on one instance and never on its class:
+
+- in every crawl, the handlers' `download_request_async` and the engine's `_slot.close`;
+- with RedisHostQueue, the engine's `_slot.remove_request` and the scheduler's `enqueue_request`;
+- in `scrapy shell`, the engine's `open_spider_async`;
+- with HTTP/2 before Scrapy 2.18, `put_connection`, `_new_stream` and `receive_data`;
+- for robots.txt over FTP, `connectFactory` of the Twisted client that we make ourselves.
 """
 
 import logging
@@ -20,8 +30,14 @@ from scrapy.core import downloader
 
 logger = logging.getLogger("scrapy_robots_rfc")
 
-# What the promises rest on. We replace `download_request_async` and `_slot.close` on the instance.
-_ON_DOWNLOADER_CLASS = ("fetch", "needs_backout", "_enqueue_request", "get_slot_key")
+# What the promises rest on.
+_ON_DOWNLOADER_CLASS = (
+    "fetch",
+    "needs_backout",
+    "_enqueue_request",
+    "get_slot_key",
+    "DOWNLOAD_SLOT",
+)
 _ON_DOWNLOADER = ("active", "slots", "total_concurrency", "handlers.download_request_async")
 _ON_SLOT = ("active", "delay", "jitter|randomize_delay", "queue")
 _ON_ENGINE = ("_slot.close", "_slot.nextcall.schedule", "_slot.remove_request", "_slot.scheduler")

@@ -18,8 +18,8 @@ Enter = Callable[[Request], Deferred[Response | Request]]
 class Hooks(Protocol):
     """The three points on a request's way through the downloader."""
 
-    def enter(self, fetch: Enter, request: Request) -> Deferred[Response | Request]:
-        """It is about to meet the middlewares, through which `fetch` would take it."""
+    def enter(self, to_middlewares: Enter, request: Request) -> Deferred[Response | Request]:
+        """It has entered the downloader, and `to_middlewares` would take it on from here."""
 
     async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
         """It has passed every middleware, and `to_slot` would queue and download it."""
@@ -29,7 +29,7 @@ class Hooks(Protocol):
 
 
 class _Counting(Downloader):
-    """Lies below a user's own subclass, whose `needs_backout` then builds on ours."""
+    """The base class of a user's own downloader, so that their `needs_backout` builds on ours."""
 
     def _is_full(self, requests: int) -> bool:
         raise NotImplementedError
@@ -39,7 +39,7 @@ class _Counting(Downloader):
 
 
 class _Hooking(Downloader):
-    """Lies above a user's own subclass, so that no override of theirs can pass it by."""
+    """A subclass of a user's own downloader, so that none of their overrides can skip a hook."""
 
     def install_hooks(self, pages: Hooks, files: Hooks, key: str) -> None:
         """Requests that have `key` in their meta go to `files`, and all others to `pages`."""
@@ -83,6 +83,8 @@ def on_top_of(own: Any, hooked: type[HookedDownloader]) -> type | None:
 
 
 class _Raised(NamedTuple):
+    """A slot whose delay `show_delay` has raised, and the delay and jitter that it had before."""
+
     slot: Any
     delay: float
     own_delay: float
@@ -112,7 +114,7 @@ class Slots:
         This only shows the delay to those who read the slot. The host itself keeps it.
         """
         slot = self.by_key.get(key)
-        if slot is None or slot.queue:  # requests that stand there would each sit the delay out
+        if slot is None or slot.queue:  # queued requests would each wait the raised delay
             return
         jitter = "jitter" if hasattr(slot, "jitter") else "randomize_delay"
         if (raised := self._raised.pop(key, None)) and raised.slot is slot:
@@ -127,7 +129,7 @@ class Slots:
                 self._raised = {k: r for k, r in self._raised.items() if k in self.by_key}
 
     def leave_inherited(self, request: Request, host: str) -> None:
-        """A redirect keeps its source's slot, where it would sit out another host's delay."""
+        """Take a redirect out of its source's slot, where it would wait out that host's delay."""
         key = request.meta.get(Downloader.DOWNLOAD_SLOT)
         if key != host and key in self._raised:
             del request.meta[Downloader.DOWNLOAD_SLOT]

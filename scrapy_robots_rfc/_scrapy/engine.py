@@ -1,4 +1,4 @@
-"""The running engine, which does not yet exist when the downloader is built."""
+"""Scrapy's running engine, and the undocumented keys that other components keep in meta."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # Scrapy
 
 
 class Engine:
-    """What the crawl's parts may ask of Scrapy's engine and downloader."""
+    """What the crawl's parts may ask of Scrapy's engine and downloader.
+
+    This is made before either exists. `attach` gives it the downloader, and `opened` the engine.
+    """
 
     downloader: Any = None  # set by `attach`
     handlers: Handlers
@@ -37,7 +40,10 @@ class Engine:
         self.slots.key_of = downloader.get_slot_key
 
     def opened(self, on_closing: Callable[[], None]) -> None:
-        """Scrapy sends no signal between the order to close and the end of the last download."""
+        """Take hold of the engine, and have `on_closing` called as soon as it is told to close.
+
+        Scrapy sends no signal between the order to close and the end of the last download.
+        """
         slot = self._crawler.engine._slot
         close, self._schedule = slot.close, slot.nextcall.schedule
 
@@ -64,7 +70,7 @@ class Engine:
         return not (engine.paused or engine.needs_backout())
 
     def follow_requests(self, on_done: Callable[[Request], None]) -> None:
-        """Scrapy sends no signal once a request's callback has ended and its output is handled."""
+        """Call `on_done` once a request's callback and output are handled, as no signal does."""
         slot = self._crawler.engine._slot
         remove = slot.remove_request
 
@@ -82,7 +88,7 @@ class Engine:
         return own
 
     def has_receivers(self, signal: object) -> bool:
-        """Sending an asynchronous signal to nobody takes several turns of the event loop."""
+        """Whether a signal is worth sending. Even to nobody, that takes several loop turns."""
         return any(True for _ in getAllReceivers(self._crawler.signals.sender, signal))
 
     def keep_active(self, request: Request) -> None:
@@ -100,6 +106,16 @@ class Engine:
             stats.inc_value(f"downloader/request_method_count/{request.method}", -1)
             stats.inc_value("downloader/request_bytes", -len(request_httprepr(request)))
         request.meta.pop("cached_response", None)  # HTTPCACHE's note, which cannot be stored
+
+
+def is_revalidating(request: Request) -> bool:
+    """Whether HTTPCACHE holds a stale response for a request, and asks the site if it is good."""
+    return "cached_response" in request.meta
+
+
+def is_sent_to_splash(request: Request) -> bool:
+    """Whether scrapy-splash has rewritten a request into one to its renderer."""
+    return request.method == "POST" and bool(request.meta.get("_splash_processed"))
 
 
 def spare_proxy(request: Request) -> None:

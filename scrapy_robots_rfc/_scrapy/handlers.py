@@ -30,7 +30,7 @@ class Handlers:
         most_fetches: int,
         limit_for: Callable[[Request], http2.IsEnough | None],
     ) -> None:
-        """`limit_for` returns what counts a request's body, if that request is one of ours."""
+        """For a request of ours, `limit_for` returns a test of whether enough body has come."""
         self._handlers = handlers if can_reach_handlers(handlers) else None
         self._loaded: dict[str, Any] = handlers._handlers if self._handlers else {}
         self._most_idle = most_idle
@@ -43,7 +43,7 @@ class Handlers:
         """Download a request of our own, with what its handler needs on top."""
         scheme = urlparse_cached(request).scheme
         handler: Any = self._handlers and self._handlers._get_handler(scheme)
-        self._adopt_new()
+        self._set_up_new_handlers()
         kind = self._kinds.get(scheme)
         if kind == "H2DownloadHandler":
             http2.forget_failed_connections(handler._pool)
@@ -56,11 +56,11 @@ class Handlers:
     def close_idle(self) -> None:
         """Close the oldest idle connections, until at most `most_idle` are left."""
         if len(self._kinds) != len(self._loaded):
-            self._adopt_new()
+            self._set_up_new_handlers()
         for trim in self._trims:
             trim(self._most_idle())
 
-    def _adopt_new(self) -> None:
+    def _set_up_new_handlers(self) -> None:
         for scheme, handler in islice(self._loaded.items(), len(self._kinds), None):
             kind = self._kinds[scheme] = kind_of(handler)
             if kind == "HTTP11DownloadHandler":

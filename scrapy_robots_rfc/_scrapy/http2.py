@@ -10,7 +10,7 @@ IsEnough = Callable[[bytes], bool]
 
 
 def forget_failed_connections(pool: Any) -> None:
-    """The pool never learns that a connection failed, and would have every retry wait for it."""
+    """Remove failed connections, which the pool takes for pending and would have a retry await."""
     for key, waiting in list(pool._pending_requests.items()):
         if all(deferred.called for deferred in waiting):
             del pool._pending_requests[key]

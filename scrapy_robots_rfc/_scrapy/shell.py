@@ -53,7 +53,7 @@ class CrawlThread:
 
 
 async def open_spider_for_shell(crawler: Crawler) -> None:
-    """A shell opens its spider only at the first `fetch()`, and nothing downloads without one."""
+    """Open a shell's spider now. The shell does so only at `fetch()`, and a download needs one."""
     engine: Any = crawler.engine
     if crawler.spider is not None:
         return

@@ -10,7 +10,7 @@ _SITEMAP_PATH = re.compile(r"sitemap[^/]*(/[^/]*)?\.xml(\.gz)?$", re.IGNORECASE)
 
 
 def is_for_sitemap(request: Request) -> bool:
-    """The spider sends each sitemap to one callback, which passes no content on.
+    """Whether a request is for a sitemap, which `SitemapSpider` sends to `_parse_sitemap`.
 
     A subclass may put a callback of its own in front of that one. Then only the URL can tell.
     """

@@ -1,4 +1,7 @@
-"""The requests of each lane, in Scrapy's own queues and its JOBDIR layout."""
+"""The requests of each lane, in Scrapy's own queues and its JOBDIR layout.
+
+A lane is the backlog of one origin in one downloader slot. Here it is only a name.
+"""
 
 from __future__ import annotations
 

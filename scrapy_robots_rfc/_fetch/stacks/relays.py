@@ -5,14 +5,16 @@ from urllib.parse import unquote, urlsplit
 
 from scrapy import Request
 
+from ..._scrapy.engine import is_sent_to_splash
+
 
 def carries(request: Request, url: str) -> bool:
     """Whether a request to another address has `url` in its path, query, body or headers."""
     site, own = urlsplit(url), urlsplit(request.url)
     if own.netloc.lower() == site.netloc.lower():
         return False
-    # Splash is given the URL as the spider spelt it, which may not be found.
-    if request.method == "POST" and request.meta.get("_splash_processed"):
+    # Splash is given the URL as the spider spelt it, so the search below might miss it.
+    if is_sent_to_splash(request):
         return True
     values = [v for name, vs in request.headers.items() if name != b"Referer" for v in vs]
     sent = b"\n".join([f"{own.path}?{own.query}".encode(), request.body, *values]).decode("latin-1")
