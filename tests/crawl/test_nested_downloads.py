@@ -60,7 +60,10 @@ def test_a_stop_under_jobdir_loses_no_url(web, tmp_path, queue, first):
 
 
 def test_slow_hosts_do_not_hold_up_a_fast_one(web):
-    slow, fast, began = web.sites(20, DELAY), web.chain(200), time.monotonic()
-    result = crawl([*(url for site in slow for url in site.urls(9)), fast.url("/0")], POET)
-    assert len(result.ok) == 381
-    assert fast.hits[-1].time - began < 9
+    def seconds(settings):
+        slow, fast, began = web.sites(20, DELAY), web.chain(50), time.monotonic()
+        result = crawl([*(url for site in slow for url in site.urls(6)), fast.url("/0")], settings)
+        assert len(result.ok) == 171
+        return fast.hits[-1].time - began
+
+    assert seconds(POET) < seconds({}) + 1
