@@ -86,16 +86,20 @@ class Job:
         requests = [Taken(_text(id_), _text(host), *rest) for id_, host, *rest in taken]
         return Reply(size, old, _seconds(wait), list(map(_text, lent)), requests)
 
-    def take_over(self, on_unloadable: Callable[[Exception], None]) -> None:
-        """Move the best requests of scrapy-redis's own queue to their hosts. Two round trips."""
+    def take_over(self, on_unloadable: Callable[[Exception], None]) -> bool:
+        """Move some of scrapy-redis's own queue to ours. Return False if that is another's work."""
+        stored = self._run("to_take_over", _TAKEN_OVER_AT_ONCE)
+        if not stored:
+            return False
         moves: list[object] = []
-        for data, score in self._server.zrange(self.key, 0, _TAKEN_OVER_AT_ONCE, withscores=True):
+        for data, score in zip(stored[::2], stored[1::2], strict=True):
             try:
                 moves += *self._place_of(self.load(data)), data
             except Exception as error:
                 moves += "", "", "", score, data
                 on_unloadable(error)
         self._run("take_over", *moves)
+        return True
 
     def retry_unloadable(self) -> None:
         """Have the requests that some worker could not load taken over once more."""

@@ -25,9 +25,8 @@ class Plain:
             reply = self._job.exchange(Report(wanted=1, lend=False))
             if reply.taken:
                 return self._job.load(reply.taken[0].data)
-            if reply.to_take_over:
-                self._job.take_over(_log_unloadable)
-            elif reply.due_in:
+            has_moved = reply.to_take_over and self._job.take_over(_log_unloadable)
+            if reply.due_in and not has_moved:
                 return None
 
 

@@ -13,6 +13,7 @@ repeat, since a reply may be lost. Our keys begin with KEYS[1] and ":rfc1:", whi
     held:<worker>     set: the hosts that it holds, or of which it holds an origin
     size              how many requests are queued or lent
     heard             when the last exchange was
+    mover             the worker that is taking over scrapy-redis's own queue; it expires
     unloadable        sorted set, in the form of scrapy-redis's own queue
 """
 
@@ -28,6 +29,7 @@ local now = time[1] * 1000 + time[2] / 1000
 local OLD, PREFIX = KEYS[1], KEYS[1] .. ':rfc1:'
 local HOSTS, UNPACED, WORKERS = PREFIX .. 'hosts', PREFIX .. 'unpaced', PREFIX .. 'workers'
 local SIZE, HEARD, UNLOADABLE = PREFIX .. 'size', PREFIX .. 'heard', PREFIX .. 'unloadable'
+local MOVER = PREFIX .. 'mover'
 local function origins_of(host) return PREFIX .. 'host:' .. host end
 local function queue_of(origin) return PREFIX .. 'origin:' .. origin end
 local function lent_to(worker) return PREFIX .. 'lent:' .. worker end
@@ -219,6 +221,13 @@ function step.exchange(json)
   return {size + old, old, wait_for(call('ZRANGE', HOSTS, 0, 0, 'WITHSCORES')[2]), lent, taken}
 end
 
+-- One worker at a time gets the best of scrapy-redis's own queue, since all would get the same.
+function step.to_take_over(count)
+  if (call('GET', MOVER) or me) ~= me or call('EXISTS', OLD) == 0 then return {} end
+  call('SET', MOVER, me, 'PX', SILENCE)
+  return call('ZRANGE', OLD, 0, count - 1, 'WITHSCORES')
+end
+
 -- Move requests out of scrapy-redis's own queue. One that cannot be loaded has no id.
 function step.take_over()
   for at = 3, #ARGV, 5 do
@@ -231,6 +240,7 @@ function step.take_over()
       end
     end
   end
+  if call('EXISTS', OLD) == 0 then call('UNLINK', MOVER) end
 end
 
 function step.retry_unloadable()
@@ -245,7 +255,7 @@ function step.clear()
   for _, worker in ipairs(call('ZRANGE', WORKERS, 0, -1)) do
     call('UNLINK', lent_to(worker), held_by(worker))
   end
-  call('UNLINK', OLD, UNPACED, WORKERS, SIZE, HEARD, UNLOADABLE)
+  call('UNLINK', OLD, UNPACED, WORKERS, SIZE, HEARD, MOVER, UNLOADABLE)
 end
 
 return step[ARGV[1]](unpack(ARGV, 3, math.min(#ARGV, 7))) or 0

@@ -202,7 +202,7 @@ class Worker:
         for taken in reply.taken:
             self._load(taken)
         self._ask_at = now + (reply.due_in and min(max(reply.due_in, _SOONEST), _LATEST))
-        if self._has_old_requests or self._needs_start_urls():
+        if self._needs_start_urls():
             self._tick_by(now)
         if wanted and not (self._ready or reply.due_in):
             self._engine.wake()  # the hosts that were tried had no requests left, but more are due
@@ -263,10 +263,10 @@ class Worker:
             self._engine.wake()
 
     def _keep_in_touch(self) -> None:
-        if self._has_old_requests:
-            self._job.take_over(self._cannot_load)
+        if has_moved := self._has_old_requests and self._job.take_over(self._cannot_load):
+            self._tick_by(self._clock.now())
         self._review_popped()
-        if self._clock.now() >= self._exchanged_at + _SOONEST or self._has_old_requests:
+        if self._clock.now() >= self._exchanged_at + _SOONEST or has_moved:
             self._ask_at = -inf
             has_places = not self._ready and self._engine.wants_requests()
             self._exchange(self._free_places() if has_places else 0)

@@ -1,5 +1,6 @@
 """RedisHostQueue in one crawl: order, waiting hosts, and what it stores."""
 
+import asyncio
 import json
 import pickle
 import re
@@ -191,6 +192,19 @@ def test_a_redis_spider_reads_start_urls_while_a_slow_host_waits(web, server):
 # What is stored
 
 
+def test_a_request_stays_in_redis_until_its_item_has_left_the_pipelines(web, server):
+    site, out = web.site("", {"/": '<img src="/a.png">'}), []
+
+    class Slow:
+        async def process_item(self, item):
+            await asyncio.sleep(1.2)  # in which the worker reports to Redis
+            out.append(lent(server))
+            return item
+
+    crawl([site.url("/")], host_queue(server, ITEM_PIPELINES={Slow: 1}))
+    assert (out, left_over(server)) == ([1], [])
+
+
 def test_a_job_of_the_default_queue_is_taken_over_whole(web, server, monkeypatch):
     monkeypatch.setattr("scrapy_robots_rfc._fleet.job._TAKEN_OVER_AT_ONCE", 4)
     sites = [web.site(rules("Crawl-delay: 0.02")), web.site()]
@@ -199,6 +213,14 @@ def test_a_job_of_the_default_queue_is_taken_over_whole(web, server, monkeypatch
     crawl([], host_queue(server, CONCURRENT_REQUESTS=1))
     assert [site.fetched for site in sites] == [[f"/{n}" for n in range(14, -1, -1)]] * 2
     assert left_over(server) == []
+
+
+def test_one_worker_at_a_time_takes_a_job_over(web, server, monkeypatch):
+    monkeypatch.setattr("scrapy_robots_rfc._fleet.job._TAKEN_OVER_AT_ONCE", 2)
+    old = fill(server, web.site().urls(7), PriorityQueue)
+    first, second = (Job(server.client, Recorder(), KEY, pickle) for _ in range(2))
+    assert [job.take_over(print) for job in (first, second, first)] == [True, False, True]
+    assert (len(old), server.client.pttl(f"{OURS}mover") > 0) == (3, True)
 
 
 def test_a_job_of_a_list_queue_is_refused_and_kept(web, server):
