@@ -44,17 +44,18 @@ _OPTIONAL_MIDDLEWARES = {
     # It must see a request after that has got its Referer.
     ("obey_nofollow",): ("SPIDER_MIDDLEWARES", _USAGE + "NofollowMiddleware", 650),
 }
-# Our commands set this, since their own requests serve no purpose of the project's.
+# Our commands set this, since the project's purposes and hours do not apply to their own requests.
 NO_OPTIONAL_MIDDLEWARES = "_ROBOTSTXT_RFC_NO_EXTRAS"
 
 
 def checks_contracts() -> bool:
+    """Whether this is `scrapy check`, Scrapy's command that tests a spider's contracts."""
     return bool(os.environ.get("SCRAPY_CHECK"))
 
 
 @contextmanager
 def setup_errors_shown() -> Iterator[None]:
-    """`scrapy check` has the log off, and would print "OK" for a crawl that never started."""
+    """Print a `SetupError` under `scrapy check`, which has the log off and would print "OK"."""
     try:
         yield
     except SetupError as error:
@@ -81,7 +82,7 @@ def _numbers_of(path: str, components: dict[Any, Any]) -> list[int | None]:
 
 
 def _optional_middlewares(settings: BaseSettings) -> Iterator[tuple[str, str, str, int]]:
-    """Yield each that the crawl needs, after the first option that needs it."""
+    """For each middleware that an option needs, yield that option, its setting, path and number."""
     options = read_options(settings)
     for wanted_by, middleware in _OPTIONAL_MIDDLEWARES.items():
         option = next(filter(options.anywhere, wanted_by), None)

@@ -12,7 +12,7 @@ robots_changed = object()
 
 
 class RobotsForbidden(IgnoreRequest):
-    """A request that was not sent, because of what robots.txt says or because it is unreachable."""
+    """A dropped request. `reason` says why, such as a rule or an unreachable robots.txt."""
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ from .forbidden import Abandoned
 
 
 class Lookups:
-    """Waits for a copy as a request would, and is counted as none."""
+    """Waits for a copy as a request would, but counts in no stat of requests."""
 
     def __init__(self, admission: Admission, robots: RobotsFiles, identity: Identity) -> None:
         self._admission = admission
@@ -34,8 +34,8 @@ class Lookups:
     ) -> RobotsCopy:
         """Return an origin's copy. If it must be fetched, that goes the way that `cause` would.
 
-        `tokens` is the agent that the caller asks about. The crawl learns only the delay of
-        `cause`. The copy is empty if the host is given up, or if the caller is in the fetch's way.
+        `tokens` is the agent that the caller asks about. The crawl keeps only the delay for the
+        agent of `cause`. The copy may be empty if the host is given up, or if `is_in_the_way`.
         """
         copy = self._robots.cache.current(origin) or await self._wait_for(cause, origin)
         await self._robots.prepare(origin, copy, tokens or self._identity.tokens(cause))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
     from typing_extensions import Self
 
-# Callers of the built-in's `robot_parser` take None for "allowed", so an unreachable file is this.
+# Callers of `robot_parser` take None for "allowed", so for an unreachable file they get this.
 _NOTHING_ALLOWED = "User-agent: *\nDisallow: /"
 
 _ANSWER_BYTES_KEPT = 16 * 1024 * 1024
@@ -49,7 +49,7 @@ class RobotsTxtMiddleware:
 
     async def process_request(self, request: Request) -> Request | Response | None:
         if (trip := self._admission.trips.get(request)) is None:
-            return await self._judge_apart(request)
+            return await self._judge_outside_downloader(request)
         if trip.url != request.url and not carries(request, trip.url):
             trip.url = request.url  # an earlier middleware has changed it in place
         JUDGED_AS[request] = trip.tokens = self._parts.identity.tokens(request)
@@ -71,7 +71,7 @@ class RobotsTxtMiddleware:
             return None
         return RfcRobotParser(robots or RobotsTxt.parse(_NOTHING_ALLOWED))
 
-    async def _judge_apart(self, request: Request) -> Request | None:
+    async def _judge_outside_downloader(self, request: Request) -> Request | None:
         """Judge a request that is not in the downloader, such as a subclass's changed copy."""
         if HOP in request.meta or (origin := origin_for(request)) is None:
             return None
@@ -109,5 +109,5 @@ class _SitemapStart(Listener):
         # Relative sitemaps go by where a redirect led, but the spider knows the file by its name.
         url = answer.url if answer.url.endswith("/robots.txt") else request.url
         body, headers = answer.body or b"", {"Content-Type": "text/plain"}
-        # HTTPCACHE does not store a response with this flag over the real one.
+        # With the flag "cached", HTTPCACHE does not store this made-up response over the real one.
         return TextResponse(url, answer.status, headers, body, flags=["cached"], request=request)

@@ -19,7 +19,8 @@ from .._reporting.stats import Stats
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-# It holds the request's URL, since redirects and spiders copy meta to other requests.
+# The meta key that marks a request as kept once. Its value is the request's URL, since redirects
+# and spiders copy meta to other requests.
 _KEPT = "_robotstxt_rfc_kept_v1"
 
 

@@ -87,12 +87,12 @@ def this_process() -> Process:
 
 
 def forget_hosts() -> None:
-    """Start afresh, as a new process would."""
+    """Forget every host's pace, as a new process would. Tests call this between crawls."""
     vars(_local).clear()
 
 
 def parts_of(crawler: Crawler) -> Parts:
-    """Return a crawl's parts. The first of our components that Scrapy builds has them made."""
+    """Return a crawl's parts, and build them if this is the first of our components to ask."""
     with setup_errors_shown():
         addon = installed_addon(crawler)
         addon._parts = addon._parts or Parts(crawler)
@@ -107,7 +107,7 @@ def built_parts(crawler: Crawler) -> Parts | None:
 
 
 class Parts(Listener):
-    """Where our middlewares, downloader and queue find what they share. No part refers to this."""
+    """The objects that our middlewares, downloader and queue share. Nothing below imports this."""
 
     def __init__(self, crawler: Crawler) -> None:
         assert crawler.stats
@@ -255,7 +255,7 @@ class Parts(Listener):
 
 
 def _open_store(config: Config) -> Store | None:
-    """This blocks, but only an error that is raised while starting can stop a crawl."""
+    """Connect while the crawl is built, though that blocks, so that a bad store stops the crawl."""
     try:
         if config.redis_url:
             return RedisStore(config.redis_url, config.options.longest_delay)

@@ -1,9 +1,9 @@
 """The scheduler's priority queue, in which a host that must wait keeps its backlog.
 
-It sorts requests into lanes, and _admission/lanes.py chooses among those. JOBDIR stores each lane
-under its name: "rfc1 ORIGIN [SLOT]", or "rfc1-exempt ORIGIN [SLOT]" for requests that need no
-verdict. "rfc1-kept RUN" before a name marks what that run has left for the next. Any other name is
-that of a slot, as Scrapy's own queue writes it.
+It sorts requests into lanes, one for each origin and downloader slot, and _admission/lanes.py
+chooses among those. JOBDIR stores each lane under its name: "rfc1 ORIGIN [SLOT]", or
+"rfc1-exempt ORIGIN [SLOT]" for requests that need no verdict. "rfc1-kept RUN" before a name marks
+what that run has left for the next. Any other name is a slot's, as Scrapy's own queue writes it.
 """
 
 from __future__ import annotations
@@ -98,7 +98,8 @@ class PoliteQueue:
             if request := self._take(lane):
                 self._engine.just_popped = request
                 return request
-            # No request has come out, whose progress would wake the host's other lanes.
+            # A host's other lanes are woken when its request moves on. This one could not be
+            # loaded, so we wake them here.
             self._parts.admission.queue_control.wake(lane.host)
         self._engine.wake()
         return None

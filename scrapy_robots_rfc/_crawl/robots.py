@@ -39,7 +39,7 @@ class Explanation(Verdict):
     rule_of: str | None = field(default=None, repr=False)
 
 
-class _Found(NamedTuple):
+class _CopyAndAgent(NamedTuple):
     """The crawl's copy of a site's robots.txt, and the agent that the caller asks about."""
 
     copy: RobotsCopy
@@ -77,9 +77,7 @@ class Robots:
             return Explanation(True, reason=DONT_OBEY)
         if options.exempt:
             return Explanation(True, reason="exempt_hosts")
-        if (
-            request.url == origin.robots_url
-        ):  # always allowed (RFC 9309 2.2.2), so no fetch is needed
+        if request.url == origin.robots_url:  # always allowed (RFC 9309 2.2.2)
             return Explanation(True)
         copy, tokens = await self._look_up(request, agent)
         if copy.file is None and copy.outage is None:  # the site was not asked
@@ -124,7 +122,7 @@ class Robots:
         return policy.crawl_delay if policy else None
 
     async def sitemaps(self, url: str | Request, agent: Agent | None = None) -> list[str]:
-        """Return the sitemaps of a URL's site, as absolute URLs. They are the same for all."""
+        """Return the sitemaps of a URL's site, as absolute URLs. `agent` does not change them."""
         request = _request_for(url)
         robots, origin = (await self._look_up(request, agent)).copy.file, origin_for(request)
         found: dict[str, None] = {}
@@ -134,17 +132,19 @@ class Robots:
                     found[urljoin(origin.robots_url, sitemap)] = None
         return list(found)
 
-    async def _look_up(self, request: Request, agent: Agent | None) -> _Found:
+    async def _look_up(self, request: Request, agent: Agent | None) -> _CopyAndAgent:
         parts = self._parts()
         tokens = tokens_of(agent) if agent else None
-        return await parts.lookups.thread.run(partial(self._ask, parts, request, tokens))
+        return await parts.lookups.thread.run(partial(self._look_up_here, parts, request, tokens))
 
-    async def _ask(self, parts: Parts, request: Request, tokens: tuple[str, ...] | None) -> _Found:
+    async def _look_up_here(
+        self, parts: Parts, request: Request, tokens: tuple[str, ...] | None
+    ) -> _CopyAndAgent:
         await open_spider_for_shell(self._crawler)
         tokens = tokens or parts.identity.tokens(request)
         if (origin := origin_for(request)) is None:
-            return _Found(Copy(), tokens)
-        return _Found(await parts.lookups.copy(request, origin, tokens), tokens)
+            return _CopyAndAgent(Copy(), tokens)
+        return _CopyAndAgent(await parts.lookups.copy(request, origin, tokens), tokens)
 
     def _parts(self) -> Parts:
         parts: Parts | None = self._addon()._parts if self._crawler.settings.frozen else None

@@ -26,7 +26,7 @@ _HOST = re.compile(r"(?:\*\.)?[\w-]+(?:\.[\w-]+)*|[0-9a-f]*:[0-9a-f]*:[0-9a-f:.]
 _HOSTS = "host names such as example.com or *.example.com, with no scheme or port"
 
 
-def refuse(name: str, accepted: str, value: object) -> SetupError:
+def bad_value(name: str, accepted: str, value: object) -> SetupError:
     return SetupError(f"{name} must be {accepted}, not {printable(repr(value), 100)}")
 
 
@@ -34,13 +34,13 @@ def flag(name: str, value: Any) -> bool:
     try:
         return BaseSettings({"flag": value}).getbool("flag")
     except (TypeError, ValueError, OverflowError):
-        raise refuse(name, "True or False", value) from None
+        raise bad_value(name, "True or False", value) from None
 
 
 def choice(name: str, value: Any, among: tuple[str, ...]) -> str:
     word = value.strip().lower() if isinstance(value, str) else None
     if word not in among:
-        raise refuse(name, "one of " + ", ".join(among), value)
+        raise bad_value(name, "one of " + ", ".join(among), value)
     return str(word)
 
 
@@ -48,21 +48,21 @@ def seconds(name: str, value: Any, positive: bool = False, most: float = 1e9) ->
     number = _number(value)
     if not 0 <= number <= most or (positive and not number):
         least = "above 0" if positive else "from 0"
-        raise refuse(name, f"a number of seconds {least} up to {most:.0f}", value)
+        raise bad_value(name, f"a number of seconds {least} up to {most:.0f}", value)
     return number
 
 
 def share(name: str, value: Any) -> float:
     number = _number(value)
     if not 0 < number <= 1:
-        raise refuse(name, "a share above 0 and up to 1, such as 0.5", value)
+        raise bad_value(name, "a share above 0 and up to 1, such as 0.5", value)
     return number
 
 
 def count(name: str, value: Any) -> int:
     number = _number(value)
     if not (number >= 1 and number.is_integer()):
-        raise refuse(name, "a whole number, 1 or more", value)
+        raise bad_value(name, "a whole number, 1 or more", value)
     return int(number)
 
 
@@ -82,12 +82,13 @@ def robots_file(name: str, value: Any) -> Answer:
             return Answer(path.as_uri(), body=file.read(SIZE_LIMIT + 1), source="file")
     except (OSError, RuntimeError, ValueError) as error:
         accepted = f"a file that can be read ({getattr(error, 'strerror', None) or error})"
-        raise refuse(name, accepted, public_url(given)) from None
+        raise bad_value(name, accepted, public_url(given)) from None
 
 
 def items(name: str, value: Any, accepted: str) -> list[Any]:
     """Read a list, which text gives with commas or as JSON."""
-    if isinstance(value, Mapping):  # whose values would be ignored, and may be credentials
+    # `list` would drop a dict's values in silence. They may be credentials, so none is quoted.
+    if isinstance(value, Mapping):
         raise SetupError(f"{name} must be {accepted}, not a dict")
     try:
         if not isinstance(value, str):
@@ -95,7 +96,7 @@ def items(name: str, value: Any, accepted: str) -> list[Any]:
         if re.match(r'\s*\[\s*(?:"|\]|\d+\s*[],])', value):  # and not an IPv6 address
             return list(json.loads(value))
     except (TypeError, ValueError):
-        raise refuse(name, accepted, value) from None
+        raise bad_value(name, accepted, value) from None
     return [item.strip() for item in value.split(",")] if value.strip() else []
 
 
@@ -103,9 +104,9 @@ def mapping(name: str, value: Any, accepted: str) -> Mapping[Any, Any]:
     try:
         found = _literal(value) if isinstance(value, str) else value
     except (RecursionError, ValueError) as error:
-        raise refuse(name, f"{accepted}, or that as JSON ({error})", value) from None
+        raise bad_value(name, f"{accepted}, or that as JSON ({error})", value) from None
     if not isinstance(found, Mapping):
-        raise refuse(name, accepted, value)
+        raise bad_value(name, accepted, value)
     return found
 
 
@@ -113,7 +114,7 @@ def statuses(name: str, value: Any) -> frozenset[int]:
     accepted = "a list of HTTP statuses from 400 to 599"
     numbers = [_number(item) for item in items(name, value, accepted)]
     if not all(400 <= number <= 599 and number.is_integer() for number in numbers):
-        raise refuse(name, accepted, value)
+        raise bad_value(name, accepted, value)
     return frozenset(map(int, numbers))
 
 
@@ -130,7 +131,7 @@ def crawler_names(name: str, value: Any) -> tuple[str, ...]:
         tokens = tokens_of(item) if isinstance(item, str) else ()
         # A text with no name in it is read as "*", which nobody meant.
         if not tokens or (ANYONE in tokens and item.strip() != ANYONE):
-            raise refuse(name, accepted, item)
+            raise bad_value(name, accepted, item)
         for token in tokens:
             found.setdefault(token.lower(), token)
     return tuple(found.values())
@@ -142,7 +143,7 @@ def host(name: str, value: Any, accepted: str = f"one of the {_HOSTS}") -> str:
     except (AttributeError, TypeError, ValueError):
         found = ""
     if not _HOST.fullmatch(found):
-        raise refuse(name, accepted, public_url(str(value)))
+        raise bad_value(name, accepted, public_url(str(value)))
     return str(found)
 
 
