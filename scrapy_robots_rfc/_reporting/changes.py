@@ -127,6 +127,7 @@ class Changes(Listener):
         self._signals.send_catch_log(robots_changed, origin=origin.name, old=old, new=new.file)
 
     async def _run(self, size: int, work: Callable[[], T]) -> T:
+        """Do work on `size` bytes of files, in a thread if it could stall the event loop."""
         return await self._clock.in_thread(work) if size > _LARGEST_ON_THE_LOOP else work()
 
     def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
@@ -176,8 +177,8 @@ def _is_worth_keeping(
 ) -> bool:
     """Whether the stored copy, which `new` replaces, is to become the store's previous copy.
 
-    A store has room for one. An edit for other agents is kept too, since other spiders may be those
-    agents, but it must not push out a change that our own runs are still to be told of.
+    A store keeps one previous copy. An edit that concerns only other agents counts too, since other
+    spiders may be those, but it must not replace a change that our own runs have yet to hear of.
     """
     assert found.copy
     old = _file_in(found.copy.answer)

@@ -111,7 +111,7 @@ class Log(Listener):
             if held:
                 self.say(logging.INFO, "%s answers again.", url)
             return
-        # An outage gets one warning, and none if it changes nothing.
+        # `holding` has already warned of a held outage, and in report mode an outage drops nothing.
         level = logging.INFO if held or not fetch.options.enforces else logging.WARNING
         if fetch.options.unreachable == "allow" or not fetch.options.enforces:
             message = "%s is unreachable (%s). Crawling on without its rules."

@@ -32,9 +32,8 @@ class Cost:
 
     @property
     def seconds(self) -> float:
-        return (
-            self.requests * self.delay
-        )  # the first page waits too, since robots.txt came before it
+        """The first page waits too, since the request for robots.txt came before it."""
+        return self.requests * self.delay
 
 
 class Costs:
@@ -64,6 +63,7 @@ class Costs:
             self._pass_on(cost)
 
     def count(self, host: str) -> None:
+        """Count a request, if its host is known to ask for a delay."""
         if cost := self._by_host.get(host):
             cost.requests += 1
             if not cost.recorded or cost.requests - cost.recorded >= _RECORD_EVERY:

@@ -20,7 +20,7 @@ _HOSTS_NAMED = 100
 
 
 class Stats(Listener):
-    """Counts each event."""
+    """Counts each event. To add a stat, override an event of `Listener` and call `count`."""
 
     def __init__(self, collector: StatsCollector, backlog: Callable[[str, Origin], int]) -> None:
         """`backlog` counts the requests of a host's origin that wait in our queue."""
@@ -69,7 +69,7 @@ class Stats(Listener):
     def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
         outcome = decision.outcome
         if again and outcome == "would_forbid":
-            return  # `withdrawn` has left its count standing
+            return  # `withdrawn` does not take this outcome back, so it is already counted
         self.count(outcome)
         if decision.override:
             self.count(f"overridden/{decision.override}")

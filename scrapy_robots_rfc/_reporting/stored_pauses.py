@@ -28,13 +28,13 @@ class StoredPauses(Listener):
         if host.options.backs_off:
             self._ends[host.name] = self._clock.utc() + min(seconds, host.options.longest_pause)
             if host.users or host.sent:
-                self._met(host)
+                self._log_once(host)
 
     def settled(self, fetch: Fetch) -> None:
-        self._met(fetch.cause.host)
+        self._log_once(fetch.cause.host)
 
     def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
-        self._met(trip.host)
+        self._log_once(trip.host)
 
     def account_of(self, host: str) -> str | None:
         """Say until when a host's stored pause holds and how to end it, if it has one."""
@@ -46,7 +46,7 @@ class StoredPauses(Listener):
             f" scrapy robots state --clear {host}"
         )
 
-    def _met(self, host: Host) -> None:
+    def _log_once(self, host: Host) -> None:
         is_dropped = host.is_given_up()
         if (account := self.account_of(host.name)) and self._first(host.name, is_dropped):
             if is_dropped:

@@ -25,6 +25,8 @@ _DOWN_HOSTS_KEPT = 10_000
 
 
 class Cause(NamedTuple):
+    """Why requests were dropped on one host. Those with the same cause share a summary's row."""
+
     host: str
     reason: str
     text: str
@@ -89,7 +91,8 @@ class Summary(Listener):
         totals = self._stats.totals
         passed = sum(totals[key] for key in ("allowed", "exempt", "overridden", "would_forbid"))
         passed = max(passed - self._stats.passed_for_robots_txt, 0)
-        # Links are counted before the duplicate filter, and may all be crawled from elsewhere.
+        # Nofollow links are left out. They are counted before the duplicate filter, and their
+        # pages may all have been reached through other links.
         dropped = self._dropped.total - totals["forbidden/reason/nofollow"]
         return dropped / (dropped + passed) if dropped else 0.0
 
@@ -104,7 +107,7 @@ class Summary(Listener):
         if decision.reason in TEMPORARY_REASONS:
             self._outages.add(cause, trip.url)
         elif decision.reason == "crawl_delay":
-            # Visiting hours come round within a day.
+            # If visiting hours are the cause, a limit of one day is enough to wait for any of them.
             asked = DAY if decision.grounds else decision.crawl_delay or 0
             self._longest_delay = max(self._longest_delay, asked)
 
@@ -124,7 +127,7 @@ class Summary(Listener):
         if everything:
             [(cause, _)] = self._dropped.top(1)
             message = "Every request was forbidden by robots.txt, most of them on %s: %s. %s"
-            self._say(logging.ERROR, message, cause.host, cause.text, self._way_out(cause))
+            self._say(logging.ERROR, message, cause.host, cause.text, self._advice_for(cause))
         outages = self._outages.top(_OUTAGES_SHOWN + 1)
         if outages and not (everything and outages == self._dropped.top(1)):
             rows = [f"{count} on {cause.host}: {cause.text}" for cause, count in outages]
@@ -133,7 +136,7 @@ class Summary(Listener):
                 "Lost %d request(s) on hosts that were unreachable or kept refusing: %s. %s",
                 self._outages.total,
                 "; ".join(rows[:_OUTAGES_SHOWN] + ["and more"] * (len(rows) > _OUTAGES_SHOWN)),
-                self._way_out(outages[0][0]),
+                self._advice_for(outages[0][0]),
             )
 
     def closed(self) -> None:
@@ -171,7 +174,8 @@ class Summary(Listener):
         if unloadable := totals["unloadable"]:
             self._say(logging.ERROR, "%d request(s) in JOBDIR could not be loaded.", unloadable)
 
-    def _way_out(self, cause: Cause) -> str:
+    def _advice_for(self, cause: Cause) -> str:
+        """Name the setting that lets such requests through. A new reason needs a case here."""
         host = cause.host
         if cause.reason == "unreachable":
             return "To crawl it without its rules: " + setting_for(host, unreachable="allow")

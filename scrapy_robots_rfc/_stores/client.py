@@ -121,7 +121,8 @@ class StoreClient:
         A refusal leaves us in the host's line, until we get the turn or call `leave_line`.
         """
         lease = self._keep_renewed(Lease(host, self.store.renew_turn))
-        # A busy process that keeps coming late would never be served, so it asks for more grace.
+        # The store drops a worker from a host's line if it asks more than `grace` late. A busy
+        # process that is always late would never get the turn, so it asks for more grace.
         due, grace = self._lines.get(host, (inf, _GRACE))
         grace = min(max(grace, self._clock.now() - due + _GRACE), LEASE / 2)
 
@@ -147,7 +148,7 @@ class StoreClient:
         self._leases.pop(lease, None)
         if not lease.retry_in:
             self._send(partial(self.store.give_back_turn, lease.key, delay, used))
-        if lease.pending:  # the answer may yet be a place in the line
+        if lease.pending:  # the store may yet answer by putting us in the host's line
             self._send(partial(self.store.leave_line, lease.key))
 
     def leave_line(self, host: str) -> None:
@@ -285,7 +286,7 @@ class StoreClient:
                 return await self._clock.in_thread(run, self._thread), began
             except StoreLocked:
                 give_up_at = min(give_up_at, self._clock.now() + LEASE)
-                await Sleeper(self._clock).sleep(0.01)  # some locks fail a try without any wait
+                await Sleeper(self._clock).sleep(0.01)  # SQLite may fail a try without waiting
                 if not self.is_up or self._clock.now() >= give_up_at:
                     raise
 

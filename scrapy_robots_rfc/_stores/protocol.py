@@ -1,4 +1,4 @@
-"""What every store offers. tests/stores/test_contract.py holds each store to it.
+"""What every store offers: Redis, or the state file. tests/stores/test_contract.py tests both.
 
 A worker is one crawler that uses a store. It can hold two kinds of lease: a claim, which is the
 right to fetch an origin's robots.txt, and a turn, which is the right to send a host's next request.
@@ -51,8 +51,8 @@ class StoredOutage(NamedTuple):
 class Found(NamedTuple):
     """What a store holds for one origin."""
 
-    copy: StoredCopy | None
-    outage: StoredOutage | None
+    copy: StoredCopy | None  # the site's last good answer
+    outage: StoredOutage | None  # the failed attempts since then
     claimed: bool  # the caller is now the one worker that may fetch
     previous: StoredCopy | None = None  # see `PREVIOUS`
 

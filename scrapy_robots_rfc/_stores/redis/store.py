@@ -1,5 +1,7 @@
 """The `Store` protocol over Redis. A batch is one round trip."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import math
@@ -26,15 +28,13 @@ from ..protocol import (
 from .script import CLOCK_SLACK, SCRIPT
 
 if TYPE_CHECKING:
-    from .connection import RedisConnection
+    from .connection import Command, RedisConnection
 
 KEYS = "robotstxt_rfc:v1:"
 
 _SETTING = "ROBOTSTXT_RFC_REDIS_URL"
 _LONGEST_SPAN = 1e9  # seconds; Lua's JSON keeps only 14 digits of a time in ms
 _UNREADABLE = (KeyError, OverflowError, RecursionError, TypeError, ValueError)
-
-_Command = tuple[str | bytes | int, ...]
 
 
 def _sha1(data: bytes) -> str:
@@ -52,7 +52,7 @@ def pause_keys(host: str) -> list[str]:
 _SCRIPT_ID = _sha1(SCRIPT.encode())
 
 
-def connect(url: str) -> "RedisConnection":
+def connect(url: str) -> RedisConnection:
     try:
         from .connection import RedisConnection  # needs an optional package
 
@@ -78,7 +78,7 @@ class RedisStore:
         self.name = f"Redis at {self._connection.address}"
         self._worker = secrets.token_hex(8)
         self._longest_delay = _ms(longest_delay)
-        self._commands: list[_Command] = []
+        self._commands: list[Command] = []
         self._readers: list[Callable[[list[Any]], None]] = []
         self._last_pause = 0  # the rank of the newest pause that we have read
         self._polled = 0.0  # the server's time at our last poll for pauses
@@ -113,12 +113,12 @@ class RedisStore:
         finally:
             self._commands, self._readers = [], []
 
-    def _step(self, name: str, keys: list[str], *args: str | bytes | int) -> _Command:
+    def _step(self, name: str, keys: list[str], *args: str | bytes | int) -> Command:
         """Return the command that runs one step of the script."""
         full_keys = [KEYS + key for key in keys]
         return "EVALSHA", _SCRIPT_ID, len(keys), *full_keys, name, self._worker, *args
 
-    def _ask(self, read: Callable[..., T], *commands: _Command) -> Reply[T]:
+    def _ask(self, read: Callable[..., T], *commands: Command) -> Reply[T]:
         """Add commands to the batch. Their replies go to `read` as the batch ends."""
         result: list[T] = []
         own = slice(len(self._commands), len(self._commands) + len(commands))
@@ -186,7 +186,7 @@ class RedisStore:
     def new_pauses(self) -> Reply[list[Pause]]:
         return self._ask(self._read_pauses, ("TIME",), self._pauses_after(self._last_pause))
 
-    def _pauses_after(self, rank: int | str) -> _Command:
+    def _pauses_after(self, rank: int | str) -> Command:
         return "ZRANGEBYSCORE", KEYS + "pauses", f"({rank}", "+inf", "WITHSCORES"
 
     def _read_pauses(self, time: tuple[int, int], ranked: list[Any]) -> list[Pause]:
