@@ -2,6 +2,9 @@
 
 One fetch serves all the requests that wait for an origin's file. It belongs to none of them, and
 stops once the last has gone. With a store, one worker asks the site and the others read its answer.
+
+The request that starts a fetch is its cause. While the file is unreachable, the fetch makes more
+attempts and its requests keep waiting, for a time that is called the hold.
 """
 
 from __future__ import annotations
@@ -39,11 +42,11 @@ from .attempts import Attempts
 from .records import Fetch, FetchListener
 
 LARGEST_ON_THE_LOOP = 64 * 1024  # a larger file is read in a thread
-_LARGEST_SHARED = 16 * 1024
+_LARGEST_SHARED = 16 * 1024  # hosts that serve the same file up to this size share one parsed copy
 
 _SHORTEST_TIMEOUT = 5.0  # for an attempt near the end of the hold
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 0.5  # while another worker fetches the file
-_SAME_TIME = 0.1
+_SAME_TIME = 0.1  # a time that comes back from the store may have moved by this much
 
 
 class Files(Generic[File]):
@@ -69,7 +72,8 @@ class Files(Generic[File]):
         self.on_new_copy = None
         self._running = 0
         self._closer = Sleeper(self._clock)
-        self._refusing: LRUCache[str, bool] = LRUCache(50 * MANY_REFUSING)  # origins
+        # The origins that refuse connections. Once there are many, each gets a shorter hold.
+        self._closed_ports: LRUCache[str, bool] = LRUCache(50 * MANY_REFUSING)
 
     # What differs between the kinds of file
 
@@ -113,7 +117,8 @@ class Files(Generic[File]):
                 if not fetch.waiters and fetch.result is None:
                     fetch.stop(Closing())
             if isinstance(fetch.result, Interruption):
-                raise type(fetch.result)(*fetch.result.args)  # one each, or tracebacks pile up
+                # Each waiter gets an error of its own, since a shared one would gather tracebacks.
+                raise type(fetch.result)(*fetch.result.args)
             if not (live and fetch.result.replayed):
                 return fetch.result
 
@@ -204,7 +209,9 @@ class Files(Generic[File]):
         finally:
             fetch.give_back_turn()
         if copy.file is not None and copy.outage:
-            copy.until += fetch.cause.host.delay  # or every turn would go to another attempt
+            # Pages go on by the old file. If attempts came sooner than the host's delay, they would
+            # take every turn and leave none for those pages.
+            copy.until += fetch.cause.host.delay
         self._tell(fetch, answer, copy)
         if self.on_new_copy and not answer.problem:
             await self.on_new_copy(fetch, old, copy, True)
@@ -219,9 +226,9 @@ class Files(Generic[File]):
             problem = "it redirects to a host that refuses us"
             answer = Answer(fetch.origin.name + self.path, problem=problem)
         if answer.refused:
-            self._refusing[fetch.origin.name] = True
-        elif self._refusing:
-            self._refusing.pop(fetch.origin.name, None)
+            self._closed_ports[fetch.origin.name] = True
+        elif self._closed_ports:
+            self._closed_ports.pop(fetch.origin.name, None)
         return answer
 
     async def _after_failure(
@@ -231,7 +238,7 @@ class Files(Generic[File]):
         if copy.file is None and (cached := await self._attempts.from_httpcache(fetch, url)):
             copy = replace(await self._read(cached, began), fetched=-inf)
             self._tell(fetch, cached, copy)
-        hold = hold_for(answer, fetch.hold, len(self._refusing))
+        hold = hold_for(answer, fetch.hold, len(self._closed_ports))
         return copy.failed(answer, began, self._clock.now(), hold)
 
     async def _read(self, answer: Answer, fetched: float) -> Copy[File]:
@@ -330,7 +337,7 @@ class RobotsFiles(Files[RobotsTxt]):
     doubts_denials = True
 
     async def prepare(self, origin: Origin, copy: Copy[RobotsTxt], tokens: tuple[str, ...]) -> None:
-        """Read an agent's rules from a copy without stalling the event loop, and count them."""
+        """Read an agent's rules without stalling the event loop, and count their memory."""
         if (robots := copy.file) is not None:
             is_large = len(text_of(robots)) > LARGEST_ON_THE_LOOP
             if is_large and not has_prepared_rules(robots, tokens):
