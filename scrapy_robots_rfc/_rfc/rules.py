@@ -25,11 +25,19 @@ _LENGTH = ALLOW << 1
 KINDS = (lines.DISALLOW, 0), (lines.ALLOW, ALLOW)  # each kind's lines, and its bit in a rank
 
 ROBOTS_TARGET = "/robots.txt" + END
-PAST_THE_LIMIT = Matcher({"": 0}, {})  # disallows everything, in place of too many wildcards
 
 _LONG_TARGET = 500
 _LARGEST_SCREENED = 32 * 1024  # a screen tries every rule, which is slow for a larger text
 _NEEDS_RANKING = re.compile(r"\n(?:[^/*\n]|\*\n)")  # a pattern with no first slash, or a bare "*"
+
+
+class _PastTheLimit(Matcher):
+    def __reduce__(self) -> str:
+        """It is told by its identity, so a pickle must give this object and not a copy."""
+        return "PAST_THE_LIMIT"
+
+
+PAST_THE_LIMIT = _PastTheLimit({"": 0}, {})  # disallows everything, in place of too many wildcards
 
 
 def rank_place(rank: int) -> int:
