@@ -18,6 +18,7 @@ from .terminal import InputError, complain
 
 _SUBCOMMANDS = {
     "check": ("[URL ...] [options]", "Say whether URLs may be fetched, and by which rule"),
+    "recheck": ("FILE|- ... [options]", "Say which pages of a stored dataset may still be used"),
     "lint": ("FILE|URL|- ... [options]", "Find lines that are not read as they seem to be meant"),
     "audit": ("LOG|- ... [options]", "Judge the URLs in audit logs again, and sum them up"),
     "state": ("[HOST] [options]", "Show what the state file or Redis holds, or clear a host"),
@@ -38,14 +39,14 @@ class Command(ScrapyCommand):
     requires_crawler_process = False
 
     def syntax(self) -> str:
-        return "check|lint|audit|state [options]"
+        return "check|recheck|lint|audit|state [options]"
 
     def short_desc(self) -> str:
-        return "Check URLs against robots.txt, lint one, sum up audit logs, or show shared state"
+        return "Check URLs or a dataset against robots.txt, lint one, or show logs and state"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         choices = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
-        check, lint, audit, state = (
+        check, recheck, lint, audit, state = (
             choices.add_parser(
                 name,
                 prog=f"scrapy robots {name}",
@@ -71,19 +72,51 @@ class Command(ScrapyCommand):
         repeatable(
             "--agent", metavar="NAME", help="a token, a User-Agent or a,list; repeat it for a table"
         )
-        repeatable(
-            "--purpose",
-            metavar="NAME",
-            help="search, ai-input, ai-train or mining: disallow what the site refuses for it",
-        )
-        once("--spider", metavar="NAME", help="use this spider's identity")
-        repeatable("-a", metavar="NAME=VALUE", help="an argument for --spider")
         once("--expect", choices=["allow", "disallow"], help="exit 0 only if every URL gets this")
+        for_recheck = recheck.add_argument
+        for_recheck(
+            "--field", action=_Once, metavar="NAME", help="the field or column with the URL (url)"
+        )
+        for_recheck(
+            "--pages", action="store_true", help="fetch the pages too, for their headers and tags"
+        )
+        for_recheck(
+            "--keep", action=_Once, metavar="FILE", help="write the allowed records, unchanged"
+        )
+        for_recheck(
+            "--agent",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help="a token, a User-Agent or a,list",
+        )
+        for subcommand in (check, recheck):
+            subcommand.add_argument(
+                "--purpose",
+                action="append",
+                default=[],
+                metavar="NAME",
+                help="search, ai-input, ai-train or mining: disallow what the site refuses for it",
+            )
+        for subcommand in (check, recheck, state):
+            subcommand.add_argument(
+                "--spider",
+                action=_Once,
+                metavar="NAME",
+                help="use this spider's agent and settings",
+            )
+            subcommand.add_argument(
+                "-a",
+                action="append",
+                default=[],
+                metavar="NAME=VALUE",
+                help="an argument for --spider",
+            )
         lint.add_argument(
             "--ignore", action="append", default=[], metavar="CODE", help="leave out these findings"
         )
         lint.add_argument("--strict", action="store_true", help="exit 1 for advice too")
-        for subcommand in (check, lint):
+        for subcommand in (check, recheck, lint):
             subcommand.add_argument(
                 "--json", action="store_true", help="a JSON object on each line"
             )
@@ -95,14 +128,8 @@ class Command(ScrapyCommand):
         state.add_argument(
             "--clear", action=_Once, metavar="HOST", help="remove its copies, outage and pause"
         )
-        state.add_argument(
-            "--spider", action=_Once, metavar="NAME", help="use this spider's store and identity"
-        )
-        state.add_argument(
-            "-a", action="append", default=[], metavar="NAME=VALUE", help="an argument for --spider"
-        )
         state.add_argument("--json", action="store_true", help="print one JSON object")
-        for subcommand in (check, lint, audit, state):
+        for subcommand in (check, recheck, lint, audit, state):
             super().add_options(subcommand)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:

@@ -10,21 +10,26 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
+from scrapy.exceptions import StopDownload
+from scrapy.http import Headers, Response
 from scrapy.settings import BaseSettings
+from scrapy.spidermiddlewares.httperror import HttpError
 
-from .._admission.identity import Identity
+from .._admission.identity import AGENT, Identity
 from .._admission.requests import origin_for
-from .._admission.trips import Listener, RobotsCopy
+from .._admission.trips import Listener, RobotsCopy, Trip
 from .._clock import Sleeper
 from .._core import copies
 from .._core.answers import Answer
 from .._core.decision import Decision, decide
-from .._core.errors import SetupError
+from .._core.errors import GivenUp, SetupError
+from .._core.headers import is_challenge
 from .._core.options import PREFIX, Options
 from .._crawl.addon import NO_OPTIONAL_MIDDLEWARES, Addon
 from .._crawl.config import Config
+from .._crawl.forbidden import Abandoned, RobotsForbidden
 from .._crawl.parts import parts_of
 from .._crawl.values import choices, host, mapping
 from .._fetch.records import Fetch, FetchListener
@@ -38,12 +43,16 @@ from .._usage.tdmrep import PATH, TdmRep
 from .inputs import quoted
 from .terminal import InputError, complain
 
-__all__ = ["FORCED", "Addon", "Copy", "Crawl", "SetupError", "Terms", "enforcing", "set_purposes"]
+__all__ = ["AGENT", "FORCED", "Addon", "Copy", "Crawl", "SetupError", "Terms", "enforcing"]
 
 T = TypeVar("T")
 
 _SIDE_BY_SIDE = 1000  # most of these only wait, for a Crawl-delay or for a site that hangs
 _TICK = 0.2
+_GIVEN_UP = "the host has asked for a long pause"
+_CACHE_WITHOUT_PAGES = 2 * _SIDE_BY_SIDE  # the caller keeps a copy for as long as it needs it
+_DECISION = "_robotstxt_rfc_decision"  # in the meta of a page's request: its latest, or None
+_WITHOUT_TAGS = (b"image/", b"audio/", b"video/", b"application/pdf", b"application/zip")
 
 # A command enforces robots.txt on its own requests, waits out no outage and stores nothing.
 FORCED: dict[str, Any] = {
@@ -56,17 +65,26 @@ FORCED: dict[str, Any] = {
 }
 
 
+def forced_for_recheck(with_pages: bool) -> dict[str, Any]:
+    """`recheck` shares the project's state, and requests a page just as a crawl does."""
+    forced = {name: FORCED[name] for name in ("ROBOTSTXT_OBEY", PREFIX + "AUDIT_FILE")}
+    if with_pages:
+        return forced
+    return {**forced, NO_OPTIONAL_MIDDLEWARES: True, PREFIX + "CACHE_SIZE": _CACHE_WITHOUT_PAGES}
+
+
 def enforcing(settings: BaseSettings) -> dict[str, Any]:
-    """Return what to set so that no mode, and no host's own hold, applies to a command's requests.
+    """Return what to set so that no mode applies to a command's requests, nor a hold that it lacks.
 
     `Terms` must have read the settings, and so checked them.
     """
     name = PREFIX + "HOSTS"
+    ignored = ("mode", "hold") if settings.get(PREFIX + "HOLD") == 0 else ("mode",)
     hosts = {
         host: {
             key: value
             for key, value in mapping(name, changes, "a dict").items()
-            if key.strip().lower() not in ("mode", "hold")
+            if key.strip().lower() not in ignored
         }
         for host, changes in mapping(name, settings.get(name) or {}, "a dict").items()
     }
@@ -109,6 +127,17 @@ class Copy(NamedTuple):
     robots: RobotsTxt | None
     problem: str | None = None
     tdmrep: TdmRep | None = None  # if a purpose needs it
+    tdmrep_problem: str | None = None  # why that is unreachable
+
+
+class Visit(NamedTuple):
+    """How the request for a page has ended."""
+
+    url: str  # after redirects
+    status: int = 0
+    is_challenge: bool = False
+    dropped: Decision | None = None  # before it was sent, or by its own headers and tags
+    error: BaseException | None = None
 
 
 class Terms:
@@ -117,6 +146,9 @@ class Terms:
     def __init__(self, settings: BaseSettings, spider: Spider) -> None:
         config = Config.read(settings)
         self._options, self.cache_ttl = config.options, config.cache_ttl
+        self.state_file = config.state_file
+        self.has_purposes = config.options.anywhere("purpose")
+        self.settings = {name: settings[name] for name in sorted(settings) if PREFIX in name}
         self.tokens = Identity(settings, SimpleNamespace(spider=spider)).tokens()
 
     def options(self, host: str) -> Options:
@@ -154,10 +186,20 @@ class _Watcher(Listener):
         self._tell(fetch.origin, answer)
 
 
+class _DecisionKeeper(Listener):
+    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
+        if _DECISION in trip.request.meta:
+            trip.request.meta[_DECISION] = decision
+
+
 class _TdmRepAccount(FetchListener):
     """Says on stderr how a site answered for tdmrep.json, unless it simply gave a file."""
 
+    is_on = True
+
     def answered(self, fetch: Fetch, answer: Answer, copy: copies.Copy[TdmRep]) -> None:
+        if not self.is_on:
+            return
         account = f"unreachable ({answer.problem})" if answer.problem else f"HTTP {answer.status}"
         if answer.body is None:
             account += ", so it reserves nothing"
@@ -173,16 +215,38 @@ class Crawl:
 
     def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
-        self._parts = parts_of(crawler)
-        self._tdmrep = TdmRepFiles(self._parts, _TdmRepAccount())
-        self._asking = Places()
+        self._parts = parts = parts_of(crawler)
+        self._account = _TdmRepAccount()
+        # A crawl that judges its pages by purposes has these copies already.
+        known = [files for files in parts.files if isinstance(files, TdmRepFiles)]
+        self._tdmrep = known[0] if known else TdmRepFiles(parts, self._account)
+        parts.robots.ask_once()
+        self._tdmrep.ask_once()
+        parts.events.add(_DecisionKeeper())
+        crawler.signals.connect(_skip_body_without_tags, signals.headers_received)
+        self._asking, self._working = Places(), Places()
 
     def watch(self, listener: Callable[[Origin, Answer], None]) -> None:
         """Tell `listener` of each answer that the crawl gets, whichever request caused it."""
         self._parts.events.add(_Watcher(listener))
 
+    def say_nothing(self) -> None:
+        """Print no line for each origin, since there may be thousands."""
+        self._account.is_on = False
+
     def sleeper(self) -> Sleeper:
         return Sleeper(self._parts.clock)
+
+    async def let_downloads_go_on(self) -> None:
+        """Wait before a stretch of work. One caller goes on in each round of the event loop.
+
+        If all went on together, a round could take so long that downloads would time out.
+        """
+        asker = self.sleeper()
+        while not self._working.take(asker, 1):
+            await asker.sleep()
+        await asker.sleep(0)
+        self._working.leave(asker, 1)
 
     async def side_by_side(
         self,
@@ -229,9 +293,38 @@ class Crawl:
         finally:
             cancel()
             self._asking.leave(asker, limit)
+        problem = copy.outage.problem if copy.outage else None
         with self._parts.admission.lookup(cause, origin) as trip:
-            tdmrep = await self._tdmrep.file_for(trip, copy)
-        return Copy(copy.file, copy.outage.problem if copy.outage else None, tdmrep)
+            try:
+                tdmrep = await self._tdmrep.file_for(trip, copy)
+            except GivenUp:
+                return Copy(copy.file, problem, None, _GIVEN_UP)
+        problem = problem or (None if copy.file else _GIVEN_UP)
+        return Copy(copy.file, problem, tdmrep, self.tdmrep_problem(origin))
+
+    def tdmrep_problem(self, origin: Origin) -> str | None:
+        copy = self._tdmrep.cache.peek(origin)
+        return copy.outage.problem if copy and copy.outage else None
+
+    def visit(self, request: Request, ended: Callable[[Visit], None]) -> None:
+        """Hand a page to the scheduler, which takes the hosts in turn and keeps each one's pace."""
+
+        def answered(response: Response) -> None:
+            ended(Visit(response.url, response.status, is_challenge(response.headers.getlist)))
+
+        def failed(failure: Any) -> None:
+            if isinstance(error := failure.value, HttpError):
+                answered(error.response)
+            elif isinstance(error, RobotsForbidden):
+                decision: Decision = failure.request.meta[_DECISION]
+                ended(Visit(decision.url, dropped=decision))
+            elif not isinstance(error, Abandoned):  # as the crawl closes
+                ended(Visit(failure.request.url, error=error))
+
+        request.meta.update({_DECISION: None, "allow_offsite": True})
+        request.callback, request.errback, request.dont_filter = answered, failed, True
+        assert self.crawler.engine
+        self.crawler.engine.crawl(request)
 
     async def fetch(self, url: str, cause: Request) -> Answer:
         """Fetch any URL in the way of a robots.txt, and keep nothing."""
@@ -243,3 +336,10 @@ class Crawl:
                 return await self._parts.attempts.make(fetch, url, fetch.options.timeout)
             finally:
                 fetch.give_back_turn()
+
+
+def _skip_body_without_tags(headers: Headers, request: Request) -> None:
+    """Only a page's headers and meta tags are read, so a film or a PDF need not be downloaded."""
+    kind = (headers.get("Content-Type") or b"").lower()
+    if _DECISION in request.meta and kind.startswith(_WITHOUT_TAGS) and b"xml" not in kind:
+        raise StopDownload(fail=False)

@@ -32,7 +32,6 @@ from .terminal import InputError
 
 # A command keeps the project's downloader, and turns off whatever would wait, store or report.
 _FORCED: dict[str, Any] = {
-    **FORCED,
     "HTTPCACHE_ENABLED": False,
     "JOBDIR": None,
     "LOG_STDOUT": False,
@@ -64,12 +63,18 @@ def take_options(opts: argparse.Namespace, settings: Settings) -> None:
 class Project:
     """The settings and the spider that a command acts for."""
 
-    def __init__(self, settings: Settings, spider: str | None = None, args: Sequence[str] = ()):
+    def __init__(
+        self,
+        settings: Settings,
+        spider: str | None = None,
+        args: Sequence[str] = (),
+        forced: dict[str, Any] = FORCED,
+    ) -> None:
         self._spider = Spider("robots")
         self._settings = self._load_spider(settings, spider, args) if spider else settings.copy()
         self._as_given = self._settings.copy()
         self._settings.setdict(_QUIET, _ABOVE_SPIDER)
-        self._settings.setdict(_FORCED, _ABOVE_COMMAND_LINE)
+        self._settings.setdict(_FORCED | forced, _ABOVE_COMMAND_LINE)
         try:
             addons = self._settings.getdict("ADDONS")
             addons = {key: at for key, at in addons.items() if load_object(key) is not Addon}

@@ -55,6 +55,7 @@ class Files(Generic[File]):
     path: str
     store_suffix = ""  # what follows the origin in the store's keys
     longest_hold = inf
+    shares_outages = True
     doubts_denials = False  # whether a 403 is asked about again sooner than a 404
 
     def __init__(
@@ -94,6 +95,10 @@ class Files(Generic[File]):
         """Tell the user's code of a new file."""
 
     # What the crawl calls
+
+    def ask_once(self) -> None:
+        """Wait out no outage, and tell the store of none, since that would end the others' hold."""
+        self.longest_hold, self.shares_outages = 0.0, False
 
     async def wait_for(self, waiter: Waiter, live: bool = False) -> Copy[File]:
         """Fetch a request's copy. `live` refuses one that is good only for an offline replay."""
@@ -311,7 +316,7 @@ class Files(Generic[File]):
             store.save_copy(key, StoredCopy(answer.for_a_store(), now - copy.fetched))
         # One worker's dead proxy is no outage for the others. And a worker in report mode holds
         # nothing, so its giving up must not end their hold.
-        elif not answer.proxied and fetch.options.enforces:
+        elif not answer.proxied and fetch.options.enforces and self.shares_outages:
             is_short = outage.hold_ends < outage.since + fetch.hold
             times = now - outage.since, copy.until - now
             store.save_outage(key, StoredOutage(*times, outage.attempts, outage.problem, is_short))

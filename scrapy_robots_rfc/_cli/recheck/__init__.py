@@ -1,0 +1,237 @@
+"""`scrapy robots recheck`: which stored pages may no longer be used.
+
+A run has three steps. It reads the URLs into a worksheet on the disk, asks their origins side by
+side, and then reports in the order of the inputs. So neither the size of a dataset nor the order
+of its records changes how much memory it takes, or how often a site is asked.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import signal
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from scrapy.settings import Settings
+
+from ..._rfc.names import tokens_of
+from ..crawl import forced_for_recheck
+from ..inputs import Target, quoted, stdin_once, target_for
+from ..project import Project, take_options
+from ..terminal import InputError, complain
+from .asking import Asker
+from .datasets import AUDIT_LOG, Dataset, Record
+from .findings import REFUSED, UNKNOWN
+from .kept import KeptFile
+from .report import Progress, Summary, counted, print_results
+from .worksheet import PageNotes, Worksheet
+
+_MOST_NAMED = 100  # bad rows of one file; with the wrong --field, every row is bad
+
+
+class _Stopped(Exception):
+    """The user has pressed Ctrl-C, or the process was told to end."""
+
+
+def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
+    if not paths:
+        raise InputError("give at least one FILE")
+    if len(opts.agent) > 1:
+        raise InputError("a dataset has one agent; ROBOTSTXT_RFC_ALSO_OBEY adds others' refusals")
+    if not (field := "url" if opts.field is None else opts.field.strip()):
+        raise InputError("--field is empty")
+    take_options(opts, settings)
+    stdin_once(paths)
+    project = Project(settings, opts.spider, opts.a, forced_for_recheck(opts.pages))
+    recheck = _Recheck(opts, project)
+    try:
+        return recheck.run(list(dict.fromkeys(paths)), field)
+    except sqlite3.Error as error:
+        raise InputError(f"cannot write its working files ({error}); see TMPDIR") from None
+    finally:
+        recheck.progress.erase()
+
+
+def _target_for(url: str) -> Target:
+    if url.startswith("/"):
+        raise ValueError("it lacks its scheme or host")
+    if re.search("[\t\r\n]", url):  # Scrapy would drop those, and join what stands around them
+        raise ValueError("it holds a tab or a line end")
+    return target_for(url, paths=False)
+
+
+class _Recheck:
+    """One run of the command."""
+
+    def __init__(self, opts: argparse.Namespace, project: Project) -> None:
+        self._opts = opts
+        self._project = project
+        self._tokens = tokens_of(opts.agent[0]) if opts.agent else project.terms.tokens
+        self._sheet = Worksheet()
+        self._records: dict[Dataset, int] = {}  # how many each has, those with a bad URL included
+        self._total = 0
+        self._bad_rows = 0  # of the file that is being read
+        self._bad_input = False
+        self._signal = 0
+        self._remarks: list[str] = []  # these follow the results
+        self.progress = Progress()
+
+    def run(self, paths: list[str], field: str) -> int:
+        datasets = []
+        for path in paths:
+            with self._reading():
+                datasets.append(Dataset(path, field))
+        kept = None if self._opts.keep is None else KeptFile(self._opts.keep, datasets)
+        for dataset in datasets:
+            with self._reading():
+                self._read(dataset)
+        if not self._sheet.urls:
+            return 2
+        if not self._project.terms.has_purposes:
+            self._complain("no purpose is set, so opt-outs of AI use are not read; see --purpose")
+        notes = self._open_notes(paths)
+        try:
+            with self._catching_stops():
+                self._ask(notes)
+                if kept:
+                    kept.write(self._allowed_records(kept))
+        except _Stopped:
+            self._remark_on_stop(kept)
+        finally:
+            if notes:
+                notes.close()
+        self.progress.erase()
+        print_results(self._sheet.results(), self._opts.json)
+        (summary := Summary(self._sheet.counts())).show()
+        for remark in self._remarks:
+            complain(remark)
+        if self._signal:
+            return 128 + self._signal
+        if notes:
+            notes.remove()
+        if self._bad_input:
+            return 2
+        return 3 if summary.by_status[UNKNOWN] else 1 if summary.by_status[REFUSED] else 0
+
+    def _complain(self, text: str) -> None:
+        self.progress.erase()
+        complain(text)
+
+    # Reading
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Go on without a file that cannot be read, unless `--keep` would then lack its records."""
+        try:
+            yield
+        except InputError as error:
+            if self._opts.keep is not None:
+                raise
+            self._bad_input = True
+            self._complain(str(error))
+
+    def _read(self, dataset: Dataset) -> None:
+        before, self._bad_rows = self._total, 0
+        for record in dataset.records(partial(self._bad_row, dataset)):
+            self._total += 1
+            try:
+                self._sheet.add(record.url, _target_for(record.url))
+            except ValueError as error:
+                self._bad_row(dataset, record.line, f"{quoted(record.url)} is no URL: {error}")
+            self.progress.show(f"read {self._total:,} records")
+        self._records[dataset] = self._total - before
+        if self._bad_rows > _MOST_NAMED:
+            self._complain(f"{dataset.name}: {self._bad_rows - _MOST_NAMED:,} more bad rows")
+        if dataset.layout.format == AUDIT_LOG and not dataset.has_allowed_requests:
+            self._complain(
+                f"{dataset.name} has no allowed request. A crawl records those only with"
+                " ROBOTSTXT_RFC_AUDIT_ALLOWED = True"
+            )
+        elif self._total == before and not self._bad_rows:
+            self._complain(f"{dataset.name} holds no URL")
+
+    def _bad_row(self, dataset: Dataset, line: int, why: str) -> None:
+        self._bad_input, self._bad_rows = True, self._bad_rows + 1
+        if self._bad_rows <= _MOST_NAMED:
+            self._complain(f"{dataset.name}, line {line}: {why}")
+
+    # Asking
+
+    def _open_notes(self, paths: list[str]) -> PageNotes | None:
+        terms = self._project.terms
+        if not (self._opts.pages and terms.state_file):
+            return None
+        what = [sorted(map(os.path.abspath, paths)), self._tokens, terms.settings]
+        return PageNotes(terms.state_file, what, terms.cache_ttl)
+
+    def _ask(self, notes: PageNotes | None) -> None:
+        sheet = self._sheet
+        asker = Asker(sheet, self._project.terms, self._tokens, self._opts.pages, notes)
+
+        def tick() -> None:
+            origins = f"{asker.origins_done:,} of {sheet.origins:,} origins"
+            self._tick(f"checked {sheet.settled:,} of {sheet.pages:,} pages, {origins}")
+
+        self._project.online(partial(asker.run, tick=tick))
+        if sheet.settled < sheet.pages:
+            raise InputError("Scrapy has closed the crawl early; -L INFO shows why")
+        if asker.stored_answers:
+            answers = counted(asker.stored_answers, "answer")
+            self._remarks.append(f"{answers} for robots.txt came from the project's shared state")
+        if notes and notes.used:
+            self._remarks.append(f"a stopped run had already fetched {counted(notes.used, 'page')}")
+
+    @contextmanager
+    def _catching_stops(self) -> Iterator[None]:
+        """Let the first Ctrl-C end the run in order, at its next tick. A second ends it at once."""
+        stops = signal.SIGINT, signal.SIGTERM
+
+        def restore() -> None:
+            for number in stops:
+                signal.signal(number, signal.SIG_DFL)
+
+        def note(number: int, frame: object) -> None:
+            self._signal = number
+            restore()
+
+        for number in stops:
+            signal.signal(number, note)
+        try:
+            yield
+        finally:
+            restore()
+
+    def _tick(self, progress: str) -> None:
+        if self._signal:
+            self._complain("stopping; press Ctrl-C again to end at once")
+            raise _Stopped
+        self.progress.show(progress)
+
+    def _remark_on_stop(self, kept: KeptFile | None) -> None:
+        sheet, terms = self._sheet, self._project.terms
+        remark = f"stopped after {sheet.settled:,} of {counted(sheet.pages, 'page')}"
+        remark += f", so {kept.name} is not written" if kept else ""
+        if terms.state_file:
+            self._remarks.append(f"{remark}. The same command goes on from here")
+        else:
+            self._remarks.append(f"{remark}. With a state file, a run can go on after a stop")
+
+    # Keeping
+
+    def _allowed_records(self, kept: KeptFile) -> Iterator[Record]:
+        seen = written = 0
+        for dataset, count in self._records.items():
+            before = seen
+            for record in dataset.records():
+                seen += 1
+                self._tick(f"went through {seen:,} of {self._total:,} records for --keep")
+                if self._sheet.allows(record.url):
+                    written += 1
+                    yield record
+            if seen - before != count:
+                raise InputError(f"{dataset.name} has changed, so {kept.name} is not written")
+        self._remarks.append(f"{kept.name} has {written:,} of {counted(seen, 'record')}")

@@ -1,0 +1,53 @@
+"""What `recheck` finds for a URL, from the outcome that `check` would give it."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..._core.options import Options
+from ..outcomes import Outcome
+
+ALLOWED, REFUSED, UNKNOWN = "allowed", "refused", "unknown"
+
+# The other reasons for which a crawl drops a request say nothing about the use of the page.
+_REFUSALS = ("rule", "purpose")
+
+
+class Finding(NamedTuple):
+    """Whether a stored page may be used. These are the fields that `--json` prints."""
+
+    status: str
+    reason: str | None
+    why: str  # for people
+    source: str | None = None  # where the site's words stand, or what could not be asked
+    rule: str | None = None
+    line: int | None = None
+    rule_of: str | None = None  # the other crawler whose group has those words
+    final_url: str | None = None  # if the page redirects
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Finding":
+        decision, reason = outcome.decision, outcome.reason
+        if outcome.word == "allow" and not reason:
+            return cls(ALLOWED, None, "")
+        if outcome.word == "allow":
+            return cls(ALLOWED, reason, outcome.why)
+        if reason not in _REFUSALS:
+            return cls(
+                UNKNOWN, reason, outcome.why, "page" if reason == "backoff" else "robots.txt"
+            )
+        verdict = decision.verdict()
+        grounds: dict[str, Any] = decision.grounds.to_record() if decision.grounds else {}
+        source = grounds.get("source", "robots.txt")
+        if source != "robots.txt":  # then our group in that file is beside the point
+            outcome = Outcome(replace(decision, policy=None))
+        return cls(
+            REFUSED, reason, outcome.why, source, verdict.rule, verdict.line, decision.rule_of
+        )
+
+
+def without_tdmrep(problem: str, options: Options) -> Finding:
+    """A crawl goes on without tdmrep.json. A stored page is cleared only by the site's answer."""
+    why = f"tdmrep.json is unreachable ({problem})"
+    if options.unreachable == "allow":
+        return Finding(ALLOWED, "unreachable", f'your setting "unreachable" overrides: {why}')
+    return Finding(UNKNOWN, "unreachable", why, "tdmrep.json")

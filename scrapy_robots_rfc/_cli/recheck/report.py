@@ -1,0 +1,106 @@
+"""What `recheck` prints: its progress, a line for each URL, and the sums by cause and host."""
+
+import heapq
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from ..._core.text import printable
+from ..terminal import complain, say, say_json
+from .findings import ALLOWED, REFUSED, UNKNOWN, Finding
+
+_MOST_ROWS = 40
+_REDRAW, _LOG_EVERY = 0.2, 30.0
+
+
+class Progress:
+    """One line that a terminal redraws. A log gets a line now and then."""
+
+    def __init__(self) -> None:
+        self._is_terminal = sys.stderr.isatty()
+        self._next = time.monotonic() + (0 if self._is_terminal else _LOG_EVERY)
+        self._width = 0
+
+    def show(self, text: str) -> None:
+        if (now := time.monotonic()) < self._next:
+            return
+        self._next = now + (_REDRAW if self._is_terminal else _LOG_EVERY)
+        if self._is_terminal:
+            self._draw(text)
+        else:
+            complain(text)
+
+    def erase(self) -> None:
+        if self._width:
+            self._draw("")
+
+    def _draw(self, text: str) -> None:
+        print(f"\r{text.ljust(self._width)}\r", end="", file=sys.stderr, flush=True)
+        self._width = len(text)
+
+
+def print_results(results: Iterable[tuple[str, Finding]], as_json: bool) -> None:
+    for url, finding in results:
+        if as_json:
+            say_json({"url": url, **finding._asdict()})
+        else:
+            redirect = finding.final_url and f"redirects to {finding.final_url}"
+            why = ": ".join(filter(None, (redirect, finding.why)))
+            say(f"{finding.status:7}  {url}  {why}".rstrip())
+
+
+class Summary:
+    """The sums of a run. It holds only the largest rows, however many hosts there are."""
+
+    def __init__(self, counts: Iterable[tuple[str, Finding, int]]) -> None:
+        self.by_status: Counter[str] = Counter()
+        self._by_cause: Counter[tuple[str, str]] = Counter()
+        self._hosts_by_cause: Counter[tuple[str, str]] = Counter()
+        self._hosts = self._row_count = 0
+        self._rows = heapq.nsmallest(_MOST_ROWS, self._count(counts))
+
+    def _count(
+        self, counts: Iterable[tuple[str, Finding, int]]
+    ) -> Iterator[tuple[int, str, str, str]]:
+        for host, findings in groupby(counts, lambda row: row[0]):
+            rows: Counter[tuple[str, str]] = Counter()
+            causes: Counter[tuple[str, str]] = Counter()
+            for _, finding, count in findings:
+                self.by_status[finding.status] += count
+                if finding.reason:
+                    rows[finding.status, finding.why] += count
+                    causes[finding.status, _cause_of(finding)] += count
+            self._hosts, self._row_count = self._hosts + 1, self._row_count + len(rows)
+            self._by_cause.update(causes)
+            self._hosts_by_cause.update(causes.keys())
+            yield from ((-count, host, *row) for row, count in rows.items())
+
+    def show(self) -> None:
+        lines = []
+        if self._rows:
+            width = max(4, *(len(host) for _, host, _, _ in self._rows))
+            lines.append(f"{'URLs':>9}  status   {'host':{width}}  why")
+            for count, host, status, why in self._rows:
+                lines.append(f"{-count:9,}  {status:7}  {host:{width}}  {why}")
+            if more := self._row_count - len(self._rows):
+                lines.append(f"{'':9}  and {counted(more, 'smaller row')}")
+            lines.append(f"{'URLs':>9}  status   {'hosts':>{width}}  cause")
+            for (status, cause), count in sorted(self._by_cause.items()):
+                hosts = self._hosts_by_cause[status, cause]
+                lines.append(f"{count:9,}  {status:7}  {hosts:{width},}  {cause}")
+        sys.stdout.flush()
+        for line in lines:
+            print(printable(line), file=sys.stderr)
+        each = ", ".join(f"{self.by_status[one]:,} {one}" for one in (ALLOWED, REFUSED, UNKNOWN))
+        urls = counted(self.by_status.total(), "URL")
+        complain(f"{urls} on {counted(self._hosts, 'host')}: {each}")
+
+
+def _cause_of(finding: Finding) -> str:
+    return f"{finding.reason} ({finding.source})" if finding.source else str(finding.reason)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

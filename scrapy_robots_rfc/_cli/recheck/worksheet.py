@@ -1,0 +1,162 @@
+"""The URLs of one run and what was found for them, kept on the disk so that memory stays flat."""
+
+import glob
+import hashlib
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ..._core.text import public_url
+from ..._rfc.origins import Origin
+from ..inputs import Target
+from .findings import ALLOWED, UNKNOWN, Finding
+
+# A `url` is spelled as in its record. Its `page` is what a request would ask for, which several
+# spellings may share. The findings are few, and each is stored once.
+_SCHEMA = """
+PRAGMA journal_mode = OFF;
+PRAGMA cache_size = -32000;
+CREATE TABLE urls (url TEXT UNIQUE, page INTEGER);
+CREATE TABLE pages (origin INTEGER, url TEXT, finding INTEGER, UNIQUE (origin, url));
+CREATE TABLE origins (name TEXT UNIQUE, host TEXT);
+CREATE TABLE findings (json TEXT UNIQUE);
+"""
+_JUDGED = "urls JOIN pages ON pages.rowid = page"
+_AT_ONCE = 100  # pages in memory for each origin that is being asked
+_VERSION = 1  # of the notes
+
+
+class Page(NamedTuple):
+    number: int
+    url: str
+
+
+class Worksheet:
+    """Owns a temporary database, which SQLite removes however the process ends."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("")
+        self._db.executescript(_SCHEMA)
+        self._number_of_origin = lru_cache(20_000)(self._add_origin)
+        self._number_of_finding = lru_cache(5_000)(self._add_finding)
+        self._finding = lru_cache(5_000)(self._read_finding)
+        self.urls = self.pages = self.origins = self.settled = 0
+
+    def add(self, url: str, target: Target) -> None:
+        page = self._number_of_origin(target.origin), target.request.url.partition("#")[0]
+        added = self._db.execute("INSERT OR IGNORE INTO pages VALUES (?, ?, NULL)", page)
+        self.pages += added.rowcount
+        query = "INSERT OR IGNORE INTO urls SELECT ?, rowid FROM pages WHERE origin = ? AND url = ?"
+        self.urls += self._db.execute(query, (public_url(url), *page)).rowcount
+
+    def all_origins(self) -> Iterator[Origin]:
+        return (Origin(*row) for row in self._db.execute("SELECT * FROM origins ORDER BY rowid"))
+
+    def pages_of(self, origin: Origin) -> Iterator[list[Page]]:
+        query = "SELECT rowid, url FROM pages WHERE origin = ? AND url > ? ORDER BY url LIMIT ?"
+        number, last = self._number_of_origin(origin), ""
+        while rows := self._db.execute(query, (number, last, _AT_ONCE)).fetchall():
+            yield [Page(*row) for row in rows]
+            last = rows[-1][1]
+
+    def settle(self, page: Page, finding: Finding) -> None:
+        values = self._number_of_finding(finding), page.number
+        self._db.execute("UPDATE pages SET finding = ? WHERE rowid = ?", values)
+        self.settled += 1
+
+    def results(self) -> Iterator[tuple[str, Finding]]:
+        """Yield each URL that is settled, once, in the order of the inputs."""
+        query = f"SELECT urls.url, finding FROM {_JUDGED} WHERE finding ORDER BY urls.rowid"
+        return ((url, self._finding(number)) for url, number in self._db.execute(query))
+
+    def allows(self, url: str) -> bool:
+        query = f"SELECT finding FROM {_JUDGED} WHERE urls.url = ?"
+        row = None
+        with suppress(UnicodeEncodeError):  # such a URL was named as a bad row
+            row = self._db.execute(query, [public_url(url)]).fetchone()
+        return row is not None and bool(row[0]) and self._finding(row[0]).status == ALLOWED
+
+    def counts(self) -> Iterator[tuple[str, Finding, int]]:
+        """Yield how many URLs of a host have a finding, host by host."""
+        query = (
+            f"SELECT host, finding, count(*) FROM {_JUDGED} JOIN origins ON origins.rowid = origin"
+            " WHERE finding GROUP BY host, finding"
+        )
+        return ((host, self._finding(one), count) for host, one, count in self._db.execute(query))
+
+    def _add_origin(self, origin: Origin) -> int:
+        added = self._db.execute("INSERT OR IGNORE INTO origins VALUES (?, ?)", origin)
+        self.origins += added.rowcount
+        return self._number("SELECT rowid FROM origins WHERE name = ?", origin.name)
+
+    def _add_finding(self, finding: Finding) -> int:
+        self._db.execute("INSERT OR IGNORE INTO findings VALUES (?)", [text := json.dumps(finding)])
+        return self._number("SELECT rowid FROM findings WHERE json = ?", text)
+
+    def _read_finding(self, number: int) -> Finding:
+        [text] = self._db.execute("SELECT json FROM findings WHERE rowid = ?", [number]).fetchone()
+        return Finding(*json.loads(text))
+
+    def _number(self, query: str, key: str) -> int:
+        return int(self._db.execute(query, [key]).fetchone()[0])
+
+
+class PageNotes:
+    """What the pages said so far, beside the state file, for a stopped run to go on from.
+
+    A finding holds only for the terms that it was judged by, so those are part of the file's name.
+    """
+
+    def __init__(self, state_file: str, terms: Iterable[object], lifetime: float) -> None:
+        name = _digest(repr([_VERSION, *terms]))[:12]
+        prefix = f"{os.path.expanduser(state_file)}.recheck-"
+        self._path = Path(prefix + name)
+        for notes in glob.glob(glob.escape(prefix) + "?" * len(name)):  # those of any stopped run
+            files = _files_of(notes)
+            with suppress(FileNotFoundError, ValueError):  # another run has just removed them
+                if time.time() - max(one.stat().st_mtime for one in files) > lifetime:
+                    _remove(notes)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._db = sqlite3.connect(self._path, isolation_level=None, timeout=30)
+        # Each note is written at once, and outlasts a kill. Only a power cut may take the last few.
+        self._db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+            "CREATE TABLE IF NOT EXISTS notes (page TEXT PRIMARY KEY, json TEXT) WITHOUT ROWID;"
+        )
+        self.used = 0
+
+    def recall(self, url: str) -> Finding | None:
+        row = self._db.execute("SELECT json FROM notes WHERE page = ?", [_digest(url)]).fetchone()
+        self.used += bool(row)
+        return Finding(*json.loads(row[0])) if row else None
+
+    def note(self, url: str, finding: Finding) -> None:
+        if finding.status != UNKNOWN or finding.reason == "gone":  # the others may work next time
+            values = _digest(url), json.dumps(finding)
+            self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", values)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def remove(self) -> None:
+        _remove(str(self._path))
+
+
+def _files_of(database: str) -> list[Path]:
+    return [path for end in ("", "-wal", "-shm") if (path := Path(database + end)).exists()]
+
+
+def _remove(database: str) -> None:
+    for path in _files_of(database):
+        path.unlink(missing_ok=True)
+
+
+def _digest(text: str) -> str:
+    """A URL may hold a password, which must not be stored."""
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
