@@ -27,14 +27,17 @@ _LONGEST_BY_CHANCE = 10
 _REPEATS_BEFORE_A_PAUSE = 2  # of the same pages, as in a chain: stock Scrapy sends as many
 
 # The first pause of a streak and the longest. Each is twice the one before.
-_STEPS = 0.25, 20.0
+_STEPS = 0.25, 30.0
 _STEPS_WITH_RETRY_AFTER = 1.0, 60.0
 
-# Behind a rate limiter good pages get strikes too, so they are still waited for: a few seconds,
-# plus as long as the limit has held, since a limit that has held for long is no mistake of ours.
-_WAIT_FOR_A_LIMITER = 3.0
-_PROVEN_LIMIT = 10.0
+# Behind a rate limiter good pages get strikes too, so they are still waited for: these seconds,
+# the time of this many requests, and twice the longest outage, which may be the limiter's window.
+_WAIT_FOR_A_LIMITER, _REQUESTS_TO_WAIT = 0.5, 8
 _STRIKES_TO_IGNORE, _MOST_STRIKES = 4, 6
+
+# A rate limiter refuses at once. A refusal that takes this much longer than two good answers is a
+# time-out at the site's gateway, and has already slowed the crawl by taking up one of its places.
+_SLOW_REFUSAL = 1.0
 
 _PAGES_REMEMBERED = 100_000
 _QUIET = 60.0  # without a pause, after which the next one begins an episode
@@ -71,7 +74,6 @@ class _Streak:
     refusals: int = 0
     clean_pages: int = 0  # those without a strike
     last_clean_sent: float = -inf
-    has_struck_page: bool = False
     last_refusal: float = -inf
     step: float = 0.0  # its latest pause
     is_outage: bool = False  # it is too long to be chance, and a probe was refused too
@@ -100,10 +102,11 @@ class Backoff:
         self._paused_at = -inf
         self._throttle = Throttle()
         self._answers, self._last_answer = answers, last_answer
+        self._round_trip = 0.0  # of the last good answer
         self._strikes = 0  # of all pages together
         self._pages: dict[int, _Page] = {}
         self._streak: _Streak | None = None
-        self._last_outage = 0.0  # its length
+        self._last_outage = self._longest_outage = 0.0  # their lengths
         self._hold_used = 0.0
         self._has_waited_in_vain = False
 
@@ -113,14 +116,14 @@ class Backoff:
 
     def not_before(self, now: float, last_sent: float) -> float:
         """Return when the next request may leave, if the one before it left at `last_sent`."""
-        return max(self.paused_until, last_sent + self._throttle.gap(now))
+        return max(self.paused_until, last_sent + self._throttle.gap)
 
     def is_stopped(self, now: float) -> bool:
         return now < self.paused_until or now < self.dropping_until
 
     def is_slowing(self, now: float) -> bool:
         """Whether requests have to take turns."""
-        return self.probing or self.is_stopped(now) or self._throttle.gap(now) > 0
+        return self.probing or self.is_stopped(now) or self._throttle.gap > 0
 
     def is_forgettable(self, now: float) -> bool:
         return now > max(self.paused_until, self.dropping_until) + _REMEMBERED_FOR
@@ -143,6 +146,7 @@ class Backoff:
     def answered(self, now: float, page: int, sent: float) -> None:
         """Note a response that is no refusal."""
         self._answers, self._last_answer = self._answers + 1, now
+        self._round_trip = now - sent
         self.ended(sent)
         streak = self._streak
         if (known := self._pages.pop(page, None)) and (outage := known.outage):
@@ -150,11 +154,15 @@ class Backoff:
             self._has_waited_in_vain &= not outage.is_in_vain
         if streak and sent < min(streak.pages.values(), default=-inf):
             return  # it slipped in before the refusals began
-        self.is_down = False
+        # Requests overtake each other, so only one that left after the first refusal ends a pause.
+        if streak and streak.step and sent < streak.began:
+            streak = None
+        else:
+            self.is_down = False
         if streak and (streak.is_outage or streak.is_in_vain):
             self._end_outage(now, streak, is_proven=page in streak.pages)
         else:
-            self._throttle.answered(now, sent)
+            self._throttle.answered(now, sent, is_suspect=bool(known and known.strikes))
             if streak:
                 self._strike_pages(now, streak, sent, page)
 
@@ -190,26 +198,27 @@ class Backoff:
         """Take a refusal as evidence, and pause if that is enough. Return if its retry is free."""
         is_first = refusal.page not in self._pages
         page = self._page(refusal.page)
+        is_slow = now - refusal.sent > 2 * self._round_trip + _SLOW_REFUSAL
+        if is_slow and refusal.sent < self._last_answer:  # other pages worked meanwhile
+            page.strikes, self._strikes = page.strikes + 1, self._strikes + 1
         is_suspect = bool(page.strikes) or self._is_among_the_last(streak, refusal.page)
         patience = self._patience(streak, refusal, page, is_suspect, hold) - (now - streak.began)
-        streak.has_struck_page |= bool(page.strikes)
         if patience <= 0 and streak.step and not streak.is_in_vain:
             streak.is_in_vain = self._has_waited_in_vain = True
-            if (self._throttle.age(streak.began) or 0) < _PROVEN_LIMIT:
-                self._throttle.undo()
         if is_suspect and patience <= 0:
             self.ended(refusal.sent)
             return False
 
         if refusal.page not in streak.pages:
             streak.pages[refusal.page] = refusal.sent
-            if page.strikes < _STRIKES_TO_IGNORE:
-                self._throttle.refused(refusal.sent)
+            if page.strikes < _STRIKES_TO_IGNORE and not (streak.is_in_vain or is_slow):
+                self._throttle.refused(now, refusal.sent, is_suspect=bool(page.strikes))
             if not page.strikes:
                 streak.clean_pages, streak.last_clean_sent = streak.clean_pages + 1, refusal.sent
         streak.refusals, streak.last_refusal = streak.refusals + 1, now
         has_outlasted_hold = now - streak.began >= hold
-        self.is_down = has_outlasted_hold or not self._answers
+        # A page that stays refused when its host has come back does not show that the host is down.
+        self.is_down |= (has_outlasted_hold and not page.outage) or not self._answers
         if has_outlasted_hold and streak.clean_pages >= PAGES_TO_GIVE_UP:
             if now >= self.dropping_until:
                 self.dropping_until = now + REST_AFTER_GIVING_UP
@@ -219,7 +228,8 @@ class Backoff:
                 self._wait(now, min(self._next_step(now, streak, refusal), patience))
             elif is_first and streak.refusals >= self._length_beyond_chance():
                 # The hold is over. At this pace, giving the host up takes at most as long again.
-                self._wait(now, min(hold / PAGES_TO_GIVE_UP, 1.0))
+                streak.step = min(hold / PAGES_TO_GIVE_UP, 1.0)
+                self._wait(now, streak.step)
         return patience > 0 or (is_first and not has_outlasted_hold)
 
     def _patience(
@@ -228,22 +238,27 @@ class Backoff:
         """Return for how long, from the beginning of a streak, a page may be waited for."""
         if page.strikes >= _MOST_STRIKES:
             return 0.0
-        age = None if self._has_waited_in_vain else self._throttle.age(streak.began)
-        for_a_limiter = 0.0 if age is None else min(age + _WAIT_FOR_A_LIMITER, hold)
+        for_a_limiter = 0.0
+        if self._throttle.gap and not self._has_waited_in_vain:
+            seconds = _REQUESTS_TO_WAIT / self._throttle.limit + 2 * self._longest_outage
+            for_a_limiter = min(_WAIT_FOR_A_LIMITER + seconds, hold)
         others_fail_too = streak.clean_pages >= self._length_beyond_chance()
-        site_blames_the_rate = refusal.status == 429 and refusal.retry_after
-        if is_suspect and not (others_fail_too or site_blames_the_rate):
+        is_about_the_host = refusal.retry_after and (refusal.status == 429 or len(streak.pages) > 1)
+        if is_suspect and not (others_fail_too or is_about_the_host):
             return for_a_limiter
         return max(hold - self._hold_used, for_a_limiter)
 
     def _is_among_the_last(self, streak: _Streak, page: int) -> bool:
         """Whether a page fails while others work, though no later request can show that.
 
-        A crawl's last few pages were in flight beside good ones, or fail beside known bad ones.
+        A crawl's last pages were in flight beside good ones. If several of them fail on a host
+        that has had no bad page, an outage is as likely.
         """
         if page not in streak.pages or streak.clean_pages >= self._length_beyond_chance():
             return False
-        return streak.has_struck_page or streak.last_clean_sent < self._last_answer
+        return streak.last_clean_sent < self._last_answer and (
+            streak.clean_pages < 2 or self._strikes > 0
+        )
 
     def _next_step(self, now: float, streak: _Streak, refusal: Refusal) -> float:
         """Return the streak's next pause, or 0 while it may be chance."""
@@ -275,7 +290,9 @@ class Backoff:
         for key in streak.pages.keys() & self._pages.keys():
             self._pages[key].outage = streak
         if not streak.is_in_vain:
-            self._throttle.recovered(now, streak.last_refusal)
+            self._longest_outage = max(self._longest_outage, now - streak.began)
+            is_suspect = streak.clean_pages < len(streak.pages) / 2
+            self._throttle.recovered(now, streak.last_refusal, is_suspect)
 
     def _strike_pages(self, now: float, streak: _Streak, sent: float, worked: int) -> None:
         """End a streak that was no outage, since a request that was sent at `sent` has worked."""

@@ -1,152 +1,211 @@
 """Finding the rate that a host accepts, from its refusals alone.
 
-When refusals become frequent, the host is slowed to the rate at which it gave good answers. Behind
-a rate limiter that costs nothing, and the refusals stop. Random refusals and broken pages go on at
-any rate, even well below one that the host has served. Then the throttle is undone.
+When refusals become frequent, we take the rate of good answers as the host's *limit*. We go on a
+little under it, and then climb ever faster until refusals come again or the host is at full speed,
+much as TCP CUBIC does. From one such slowing to the next is a *cycle*. It begins and ends with a
+refusal, so behind a rate limiter its good answers per second are that limiter's rate.
+
+Random refusals and broken pages come at any rate. We call their share the *noise*, and measure it
+in a *trial*: a few requests well below a rate that the host has just served. If the trial is
+refused about as often as the cycle before it, slowing down does not help, and is undone. After
+that, only refusals beyond the noise count.
 
 benchmarks/backoff.py measures the constants.
 """
 
+from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
 
-# A host is throttled once it has refused `_EXCESS` requests more than `_TOLERATED` of all. Each
-# time that throttling does not help, a larger share is tolerated.
-_EXCESS = 5.0
-_TOLERATED = 0.1
-_NOISE_STEP, _MOST_NOISE = 0.3, 0.4
+# We slow down once the host has refused `_EXCESS` requests more than the share that we tolerate.
+# Both grow with the noise, so that chance alone seldom gets there.
+_TOLERATED, _TOLERATED_PER_NOISE = 0.05, 0.4
+_EXCESS, _EXCESS_AT_FULL_SPEED, _EXCESS_PER_NOISE = 0.5, 4.0, 25.0
+_FEW = 8  # answers, which say little about a rate. We spend as many refusals on waiting for more.
+_PLAINLY_A_LIMIT, _ANSWERS_IN_A_RUN = 0.6, 3  # a share of refusals, and the answers among them
 
-# The rate starts a little under the limit that was found, reaches it after one stage, and then
-# climbs ever faster, much as in TCP CUBIC. A limit that rests on few answers has short stages.
+# A trial runs at this share of the rate served. It is due when the limit has fallen by as much.
+_TRIAL_RATE = 0.8
+_TRIAL_REQUESTS, _TRIAL_REFUSALS = 30, 12
+_LITTLE_NOISE, _MOST_NOISE = 0.02, 0.9
+# Each refusal makes the trials so far count for less, until it is time for a new one.
+_FADING, _ENOUGH_TRIED = 0.98, 20
+
+# The rate begins `_DIP` under the limit, and reaches it after one stage.
 _DIP = 0.05
-_STAGES = 4.0
-_STAGE_ANSWERS = 8, 60
-_STAGE_SECONDS = 150.0
+_STAGES = 6.0
+_STAGES_PER_ANSWER, _STAGES_PER_NOISE, _STAGES_PER_ANSWER_IF_UNSURE = 0.012, 0.15, 0.1
+_LONGEST_STAGE = 150.0
 
-# We go no lower than this share of a rate that the host has served, and give up after this many
-# refusals there.
-_LOWEST = 0.75
-_UNEXPLAINED = 3
-_ANSWERS_TO_TRUST = 10
-
-_RATE_AFTER_OUTAGE = 5.0  # one outage says nothing about a rate, so the host is only eased back
+_FIRST_GUESS = 5.0  # requests a second, while nothing is known of a limit
+_LOWEST_RATE = 1 / 60
 _LONGEST_WINDOW = 600.0
-_GRACE = 10.0
 _LONGEST_IDLE = 5.0  # a longer time between two answers is the crawl's doing, not the host's
 
 
-class _Mark(NamedTuple):
-    """A moment, and the number of good answers up to it."""
+@dataclass(slots=True)
+class _Count:
+    """The good answers and the refusals since a moment."""
 
-    time: float = -inf
-    answers: int = 0
+    since: float = -inf
+    answers: float = 0
+    refusals: float = 0
+
+    @property
+    def requests(self) -> float:
+        return self.answers + self.refusals
+
+    @property
+    def share(self) -> float:
+        return self.refusals / (self.requests or 1)
+
+    def rate(self, until: float) -> float:
+        return self.answers / max(until - self.since, 1e-3)
 
 
 class Throttle:
     """One host's rate limit, as far as we know one.
 
-    A cycle runs from one change of the rate to the next. It begins and ends with a refusal, so
-    behind a rate limiter its good answers per second are that limiter's rate.
+    `is_suspect` says that a request is for a page that has failed while others worked.
     """
 
     def __init__(self) -> None:
-        self._answers = 0
-        self._limit = inf  # in requests a second
-        self._stage = 1.0  # in answers
-        self._limited_since = 0.0
-        self._cycle = _Mark()  # its beginning
-        self._onset = _Mark()  # when the limit was last found anew
-        self._outage = _Mark()  # when the last one ended
-        self._run = _Mark()  # the first of the refusals that `_excess` counts
+        self.limit = self._rate = inf  # in requests a second
+        self._stage = self._stages_per_answer = 0.0
+        self._slowed = self._last_answer = -inf
+        self._cycle = _Count()
         self._excess = 0.0
-        self._served = 0.0  # the highest mean rate of good answers since `_onset`
-        self._unexplained = 0.0
-        self._noise = 0.0
+        self._run = _Count()  # since the first of the refusals that `_excess` counts
+        self._refused_at = inf  # the rate at that refusal
+        self._trial: _Count | None = None
+        self._tried = _Count()  # all trials together
+        self._limit_tried = 0.0  # the limit after the last trial, to which an undoing goes back
+        self._served = self._share_refused = 0.0  # in the last cycle
 
-    def gap(self, now: float) -> float:
-        """Return the least time between the sending of two requests."""
-        if self._limit == inf:
-            return 0.0
-        answers, seconds = self._answers - self._cycle.answers, now - self._cycle.time
-        stage = max(answers / self._stage, seconds / _STAGE_SECONDS, 0)
-        if stage >= _STAGES:
-            return 0.0
-        return 1 / (self._limit * (1 + _DIP * (stage**4 - 1)))
+    @property
+    def gap(self) -> float:
+        """The least time between the sending of two requests."""
+        return 1 / self._rate
 
-    def age(self, now: float) -> float | None:
-        """Return for how long the host has had a limit, or None if it seems to have none."""
-        # Just after we have gone back to full speed, the limit may be about to show again.
-        held = self._cycle.time - self._limited_since
-        grace = _GRACE if self._limit < inf else min(1 + held / 4, _GRACE)
-        if self.gap(now) or now - self._cycle.time < grace:
-            return max(now - self._limited_since, 0.0)
-        return None
-
-    def undo(self) -> None:
-        self._limit, self._excess = inf, 0.0
-
-    def refused(self, sent: float) -> None:
-        if sent < self._cycle.time:  # it says nothing about the rate that holds now
+    def refused(self, now: float, sent: float, is_suspect: bool) -> None:
+        if not self._is_evidence(sent, is_suspect):
             return
         if not self._excess:
-            self._run = _Mark(sent, self._answers)
-        self._excess += 1
+            self._run, self._refused_at = _Count(now), self._rate
+        self._run.refusals += 1
+        self._cycle.refusals += 1
+        if self._trial:
+            self._excess += 1  # the trial counts it at the next good answer, if this is no outage
+        else:
+            self._excess += 1 - self._tolerated
+            self._tried.refusals *= _FADING
+            self._tried.answers *= _FADING
 
-    def answered(self, now: float, sent: float) -> None:
-        """Note a good answer. The first after a refusal is when the rate is changed."""
-        self._answers += 1
-        if not self._excess or sent < self._run.time:
+    def answered(self, now: float, sent: float, is_suspect: bool) -> None:
+        """Note a good answer. The rate changes only then, so an outage does not lower it."""
+        self._count_answer(now)
+        if not self._is_evidence(sent, is_suspect):
             return
-        if gap := self.gap(sent):
-            self._slow_down(now, gap)
-        elif self._excess >= _EXCESS * (1 + 2 * self._noise):
-            mark = self._run if self.age(self._run.time) is None else self._cycle
-            answers = self._answers - mark.answers
-            self._begin(now, answers / max((now + sent) / 2 - mark.time, 1e-3), answers)
-            self._served = self._limit / 2  # so few answers may show twice the true rate
+        if self._trial:
+            self._go_on_with_trial(now, self._trial)
+        elif self._is_refused_too_often() and sent > self._run.since:
+            self._slow_down(now)
         else:
-            share = _TOLERATED + self._noise
-            self._excess = max(self._excess - share / (1 - share), 0.0)
+            self._excess = max(self._excess - self._tolerated, 0.0)
+            self._climb_to(self._stage + max(self._stages_per_answer, self.gap / _LONGEST_STAGE))
 
-    def recovered(self, now: float, last_refusal: float) -> None:
+    def recovered(self, now: float, last_refusal: float, is_suspect: bool) -> None:
         """Note the first good answer after an outage."""
-        self._answers += 1
-        before, self._outage = self._outage, _Mark((last_refusal + now) / 2, self._answers)
-        if now - before.time > _LONGEST_WINDOW:
-            gap = max(self.gap(self._run.time), 1 / _RATE_AFTER_OUTAGE)
-            self._begin(now, 1 / gap, 0)
-        else:  # outages that come again are a limit for each window of time
-            rate = self._rate_since(before, self._outage.time)
-            self._begin(now, rate, self._answers - before.answers)
-            self._limited_since = min(self._limited_since, before.time)
+        self._count_answer(now)
+        if not self._is_evidence(now, is_suspect):
+            self._excess = 0.0
+            return
+        ended, self._limit_tried = (last_refusal + now) / 2, 0.0
+        cycle, self._cycle = self._cycle, _Count(ended)
+        if not self.gap and now - cycle.since > _LONGEST_WINDOW:
+            self._set_limit(now, _FIRST_GUESS, is_sure=False)  # one outage shows no rate
+            return
+        # Outages that come again are a limit for each window of time.
+        is_sure = cycle.answers >= _FEW
+        self._served = max(cycle.rate(ended), 0.0 if is_sure else min(self.limit, _FIRST_GUESS) / 3)
+        self._set_limit(now, self._limit_found, is_sure)
 
-    def _begin(self, now: float, limit: float, answers: int) -> None:
-        if self.age(self._run.time) is None:
-            self._limited_since = now
-        self._onset, self._served, self._unexplained = _Mark(now, self._answers), 0.0, 0.0
-        self._set(now, limit, answers)
+    @property
+    def _noise(self) -> float:
+        return min(self._tried.share, _MOST_NOISE)
 
-    def _slow_down(self, now: float, gap: float) -> None:
-        if (answers := self._answers - self._onset.answers) >= _ANSWERS_TO_TRUST:
-            self._served = max(self._served, answers / max(now - self._onset.time, 1e-3))
-        # A limiter that allows bursts refuses late, and then the cycle's mean rate is its limit.
-        # One that allows none refuses at once, and then the latest rate is. We go between them.
-        mean = min(self._rate_since(self._cycle, now), 1 / gap)
-        limit, lowest = (mean / gap) ** 0.5, self._served * _LOWEST
-        self._unexplained = self._unexplained + 1 if limit < lowest else self._unexplained / 2
-        if self._unexplained < _UNEXPLAINED:
-            self._set(now, max(limit, lowest), self._answers - self._cycle.answers)
+    @property
+    def _limit_found(self) -> float:
+        return self._served / (1 - self._noise)
+
+    @property
+    def _tolerated(self) -> float:
+        return self._noise + (_TOLERATED + _TOLERATED_PER_NOISE * self._noise) * (1 - self._noise)
+
+    def _count_answer(self, now: float) -> None:
+        if not self._excess and self._last_answer > -inf:
+            self._cycle.since += max(now - self._last_answer - self.gap - _LONGEST_IDLE, 0)
+        self._last_answer = now
+        self._cycle.answers += 1
+        self._run.answers += 1
+
+    def _is_evidence(self, sent: float, is_suspect: bool) -> bool:
+        """Whether a request says something about the rate that holds now.
+
+        Scrapy retries broken pages together at the end of a crawl, and they fail at any rate. So
+        on a noisy host such retries count for nothing, and are sent no faster than the limit.
+        """
+        if is_suspect and self._noise > _LITTLE_NOISE:
+            self._climb_to(min(self._stage, 1.0))
+            return False
+        return sent >= self._slowed
+
+    def _is_refused_too_often(self) -> bool:
+        most, seen = (_EXCESS, self._cycle) if self.gap else (_EXCESS_AT_FULL_SPEED, self._run)
+        most += _EXCESS_PER_NOISE * self._noise * (1 - self._noise)
+        return self._excess > (max(most, _FEW) if seen.answers < _FEW else most)
+
+    def _slow_down(self, now: float) -> None:
+        cycle, run, self._cycle = self._cycle, self._run, _Count(now)
+        is_outrun = run.share >= _PLAINLY_A_LIMIT
+        if not self.gap:
+            seen, self._limit_tried = run, 0.0 if is_outrun else inf
+            served = self._served = max(run.rate(now), _FIRST_GUESS)
+        elif is_outrun and run.answers >= _ANSWERS_IN_A_RUN:  # the cycle's end shows the rate best
+            seen = run
+            served = self._served = run.rate(now)
         else:
-            self._noise = min(self._noise + _NOISE_STEP, _MOST_NOISE)
-            self._set(now, inf, 0)
+            # A limiter that allows bursts refuses late, and then the cycle's mean rate is its
+            # limit. One that allows none refuses as soon as we pass it. We go between the two.
+            seen, served = cycle, cycle.rate(now)
+            beyond = self._refused_at * (1 - self._noise) / served
+            self._served = served * min(max(beyond, 1.0), 2.0) ** 0.4
+        self._share_refused = seen.share
+        has_fallen = self._limit_found < self._limit_tried * _TRIAL_RATE
+        if has_fallen or (self.gap and self._tried.requests < _ENOUGH_TRIED):
+            self._trial, self._slowed, self._excess = _Count(now), now, 0.0
+            self._rate = max(min(served, self._rate) * _TRIAL_RATE, _LOWEST_RATE)
+        else:
+            self._set_limit(now, self._limit_found, is_sure=self.limit < inf)
 
-    def _rate_since(self, mark: _Mark, end: float) -> float:
-        answers = self._answers - mark.answers
-        longest = answers * (_LONGEST_IDLE + self.gap(self._cycle.time))
-        idle = max(self._run.time - mark.time - longest, 0.0)
-        return answers / max(end - mark.time - idle, 1e-3)
+    def _go_on_with_trial(self, now: float, trial: _Count) -> None:
+        for count in trial, self._tried:
+            count.answers, count.refusals = count.answers + 1, count.refusals + self._excess
+        self._excess = 0.0
+        if trial.requests >= _TRIAL_REQUESTS or trial.refusals >= _TRIAL_REFUSALS:
+            has_helped = trial.share < self._share_refused / 2
+            self._limit_tried = max(self._limit_found, 0.0 if has_helped else self._limit_tried)
+            self._set_limit(now, self._limit_tried, is_sure=self.limit < inf)
 
-    def _set(self, now: float, limit: float, answers: int) -> None:
-        shortest, longest = _STAGE_ANSWERS
-        self._stage = max(min(2 * answers, longest), self._stage / 2, shortest)
-        self._limit, self._cycle, self._excess = limit, _Mark(now, self._answers), 0.0
+    def _set_limit(self, now: float, limit: float, is_sure: bool) -> None:
+        self.limit, self._trial = max(limit, _LOWEST_RATE), None
+        self._slowed, self._excess = now, 0.0
+        slowly = _STAGES_PER_ANSWER + _STAGES_PER_NOISE * self._noise
+        self._stages_per_answer = min(slowly if is_sure else inf, _STAGES_PER_ANSWER_IF_UNSURE)
+        self._climb_to(0.0)
+
+    def _climb_to(self, stage: float) -> None:
+        if self._trial:
+            return
+        if stage > _STAGES or self.limit == inf:
+            stage, self.limit = 0.0, inf
+        self._stage, self._rate = stage, self.limit * (1 + _DIP * (stage**4 - 1))

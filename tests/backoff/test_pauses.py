@@ -207,10 +207,11 @@ def test_a_cached_refusal_pauses_nothing(web, tmp_path):
 
 
 def test_the_codes_can_be_chosen(web):
-    chosen, usual = refusing(web, refusal(2, 500)), refusing(web, refusal(100))
-    settings = {"ROBOTSTXT_RFC_BACKOFF_CODES": [500], "CLOSESPIDER_TIMEOUT": 15}
-    assert len(crawl([chosen.url("/"), usual.url("/")], settings).ok) == 2
-    assert first_pause(chosen) >= 2
+    chosen, usual = (refusing(web, *[refusal(status=status)] * 4) for status in (500, 429))
+    urls = [chosen.url("/"), usual.url("/")]
+    result = crawl(urls, {"ROBOTSTXT_RFC_BACKOFF_CODES": [500]}, errors=True)
+    assert result.ok == [chosen.url("/")]
+    assert len(usual.fetched) == 3  # Scrapy's own retries, and no more
 
 
 @pytest.mark.parametrize("codes", ["many", [99], [429, "busy"], [600]])

@@ -7,6 +7,7 @@ import heapq
 import random
 from collections import Counter
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from itertools import count
 from math import inf
 
@@ -16,19 +17,24 @@ from scrapy_robots_rfc._core.options import Options
 RETRY_TIMES = 2
 
 
+def luck(*key):
+    """Return a number from 0 to 1 that depends on the key alone."""
+    return int.from_bytes(blake2b(repr(key).encode(), digest_size=4).digest(), "big") / 2**32
+
+
 def flaky(share, seed):
     """The same tries of a page are refused in every crawl, so that crawls can be compared."""
     tries = Counter()
 
     def refuses(page, now):
         tries[page] += 1
-        return random.Random(f"{seed} {page} {tries[page]}").random() < share
+        return luck(seed, page, tries[page]) < share
 
     return refuses
 
 
 def broken(share, seed):
-    return lambda page, now: random.Random(f"{seed} {page}").random() < share
+    return lambda page, now: luck(seed, page) < share
 
 
 def token_bucket(rate, burst):
@@ -76,8 +82,13 @@ class Outcome:
     refused: list = field(default_factory=list)  # when each was sent, and when it came back
 
 
-def crawl(refuses, pages, seed=0, stock=False, chain=False, concurrency=16, delay=0.0):
-    """A round trip takes 0.16 s. For odd seeds it varies, and for even ones it is exact."""
+def crawl(
+    refuses, pages, seed=0, stock=False, chain=False, concurrency=16, delay=0.0, hang=0.0, trip=0.16
+):
+    """A round trip takes `trip` seconds. For odd seeds it varies, and for even ones it is exact.
+
+    A refusal takes `hang` seconds more, as a gateway's 504 does.
+    """
     rng, order, options, backoff, out = (
         random.Random(seed),
         count(),
@@ -90,7 +101,7 @@ def crawl(refuses, pages, seed=0, stock=False, chain=False, concurrency=16, dela
     events, in_flight, last_sent, probe = [], 0, -inf, None
 
     def one_way():
-        return 0.08 * (rng.uniform(0.5, 1.5) if seed % 2 else 1)
+        return trip / 2 * (rng.uniform(0.5, 1.5) if seed % 2 else 1)
 
     while queue or in_flight:
         due = inf
@@ -114,9 +125,9 @@ def crawl(refuses, pages, seed=0, stock=False, chain=False, concurrency=16, dela
             continue
         rank, _, page, retries = request
         if refused is None:  # it has reached the site
-            heapq.heappush(
-                events, (now + one_way(), next(order), request, sent, refuses(page, now))
-            )
+            refused = refuses(page, now)
+            back = now + one_way() + hang * refused
+            heapq.heappush(events, (back, next(order), request, sent, refused))
             continue
         in_flight, probe = in_flight - 1, None if probe is request else probe
         if refused:
