@@ -1,54 +1,152 @@
-"""Sites that answer 429 or 503, at full size. Needs Linux."""
+"""Sites that refuse requests: many seeds on the back-off logic alone, and a few paired crawls."""
+
+# ruff: noqa: E402  (the reactor and the virtual clock must be in place before the add-on loads)
+
+from functools import partial
+from math import inf
+from statistics import median
+
+from scrapy.utils.reactor import install_reactor
+
+install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")
 
 from cases import main
 
-from tests.backoff.sites import Outage, TokenBucket, refusal
+from tests import loopback
+from tests.virtual import clock
 
-CRAWLERS = {
-    "this add-on": {},
-    "stock Scrapy": {"ADDONS": {}},
-    "stock Scrapy with AutoThrottle": {"ADDONS": {}, "AUTOTHROTTLE_ENABLED": True},
+clock.install()
+loopback.confine()
+
+from tests.core.backoff_model import broken, crawl, fixed_window, flaky, outage, token_bucket
+from tests.virtual import pairs
+from tests.virtual.pairs import HOLD, broken_pages, one_site
+from tests.web import Reply, rules
+
+SEEDS = range(100)
+SHARES = 0.01, 0.05, 0.15, 0.3
+LIMITERS = {  # each with its rate
+    "token bucket of 1 a second": (partial(token_bucket, 1, 5), 1),
+    "token bucket of 5 a second": (partial(token_bucket, 5, 5), 5),
+    "token bucket of 20 a second": (partial(token_bucket, 20, 20), 20),
+    "token bucket of 1 a second, no burst": (partial(token_bucket, 1, 1), 1),
+    "token bucket of 5 a second, no burst": (partial(token_bucket, 5, 1), 5),
+    "token bucket of 20 a second, no burst": (partial(token_bucket, 20, 1), 20),
+    "fixed window of 50 in 10 s": (partial(fixed_window, 50, 10), 5),
+    "fixed window of 100 in 60 s": (partial(fixed_window, 100, 60), 100 / 60),
 }
-PATIENCE = 1800
-LATENCY = 0.05
 
 
-def token_bucket(bench):
-    """500 URLs behind a limiter of 5 requests a second, in bursts of 5, with no Retry-After."""
-    runs = {}
-    for name, settings in CRAWLERS.items():  # side by side, as they mostly wait
-        limiter = TokenBucket(5, LATENCY)
-        runs[name] = limiter, bench.launch(bench.crowd.site("", {"*": limiter}).urls(500), settings)
-    for name, (limiter, run) in runs.items():
-        result = run.finish(PATIENCE, errors=True)
-        seconds, refused = result["stats"]["elapsed_time_seconds"], len(limiter.refused)
-        sent = refused + len(limiter.served)
-        yield (
-            f"{name}: {500 - len(result['ok'])} lost, {refused} of {sent} refused"
-            f" ({refused / sent:.1%}), {seconds:.0f} s, {len(result['ok']) / seconds / 5:.0%} of"
-            " the limiter's rate"
+def figure(name, values, form, median_must=None, worst_must=None, worst=max):
+    """Give the median and the worst of some values, each beside the bound that it must keep."""
+    values, parts = list(values), []
+    for kind, pick, must in (("median", median, median_must), ("worst", worst, worst_must)):
+        value = pick(values)
+        parts.append(f"{kind} {value:{form}}")
+        if must is not None:
+            parts[-1] += f" ({'within' if worst(value, must) == must else 'MISSES'} {must:{form}})"
+    return f"{name} {', '.join(parts)}"
+
+
+def with_stock(new_refuses, pages, **options):
+    """Return stock Scrapy's outcome and ours, for each seed."""
+    return [
+        [crawl(new_refuses(seed), pages, seed, stock, **options) for stock in (True, False)]
+        for seed in SEEDS
+    ]
+
+
+def fewer_pages(runs):
+    return figure("fewer pages than stock:", (a.pages - b.pages for a, b in runs), ".0f", None, 0)
+
+
+def noise(bench):
+    """Answers that are refused at random, and pages that are broken for good."""
+    for pages in (1000, 10_000):
+        for trouble in (flaky, broken):
+            for share in SHARES:
+                runs = with_stock(partial(trouble, share), pages)
+                ratios = (ours.seconds / stock.seconds for stock, ours in runs)
+                time = figure("time over stock's:", ratios, ".2f", 1.5, 4)
+                yield f"{pages} URLs, {share:.0%} {trouble.__name__}; {fewer_pages(runs)}; {time}"
+
+
+def limiters(bench):
+    """1,000 URLs behind a rate limiter that sends no Retry-After."""
+    for name, (limiter, rate) in LIMITERS.items():
+        runs = [crawl(limiter(), 1000, seed) for seed in SEEDS]
+        reached = (run.pages / run.seconds / rate for run in runs)
+        figures = (
+            figure("lost:", (1000 - run.pages for run in runs), ".0f", None, 0),
+            figure("of its rate:", reached, ".0%", 0.85, worst=min),
+            figure("refused:", (len(run.refused) / run.sent for run in runs), ".1%", 0.08),
         )
+        yield "; ".join([name, *figures])
 
 
-def outage(bench):
-    """200 URLs on a host whose pages all answer 503 for 60 s."""
-    pages = Outage(60, refusal(status=503, after=LATENCY))
-    result = bench.launch(bench.crowd.site("", {"*": pages}).urls(200)).finish(PATIENCE, True)
-    in_flight = sum(hit.time - pages.refused[0].time < LATENCY for hit in pages.refused)
-    yield (
-        f"{200 - len(result['ok'])} lost, {len(pages.refused) - in_flight} refused after the"
-        f" {in_flight} in flight, done in {result['stats']['elapsed_time_seconds']:.0f} s"
-    )
+def outages(bench):
+    """Everything is refused for 60 s, from some moment in a crawl of 1,000 URLs."""
+    runs = [crawl(outage(seed / 10, 60), 1000, seed) for seed in SEEDS]
+    later = (sum(sent > run.refused[0][1] for sent, _ in run.refused) for run in runs)
+    yield figure("lost:", (1000 - run.pages for run in runs), ".0f", None, 0)
+    yield figure("requests after those in flight:", later, ".0f", None, 20)
+
+
+def broken_runs(bench):
+    """Broken pages that may look like an outage. They may cost one hold in all."""
+
+    def among(numbers):
+        return lambda seed: lambda page, now: page in numbers
+
+    for name, new_refuses, pages, options in (
+        ("page 5 of a chain of 50", among([5]), 50, {"chain": True}),
+        ("5% of a chain of 200", partial(broken, 0.05), 200, {"chain": True}),
+        ("30 in a row among 300", among(range(100, 130)), 300, {}),
+        ("5 in a row among 40, Crawl-delay 30", among(range(10, 15)), 40, {"delay": 30}),
+    ):
+        runs = with_stock(new_refuses, pages, **options)  # the model's stock keeps the delay too
+        holds = ((ours.seconds - stock.seconds) / HOLD for stock, ours in runs)
+        yield f"{name}; {fewer_pages(runs)}; {figure('holds more:', holds, '.1f', None, 1.5)}"
 
 
 def dead_host(bench):
-    """10,000 URLs on a host whose pages answer 503 for good."""
-    site = bench.crowd.site("", {"*": refusal(status=503, after=LATENCY)})
-    result = bench.launch(site.urls(10_000)).finish(PATIENCE, errors=True)
-    dropped = list(result["failed"].values()).count("backoff")
-    seconds = result["stats"]["elapsed_time_seconds"]
-    yield f"{len(site.fetched)} requests sent, {dropped} dropped, done in {seconds:.0f} s"
+    """10,000 URLs on a host that refuses everything for good."""
+    runs = [crawl(outage(0, inf), 10_000, seed) for seed in SEEDS]
+    yield figure("requests:", (run.sent for run in runs), ".0f", None, 200)
+    yield figure("seconds:", (run.seconds for run in runs), ".0f", None, 600)
+
+
+def paired(bench):
+    """Real Scrapy on a virtual clock, without the add-on and with it."""
+    too_many, delay = {"refusal": Reply("", 429)}, {"robots": rules("Crawl-delay: 30")}
+    scenes = {
+        "1,000 URLs, 5% 503 at random": one_site(partial(flaky, 0.05, 1), 1000),
+        "1,000 URLs, 30% 503 at random": one_site(partial(flaky, 0.3, 1), 1000),
+        "1,000 URLs, 30% 429 at random": one_site(partial(flaky, 0.3, 2), 1000, **too_many),
+        "a chain of 50, page 5 broken": one_site(partial(broken_pages, [5]), 50, chained=True),
+        "30 broken in a row among 300": one_site(partial(broken_pages, range(100, 130)), 300),
+        "Crawl-delay 30, 5 broken in a row among 40": one_site(
+            partial(broken_pages, range(10, 15)), 40, **delay
+        ),
+        "1,200 subdomains on a server that handles 8 a second": pairs.subdomains(1200),
+        "1,000 URLs, a token bucket of 5 a second": one_site(
+            partial(token_bucket, 5, 5), 1000, **too_many
+        ),
+        "300 URLs, 502 for 60 s": one_site(partial(outage, 0.5, 60), 300, refusal=Reply("", 502)),
+        "10,000 URLs, 503 for good": one_site(partial(outage, 0, inf), 10_000),
+    }
+    with clock.virtual_time():
+        for name, scene in scenes.items():
+            stock, ours = pairs.pair(scene, seed=1)
+            yield f"{name}\n    stock: {describe(stock)}\n    ours:  {describe(ours)}"
+
+
+def describe(side):
+    text = f"{len(side.got)} pages in {side.seconds:.0f} s"
+    text += f", {len(side.refused)} of {len(side.page_hits)} requests refused"
+    text += f", at most {side.server.most_queued} queued at the server" if side.server else ""
+    return text + (", with the ERROR" if side.logged("ERROR") else "")
 
 
 if __name__ == "__main__":
-    main(__doc__, token_bucket, outage, dead_host)
+    main(__doc__, noise, limiters, outages, broken_runs, dead_host, paired)
