@@ -137,6 +137,7 @@ def test_the_projects_agent_purposes_and_exceptions(recheck, site, project):
     hosts = {reported.host: {"mode": "report"}, partner.host: {"purpose": "search"}}
     with (project / "settings.py").open("a") as settings:
         settings.write(
+            "ROBOTSTXT_RFC_OBEY_NOFOLLOW = ROBOTSTXT_RFC_OBEY_VISIT_TIME = True\n"
             'ROBOTSTXT_RFC_PURPOSE = "ai-train"\nROBOTSTXT_RFC_ALSO_OBEY = ["GPTBot"]\n'
             f"ROBOTSTXT_RFC_EXEMPT_HOSTS = {[ours.host]}\nROBOTSTXT_RFC_HOSTS = {hosts}\n"
         )
@@ -221,6 +222,15 @@ def test_a_site_that_is_busy_is_waited_for_and_one_that_is_down_is_left(recheck,
     assert gaps(busy.hits)[-1] >= 1
     assert len(pages_of(closed)) <= 8
     assert 20 <= len(set(pages_of(down))) < 30
+
+
+def test_an_origin_is_asked_once_however_its_records_are_spread(recheck, site):
+    sites = [site(rules("Disallow: /p1")) for _ in range(3)]
+    urls = [one.url(f"/p{n}") for n in range(250) for one in sites]
+    _, found, _ = recheck(urls, *TRAINING, "-s", "ROBOTSTXT_RFC_CACHE_TTL=0.001")
+    assert list(found) == urls
+    assert statuses(found) == ["refused" if "/p1" in url else "allowed" for url in urls]
+    assert [one.paths for one in sites] == [FILES] * 3
 
 
 def test_keep(scrapy, site, tmp_path, web):

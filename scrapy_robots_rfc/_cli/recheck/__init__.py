@@ -51,7 +51,8 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     try:
         return recheck.run(list(dict.fromkeys(paths)), field)
     except sqlite3.Error as error:
-        raise InputError(f"cannot write its working files ({error}); see TMPDIR") from None
+        where = "in TMPDIR or beside the state file"
+        raise InputError(f"cannot write a working file, {where} ({error})") from None
     finally:
         recheck.progress.erase()
 
