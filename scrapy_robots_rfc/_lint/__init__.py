@@ -335,10 +335,10 @@ def _loose_usage_lines(text: bytes) -> Iterator[Finding]:
         if found[1].lower() != name.encode():
             message = f'{_quoted(found[1])} is read as "{name.title()}"; write "{name.title()}"'
             yield Finding(number, "typo", message)
+        if name != CONTENT_USAGE:
+            continue
         value = split_path(FieldLine(number, name, lines.to_str(found[2].strip()), True))[1]
-        now = (
-            answers_in(name, value).items() - answers_in(name, value, earlier_labels=False).items()
-        )
+        now = answers_in(name, value).items() - answers_in(name, value, lenient=False).items()
         if pairs := sorted(pair_for(name, *answer) for answer in now if answer[0] in LABELS[name]):
             message = f"{_quoted(value)} has a label of an earlier draft, which others may ignore"
             yield Finding(number, "old-label", f'{message}; add "{", ".join(pairs)}"')

@@ -45,6 +45,7 @@ WORDS = {
     CONTENT_USAGE: {"n": False, "y": True},
     TDM_RESERVATION: {"1": False, "0": True, "true": False, "yes": False},
 }
+_LOOSE_NO = ("no", "n", "false", "0", "disallow")
 
 # The audit log quotes a site's text for every URL that the text refuses, so a text longer than this
 # is cut down to the words that decide.
@@ -108,14 +109,19 @@ def pairs_in(field: str, text: str) -> list[tuple[str, str | None]]:
     ]
 
 
-def answers_in(field: str, text: str, *, earlier_labels: bool = True) -> dict[str, bool]:
-    """Return the answer for each purpose that a value speaks of."""
+def answers_in(field: str, text: str, *, lenient: bool = True) -> dict[str, bool]:
+    """Return the answer for each purpose that a value speaks of.
+
+    A `lenient` reading also takes earlier drafts' labels, and a no that is spelt loosely.
+    """
     said: dict[str, bool] = {}
     for label, word in pairs_in(field, text):
-        if word in WORDS[field]:
+        if lenient and field == CONTENT_SIGNAL and word in _LOOSE_NO:
+            said[label.replace("_", "-")] = False
+        elif word in WORDS[field]:
             said[label] = WORDS[field][word] and said.get(label, True)
     answers = {purpose: said[label] for purpose, label in LABELS[field].items() if label in said}
-    if field == CONTENT_USAGE and earlier_labels:
+    if field == CONTENT_USAGE and lenient:
         for label in filter(said.__contains__, BROAD_LABELS):
             answers = dict.fromkeys(BROAD_LABELS[label], said[label]) | answers
         if not all(said.get(label, True) for label in NARROW_LABELS):

@@ -14,7 +14,7 @@ from w3lib.url import canonicalize_url, safe_url_string
 
 from .._admission.identity import JUDGED_AS
 from .._rfc.names import ANYONE, Agent, tokens_of
-from .page import HEADERS, Page, PageDirectives
+from .page import HEADERS, ROBOTS_HEADER, Page, PageDirectives
 
 _XHTML = "http://www.w3.org/1999/xhtml"
 _TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/@href"
@@ -38,11 +38,17 @@ def page_of(response: Response, tokens: tuple[str, ...]) -> Page:
     ]
     is_image = (headers.get("Content-Type") or b"").lstrip().lower().startswith(b"image/")
     tags = _meta_tags(response, tokens)
-    pairs = ((tag.get("name"), tag.get("content")) for tag in tags or ())
+    pairs = ((_name_of(tag), tag.get("content")) for tag in tags or ())
     page = Page(lines, filter(all, pairs), tokens, is_image)
     if tags is None:
         page.unseen = ("meta",)
     return page
+
+
+def _name_of(tag: Any) -> str:
+    """Authors who cannot set a header write it as `<meta http-equiv=...>`."""
+    header = tag.get("http-equiv", "").strip().lower()
+    return str(tag.get("name") or ("robots" if header == ROBOTS_HEADER else header))
 
 
 def lines_from_zyte(response: Response) -> list[tuple[str, str]]:

@@ -29,6 +29,8 @@ _NOT_LETTERS = re.compile(r"[^a-z]")
 _QUOTED_KEY = re.compile(rb'tdm.?reservation(?:"|&quot;)\s*:', re.IGNORECASE)
 _VALUE_KEYS = ("tdmreservation", "tdmreserved", "reservation")
 _LOCATION_KEYS = ("location", "locations", "path", "paths")
+# Some authors take a location for a regular expression, as in "^/news/.*".
+_REGEX_MARKS = re.compile(r"\A\^|\.\*\0?\Z")  # in a pattern, a final "$" has become "\0"
 # The closing quote is optional. Otherwise an unclosed string would take quadratic time to search.
 _NOT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^\[\]{}"]+', re.DOTALL)
 
@@ -95,8 +97,10 @@ def _paths_in(item: object) -> list[str]:
 
 def _pattern(written: str, value: str) -> str:
     """Repair a location as a rule of robots.txt is repaired: only where that reserves more."""
-    if value == _RESERVED and (url := split_url(written)):
-        return url[2]
+    if value == _RESERVED:
+        written = _REGEX_MARKS.sub("", written) or "/"
+        if url := split_url(written):
+            return url[2]
     return rooted(written, value != _RESERVED)
 
 

@@ -86,6 +86,9 @@ ONE, ZERO = {"tdm-reservation": 1}, {"tdm-reservation": 0}
         (ZERO | {"location": "/", "rules": [ONE | {"locations": ["/x", "/a/"]}]}, "/a/b"),
         ({"location": "/a", "rights": ONE}, "/a /a/b"),
         ({"/a/": ZERO, "*": ONE}, "/ /a"),
+        (ONE | {"location": "^/a/.*$"}, "/a/b"),
+        (ONE | {"location": ".*"}, "/ /a /a/b"),
+        ([ZERO | {"location": "/.*"}, ONE | {"location": "^/"}], "/ /a /a/b"),
     ],
     ids=str,
 )

@@ -304,11 +304,11 @@ def _verdict_of(decision: Decision, record: Record) -> list[object]:
 def _earlier_usage(policy: Policy) -> Usage:
     """Read a file's purposes as the release did whose `run` records have no `reading`.
 
-    It knew one spelling of each field, no label of an earlier draft, and no line set apart.
+    It knew one spelling of each field, no loose label or word, and no line set apart.
     """
     text = _MISSPELT_FIELD.sub(rb"\1unknown", text_of(policy))
     ours = groups.fields_for_group(text, group_of(policy), USAGE_FIELDS)
-    return Usage(ours, read=partial(answers_in, earlier_labels=False))
+    return Usage(ours, read=partial(answers_in, lenient=False))
 
 
 def reads_differently(body: bytes, url: str, agent: Sequence[str]) -> bool:
