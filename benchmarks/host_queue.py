@@ -1,6 +1,6 @@
 """RedisHostQueue: kills, a slow host, a large job, the polite limit, and waiting.
 
-All cases together take about ten minutes. Needs Linux, and redis-server on PATH.
+All cases together take about twenty minutes. Needs Linux, and redis-server on PATH.
 """
 
 import math
@@ -99,31 +99,50 @@ def machine():
     return f"(load average {os.getloadavg()[0]:.1f})"
 
 
+def kill_eight(bench, settings):
+    chance, workers = random.Random(1), start(bench, settings)
+    for n in range(8):
+        time.sleep(chance.uniform(1, 4))
+        workers[n % 3].kill()
+        workers[n % 3] = bench.launch([], settings, Forgetful)
+    time.sleep(LEASE + 5)
+    stop(workers)
+
+
+def losses(server, sites, urls):
+    fetched = fetched_from(sites)
+    lost = set(urls) - set(fetched) - queued_urls(server)
+    least = min(gap for site in sites for gap in gaps(site.hits))
+    return (
+        f"{len(lost)} lost; {len(fetched)} fetched, of which {len(fetched) - len(set(fetched))}"
+        f" again; least gap {least:.3f} s {machine()}"
+    )
+
+
 def kills(bench):
     """Three workers, of which one is killed and replaced, eight times at random moments."""
-    chance = random.Random(1)
     for name, hosts, pages in (("default", 1, 500), ("ours", 1, 500), ("ours", 20_000, 3)):
         server, sites = redis_server(bench), bench.crowd.sites(hosts, rules("Crawl-delay: 1"))
         if name == "ours":
-            settings = host_queue(server)
             load(server, sites, pages)
         else:
-            settings = scrapy_redis(server)
             fill(server, urls_of(sites, pages), PriorityQueue)
-        workers = start(bench, settings)
-        for n in range(8):
-            time.sleep(chance.uniform(1, 4))
-            workers[n % 3].kill()
-            workers[n % 3] = bench.launch([], settings, Forgetful)
-        time.sleep(LEASE + 5)
-        stop(workers)
-        fetched = fetched_from(sites)
-        lost = set(urls_of(sites, pages)) - set(fetched) - queued_urls(server)
-        least = min(gap for site in sites for gap in gaps(site.hits))
-        yield (
-            f"{name}, {hosts} x {pages} URLs: {len(lost)} lost; {len(fetched)} fetched, of which"
-            f" {len(fetched) - len(set(fetched))} again; least gap {least:.3f} s {machine()}"
-        )
+        kill_eight(bench, (host_queue if name == "ours" else scrapy_redis)(server))
+        yield f"{name}, {hosts} x {pages} URLs: {losses(server, sites, urls_of(sites, pages))}"
+
+
+def links(bench):
+    """The same kills while workers store links: 20 hosts at Crawl-delay 1, 100 new links a page."""
+
+    def page(hit):
+        return "".join(f'<a href="{hit.path}/{n}">.</a>' for n in range(100))
+
+    server = redis_server(bench)
+    sites = bench.crowd.sites(20, rules("Crawl-delay: 1"), {"*": page})
+    fill(server, urls_of(sites))
+    kill_eight(bench, host_queue(server))
+    found = {f"{url}/{n}" for url in fetched_from(sites) for n in range(100)}
+    yield f"{len(found):,} links: {losses(server, sites, found)}"
 
 
 def beside(bench):
@@ -239,4 +258,4 @@ def waiting(bench):
 
 
 if __name__ == "__main__":
-    main(__doc__, kills, beside, large, polite, waiting)
+    main(__doc__, kills, links, beside, large, polite, waiting)
