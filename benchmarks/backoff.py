@@ -18,7 +18,15 @@ from tests.virtual import clock
 clock.install()
 loopback.confine()
 
-from tests.core.backoff_model import broken, crawl, fixed_window, flaky, outage, token_bucket
+from tests.core.backoff_model import (
+    broken,
+    crawl,
+    either,
+    fixed_window,
+    flaky,
+    outage,
+    token_bucket,
+)
 from tests.virtual import pairs
 from tests.virtual.pairs import HOLD, broken_pages, one_site
 from tests.web import Reply, rules
@@ -82,6 +90,24 @@ def limiters(bench):
             figure("refused:", (len(run.refused) / run.sent for run in runs), ".1%", 0.08),
         )
         yield "; ".join([name, *figures])
+
+
+def limiters_with_noise(bench):
+    """1,000 URLs behind a limiter of 5 a second, against the same site with no limiter."""
+    for name in ("token bucket of 5 a second", "fixed window of 50 in 10 s"):
+        limiter, rate = LIMITERS[name]
+        for trouble, share in ((flaky, 0.05), (broken, 0.05), (broken, 0.3)):
+            runs = [
+                (
+                    crawl(trouble(share, seed), 1000, seed, stock=True),
+                    crawl(either(limiter(), trouble(share, seed)), 1000, seed),
+                )
+                for seed in SEEDS
+            ]
+            lost = figure("lost:", (max(free.pages - ours.pages, 0) for free, ours in runs), ".0f")
+            reached = (free.sent / ours.seconds / rate for free, ours in runs)
+            speed = figure("of its rate:", reached, ".0%", worst=min)
+            yield f"{name}, {share:.0%} {trouble.__name__}; {lost}; {speed}"
 
 
 def outages(bench):
@@ -149,4 +175,4 @@ def describe(side):
 
 
 if __name__ == "__main__":
-    main(__doc__, noise, limiters, outages, broken_runs, dead_host, paired)
+    main(__doc__, noise, limiters, limiters_with_noise, outages, broken_runs, dead_host, paired)

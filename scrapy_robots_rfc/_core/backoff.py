@@ -23,8 +23,9 @@ from .throttle import Throttle
 PAGES_TO_GIVE_UP = 100
 
 _CHANCE = 1.2e-4  # a streak that is less likely, at the host's usual share of refusals, counts
-_LONGEST_BY_CHANCE = 10
+_LONGEST_BY_CHANCE = 20
 _REPEATS_BEFORE_A_PAUSE = 2  # of the same pages, as in a chain: stock Scrapy sends as many
+_BRIEF_OUTAGE = 2.0  # which may have been chance after all, so its pages get a strike
 
 # The first pause of a streak and the longest. Each is twice the one before.
 _STEPS = 0.25, 30.0
@@ -87,6 +88,7 @@ class _Page:
 
     free_retries: int = 0
     strikes: int = 0
+    had_retry_after: bool = False
     outage: _Streak | None = None
 
 
@@ -109,6 +111,7 @@ class Backoff:
         self._last_outage = self._longest_outage = 0.0  # their lengths
         self._hold_used = 0.0
         self._has_waited_in_vain = False
+        self._orders_pass = False  # a page that got Retry-After has worked afterwards
 
     @property
     def paused_until(self) -> float:
@@ -149,7 +152,9 @@ class Backoff:
         self._round_trip = now - sent
         self.ended(sent)
         streak = self._streak
-        if (known := self._pages.pop(page, None)) and (outage := known.outage):
+        known = self._pages.pop(page, None)
+        self._orders_pass |= bool(known and known.had_retry_after)
+        if known and (outage := known.outage):
             self._hold_used, outage.cost = self._hold_used - outage.cost, 0.0
             self._has_waited_in_vain &= not outage.is_in_vain
         if streak and sent < min(streak.pages.values(), default=-inf):
@@ -184,6 +189,7 @@ class Backoff:
         if asked:
             self.pause(now, asked, options, probe=is_free)
         page = self._pages[refusal.page]
+        page.had_retry_after |= asked > 0
         if now < self.dropping_until:
             used = 1  # its retry is dropped with the host's other requests
         elif is_free:
@@ -243,7 +249,7 @@ class Backoff:
             seconds = _REQUESTS_TO_WAIT / self._throttle.limit + 2 * self._longest_outage
             for_a_limiter = min(_WAIT_FOR_A_LIMITER + seconds, hold)
         others_fail_too = streak.clean_pages >= self._length_beyond_chance()
-        is_about_the_host = refusal.retry_after and (refusal.status == 429 or len(streak.pages) > 1)
+        is_about_the_host = refusal.retry_after and (refusal.status == 429 or self._orders_pass)
         if is_suspect and not (others_fail_too or is_about_the_host):
             return for_a_limiter
         return max(hold - self._hold_used, for_a_limiter)
@@ -256,9 +262,8 @@ class Backoff:
         """
         if page not in streak.pages or streak.clean_pages >= self._length_beyond_chance():
             return False
-        return streak.last_clean_sent < self._last_answer and (
-            streak.clean_pages < 2 or self._strikes > 0
-        )
+        may_be_bad_pages = streak.clean_pages < 2 or self._strikes > 0
+        return may_be_bad_pages and streak.last_clean_sent < self._last_answer
 
     def _next_step(self, now: float, streak: _Streak, refusal: Refusal) -> float:
         """Return the streak's next pause, or 0 while it may be chance."""
@@ -289,6 +294,7 @@ class Backoff:
         self._has_waited_in_vain &= not (is_proven and streak.is_in_vain)
         for key in streak.pages.keys() & self._pages.keys():
             self._pages[key].outage = streak
+            self._pages[key].strikes += self._last_outage < _BRIEF_OUTAGE
         if not streak.is_in_vain:
             self._longest_outage = max(self._longest_outage, now - streak.began)
             is_suspect = streak.clean_pages < len(streak.pages) / 2

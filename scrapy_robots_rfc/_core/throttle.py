@@ -19,7 +19,8 @@ from math import inf
 # We slow down once the host has refused `_EXCESS` requests more than the share that we tolerate.
 # Both grow with the noise, so that chance alone seldom gets there.
 _TOLERATED, _TOLERATED_PER_NOISE = 0.05, 0.4
-_EXCESS, _EXCESS_AT_FULL_SPEED, _EXCESS_PER_NOISE = 0.5, 4.0, 25.0
+_EXCESS, _EXCESS_OVER_THE_LIMIT, _EXCESS_AT_FULL_SPEED = 1.5, 0.5, 4.0
+_EXCESS_PER_NOISE = 25.0
 _FEW = 8  # answers, which say little about a rate. We spend as many refusals on waiting for more.
 _PLAINLY_A_LIMIT, _ANSWERS_IN_A_RUN = 0.6, 3  # a share of refusals, and the answers among them
 
@@ -104,8 +105,9 @@ class Throttle:
         """Note a good answer. The rate changes only then, so an outage does not lower it."""
         self._count_answer(now)
         if not self._is_evidence(sent, is_suspect):
-            return
-        if self._trial:
+            if sent >= self._slowed:  # good answers are rare among such retries, at any rate
+                self._cycle = _Count(now)
+        elif self._trial:
             self._go_on_with_trial(now, self._trial)
         elif self._is_refused_too_often() and sent > self._run.since:
             self._slow_down(now)
@@ -160,7 +162,10 @@ class Throttle:
         return sent >= self._slowed
 
     def _is_refused_too_often(self) -> bool:
-        most, seen = (_EXCESS, self._cycle) if self.gap else (_EXCESS_AT_FULL_SPEED, self._run)
+        if self.gap:
+            most, seen = _EXCESS if self._stage < 1 else _EXCESS_OVER_THE_LIMIT, self._cycle
+        else:
+            most, seen = _EXCESS_AT_FULL_SPEED, self._run
         most += _EXCESS_PER_NOISE * self._noise * (1 - self._noise)
         return self._excess > (max(most, _FEW) if seen.answers < _FEW else most)
 
@@ -192,9 +197,11 @@ class Throttle:
             count.answers, count.refusals = count.answers + 1, count.refusals + self._excess
         self._excess = 0.0
         if trial.requests >= _TRIAL_REQUESTS or trial.refusals >= _TRIAL_REFUSALS:
-            has_helped = trial.share < self._share_refused / 2
-            self._limit_tried = max(self._limit_found, 0.0 if has_helped else self._limit_tried)
-            self._set_limit(now, self._limit_tried, is_sure=self.limit < inf)
+            limit = self._limit_found
+            if trial.share >= self._share_refused / 2:  # slowing down has not helped
+                limit, self._cycle = max(limit, self.limit, self._limit_tried), _Count(now)
+            self._limit_tried = limit
+            self._set_limit(now, limit, is_sure=self.limit < inf)
 
     def _set_limit(self, now: float, limit: float, is_sure: bool) -> None:
         self.limit, self._trial = max(limit, _LOWEST_RATE), None

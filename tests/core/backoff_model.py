@@ -73,6 +73,11 @@ def outage(begins, seconds):
     return refuses
 
 
+def either(first, second):
+    """A request that the first lets through may still be refused by the second."""
+    return lambda page, now: first(page, now) or second(page, now)
+
+
 @dataclass
 class Outcome:
     pages: int = 0

@@ -68,14 +68,14 @@ def nothing_is_lost(world, plan, hits, stock, ours):
     attempts = {url: [hit for hit in hits if hit.url == url] for url in lost}
     assert all(len(own) >= ATTEMPTS for own in attempts.values()), plan.trouble
     lost -= set(plan.posts)  # these get no more attempts than in stock Scrapy, so they need luck
-    # A crawl's last few pages look broken if they were refused while others worked.
-    assert all(was_beside_a_good_answer(attempts[url], hits) for url in lost), plan.trouble
+    # A small crawl shows too little of a limiter, so pages that fail while others work look broken.
+    assert all(others_worked_during(attempts[url], hits) for url in lost), plan.trouble
     assert len(lost) <= min(len(stock_lost), LAST_FEW), plan.trouble
 
 
-def was_beside_a_good_answer(attempts, hits):
+def others_worked_during(attempts, hits):
     good = [hit for hit in pages_in(hits) if hit.reply.status == 200]
-    return any(own.sent < hit.read and hit.sent < own.read for own in attempts for hit in good)
+    return any(attempts[0].sent < hit.read and hit.sent < attempts[-1].read for hit in good)
 
 
 def time_allowed(plan, hits, stock):
@@ -85,7 +85,7 @@ def time_allowed(plan, hits, stock):
         return seconds
     first_attempts = {hit.url: hit for hit in reversed(pages_in(hits))}.values()
     refused = [hit for hit in first_attempts if hit.reply.status != 200]
-    is_unclear = not all(was_beside_a_good_answer([hit], hits) for hit in refused)
+    is_unclear = not all(others_worked_during([hit], hits) for hit in refused)
     return seconds + is_unclear * (HOLD + LONGEST_STEP)
 
 

@@ -1,0 +1,116 @@
+"""The back-off logic alone, on sites that the paired crawls have no time for."""
+
+from functools import partial
+from statistics import median
+
+import pytest
+
+from scrapy_robots_rfc._core.backoff import Backoff, Refusal
+from scrapy_robots_rfc._core.options import Options
+from tests.core.backoff_model import (
+    broken,
+    crawl,
+    either,
+    fixed_window,
+    flaky,
+    outage,
+    token_bucket,
+)
+
+SEEDS = range(6)
+
+
+@pytest.mark.parametrize("trouble", [flaky, broken])
+@pytest.mark.parametrize("share", [0.05, 0.15, 0.3])
+def test_slowing_down_is_undone_under_noise(trouble, share):
+    ratios = []
+    for seed in SEEDS:
+        stock, ours = (crawl(trouble(share, seed), 1000, seed, stock) for stock in (True, False))
+        assert ours.pages >= stock.pages
+        ratios.append(ours.seconds / stock.seconds)
+    assert median(ratios) <= 1.5
+    assert max(ratios) <= 4
+
+
+@pytest.mark.parametrize(
+    ("limiter", "rate"),
+    [
+        pytest.param(partial(token_bucket, 1, 1), 1, id="no burst"),
+        pytest.param(partial(token_bucket, 5, 100), 5, id="a large burst"),
+        pytest.param(partial(token_bucket, 20, 20), 20, id="fast"),
+        pytest.param(partial(token_bucket, 0.2, 2), 0.2, id="slow"),
+        pytest.param(partial(fixed_window, 10, 1), 10, id="a short window"),
+        pytest.param(partial(fixed_window, 100, 60), 100 / 60, id="a long window"),
+    ],
+)
+def test_a_limiter_is_met_near_its_rate(limiter, rate):
+    runs = [crawl(limiter(), 1000, seed) for seed in SEEDS]
+    assert {run.pages for run in runs} == {1000}
+    assert median(1000 / run.seconds for run in runs) >= 0.85 * rate
+    assert median(len(run.refused) / run.sent for run in runs) <= 0.08
+
+
+@pytest.mark.parametrize("trouble", [flaky, broken])
+@pytest.mark.parametrize("share", [0.05, 0.3])
+def test_noise_does_not_hide_a_limiter(trouble, share):
+    reached = []
+    for seed in SEEDS:
+        unlimited = crawl(trouble(share, seed), 1000, seed, stock=True)
+        ours = crawl(either(token_bucket(5, 5), trouble(share, seed)), 1000, seed)
+        assert ours.pages >= 0.99 * unlimited.pages
+        reached.append(unlimited.sent / ours.seconds / 5)
+    assert median(reached) >= 0.7
+
+
+def test_a_limit_that_is_lowered_is_found_again():
+    def site():
+        loose, tight = token_bucket(20, 20), token_bucket(4, 4)
+        return lambda page, now: (loose if page < 500 else tight)(page, now)
+
+    runs = [crawl(site(), 1000, seed) for seed in SEEDS]
+    assert {run.pages for run in runs} == {1000}
+    assert median(run.seconds for run in runs) <= 1.25 * (500 / 20 + 500 / 4)
+    assert median(len(run.refused) / run.sent for run in runs) <= 0.1
+
+
+def test_a_gateway_that_times_out_on_some_pages_is_no_limiter():
+    for seed in SEEDS:
+        stock, ours = (crawl(broken(0.15, seed), 500, seed, s, hang=30) for s in (True, False))
+        assert ours.seconds <= 1.2 * stock.seconds
+
+
+@pytest.mark.parametrize("seed", [27, 37, 55])
+def test_late_good_answers_do_not_end_an_outages_first_pause(seed):
+    ours = crawl(outage(seed / 10, 60), 1000, seed)
+    assert ours.pages == 1000
+    assert sum(sent > ours.refused[0][1] for sent, _ in ours.refused) <= 20
+
+
+@pytest.mark.parametrize("good", [1, 3])
+def test_an_outage_that_begins_within_the_last_requests_loses_none(good):
+    is_down = outage(0, 60)
+    assert crawl(lambda page, now: page >= good and is_down(page, now), 5).pages == 5
+
+
+def retries_used(backoff, page, times, retry_after=None):
+    """Refuse a page at each of these times, and return how many of its retries that costs."""
+    refusals = [Refusal(page, 503, now, retry_after) for now in times]
+    return sum(backoff.refused(one.sent + 0.1, one, Options()).retries_used for one in refusals)
+
+
+def test_a_page_is_held_though_it_fails_beside_one_that_is_broken():
+    backoff = Backoff(answers=5)
+    retries_used(backoff, 1, [0])
+    backoff.answered(1.1, 2, 1)
+    assert retries_used(backoff, 3, [2]) == 0
+    assert retries_used(backoff, 1, [3]) > 0
+    assert retries_used(backoff, 3, [4, 5, 6]) == 0
+
+
+@pytest.mark.parametrize("has_passed", [False, True])
+def test_retry_after_speaks_for_the_host_once_it_has_passed_for_another_page(has_passed):
+    backoff = Backoff(answers=50)
+    retries_used(backoff, 1, [0], retry_after=1)
+    retries_used(backoff, 2, [0], retry_after=1)
+    backoff.answered(2.1, 2 if has_passed else 3, 2)
+    assert (retries_used(backoff, 1, [3, 5, 8], retry_after=1) == 0) == has_passed
