@@ -19,8 +19,8 @@ from .terminal import InputError, complain
 _SUBCOMMANDS = {
     "check": ("[URL ...] [options]", "Say whether URLs may be fetched, and by which rule"),
     "recheck": ("FILE|- ... [options]", "Say which pages of a stored dataset may still be used"),
-    "lint": ("FILE|URL|- ... [options]", "Find lines that are not read as they seem to be meant"),
-    "audit": ("LOG|- ... [options]", "Judge the URLs in audit logs again, and sum them up"),
+    "lint": ("FILE|URL|- ... [options]", "Find mistakes in a robots.txt"),
+    "audit": ("LOG|- ... [options]", "Sum up audit logs, and verify their verdicts"),
     "state": ("[HOST] [options]", "Show what the state file or Redis holds, or clear a host"),
 }
 
@@ -42,7 +42,7 @@ class Command(ScrapyCommand):
         return "check|recheck|lint|audit|state [options]"
 
     def short_desc(self) -> str:
-        return "Check URLs or a dataset against robots.txt, lint one, or show logs and state"
+        return "Check URLs, datasets and robots.txt files; read audit logs and shared state"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         choices = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
@@ -58,37 +58,56 @@ class Command(ScrapyCommand):
         )
         once = partial(check.add_argument, action=_Once)
         repeatable = partial(check.add_argument, action="append", default=[])
-        once("--file", help="judge by this robots.txt, offline; paths are then fine")
+        once(
+            "--file",
+            help="use this local robots.txt and not the site's; a URL may then be just a path",
+        )
         once(
             "--against",
             metavar="OLD",
-            help="list only what this older file or URL judges otherwise",
+            help="list only the verdicts that differ from those of this older robots.txt (a"
+            " file or a URL)",
         )
         repeatable(
             "--urls",
             metavar="FILE|URL",
-            help="a URL on each line, a sitemap or a sitemap index, gzipped or not; - for stdin",
+            help="read URLs from a list with one on each line, a sitemap or a feed; - is"
+            " standard input",
         )
         repeatable(
-            "--agent", metavar="NAME", help="a token, a User-Agent or a,list; repeat it for a table"
+            "--agent",
+            metavar="NAME",
+            help="check as this crawler name or User-Agent; repeat it to compare several",
         )
-        once("--expect", choices=["allow", "disallow"], help="exit 0 only if every URL gets this")
+        once(
+            "--expect",
+            choices=["allow", "disallow"],
+            help="exit with 0 only if every URL gets this verdict (default: allow)",
+        )
         for_recheck = recheck.add_argument
         for_recheck(
-            "--field", action=_Once, metavar="NAME", help="the field or column with the URL (url)"
+            "--field",
+            action=_Once,
+            metavar="NAME",
+            help="the field or column with the URL (default: url)",
         )
         for_recheck(
-            "--pages", action="store_true", help="fetch the pages too, for their headers and tags"
+            "--pages",
+            action="store_true",
+            help="fetch the pages too, to find opt-outs in their headers and meta tags",
         )
         for_recheck(
-            "--keep", action=_Once, metavar="FILE", help="write the allowed records, unchanged"
+            "--keep",
+            action=_Once,
+            metavar="FILE",
+            help="copy the records that are still allowed to this file",
         )
         for_recheck(
             "--agent",
             action="append",
             default=[],
             metavar="NAME",
-            help="a token, a User-Agent or a,list",
+            help="check as this crawler name or User-Agent",
         )
         for subcommand in (check, recheck):
             subcommand.add_argument(
@@ -96,7 +115,7 @@ class Command(ScrapyCommand):
                 action="append",
                 default=[],
                 metavar="NAME",
-                help="search, ai-input, ai-train or mining: disallow what the site refuses for it",
+                help="also obey opt-outs of this use: search, ai-input, ai-train or mining",
             )
         for subcommand in (check, recheck, state):
             subcommand.add_argument(
@@ -110,23 +129,36 @@ class Command(ScrapyCommand):
                 action="append",
                 default=[],
                 metavar="NAME=VALUE",
-                help="an argument for --spider",
+                help="pass an argument to the spider that --spider names",
             )
         lint.add_argument(
-            "--ignore", action="append", default=[], metavar="CODE", help="leave out these findings"
+            "--ignore",
+            action="append",
+            default=[],
+            metavar="CODE",
+            help="leave out the findings with this code",
         )
-        lint.add_argument("--strict", action="store_true", help="exit 1 for advice too")
+        lint.add_argument(
+            "--strict", action="store_true", help="exit with 1 even if the findings are only advice"
+        )
         for subcommand in (check, recheck, lint):
             subcommand.add_argument(
-                "--json", action="store_true", help="a JSON object on each line"
+                "--json", action="store_true", help="print one JSON object on each line"
             )
-        audit.add_argument("--url", action=_Once, help="tell what the logs say of this one URL")
+        audit.add_argument("--url", action=_Once, help="print all that the logs hold on this URL")
         form = audit.add_mutually_exclusive_group()
-        form.add_argument("--urls", action="store_true", help="print the blocked URLs alone")
+        form.add_argument(
+            "--urls", action="store_true", help="print only the URLs that were dropped"
+        )
         form.add_argument("--json", action="store_true", help="print one JSON object")
-        form.add_argument("--html", action=_Once, metavar="FILE", help="write an overview page")
+        form.add_argument(
+            "--html", action=_Once, metavar="FILE", help="write an overview page to this .html file"
+        )
         state.add_argument(
-            "--clear", action=_Once, metavar="HOST", help="remove its copies, outage and pause"
+            "--clear",
+            action=_Once,
+            metavar="HOST",
+            help="forget this host's pause, its robots.txt and any failure to fetch that",
         )
         state.add_argument("--json", action="store_true", help="print one JSON object")
         for subcommand in (check, recheck, lint, audit, state):

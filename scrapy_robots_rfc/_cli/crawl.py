@@ -108,7 +108,7 @@ def host_named(text: str) -> str:
             name = urlsplit(name if "://" in name else f"//{name}").hostname or ""
         if "*" not in name:
             return host("HOST", name)
-    raise InputError(f"{quoted(text)} is no host name such as example.com")
+    raise InputError(f"{quoted(text)} is not a host name such as example.com")
 
 
 def store_named(settings: BaseSettings) -> tuple[str | None, str | None]:

@@ -168,7 +168,7 @@ async def fetch_file(crawl: Crawl, source: str) -> tuple[str, Answer]:
     try:
         _, request, origin = target_at(source)
     except ValueError as error:
-        raise InputError(f"that is no URL: {error}") from None
+        raise InputError(f"that is not a URL: {error}") from None
     # A URL that ends in .txt may be a draft, and is fetched as it is. Any other names a site.
     is_file = urlsplit(request.url).path.endswith(".txt")
     url = public_url(request.url) if is_file else origin.robots_url

@@ -72,7 +72,11 @@ class Config:
     def read(cls, settings: BaseSettings) -> Config:
         for name in settings:
             if str(name).startswith(PREFIX) and name not in SETTINGS:
-                logger.warning("%s is ignored: it is none of %s", name, ", ".join(sorted(SETTINGS)))
+                logger.warning(
+                    "%s is ignored, because there is no such setting. The add-on's settings are %s",
+                    name,
+                    ", ".join(sorted(SETTINGS)),
+                )
         config = cls(read_options(settings), **_read(settings, _CRAWL_OPTIONS))
         if config.redis_url and config.state_file:
             raise SetupError(f"Set {PREFIX}REDIS_URL or {PREFIX}STATE_FILE, not both.")

@@ -37,4 +37,4 @@ class Abandoned(IgnoreRequest):
     """A request that no scheduler can take back was still waiting when the crawl closed."""
 
     def __init__(self) -> None:
-        super().__init__("Not sent: the crawl closed while this request waited under robots.txt")
+        super().__init__("Not sent: the crawl closed while this request waited for its host")

@@ -27,8 +27,8 @@ class RedisHostQueue:
         parts = built_parts(crawler) if crawler else None
         if crawler and not parts:
             logger.warning(
-                "RedisHostQueue keeps no delays and survives no kill, since"
-                " scrapy_robots_rfc.Addon is not on."
+                "scrapy_robots_rfc.Addon is not on, so RedisHostQueue keeps no delays, and a"
+                " killed worker loses the requests that it has taken."
             )
         self._queue = Worker(job, spider, parts) if parts else Plain(job)
 

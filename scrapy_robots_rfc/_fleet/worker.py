@@ -353,8 +353,8 @@ class Worker:
         if not self._parts.hosts.store:
             self._say(
                 logging.WARNING,
-                "RedisHostQueue passes hosts between workers that share no pace, so each fetches"
-                " robots.txt and a delay can be broken. Set %sREDIS_URL.",
+                "The workers share RedisHostQueue but not their delays, so each fetches"
+                " robots.txt, and together they may break a Crawl-delay. Set %sREDIS_URL.",
                 PREFIX,
             )
         self._is_open, self._say_waiting_at = True, self._clock.now() + _FIRST_LINE_AFTER

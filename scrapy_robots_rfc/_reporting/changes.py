@@ -143,8 +143,8 @@ class Changes(Listener):
             change.has_warned = True
             self._say(
                 logging.WARNING,
-                "%s now forbids what it allowed before: %s. Dropping %s and the like. The change"
-                " was first seen at %s.",
+                "%s now forbids what it allowed before: %s. Dropping requests such as <%s>. The"
+                " change was first seen at %s.",
                 *(trip.origin.robots_url, cause.text, shown(trip.url), moment(change.seen)),
             )
 

@@ -45,16 +45,17 @@ class Log(Listener):
         if not has_our_queue:
             self.say(
                 logging.INFO,
-                "Your own scheduler or priority queue is in use, which is the weaker mode: requests"
-                " that must wait do so in memory, and many of them can hold up other hosts.",
+                "Your own scheduler or priority queue is in use, so requests for a delayed host"
+                " wait in memory. Rules and delays still hold, but many waiting requests can hold"
+                " up other hosts.",
             )
             scheduler = load_object(self._crawler.settings["SCHEDULER"])
             if any(base.__module__.startswith("scrapy_redis.") for base in scheduler.__mro__):
                 self.say(
                     logging.WARNING,
-                    "This queue of scrapy-redis knows nothing of hosts, so a delayed host's backlog"
-                    " moves into a worker's memory, where a kill loses it. To keep it in Redis:"
-                    ' SCHEDULER_QUEUE_CLASS = "scrapy_robots_rfc.RedisHostQueue"',
+                    "This queue of scrapy-redis does not keep hosts apart, so a delayed host's"
+                    " backlog moves into a worker's memory, where a kill loses it. To keep it in"
+                    ' Redis: SCHEDULER_QUEUE_CLASS = "scrapy_robots_rfc.RedisHostQueue"',
                 )
 
     def not_retried(self, statuses: set[int]) -> None:
@@ -80,10 +81,10 @@ class Log(Listener):
             self.say(logging.WARNING, message, url, answer.problem)
         if answer.is_denial and self._first("denial", url):
             what = f"HTTP {answer.status}" + " (a bot challenge)" * answer.is_challenge
-            message = "%s answers %s, which means no rules. It will be asked again in %.0f s."
+            message = "%s answers %s, which counts as having no rules. Asking again in %.0f s."
             self.say(logging.INFO, message, url, what, copy.until - self._clock.now())
         elif answer.status and 300 <= answer.status < 400 and not answer.problem:
-            message = "%s redirects to where we do not follow, which means no rules."
+            message = "%s gives a redirect that is not followed, which counts as having no rules."
             self.say(logging.INFO, message, url)
         if copy.file.truncated and self._first("cut", url):
             message = "%s is longer than 2 MiB. Only the lines before that limit are read."
@@ -120,7 +121,8 @@ class Log(Listener):
         self.say(
             level,
             "%s is unreachable (%s). Dropping its requests until the next attempt in %.0f s,"
-            " which is later than %sHOLD (%g) lets them wait. To crawl it without its rules: %s",
+            " because %sHOLD (%g) does not let them wait that long. To crawl it without its rules:"
+            " %s",
             *(url, copy.outage.problem, copy.until - self._clock.now(), PREFIX, fetch.hold),
             setting_for(fetch.cause.host.name, unreachable="allow"),
         )
@@ -143,8 +145,9 @@ class Log(Listener):
         if reason == "crawl_delay" and self._first("slow", host.name):
             self.say(
                 logging.WARNING,
-                "%s asks for a Crawl-delay of %g s, more than %sMAX_CRAWL_DELAY (%g). Dropping"
-                " its requests. %sCLAMP_CRAWL_DELAY crawls at that limit. To keep its delay: %s",
+                "%s asks for a Crawl-delay of %g s, more than %sMAX_CRAWL_DELAY (%g). Dropping its"
+                " requests. To crawl it at that maximum, set %sCLAMP_CRAWL_DELAY. To crawl it as"
+                " slowly as it asks: %s",
                 *(host.name, asked, PREFIX, host.options.max_crawl_delay, PREFIX),
                 setting_for(host.name, max_crawl_delay=min(math.ceil(asked), 10**9)),
             )
@@ -163,9 +166,10 @@ class Log(Listener):
         if self._first("not paced"):
             self.say(
                 logging.WARNING,
-                "A downloader middleware has answered %s itself, as those for Selenium do. What it"
-                " fetches is not paced, so the Crawl-delay of %g s is not kept. This is said once;"
-                " robotstxt/crawl_delay/hosts_not_paced counts such hosts.",
+                "A downloader middleware has fetched %s itself, as those for Selenium do. The"
+                " add-on cannot delay such requests, so the Crawl-delay of %g s is not kept. This"
+                " warning is not repeated, but robotstxt/crawl_delay/hosts_not_paced counts such"
+                " hosts.",
                 *(shown(trip.url), trip.host.delay),
             )
 
@@ -175,7 +179,7 @@ class Log(Listener):
             self.say(
                 logging.WARNING,
                 "%s answers %d and asks for a pause of %.0f s (%s), more than %sMAX_CRAWL_DELAY"
-                " (%g). Dropping its requests for %.0f s. To wait: %s",
+                " (%g). Dropping its requests for %.0f s. To wait instead: %s",
                 *(host, refusal.status, asked, refusal.said),
                 *(PREFIX, options.max_crawl_delay, setback.dropping),
                 setting_for(host, max_crawl_delay=math.ceil(min(asked, 10**9))),
@@ -210,7 +214,8 @@ class Log(Listener):
             self.say(
                 logging.ERROR if is_ours else logging.WARNING,
                 "Lost %s (%s). Until it is back, this process keeps robots.txt copies and each"
-                " host's pace on its own.",
+                " host's delay and pauses to itself, so several processes may together be too fast"
+                " for a site.",
                 *(store.name, describe(error) if is_ours else error),
                 error=error if is_ours else None,
             )
@@ -219,7 +224,9 @@ class Log(Listener):
         self.say(logging.INFO, "%s is back.", store.name[:1].upper() + store.name[1:])
 
     def crashed(self, url: str, error: Exception) -> None:
-        message = "Error in scrapy_robots_rfc while serving %s. What waited for it fails."
+        message = (
+            "Error in scrapy_robots_rfc while serving %s. The requests that waited for it fail."
+        )
         self.say(logging.ERROR, message, shown(url), error=error)
 
 

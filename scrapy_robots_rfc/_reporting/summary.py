@@ -164,8 +164,8 @@ class Summary(Listener):
         if abandoned := totals["abandoned"]:
             self._say(
                 logging.WARNING,
-                "The crawl closed while %d media or other direct downloads waited under"
-                " robots.txt, such as %s. They failed, so their items lack those files.",
+                "The crawl closed while %d media or other direct downloads were waiting for their"
+                " host, such as %s. They failed, so their items lack those files.",
                 *(abandoned, self._abandoned_sample),
             )
         if kept := totals["kept"]:
@@ -189,7 +189,7 @@ class Summary(Listener):
             return "If you have the site's permission: " + setting_for(host, purpose=[])
         if cause.reason == "crawl_delay":
             limit = min(math.ceil(self._longest_delay), 10**9)
-            return "To keep its delay: " + setting_for(host, max_crawl_delay=limit)
+            return "To crawl it as slowly as it asks: " + setting_for(host, max_crawl_delay=limit)
         return "If you have the site's permission: " + setting_for(host, obey_rules=False)
 
 

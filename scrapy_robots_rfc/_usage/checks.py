@@ -110,7 +110,7 @@ class HoursCheck:
             self._say(
                 logging.WARNING,
                 "%s asks for a wait of %s with %s, more than %sMAX_CRAWL_DELAY (%g). Dropping its"
-                " requests while that is so. To wait: %s",
+                " requests until the wait is shorter. To wait instead: %s",
                 *(host, about(asked.seconds), cause_of("", asked.rule, asked.line)),
                 *(PREFIX, asked.limit),
                 setting_for(host, max_crawl_delay=math.ceil(min(max(asked.seconds, DAY), 10**9))),
@@ -244,12 +244,13 @@ class _TdmRepReport(FetchListener):
         if not answer.problem and copy.file and copy.file.problem:
             self._count("tdmrep/unreadable")
             level = logging.WARNING
-            message = "%s cannot be read, because %s. Pages that it may reserve are crawled."
+            message = (
+                "%s cannot be read, because %s. The site's pages are crawled as if it had no such"
+                " file."
+            )
             if is_stand_in(answer.body or b""):  # a broad crawl meets thousands of these
                 level, self._stand_in_level = self._stand_in_level, logging.INFO
-                message += (
-                    " Many sites serve a page for any unknown path, so only one is a warning."
-                )
+                message += " Many sites serve a page for any unknown path, so only the first warns."
             self._say(level, message, fetch.origin.name + PATH, printable(copy.file.problem, 300))
 
     def settled(self, fetch: Fetch) -> None:

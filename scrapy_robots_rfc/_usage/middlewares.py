@@ -71,7 +71,7 @@ class UsageMiddleware:
             self._parts.log.say(
                 logging.WARNING,
                 "%s came without the site's headers. In such responses, opt-outs like X-Robots-Tag"
-                " and tdm-reservation are seen only as meta tags. This is said once.",
+                " and tdm-reservation are seen only as meta tags. This warning is not repeated.",
                 shown(trip.url),
             )
         # An earlier middleware may have answered before the request was judged.

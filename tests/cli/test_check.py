@@ -154,13 +154,13 @@ def test_control_characters_are_escaped(scrapy, tmp_path):
         (["check", "-s", "ROBOTSTXT_RFC_CACHE_TTL=x", "http://127.0.0.1/"], "CACHE_TTL must be"),
         (["check", "-L", "bogus", "http://127.0.0.1/"], "bogus"),
         (["check", "--file", "robots.txt", "http://a.test/ http://b.test/"], "a second URL"),
-        (["check", "--file", "robots.txt", "a/@bob"], '"a/@bob" is no URL'),
+        (["check", "--file", "robots.txt", "a/@bob"], '"a/@bob" is not a URL'),
         (["check", "--file", "http://u:secret@a.test/", "/"], "http://a.test/ is a URL"),
         (["audit", "http://a.test/log"], "is a URL, and a file is needed here"),
         (["check", "--file", "robots.txt", "--file", "robots.txt", "/"], "--file: can be given"),
         (["check", "--against", "a", "--against", "b", "/"], "--against: can be given only once"),
         (["lint"], "one FILE or URL"),
-        (["audit", "robots.txt"], "no audit log"),
+        (["audit", "robots.txt"], "not an audit log"),
     ],
 )
 def test_mistakes(scrapy, project, args, says):

@@ -110,7 +110,7 @@ def test_the_exit_status_and_json(recheck, site):
     status, found, err = recheck(["http://u:secret@a:x/", shop.url("/"), "/a"])
     assert (status, statuses(found), "secret" in err) == (2, ["allowed"], False)
     assert "urls.txt, line 1: " in err
-    assert 'urls.txt, line 3: "/a" is no URL' in err
+    assert 'urls.txt, line 3: "/a" is not a URL' in err
 
 
 def test_a_site_that_cannot_be_asked_is_unknown(recheck, site, web):

@@ -68,9 +68,9 @@ def test_sitemaps_as_they_are_written(body):
 @pytest.mark.parametrize(
     ("body", "says"),
     [
-        (b"\n\n" + urlset("https://a.test/?a&b"), "line 5 is no sitemap: broken XML"),
+        (b"\n\n" + urlset("https://a.test/?a&b"), "line 5 is not a sitemap: broken XML"),
         (CLEAN[:-12], "broken XML"),
-        (b"<!-- \n -->" + RSS.encode()[:-3], "line 2 is no sitemap: broken XML"),
+        (b"<!-- \n -->" + RSS.encode()[:-3], "line 2 is not a sitemap: broken XML"),
         (b"<!-- " + CLEAN, "broken XML"),
         (b"<!DOCTYPE html><html>", "it has <html>"),
         (b'<!DOCTYPE urlset [<!ENTITY a "b">]><urlset/>', "entities"),
@@ -91,7 +91,7 @@ def test_files_and_standard_input(check, tmp_path):
     stdin = gzip.compress(urlset("https://a.test/c"))
     status, verdicts, err = check("--file", "robots.txt", *sources, stdin=stdin)
     assert verdicts == [("https://a.test/shut", False), ("/b", True), ("https://a.test/c", True)]
-    assert 'a.xml, line 4: "nonsense" is no URL' in err
+    assert 'a.xml, line 4: "nonsense" is not a URL' in err
     assert "cut.gz is a damaged gzip file" in err
     assert status == 2
 
@@ -167,7 +167,7 @@ def test_a_sitemap_is_subject_to_the_live_robots_txt(check, web, tmp_path):
     assert (site.fetched, down.fetched) == (list(pages), [])
     assert err.count("Disallow: /hidden") == 2
     assert "gone.xml (HTTP 404)" in err
-    assert 'line 8: "robots.txt" is no URL' in err
+    assert 'line 8: "robots.txt" is not a URL' in err
 
 
 def test_limits(check, web, tmp_path):

@@ -131,7 +131,7 @@ def test_bad_input_is_named_and_makes_no_file(scrapy, web, tmp_path):
         (["--clear", "a.test", "-s", "ROBOTSTXT_RFC_STATE_FILE=typo"], "no such file"),
         (["--clear", "a.test", "-s", "ROBOTSTXT_RFC_STATE_FILE=notes"], "not a state file"),
         (["-s", f"ROBOTSTXT_RFC_REDIS_URL={dead}"], "cannot use Redis at 127."),
-        (["--clear", "*.test"], "is no host name"),
+        (["--clear", "*.test"], "is not a host name"),
         (["--clear", "a.test", "b.test"], "one HOST at most"),
     ]:
         status, _, err = scrapy("robots", "state", *args)

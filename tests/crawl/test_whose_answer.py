@@ -181,7 +181,7 @@ def test_a_public_sites_redirect_to_an_internal_address_is_not_followed(web, tmp
     )
     result = crawl([site.url("/")], {"ROBOTSTXT_RFC_AUDIT_FILE": str(log)})
     assert (result.ok, result.stats["downloader/request_count"]) == ([site.url("/")], 2)
-    assert any("redirects to where we do not follow" in line for line in result.logged("INFO"))
+    assert any("gives a redirect that is not followed" in line for line in result.logged("INFO"))
 
 
 @pytest.mark.parametrize("status", [200, 405, 429])

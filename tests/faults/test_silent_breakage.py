@@ -80,7 +80,11 @@ def test_the_weaker_mode_is_announced_once(web, settings, lines):
     result = crawl(urls, settings)
     assert len(result.ok) == 6
     assert (
-        sum("weaker" in line for line in result.logged("INFO") + result.logged("WARNING")) == lines
+        sum(
+            "Your own scheduler" in line
+            for line in result.logged("INFO") + result.logged("WARNING")
+        )
+        == lines
     )
 
 

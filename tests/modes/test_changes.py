@@ -59,7 +59,7 @@ def test_every_run_is_told_for_a_week(web, stored, virtual_clock):
         result = crawl(urls, stored)
         assert (counts(result), site.paths.count("/robots.txt")) == ([1, 3], fetches)
         [warning] = result.logged("WARNING")
-        assert f"Disallow: /p/ (line 3). Dropping {site.url('/p/')}" in warning
+        assert f"Disallow: /p/ (line 3). Dropping requests such as <{site.url('/p/')}" in warning
         assert "first seen at 2027-01-17 08:00:0" in warning
         assert re.match(r"3 of the forbidden .*\n +3 .*Disallow: /p/", result.logged("INFO")[-1])
     virtual_clock.now += 0.2 * DAY

@@ -50,7 +50,7 @@ def _target_for(url: str) -> Target:
     try:
         return target_for(url.strip(), paths=False)
     except ValueError as error:
-        raise InputError(f"--url {quoted(url)} is no URL: {error}") from None
+        raise InputError(f"--url {quoted(url)} is not a URL: {error}") from None
 
 
 @dataclass
@@ -108,7 +108,7 @@ class _Audit:
     def _check(self, number: int, record: Record | None, log: _Log) -> tuple[str, str] | None:
         """Count and verify a record. Return the kind and text of a remark, if it needs one."""
         if record is None:
-            return "failures", "this line is no record"
+            return "failures", "this line is not a record"
         try:
             log.totals.count(record)
             if log.history:

@@ -59,7 +59,7 @@ def add_to(counts: Counter[Any], key: object, by: int) -> None:
 
 def seconds_in(record: Record, field: str) -> float:
     if not 0 <= record[field] <= 1e12:
-        raise ValueError(f"{field} is no number of seconds")
+        raise ValueError(f"{field} is not a number of seconds")
     return float(record[field])
 
 
@@ -75,7 +75,7 @@ def records_in(path: str) -> Iterator[tuple[int, Record | None]]:
     with unpacked(open_file(path), name) as file:
         for number, line in enumerate(iter(lambda: file.readline(_LONGEST_RECORD), b""), 1):
             if len(line) == _LONGEST_RECORD:
-                raise InputError(f"{name} is no audit log: line {number} is longer than 16 MiB")
+                raise InputError(f"{name} is not an audit log: line {number} is longer than 16 MiB")
             ended, line = line.endswith(b"\n"), line.strip()
             if not line:
                 continue
@@ -84,7 +84,9 @@ def records_in(path: str) -> Iterator[tuple[int, Record | None]]:
                 cut.append(number)
                 continue
             if not is_log and not (record and "v" in record and "type" in record):
-                raise InputError(f"{name} is no audit log: line {number} is not one of its records")
+                raise InputError(
+                    f"{name} is not an audit log: line {number} is not one of its records"
+                )
             if record and record.get("v", 1) not in _VERSIONS:
                 version = json.dumps(record["v"])
                 raise InputError(f"{name}:{number}: the format version is {version}, not 1, 2 or 3")
@@ -96,7 +98,9 @@ def records_in(path: str) -> Iterator[tuple[int, Record | None]]:
             cut.clear()
             yield number, record
     if not is_log:
-        raise InputError(f"{name} is no audit log: it holds no whole record on a line of its own")
+        raise InputError(
+            f"{name} is not an audit log: it holds no whole record on a line of its own"
+        )
     if ended:  # a killed crawl would not have written the line end
         yield from ((earlier, None) for earlier in cut)
     else:

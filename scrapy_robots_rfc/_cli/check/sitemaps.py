@@ -37,7 +37,7 @@ def parse_sitemap(body: bytes, name: str, lines_skipped: int = 0, url: str = "")
         why = f"broken XML ({expat.ErrorString(error.code)})"
     except (LookupError, ValueError) as error:  # also an encoding that expat does not have
         why = str(error)
-    raise InputError(f"{name}, line {sitemap.line} is no sitemap: {why}")
+    raise InputError(f"{name}, line {sitemap.line} is not a sitemap: {why}")
 
 
 class Sitemap:

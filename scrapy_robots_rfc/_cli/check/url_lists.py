@@ -125,7 +125,7 @@ class UrlLists:
 
     def _bad_url(self, name: str, number: int, url: str, error: ValueError) -> None:
         where = f"{name}, line {number}: " if number else ""
-        self._bad_input(f"{where}{quoted(url)} is no URL: {error}")
+        self._bad_input(f"{where}{quoted(url)} is not a URL: {error}")
 
     def _bad_input(self, why: str) -> None:
         self.bad_input = True

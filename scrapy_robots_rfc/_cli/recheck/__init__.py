@@ -142,7 +142,7 @@ class _Recheck:
             try:
                 self._sheet.add(record.url, _target_for(record.url))
             except ValueError as error:
-                self._bad_row(dataset, record.line, f"{quoted(record.url)} is no URL: {error}")
+                self._bad_row(dataset, record.line, f"{quoted(record.url)} is not a URL: {error}")
             self.progress.show(f"read {self._total:,} records")
         self._records[dataset] = self._total - before
         if self._bad_rows > _MOST_NAMED:
