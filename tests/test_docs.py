@@ -191,7 +191,7 @@ def test_troubleshooting_quotes_lines_that_are_logged():
     strings = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
     cells = re.findall(r"^\| [A-Z]{4,} \| (.*?) \|", text_of("docs/troubleshooting.md"), re.M)
     quoted = re.findall("`(.*?)`", " ".join(cells))
-    assert len(quoted) > 15
+    assert len(quoted) >= len(cells) > 10
     assert [words for words in quoted if words not in strings] == []
 
 
