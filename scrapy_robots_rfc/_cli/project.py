@@ -41,6 +41,7 @@ _FORCED: dict[str, Any] = {
     "EXTENSIONS": {},
     "EXTENSIONS_BASE": {},
     "ITEM_PIPELINES": {},
+    "CONCURRENT_ITEMS": 1,  # Scrapy starts as many tasks for each response, and we have no items
     "SPIDER_MIDDLEWARES": {},
 }
 _QUIET = {"LOG_ENABLED": False, "LOG_FILE": None}
