@@ -14,6 +14,7 @@ from .._admission.trips import Listener, RobotsCopy, Trip
 from .._core.backoff import Backoff, Refusal, Setback
 from .._core.copies import DAY
 from .._core.decision import TEMPORARY_REASONS, Decision
+from .._core.options import PREFIX
 from .._core.text import printable
 from .stats import Stats
 from .words import Say, cause_of, setting_for, shown
@@ -123,7 +124,8 @@ class Summary(Listener):
         """Log errors before `spider_closed`, at which Scrapy stops counting `log_count/ERROR`."""
         for host, pages in self.down_hosts().items():
             self._outages.add(Cause(host, "backoff", cause_of("backoff", None, None)), "", pages)
-        everything = self.share_dropped == 1
+        # A host that refuses its pages has not forbidden them in robots.txt.
+        everything = self.share_dropped == 1 and self._dropped.top(1)[0][0].reason != "backoff"
         if everything:
             [(cause, _)] = self._dropped.top(1)
             message = "Every request was forbidden by robots.txt, most of them on %s: %s. %s"
@@ -182,7 +184,7 @@ class Summary(Listener):
         if cause.reason == "backoff":
             if self._stored_pause and (account := self._stored_pause(host)):
                 return account
-            return "To switch back-off off for it: " + setting_for(host, backoff_codes=[])
+            return f"Try it later. To wait longer, raise {PREFIX}HOLD or {PREFIX}MAX_CRAWL_DELAY."
         if cause.rule_of:
             return "To obey only your own group there: " + setting_for(host, also_obey=[])
         if cause.reason == "purpose":

@@ -42,6 +42,7 @@ def test_a_pause_is_explained_shown_and_cleared(web, store, robots):
     [warning], [error] = second.logged("WARNING"), second.logged("ERROR")
     assert re.search(account, warning)
     assert re.search(account, error)
+    assert "forbidden by robots.txt" not in error
     status, _, err = robots("check", site.url("/b"), site.url("/c"))
     assert (status, err.count(f"{site.host} paused, so a crawl would drop its requests")) == (0, 1)
     assert re.search(rf"^paused +{site.host} +for 24 h more, until 20", robots("state")[1])
