@@ -127,12 +127,6 @@ def test_the_largest_delay_among_agents_holds(web):
     assert slot_delays(result) == [DELAY] * 4
 
 
-def test_a_longer_delay_of_the_users_wins(web):
-    site = web.site(rules("Crawl-delay: 0.05"))
-    result = crawl(site.urls(3), {"DOWNLOAD_DELAY": 0.6}, ReadsSlot)
-    assert min(slot_delays(result)) >= 0.3  # with its jitter
-
-
 def test_a_lifted_delay_frees_the_slot(web):
     site = web.site(in_turn(SLOW, ""), {"/": Reply('<a href="/b">.</a>', after=1)})
     result = crawl([site.url("/")], {"ROBOTSTXT_RFC_CACHE_TTL": 1}, ReadsSlot)

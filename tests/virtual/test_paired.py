@@ -85,7 +85,9 @@ def time_allowed(plan, hits, stock):
         return seconds
     first_attempts = {hit.url: hit for hit in reversed(pages_in(hits))}.values()
     refused = [hit for hit in first_attempts if hit.reply.status != 200]
+    last_good = max((hit.sent for hit in pages_in(hits) if hit.reply.status == 200), default=0)
     is_unclear = not all(others_worked_during([hit], hits) for hit in refused)
+    is_unclear |= sum(hit.sent > last_good for hit in refused) > 1  # as when an outage begins
     return seconds + is_unclear * (HOLD + LONGEST_STEP)
 
 
