@@ -14,7 +14,6 @@ from .._admission.trips import Listener, RobotsCopy, Trip
 from .._core.backoff import Backoff, Refusal, Setback
 from .._core.copies import DAY
 from .._core.decision import TEMPORARY_REASONS, Decision
-from .._core.options import PREFIX
 from .._core.text import printable
 from .stats import Stats
 from .words import Say, cause_of, setting_for, shown
@@ -84,6 +83,7 @@ class Summary(Listener):
         self._outages = Causes()
         # For each host, how many pages used up their retries while it seemed to be down.
         self._failed: LRUCache[str, tuple[Backoff, int]] = LRUCache(_DOWN_HOSTS_KEPT)
+        self._long_pauses: LRUCache[str, int] = LRUCache(_DOWN_HOSTS_KEPT)  # above the maximum
         self._longest_delay = 0.0
         self._abandoned_sample = ""
 
@@ -114,6 +114,9 @@ class Summary(Listener):
 
     def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
         backoff, host = trip.host.backoff, trip.host.name
+        asked = refusal.retry_after or 0
+        if setback.dropping and asked > trip.host.options.max_crawl_delay:
+            self._long_pauses[host] = math.ceil(min(asked, DAY))
         if backoff and backoff.is_down and not (is_retried or refusal.handled):
             self._failed[host] = backoff, self._failed.get(host, (backoff, 0))[1] + 1
 
@@ -184,7 +187,9 @@ class Summary(Listener):
         if cause.reason == "backoff":
             if self._stored_pause and (account := self._stored_pause(host)):
                 return account
-            return f"Try it later. To wait longer, raise {PREFIX}HOLD or {PREFIX}MAX_CRAWL_DELAY."
+            if pause := self._long_pauses.get(host):
+                return "To wait as long as it asks: " + setting_for(host, max_crawl_delay=pause)
+            return "Try it again later, or raise ROBOTSTXT_RFC_HOLD to wait longer."
         if cause.rule_of:
             return "To obey only your own group there: " + setting_for(host, also_obey=[])
         if cause.reason == "purpose":

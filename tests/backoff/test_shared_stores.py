@@ -118,6 +118,7 @@ def test_repeated_runs_fetch_once_and_have_the_copy_in_an_outage(web, launch, st
     site = web.site(in_turn(rules("Disallow: /shut"), Reply(status=500)))
     expired = {"ROBOTSTXT_RFC_CACHE_TTL": 0.5, "ROBOTSTXT_RFC_HOLD": 0}
     for fetches, settings in [(1, {}), (1, {}), (2, expired)]:
+        time.sleep(settings.get("ROBOTSTXT_RFC_CACHE_TTL", 0))
         result = launch([site.url("/"), site.url("/shut")], store | settings).finish()
         assert (result["ok"], result["failed"]) == ([site.url("/")], {site.url("/shut"): "rule"})
         assert site.paths.count("/robots.txt") == fetches

@@ -158,9 +158,16 @@ class Worker:
         else:
             download.cancel()
             order.ends.append((self.sites.now(), "cancelled"))
+            download.add_done_callback(_check_cancelled)
 
     def _end(self, order, result):
         order.ends.append((self.sites.now(), _name_of(getattr(result, "value", result))))
+
+
+def _check_cancelled(download):
+    """A download that is cancelled as the engine closes ends with an error of Scrapy's own."""
+    if not download.cancelled() and (error := download.exception()):
+        assert _is_from_a_closed_engine(error), error
 
 
 def _is_from_a_closed_engine(result):

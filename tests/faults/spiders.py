@@ -89,7 +89,9 @@ class BuggyRedis(Recorder):
         send, seen = redis.Connection.send_packed_command, count(1)
 
         def send_or_raise(connection, command, *args, **options):
-            if self.key.encode() in b"".join(command) and next(seen) == self.nth:
+            sent = b"".join(command)
+            is_probe = b":probe" in sent  # the check at start names every kind of key
+            if self.key.encode() in sent and not is_probe and next(seen) == self.nth:
                 self.logger.info(INJECTED)
                 raise RuntimeError("a bug")
             return send(connection, command, *args, **options)
