@@ -4,6 +4,7 @@ import argparse
 import sys
 import tempfile
 from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # these use the servers of the tests
@@ -18,7 +19,11 @@ class Bench:
     def __init__(self, stack):
         self.stack = stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        self.crowd = stack.enter_context(closing(Crowd()))
+
+    @cached_property
+    def crowd(self):
+        """Made on first use, since its thread would never end if a virtual clock set its timers."""
+        return self.stack.enter_context(closing(Crowd()))
 
     def launch(self, *args, **options):
         process = Process(self.folder, *args, **options)
