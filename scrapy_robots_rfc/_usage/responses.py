@@ -21,8 +21,10 @@ _TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/
 
 # A page's tree takes up to 40 times its size, so a larger page is searched for its tags instead.
 _LARGEST_PARSED = 1024 * 1024
-_TAG_START = re.compile(rb"<(meta|script|style)[\s/>]|<!--")
-_ENDS = {b"meta": b">", b"script": b"</script", b"style": b"</style", None: b"-->"}
+# The start of a comment, or a tag up to its ">". A quoted value may hold "<" and ">". The bound on
+# the attributes is there because the regex takes memory for each.
+_TAG = re.compile(rb"""<!--|<([a-z][^\s/>]*)(?:[^>=]+|=\s*(?:"[^"]*"|'[^']*')?){0,1000}""")
+_WITH_PLAIN_TEXT = (b"script", b"style", b"title", b"textarea")  # markup inside these is no markup
 
 
 def page_directives(response: Response, agent: Agent | None = None) -> PageDirectives:
@@ -90,18 +92,18 @@ def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
     """Parse nothing of a page but the meta tags that may have one of the names which we read."""
     if (encoding := read_bom(body)[0]) and encoding != "utf-8":  # in others, ASCII is itself
         body = body.decode(encoding, "replace").encode()
-    lowered, names = (
-        body.lower(),
-        [one.lower().encode() for one in ("robots", "reservation", *tokens)],
-    )
+    lowered = body.lower()
+    names = [one.lower().encode() for one in ("robots", "reservation", *tokens)]
     has_name = re.compile(b"|".join(map(re.escape, names))).search
     # Most pages have those names only near their start, and nothing after that need be searched.
     last, end, tags = max(0, *map(lowered.rfind, names)), 0, bytearray(b"<html>")
-    while len(tags) < _LARGEST_PARSED and (found := _TAG_START.search(lowered, end, last)):
-        start = found.start()
-        if (end := lowered.find(_ENDS[found[1]], start + 2)) < 0:
-            break
-        if found[1] == b"meta" and has_name(lowered, start, end):
+    while 0 <= end < last and len(tags) < _LARGEST_PARSED and (tag := _TAG.search(lowered, end)):
+        start, end = tag.span()
+        if tag[1] is None:
+            end = lowered.find(b"-->", start + 2)
+        elif tag[1] in _WITH_PLAIN_TEXT and not tag[0].endswith(b"/"):
+            end = lowered.find(b"</" + tag[1], end)
+        elif tag[1] == b"meta" and has_name(lowered, start, end):
             tags += body[start : min(end, start + _LARGEST_PARSED)] + b">"
     return list(Selector(text=tags.decode("utf-8", "replace")).root.iter("meta"))
 

@@ -156,7 +156,26 @@ def test_a_large_page_is_searched_to_its_end_and_gets_no_tree(encoding):
     assert response._cached_selector is None
 
 
-@pytest.mark.parametrize("unit", ["<meta robots ", "<!--", "<script ", "<meta name=robots>", "<"])
+@pytest.mark.parametrize(
+    "html",
+    [
+        *(f"<title>The {stray} tag</title>{TAG}" for stray in ("<script>", "<!--", "<a b='")),
+        *(f'<meta name=a content="> {stray}">{TAG}' for stray in ("<script>", "<!--", "<title>")),
+        f"<body data-a = '<style>'><textarea><!--</textarea>{TAG}",
+        f"<p title=it's>a=\"b</p>{TAG}<p title='\"'>",
+        f'<script src="a.js"/><svg><title/></svg>{TAG}',
+        '<meta title="a > b" name="robots" content="nofollow">',
+        f"<p title='<meta name=robots content=noai>'>{TAG}",
+    ],
+)
+def test_a_large_page_is_read_as_a_small_one(html):
+    for size in (0, 1024 * 1024):
+        assert page_directives(response_with(html=html + " " * size)) == only("nofollow")
+
+
+@pytest.mark.parametrize(
+    "unit", ["<meta robots ", "<!--", "<script ", "<meta name=robots>", "<", '<a robots="', "<a="]
+)
 def test_a_large_page_of_broken_markup(unit):
     response = response_with(html=TAG + unit * (2_000_000 // len(unit)))
     assert page_directives(response) == only("nofollow")
