@@ -15,7 +15,7 @@ from scrapy_robots_rfc._cli.terminal import InputError
 A, B = "http://a.test/1", "http://b.test/2"
 ITEMS = [
     {"text": 'Café, "quoted"\r\nurl\n{"url": 1}' + "long " * 40_000, "url": f"{A}?ids=1,2;3"},
-    {"text": "refused", "url": B},
+    {"text": [{"url": A}, {}], "url": B},
     {"text": "", "url": A},
 ]
 
@@ -44,8 +44,8 @@ def kept(*datasets, name="kept"):
     return Path(name).read_bytes()
 
 
-def exported(kind, items):
-    exporter = kind(file := io.BytesIO(), encoding="utf-8", indent=0)
+def exported(kind, items, indent):
+    exporter = kind(file := io.BytesIO(), encoding="utf-8", indent=indent)
     exporter.start_exporting()
     for item in items:
         exporter.export_item(item)
@@ -54,13 +54,26 @@ def exported(kind, items):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("indent", [0, 4])
 @pytest.mark.parametrize("kind", [JsonLinesItemExporter, CsvItemExporter, JsonItemExporter])
-def test_scrapys_feeds(kind, pack):
-    feed, urls = pack(exported(kind, ITEMS)), [item["url"] for item in ITEMS]
+def test_scrapys_feeds(kind, indent, pack):
+    feed, urls = pack(exported(kind, ITEMS, indent)), [item["url"] for item in ITEMS]
     assert read(feed) == (urls, [])
     assert read(feed + feed) == (urls * 2, [])  # as `scrapy crawl -o` appends
-    assert kept(dataset(feed)) == exported(kind, ITEMS[::2])
-    assert kept(dataset(feed), dataset(feed, "more")) == exported(kind, ITEMS[::2] * 2)
+    assert kept(dataset(feed)) == exported(kind, ITEMS[::2], indent)
+    assert kept(dataset(feed), dataset(feed, "more")) == exported(kind, ITEMS[::2] * 2, indent)
+
+
+@pytest.mark.parametrize(("indent", "end"), [(2, "\n"), ("\t", "\r\n")])
+def test_an_array_that_another_tool_has_indented(indent, end):
+    text = json.dumps(ITEMS, indent=indent).replace("\n", end)
+    assert read(text) == ([item["url"] for item in ITEMS], [])
+    assert json.loads(kept(dataset(text))) == ITEMS[::2]
+
+
+def test_an_indented_record_that_a_kill_has_cut_short():
+    feed = exported(JsonItemExporter, [{"url": A}, {"url": B}], 4)
+    assert read(feed[:-8] + feed + feed[:-8]) == ([A, A, B, A], [5, 17])
 
 
 @pytest.mark.parametrize(
@@ -94,6 +107,12 @@ def test_a_later_crawl_may_have_appended_other_columns():
     content = f"url,n\n{A},1\nn,url\n2,{B}\n3,{A}\n"
     assert read(content) == ([A, B, A], [])
     assert kept(dataset(content)).decode() == content.replace(f"2,{B}\n", "")
+    assert read(f"a,b,url\n1,2,{A}\nurl,a\n{B},1\n") == ([A, B], [])
+
+
+def test_a_repeated_header_is_no_url_and_a_record_is_no_header():
+    assert read(f"page.link,n\n{A},1\n" * 2, field="page.link") == ([A, A], [])
+    assert read(f"url,kind\na.test/1,url\n,url\n{B},url\n") == (["a.test/1", B], [3])
 
 
 @pytest.mark.parametrize(
@@ -138,7 +157,7 @@ def test_a_page_that_refused_a_crawl_of_the_second_release_was_never_stored():
         ("data", b"PK\x03\x04", "not UTF-8"),
         ("data", "<items><item>", "is XML"),
         ("data", f'[{{"url": "{A}"}}]', "one record on each line"),
-        ("data", f'[\n{{\n  "url": "{A}"\n}}\n]', "one record on each line"),
+        ("data", f'{{\n  "url": "{A}"\n}}', "one record on each line"),
         ("data", '{"type": "run", "run": "1", "time": "", "v": 99}', "version 99"),
         ("data", gzip.compress(A.encode(), mtime=0)[:-4], "damaged gzip"),
     ],

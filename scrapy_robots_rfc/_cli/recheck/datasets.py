@@ -30,7 +30,7 @@ _FIRST_LINES = 20  # a spreadsheet may have a title above its header
 _SEPARATORS = ",;\t|"
 _BOM = "\ufeff"
 _BINARY = re.compile(r"[\0-\x08]|\A(?:BZh\d|PAR1)")
-_BRACKETS = ("[", "]", "[]", "][")  # the last is where a second crawl has appended its feed
+_BRACKETS = ("[", "]", "[]", "][")  # "][" is where a second crawl has appended its feed
 
 _Line = tuple[int, str]  # with its number
 OnBadRow = Callable[[int, str], None]  # gets the line's number, and what is wrong
@@ -102,11 +102,12 @@ class Dataset:
             raise InputError(f"{self.name} is not UTF-8 text, plain or gzipped; save it as that")
         if start.startswith("<"):
             raise InputError(f"{self.name} is XML; `scrapy robots check --urls` reads sitemaps")
-        if start in _BRACKETS and "{" not in texts[1:2]:
+        if start in _BRACKETS:
             return Layout(JSON, bom)
-        if start in ("[", "{") or re.match(r'\[\s*[{"]', start):
+        if start == "{" or re.match(r'\[\s*[{"]', start):
             raise InputError(
-                f"{self.name} is JSON without one record on each line; `jq -c` can convert it"
+                f"{self.name} is JSON, but not laid out as a feed; `jq -c` can convert it to one"
+                " record on each line"
             )
         if not start.startswith("{") and (layout := self._find_header(first)):
             return layout
@@ -154,8 +155,7 @@ class Dataset:
         for number, text, cells in rows:
             at, width = layout.columns.index(field), len(layout.columns)
             url = cells[at].strip() if at < len(cells) else ""
-            if "." not in url and ":" not in url and url and field in _names(cells):
-                # Scrapy writes the header again when it appends to a feed.
+            if _is_header(cells, field, at):
                 layout = layout._replace(head=text.lstrip(_BOM), columns=_names(cells))
             elif any(map(str.strip, cells[width:])):
                 on_bad_row(number, f"it has {len(cells)} cells, and the header has {width}")
@@ -168,7 +168,7 @@ class Dataset:
         layout = self.layout
         is_log = layout.format == AUDIT_LOG
         taken_back = self._taken_back() if is_log else Counter()
-        for number, line in lines:
+        for number, line in self._joined(lines) if layout.format == JSON else lines:
             text = line.lstrip(_BOM)
             if layout.format == JSON:
                 text = "" if text.strip() in _BRACKETS else text.rstrip().removesuffix(",")
@@ -187,8 +187,28 @@ class Dataset:
             except ValueError as error:
                 on_bad_row(number, str(error))
 
+    def _joined(self, lines: Iterator[_Line]) -> Iterator[_Line]:
+        """Join the lines of each record that FEED_EXPORT_INDENT has spread over several."""
+        first, indent, record = 0, "", io.StringIO()
+        for number, line in lines:
+            if first and line.startswith((f"{indent} ", f"{indent}\t", f"{indent}}}")):
+                record.write(line)
+                if record.tell() > _LONGEST_RECORD:
+                    raise InputError(f"{self.name}: the record at line {first} is over 64 MiB")
+                continue
+            if first:
+                yield first, record.getvalue()
+            first = number if _bare(line) == "{" else 0
+            if first:
+                indent, record = line.lstrip(_BOM).partition("{")[0], io.StringIO()
+                record.write(line)
+            else:
+                yield number, line
+        if first:
+            yield first, record.getvalue()
+
     def _was_let_through(self, record: dict[str, Any]) -> bool:
-        """Whether a record of an audit log is a page that the crawl may have stored."""
+        """Whether a record of an audit log is a request that the crawl did not drop."""
         if record.get("v", 1) not in range(1, VERSION + 1):
             version = printable(json.dumps(record["v"]), 20)
             raise InputError(f"{self.name} is an audit log of version {version}, which is too new")
@@ -202,7 +222,7 @@ class Dataset:
             if '"withdrawn"' in line or '"refusal"' in line:
                 with suppress(ValueError):
                     record = _object_in(line.lstrip(_BOM))
-                    # Version 2 has no record for that, other than the page's refusal.
+                    # Version 2 logs have no "withdrawn" records, so the refusal stands for one.
                     is_old = record.get("v") == 2 and record.get("reason") == "purpose"
                     if record.get("type") == "withdrawn" or (is_old and _is_dropped(record)):
                         requests[_request_of(record)] += 1
@@ -229,6 +249,15 @@ def _bare(line: str) -> str:
 
 def _names(cells: list[str]) -> tuple[str, ...]:
     return tuple(cell.strip().lower() for cell in cells)
+
+
+def _is_header(cells: list[str], field: str, at: int) -> bool:
+    """Scrapy writes the header again when it appends to a feed, perhaps with other columns.
+
+    A record may have the field's name as a value too, so the cell where we expect a URL decides.
+    """
+    cell = cells[at].strip().lower() if at < len(cells) else field
+    return bool(cell == field or re.fullmatch("[^.:]+", cell)) and field in _names(cells)
 
 
 def _reader(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
