@@ -455,6 +455,7 @@ class Admission:
         self._end(trip, result)
         if isinstance(result, Request):
             requests.mark_if_relayed(trip, result, self._identity)
+            self._events.replaced(trip, result)
         elif isinstance(result, Response):
             given = result.request or given  # which the engine makes the response's request
             self._keep_passage(trip, given)

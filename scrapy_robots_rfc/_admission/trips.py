@@ -100,6 +100,9 @@ class Listener(FetchListener):
     def withdrawn(self, trip: Trip) -> None:
         """A request's outcome is taken back, since it was judged again or did not leave."""
 
+    def replaced(self, trip: Trip, successor: Any) -> None:
+        """A redirect, a retry or a middleware has put another request in this one's place."""
+
     def abandoned(self, trip: Trip) -> None:
         """A direct download was still waiting when the crawl closed."""
 

@@ -51,7 +51,7 @@ _SIDE_BY_SIDE = 1000  # most of these only wait, for a Crawl-delay or for a site
 _TICK = 0.2
 _GIVEN_UP = "the host has asked for a long pause"
 _CACHE_WITHOUT_PAGES = 2 * _SIDE_BY_SIDE  # the caller keeps a copy for as long as it needs it
-_DECISION = "_robotstxt_rfc_decision"  # in the meta of a page's request: its latest, or None
+_DECISION = "_robotstxt_rfc_decision"  # a meta key: the latest verdict on a visit, or None
 _WITHOUT_TAGS = (b"image/", b"audio/", b"video/", b"application/pdf", b"application/zip")
 
 # A command enforces robots.txt on its own requests, waits out no outage and stores nothing.
@@ -68,13 +68,13 @@ FORCED: dict[str, Any] = {
 def forced_for_recheck(with_pages: bool) -> dict[str, Any]:
     """`recheck` shares the project's state, and requests a page just as a crawl does."""
     forced = {name: FORCED[name] for name in ("ROBOTSTXT_OBEY", PREFIX + "AUDIT_FILE")}
-    if with_pages:
-        return forced
+    if with_pages:  # of Scrapy's extensions only AutoThrottle stays, since it sets a site's pace
+        return {**forced, "EXTENSIONS_BASE": {"scrapy.extensions.throttle.AutoThrottle": 0}}
     return {**forced, NO_OPTIONAL_MIDDLEWARES: True, PREFIX + "CACHE_SIZE": _CACHE_WITHOUT_PAGES}
 
 
 def enforcing(settings: BaseSettings) -> dict[str, Any]:
-    """Return what to set so that no mode applies to a command's requests, nor a hold that it lacks.
+    """Return the settings that keep a single host's `mode` and `hold` from undoing `FORCED`.
 
     `Terms` must have read the settings, and so checked them.
     """
@@ -128,6 +128,7 @@ class Copy(NamedTuple):
     problem: str | None = None
     tdmrep: TdmRep | None = None  # if a purpose needs it
     tdmrep_problem: str | None = None  # why that is unreachable
+    is_denial: bool = False  # the site turned us away from robots.txt, which counts as no file
 
 
 class Visit(NamedTuple):
@@ -186,10 +187,25 @@ class _Watcher(Listener):
         self._tell(fetch.origin, answer)
 
 
-class _DecisionKeeper(Listener):
+class _VisitFollower(Listener):
+    """Follows the request for a page through redirects and rewrites, up to its callback."""
+
     def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
         if _DECISION in trip.request.meta:
             trip.request.meta[_DECISION] = decision
+
+    def exempted(self, trip: Trip) -> None:
+        if _DECISION in trip.request.meta:
+            trip.request.meta[_DECISION] = None
+
+    def replaced(self, trip: Trip, successor: Request) -> None:
+        """A middleware may build a request from scratch, and we would wait for its end for ever."""
+        request = trip.request
+        if _DECISION in request.meta and successor.callback in (None, request.callback):
+            successor.callback, successor.errback = request.callback, request.errback
+            successor.dont_filter = True
+            for key in request.meta.keys() & {_DECISION, AGENT, "allow_offsite"}:
+                successor.meta.setdefault(key, request.meta[key])
 
 
 class _TdmRepAccount(FetchListener):
@@ -222,7 +238,7 @@ class Crawl:
         self._tdmrep = known[0] if known else TdmRepFiles(parts, self._account)
         parts.robots.ask_once()
         self._tdmrep.ask_once()
-        parts.events.add(_DecisionKeeper())
+        parts.events.add(_VisitFollower())
         crawler.signals.connect(_skip_body_without_tags, signals.headers_received)
         self._asking, self._working = Places(), Places()
 
@@ -238,7 +254,7 @@ class Crawl:
         return Sleeper(self._parts.clock)
 
     async def let_downloads_go_on(self) -> None:
-        """Wait before a stretch of work. One caller goes on in each round of the event loop.
+        """Wait before judging many URLs. One caller goes on in each round of the event loop.
 
         If all went on together, a round could take so long that downloads would time out.
         """
@@ -300,7 +316,7 @@ class Crawl:
             except GivenUp:
                 return Copy(copy.file, problem, None, _GIVEN_UP)
         problem = problem or (None if copy.file else _GIVEN_UP)
-        return Copy(copy.file, problem, tdmrep, self.tdmrep_problem(origin))
+        return Copy(copy.file, problem, tdmrep, self.tdmrep_problem(origin), copy.is_denial)
 
     def tdmrep_problem(self, origin: Origin) -> str | None:
         copy = self._tdmrep.cache.peek(origin)
@@ -310,7 +326,9 @@ class Crawl:
         """Hand a page to the scheduler, which takes the hosts in turn and keeps each one's pace."""
 
         def answered(response: Response) -> None:
-            ended(Visit(response.url, response.status, is_challenge(response.headers.getlist)))
+            assert response.request
+            url = _page_url(response.request)
+            ended(Visit(url, response.status, is_challenge(response.headers.getlist)))
 
         def failed(failure: Any) -> None:
             if isinstance(error := failure.value, HttpError):
@@ -319,7 +337,7 @@ class Crawl:
                 decision: Decision = failure.request.meta[_DECISION]
                 ended(Visit(decision.url, dropped=decision))
             elif not isinstance(error, Abandoned):  # as the crawl closes
-                ended(Visit(failure.request.url, error=error))
+                ended(Visit(_page_url(failure.request), error=error))
 
         request.meta.update({_DECISION: None, "allow_offsite": True})
         request.callback, request.errback, request.dont_filter = answered, failed, True
@@ -336,6 +354,12 @@ class Crawl:
                 return await self._parts.attempts.make(fetch, url, fetch.options.timeout)
             finally:
                 fetch.give_back_turn()
+
+
+def _page_url(request: Request) -> str:
+    """A middleware may send a request to a proxy's API, whose own URL holds the user's key."""
+    decision: Decision | None = request.meta[_DECISION]
+    return decision.url if decision else request.url
 
 
 def _skip_body_without_tags(headers: Headers, request: Request) -> None:

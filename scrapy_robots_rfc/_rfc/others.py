@@ -37,7 +37,8 @@ def _read(text: bytes, names: tuple[str, ...]) -> Others:
         is_mentioned = not group.isascii() or group.encode() in lowered
         if not (spans := groups.spans_of(text, group) if is_mentioned else None):
             continue
-        # A usage line is only for the names above it, so it may divide a group's names.
+        # A line such as Content-Usage applies only to the names above it, so two names with the
+        # same rules may still differ in their opt-outs.
         usage_spans = groups.spans_of(text, group, usage_closing) if has_usage else []
         content = tuple(end for _, end in spans), tuple(end for _, end in usage_spans)
         if content not in by_content:
@@ -46,7 +47,7 @@ def _read(text: bytes, names: tuple[str, ...]) -> Others:
             if size > _MOST_BYTES or wildcards > _MOST_WILDCARDS:
                 return {**others, _past_the_limit(): [name]}
             by_content[content] = policy = Policy(text, group, spans)
-            # A line before any group is for everyone, so our own policy has answered for it.
+            # An opt-out before the first group is for everyone, so it is not blamed on this name.
             usage = groups.fields_for_group(text, group, USAGE_FIELDS)
             policy._usage = Usage(line for line in usage if line.in_group)
         others.setdefault(by_content[content], []).append(name)

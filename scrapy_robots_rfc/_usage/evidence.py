@@ -17,7 +17,9 @@ from .._rfc.robots import Policy
 VERSION = 1
 NOTHING, UNREADABLE, NOT_CHECKED = "nothing", "unreadable", "not checked"
 
-_LINES_READ_AGAIN = 200  # this runs on the reactor, and a hostile file has thousands
+# How many opt-out lines of a robots.txt are searched for garbled words. That runs on the reactor,
+# and a hostile file has thousands.
+_LINES_READ_AGAIN = 200
 
 
 def evidence(response: Response) -> dict[str, Any]:
@@ -58,7 +60,7 @@ def _verdict_in(passage: Passage) -> dict[str, Any]:
     }
     if passage.exemption:
         return found | {"verdict": "exempt", "reason": passage.exemption}
-    if (decision := passage.decision) is None:  # a middleware before ours has answered
+    if (decision := passage.decision) is None:  # a middleware answered before we could judge
         return found
     verdict = decision.verdict()
     return found | {
@@ -88,7 +90,10 @@ def _word(statement: Statement | None, is_garbled: bool) -> str:
 
 
 def _why_unread(file: Provenance | None) -> str | None:
-    """An empty file stands in for one that we were denied, or that a replay did not ask for."""
+    """Return the answer for a file that the crawl treats as empty without having read it.
+
+    The site may have denied us the file, or an offline replay from HTTPCACHE may lack it (a guess).
+    """
     if file is None or file.is_denial:
         return UNREADABLE
     if file.is_guess:

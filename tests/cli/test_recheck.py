@@ -6,18 +6,25 @@ import os
 import pty
 import re
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
+from scrapy_robots_rfc._cli.recheck.findings import Finding
+from scrapy_robots_rfc._cli.recheck.worksheet import PageNotes
 from tests.crawling import ROOT, crawl
+from tests.fleet.conftest import server, start_redis
+from tests.slow_link import SlowLink
 from tests.web import Reply, gaps, in_turn, redirect, rules, wait_until
+
+__all__ = ["server", "start_redis"]
 
 TDMREP = "/.well-known/tdmrep.json"
 FILES = ["/robots.txt", TDMREP]
 MISSING = Reply(status=404)
 TRAINING = ("--purpose", "ai-train")
 STATE = ("-s", "ROBOTSTXT_RFC_STATE_FILE=robots.sqlite")
+ALLOWED = Finding("allowed", None, "")
 NO_AI = Reply(headers={"X-Robots-Tag": "noai"})
 
 
@@ -131,6 +138,47 @@ def test_a_site_that_cannot_be_asked_is_unknown(recheck, site, web):
     assert recheck(urls[:3], *TRAINING, *excused)[0] == recheck(urls[3:])[0] == 0
 
 
+def test_a_file_that_could_not_be_read_refuses_nothing_and_is_named(recheck, site):
+    sites = site(Reply(status=403)), site("", {TDMREP: '[{"location": '}), site(MISSING)
+    status, found, _ = recheck([one.url("/") for one in sites], *TRAINING)
+    assert status == 0
+    assert [(one["reason"], one["source"]) for one in found.values()] == [
+        ("unreadable", "robots.txt"),
+        ("unreadable", "tdmrep.json"),
+        (None, None),
+    ]
+
+
+REWRITES = """
+from urllib.parse import quote
+from scrapy import Request
+
+class Rewrite:
+    def process_request(self, request):
+        site, _, path = request.url.rpartition("/")
+        if path == "new":
+            return Request(f"{site}/no")
+        if path == "bare":
+            return request.replace(url=f"{site}/no", meta={})
+        if path in ("twin1", "twin2"):
+            return request.replace(url=f"{site}/same", dont_filter=False)
+        if path in ("relayed", "cut"):
+            return request.replace(url=f"API/{path}?key=secret&url={quote(request.url, safe='')}")
+"""
+
+
+def test_a_middleware_may_replace_the_request_for_a_page(recheck, site, project):
+    shop = site("", {"/no": NO_AI})
+    api = site("", {"*": lambda hit: Reply(status=None if "/cut" in hit.path else 200)})
+    (project / "rewrites.py").write_text(REWRITES.replace("API", api.url()))
+    urls = list(map(shop.url, ["/new", "/bare", "/twin1", "/twin2", "/relayed", "/cut"]))
+    rewrite = 'DOWNLOADER_MIDDLEWARES={"rewrites.Rewrite": 700}'
+    _, found, err = recheck(urls, "--pages", *TRAINING, "-s", rewrite, "-s", "RETRY_TIMES=0")
+    assert statuses(found) == [*["refused"] * 2, *["allowed"] * 3, "unknown"]
+    assert "key=secret" in api.paths[-1]
+    assert "secret" not in json.dumps(found) + err
+
+
 def test_the_projects_agent_purposes_and_exceptions(recheck, site, project):
     named = site("User-agent: ShopBot\nDisallow: /a\n\nUser-agent: GPTBot\nDisallow: /b\n")
     ours, reported, partner = (site(rules("Content-Usage: train-ai=n")) for _ in range(3))
@@ -208,6 +256,14 @@ def test_each_site_is_asked_at_its_own_pace_and_beside_the_others(recheck, site)
     assert [len(one.hits) for one in sites] == [6] * 4
     assert min(gap for one in sites for gap in gaps(one.hits)) >= 0.4
     assert max(one.hits[2].time for one in sites) < min(one.hits[-1].time for one in sites)
+
+
+def test_pages_keep_to_the_projects_autothrottle(recheck, site):
+    shop = site("", {"*": Reply(after=0.05)})
+    settings = "ENABLED=1", "START_DELAY=0.4", "TARGET_CONCURRENCY=0.1"  # ten times the latency
+    options = [part for one in settings for part in ("-s", f"AUTOTHROTTLE_{one}")]
+    assert recheck(shop.urls(3), "--pages", *options)[0] == 0
+    assert min(gaps(shop.hits[1:])) >= 0.15  # Scrapy varies a delay by half
 
 
 def test_a_site_that_is_busy_is_waited_for_and_one_that_is_down_is_left(recheck, site):
@@ -293,6 +349,39 @@ def test_a_stopped_run_goes_on_where_it_was(scrapy, recheck, site, tmp_path):
     assert recheck(quick.urls(3), *options)[0] == 1
     assert len(pages_of(quick)) == 6
     assert not list(tmp_path.glob("*recheck*"))
+
+
+def test_notes_are_found_again_whatever_the_order_of_a_set(tmp_path):
+    assert list({0, 8}) != list({8, 0})
+    for hosts, expected in [({0, 8}, None), ({8, 0}, ALLOWED), ({8}, None)]:
+        with closing(PageNotes(str(tmp_path / "state"), [{"hosts": hosts}], 60)) as notes:
+            assert notes.recall("page") == expected
+            notes.note("page", ALLOWED)
+
+
+def test_redis_is_shared_with_crawls_and_may_be_slow_or_down(recheck, site, server):
+    reserved = json.dumps([{"location": "/art/", "tdm-reservation": 1}])
+    shop = site(rules("Disallow: /cart"), {TDMREP: reserved, "/essay": NO_AI})
+    flaky = site(in_turn(Reply(status=503), ""))
+    urls = [*map(shop.url, ["/", "/cart", "/art/1", "/essay"]), flaky.url("/")]
+    by_files = ["allowed", "refused", "refused", "allowed"]
+
+    def run(url, *options):
+        setting = f"ROBOTSTXT_RFC_REDIS_URL={url}"
+        _, found, err = recheck(urls, *TRAINING, "-s", setting, *options)
+        return statuses(found), err
+
+    assert run(server.url)[0] == [*by_files, "unknown"]
+    settings = {"ROBOTSTXT_RFC_REDIS_URL": server.url, "ROBOTSTXT_RFC_PURPOSE": "ai-train"}
+    assert crawl([urls[1], urls[-1]], settings).ok == urls[-1:]
+    with SlowLink(server.port, 0.05) as link:
+        found, err = run(link.url, "--pages")
+    assert found == ["allowed", *["refused"] * 3, "allowed"]
+    assert "2 answers for robots.txt came from" in err
+    assert sorted(shop.paths) == sorted([*FILES, "/", "/essay"])
+    server.stop()
+    found, err = run(server.url)
+    assert (found, "REDIS_URL" in err, len(shop.hits)) == ([], True, 4)
 
 
 def test_an_outage_is_not_left_in_the_state_file_for_crawls(recheck, site, tmp_path):

@@ -27,7 +27,7 @@ _NO_RESPONSE = "no_response"
 
 
 class Asker:
-    """Settles each page of a worksheet."""
+    """Gives each page of a worksheet its finding."""
 
     def __init__(
         self,
@@ -81,22 +81,28 @@ class Asker:
         return Request(page.url, meta={AGENT: self._tokens})
 
     def _by_files(self, origin: Origin, copy: Copy | None, url: str) -> Finding:
+        """Judge by robots.txt and tdmrep.json. An exempt host is not asked, and has no `copy`."""
         if copy is None:
             return Finding.of(Outcome(Decision(url, self._tokens), override="exempt_hosts"))
         options = self._terms.options(origin.host)
-        # During an outage a crawl goes by its last copy, which may be as old as the stored pages.
+        # During an outage a crawl goes by its last copy. We do not, since that copy may be as old
+        # as the stored pages.
         robots = copy.robots if options.unreachable == "allow" or not copy.problem else None
         decision = self._terms.decide(robots, self._tokens, url)
         outcome = Outcome(decision, copy.problem, decision.override)
         too_slow = outcome if decision.reason == "crawl_delay" else None
-        if too_slow:  # that forbids no use of a page, but we cannot ask the site for anything more
+        # A Crawl-delay above our maximum forbids no use of a stored page. But we then cannot fetch
+        # tdmrep.json or the page, so the answer is unknown if it depends on those.
+        if too_slow:
             outcome = Outcome(replace(decision, outcome="allowed", reason=None))
         finding = Finding.of(with_purposes(outcome, options.purpose, copy.tdmrep))
         if finding.status != ALLOWED:
             return finding
         if too_slow and (self._with_pages or can_refuse(options.purpose)):
             return Finding.of(too_slow)
-        return without_tdmrep(copy.tdmrep_problem, options) if copy.tdmrep_problem else finding
+        if copy.tdmrep_problem:
+            return without_tdmrep(copy.tdmrep_problem, options)
+        return finding if finding.reason else _unread_in(copy) or finding
 
     def _visited(self, crawl: Crawl, page: Page, by_files: Finding, visit: Visit) -> Finding:
         finding = self._by_visit(visit) or by_files
@@ -125,6 +131,17 @@ class Asker:
         return None
 
 
+def _unread_in(copy: Copy) -> Finding | None:
+    """A crawl takes a denied or broken file for none. The user should know that it was not read."""
+    if copy.is_denial:
+        why = "the site denies us its robots.txt, which counts as no file"
+        return Finding(ALLOWED, "unreadable", why, "robots.txt")
+    if copy.tdmrep and copy.tdmrep.problem:
+        why = f"tdmrep.json may reserve it, but {copy.tdmrep.problem}"
+        return Finding(ALLOWED, "unreadable", why, "tdmrep.json")
+    return None
+
+
 class _Visits:
     """The requests for one origin's pages that are under way."""
 
@@ -145,7 +162,7 @@ class _Visits:
     async def wait_for_all(self) -> None:
         while self._running:
             await self._sleeper.sleep()
-        await self._sleeper.sleep(0)  # raises an error that the last page has left
+        await self._sleeper.sleep(0)  # raises the error, if `_ended` has failed for the last page
 
     def start(self, request: Request, page: Page, by_files: Finding) -> None:
         self._running += 1

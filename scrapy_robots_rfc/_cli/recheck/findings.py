@@ -38,7 +38,7 @@ class Finding(NamedTuple):
         verdict = decision.verdict()
         grounds: dict[str, Any] = decision.grounds.to_record() if decision.grounds else {}
         source = grounds.get("source", "robots.txt")
-        if source != "robots.txt":  # then our group in that file is beside the point
+        if source != "robots.txt":  # `why` would name our group in robots.txt, which had no part
             outcome = Outcome(replace(decision, policy=None))
         return cls(
             REFUSED, reason, outcome.why, source, verdict.rule, verdict.line, decision.rule_of
@@ -46,7 +46,7 @@ class Finding(NamedTuple):
 
 
 def without_tdmrep(problem: str, options: Options) -> Finding:
-    """A crawl goes on without tdmrep.json. A stored page is cleared only by the site's answer."""
+    """A crawl goes on if tdmrep.json is unreachable, but we cannot say that a page may be kept."""
     why = f"tdmrep.json is unreachable ({problem})"
     if options.unreachable == "allow":
         return Finding(ALLOWED, "unreachable", f'your setting "unreachable" overrides: {why}')

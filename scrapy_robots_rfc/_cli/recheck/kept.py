@@ -49,7 +49,7 @@ class KeptFile:
             raise self._failure(error) from None
 
     def write(self, records: Iterable[Record]) -> None:
-        """Write under another name, which the file loses only once it is whole and on the disk."""
+        """Write to a temporary name, and rename the file once it is whole and on the disk."""
         part = self._path.with_name(f".{secrets.token_hex(4)}.part")
         try:
             with part.open("xb") as file:

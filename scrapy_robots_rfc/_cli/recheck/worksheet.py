@@ -110,11 +110,12 @@ class Worksheet:
 class PageNotes:
     """What the pages said so far, beside the state file, for a stopped run to go on from.
 
-    A finding holds only for the terms that it was judged by, so those are part of the file's name.
+    A finding holds only for the same inputs, agent and settings. Those are the `terms`, and their
+    digest is part of the file's name.
     """
 
     def __init__(self, state_file: str, terms: Iterable[object], lifetime: float) -> None:
-        name = _digest(repr([_VERSION, *terms]))[:12]
+        name = _digest(json.dumps([_VERSION, *terms], default=_in_order))[:12]
         prefix = f"{os.path.expanduser(state_file)}.recheck-"
         self._path = Path(prefix + name)
         for notes in glob.glob(glob.escape(prefix) + "?" * len(name)):  # those of any stopped run
@@ -137,7 +138,8 @@ class PageNotes:
         return Finding(*json.loads(row[0])) if row else None
 
     def note(self, url: str, finding: Finding) -> None:
-        if finding.status != UNKNOWN or finding.reason == "gone":  # the others may work next time
+        """Keep a finding, unless the page could not be read and may be readable next time."""
+        if finding.status != UNKNOWN or finding.reason == "gone":
             values = _digest(url), json.dumps(finding)
             self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", values)
 
@@ -146,6 +148,11 @@ class PageNotes:
 
     def remove(self) -> None:
         _remove(str(self._path))
+
+
+def _in_order(value: object) -> object:
+    """A setting may be a set, whose order differs from one process to the next."""
+    return sorted(map(str, value)) if isinstance(value, set | frozenset) else str(value)
 
 
 def _files_of(database: str) -> list[Path]:
