@@ -104,7 +104,7 @@ class Backoff:
         self._paused_at = -inf
         self._throttle = Throttle()
         self._answers, self._last_answer = answers, last_answer
-        self._round_trip = 0.0  # of the last good answer
+        self._round_trip = self._refusal_trip = 0.0  # of the last good answer, and refusal
         self._strikes = 0  # of all pages together
         self._pages: dict[int, _Page] = {}
         self._streak: _Streak | None = None
@@ -157,17 +157,26 @@ class Backoff:
         if known and (outage := known.outage):
             self._hold_used, outage.cost = self._hold_used - outage.cost, 0.0
             self._has_waited_in_vain &= not outage.is_in_vain
+        is_suspect = bool(known and known.strikes)
+        is_slower_than_refusals = self._round_trip > 2 * self._refusal_trip
         if streak and sent < min(streak.pages.values(), default=-inf):
-            return  # it slipped in before the refusals began
+            # It slipped in before the refusals began. Where pages take far longer than refusals,
+            # most answers do, and without them the host would seem to serve almost nothing.
+            if is_slower_than_refusals:
+                self._throttle.answered(now, sent, is_suspect)
+            return
         # Requests overtake each other, so only one that left after the first refusal ends a pause.
-        if streak and streak.step and sent < streak.began:
+        # For a slow page, it is enough to have left after the first refused request.
+        if streak and streak.step and sent < streak.began and not is_slower_than_refusals:
             streak = None
         else:
             self.is_down = False
+        if streak and sent < max(streak.pages.values(), default=-inf):
+            streak.is_outage = False  # the host was at work on this page between two refusals
         if streak and (streak.is_outage or streak.is_in_vain):
             self._end_outage(now, streak, is_proven=page in streak.pages)
         else:
-            self._throttle.answered(now, sent, is_suspect=bool(known and known.strikes))
+            self._throttle.answered(now, sent, is_suspect)
             if streak:
                 self._strike_pages(now, streak, sent, page)
 
@@ -204,7 +213,8 @@ class Backoff:
         """Take a refusal as evidence, and pause if that is enough. Return if its retry is free."""
         is_first = refusal.page not in self._pages
         page = self._page(refusal.page)
-        is_slow = now - refusal.sent > 2 * self._round_trip + _SLOW_REFUSAL
+        self._refusal_trip = now - refusal.sent
+        is_slow = self._refusal_trip > 2 * self._round_trip + _SLOW_REFUSAL
         if is_slow and refusal.sent < self._last_answer:  # other pages worked meanwhile
             page.strikes, self._strikes = page.strikes + 1, self._strikes + 1
         is_suspect = bool(page.strikes) or self._is_among_the_last(streak, refusal.page)

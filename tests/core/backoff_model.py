@@ -88,11 +88,20 @@ class Outcome:
 
 
 def crawl(
-    refuses, pages, seed=0, stock=False, chain=False, concurrency=16, delay=0.0, hang=0.0, trip=0.16
+    refuses,
+    pages,
+    seed=0,
+    stock=False,
+    chain=False,
+    concurrency=16,
+    delay=0.0,
+    hang=0.0,
+    trip=0.16,
+    work=0.0,
 ):
     """A round trip takes `trip` seconds. For odd seeds it varies, and for even ones it is exact.
 
-    A refusal takes `hang` seconds more, as a gateway's 504 does.
+    A refusal takes `hang` seconds more, as a gateway's 504 does, and a page about `work` more.
     """
     rng, order, options, backoff, out = (
         random.Random(seed),
@@ -132,6 +141,8 @@ def crawl(
         if refused is None:  # it has reached the site
             refused = refuses(page, now)
             back = now + one_way() + hang * refused
+            if work and not refused:
+                back += work * rng.uniform(0.5, 1.5)
             heapq.heappush(events, (back, next(order), request, sent, refused))
             continue
         in_flight, probe = in_flight - 1, None if probe is request else probe

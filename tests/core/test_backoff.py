@@ -73,6 +73,27 @@ def test_a_limit_that_is_lowered_is_found_again():
     assert median(len(run.refused) / run.sent for run in runs) <= 0.1
 
 
+@pytest.mark.parametrize("work", [0.15, 2])
+def test_refusals_that_overtake_slow_pages_are_still_noise(work):
+    """A gateway answers at once for a dead backend, while the others take their time."""
+    ratios = []
+    for seed in range(20):
+        stock, ours = (
+            crawl(flaky(0.25, seed), 300, seed, s, trip=0.04, work=work) for s in (True, False)
+        )
+        assert ours.pages >= stock.pages
+        ratios.append(ours.seconds / stock.seconds)
+    assert median(ratios) <= 1.4
+    assert max(ratios) <= 2.5
+
+
+def test_a_limiter_in_front_of_slow_pages_is_met_near_its_rate():
+    runs = [crawl(token_bucket(2, 5), 400, seed, trip=0.04, work=2) for seed in SEEDS]
+    assert {run.pages for run in runs} == {400}
+    assert median(400 / run.seconds for run in runs) >= 0.85 * 2
+    assert median(len(run.refused) / run.sent for run in runs) <= 0.08
+
+
 def test_a_gateway_that_times_out_on_some_pages_is_no_limiter():
     for seed in SEEDS:
         stock, ours = (crawl(broken(0.15, seed), 500, seed, s, hang=30) for s in (True, False))
