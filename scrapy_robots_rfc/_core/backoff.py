@@ -102,7 +102,7 @@ class Backoff:
         self.is_down = False  # it has never worked, or has refused everything for a whole hold
         self._ordered_until = self._waiting_until = -inf  # the site's pause, and our own
         self._paused_at = -inf
-        self._throttle = Throttle()
+        self._throttle = Throttle(answers)
         self._answers, self._last_answer = answers, last_answer
         self._round_trip = self._refusal_trip = 0.0  # of the last good answer, and refusal
         self._strikes = 0  # of all pages together
@@ -207,7 +207,10 @@ class Backoff:
             used, page.free_retries = 1 + page.free_retries, 0
         pause = max(self.paused_until - now, 0.0)
         dropping = 0.0 if was_dropping else max(self.dropping_until - now, 0.0)
-        return Setback(pause, used, was_quiet and pause > 0, dropping, is_repeat and not used)
+        # If retries kept their priority, a few broken pages could be all that we ever probe with.
+        is_long = not self._answers or streak.refusals >= self._length_beyond_chance()
+        goes_last = not used and (is_repeat or is_long)
+        return Setback(pause, used, was_quiet and pause > 0, dropping, goes_last)
 
     def _weigh(self, now: float, streak: _Streak, refusal: Refusal, hold: float) -> bool:
         """Take a refusal as evidence, and pause if that is enough. Return if its retry is free."""
@@ -284,7 +287,8 @@ class Backoff:
         streak.is_outage |= is_long and streak.step > 0 and streak.clean_pages > 0
         first, longest = _STEPS_WITH_RETRY_AFTER if refusal.retry_after else _STEPS
         step = max(2 * streak.step, first)
-        if streak.is_outage and not refusal.retry_after:  # a limiter's windows are equally long
+        if streak.is_outage and self._throttle.has_windows and not refusal.retry_after:
+            # A limiter's windows are equally long, so there is no use in asking much sooner.
             step = max(step, self._last_outage / 2 - (now - streak.began))
         streak.step = min(step, longest)
         return streak.step
@@ -305,10 +309,12 @@ class Backoff:
         for key in streak.pages.keys() & self._pages.keys():
             self._pages[key].outage = streak
             self._pages[key].strikes += self._last_outage < _BRIEF_OUTAGE
+        is_suspect = streak.clean_pages < len(streak.pages) / 2
         if not streak.is_in_vain:
             self._longest_outage = max(self._longest_outage, now - streak.began)
-            is_suspect = streak.clean_pages < len(streak.pages) / 2
             self._throttle.recovered(now, streak.last_refusal, is_suspect)
+        elif not is_suspect and now - streak.began > 2 * self._longest_outage:
+            self._throttle.forget_windows()  # a window would have ended by now
 
     def _strike_pages(self, now: float, streak: _Streak, sent: float, worked: int) -> None:
         """End a streak that was no outage, since a request that was sent at `sent` has worked."""

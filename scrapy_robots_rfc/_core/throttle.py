@@ -39,7 +39,7 @@ _LONGEST_STAGE = 150.0
 
 _FIRST_GUESS = 5.0  # requests a second, while nothing is known of a limit
 _LOWEST_RATE = 1 / 60
-_LONGEST_WINDOW = 600.0
+_LONGEST_WINDOW, _QUOTA_SPREAD = 600.0, 3
 _LONGEST_IDLE = 5.0  # a longer time between two answers is the crawl's doing, not the host's
 
 
@@ -69,17 +69,22 @@ class Throttle:
     `is_suspect` says that a request is for a page that has failed while others worked.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, answers: int = 0) -> None:
+        """Take how many good answers the host has given so far."""
+        self.has_windows = False  # its limit was found from outages that come again and again
+        self._quota = 0.0  # the good answers before the last outage, and after the one before
         self.limit = self._rate = inf  # in requests a second
         self._stage = self._stages_per_answer = 0.0
         self._slowed = self._last_answer = -inf
-        self._cycle = _Count()
+        self._cycle = _Count(answers=answers)
         self._excess = 0.0
         self._run = _Count()  # since the first of the refusals that `_excess` counts
         self._refused_at = inf  # the rate at that refusal
         self._trial: _Count | None = None
         self._tried = _Count()  # all trials together
-        self._limit_tried = 0.0  # the limit after the last trial, to which an undoing goes back
+        # The limit after the last trial, to which an undoing goes back. A limit well below it calls
+        # for a new trial, so infinity asks for one at once, and 0 for none.
+        self._limit_tried = 0.0
         self._served = self._share_refused = 0.0  # in the last cycle
 
     @property
@@ -123,13 +128,22 @@ class Throttle:
             return
         ended, self._limit_tried = (last_refusal + now) / 2, 0.0
         cycle, self._cycle = self._cycle, _Count(ended)
+        quota, self._quota = self._quota, cycle.answers
         if not self.gap and now - cycle.since > _LONGEST_WINDOW:
+            self.has_windows = False
             self._set_limit(now, _FIRST_GUESS, is_sure=False)  # one outage shows no rate
             return
-        # Outages that come again are a limit for each window of time.
-        is_sure = cycle.answers >= _FEW
+        # Outages that come again may be a limit for each window of time. Such a limiter serves
+        # about as many requests before each, unlike a host that merely goes down twice.
+        is_sure = self.has_windows = cycle.answers >= max(_FEW, quota / _QUOTA_SPREAD)
         self._served = max(cycle.rate(ended), 0.0 if is_sure else min(self.limit, _FIRST_GUESS) / 3)
         self._set_limit(now, self._limit_found, is_sure)
+
+    def forget_windows(self) -> None:
+        """Go back to full speed, since what looked like a limiter's windows was broken pages."""
+        if self.has_windows:
+            self.has_windows, self._cycle = False, _Count()
+            self._set_limit(self._slowed, inf, is_sure=False)
 
     @property
     def _noise(self) -> float:

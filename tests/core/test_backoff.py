@@ -113,6 +113,29 @@ def test_an_outage_that_begins_within_the_last_requests_loses_none(good):
     assert crawl(lambda page, now: page >= good and is_down(page, now), 5).pages == 5
 
 
+@pytest.mark.parametrize(
+    ("pages", "every", "run", "options"),
+    [(1000, 200, 20, {}), (200, 50, 8, {"concurrency": 1, "delay": 1})],
+)
+def test_runs_of_broken_pages_are_no_limiters_windows(pages, every, run, options):
+    def refuses(page, now):
+        return page % every >= every - run
+
+    extra = []
+    for seed in SEEDS:
+        stock, ours = (crawl(refuses, pages, seed, s, **options) for s in (True, False))
+        assert ours.pages == stock.pages
+        extra.append(ours.seconds - stock.seconds)
+    assert median(extra) <= 1.5 * Options().hold
+
+
+def test_two_short_outages_are_no_limiters_windows():
+    for seed in SEEDS:
+        ours = crawl(either(outage(2, 3), outage(8, 3)), 2000, seed)
+        assert ours.pages == 2000
+        assert ours.seconds <= 2.5 * crawl(broken(0, seed), 2000, seed, stock=True).seconds
+
+
 def retries_used(backoff, page, times, retry_after=None):
     """Refuse a page at each of these times, and return how many of its retries that costs."""
     refusals = [Refusal(page, 503, now, retry_after) for now in times]

@@ -293,3 +293,13 @@ def test_without_a_job_nothing_is_said_to_be_kept():
     ours = play(one_site(lambda: None, 5, robots=Reply("", 503)))
     assert ours.ends == {"unreachable": 5}
     assert not says_that_it_kept(ours)
+
+
+def test_broken_pages_of_high_priority_do_not_keep_the_others_waiting():
+    def scene(side):
+        site = side.site(lambda path, now: path.startswith("/b"))
+        broken_first = [scrapy.Request(url, priority=10) for url in site.urls(20, "/b")]
+        side.crawl(broken_first + site.urls(100), settings={"CLOSESPIDER_TIMEOUT": 60})
+
+    stock, ours = pair(scene)
+    assert len(ours.got) == len(stock.got) == 100
