@@ -15,7 +15,7 @@ MAX_REDIRECTS = 5
 # We send no condition, so 304 is a fault. 407 is our proxy's, and 408 and 429 say "try again".
 _NOT_AN_ANSWER = {304, 407, 408, 429}
 # These mean "no rules" too, but the site may well have a file that it will not show to us now.
-_DENIALS = (401, 402, 403)
+DENIALS = (401, 402, 403)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +44,12 @@ class Answer:
     @property
     def is_denial(self) -> bool:
         """Whether the site turned us away."""
-        is_denial = self.status in _DENIALS or (self.status == 202 and not self.body)
+        is_denial = self.status in DENIALS or (self.status == 202 and not self.body)
         return not self.problem and (is_denial or self.is_challenge)
 
     def for_a_store(self) -> "Answer":
         """A store has no field for a challenge, so it gets one as the empty 202 that AWS sends."""
-        is_told_by_status = self.status in _DENIALS or not self.is_challenge
+        is_told_by_status = self.status in DENIALS or not self.is_challenge
         return self if is_told_by_status else replace(self, status=202, body=b"")
 
 

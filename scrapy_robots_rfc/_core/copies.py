@@ -96,10 +96,14 @@ class Copy(Generic[File]):
     fetched: float = -inf
     outage: Outage | None = None
     replayed: bool = False  # it comes from HTTPCACHE, and is good for an offline replay only
-    is_denial: bool = False  # the file is empty only because the site turned us away
     provenance: Provenance | None = None  # of the file
     size: int = 0  # in bytes, as the cache last counted them
     prepared_for: tuple[str, ...] = ()  # the agent whose rules were last read and counted
+
+    @property
+    def is_denial(self) -> bool:
+        """Whether the file is empty only because the site turned us away."""
+        return self.provenance is not None and self.provenance.is_denial
 
     @property
     def is_held(self) -> bool:

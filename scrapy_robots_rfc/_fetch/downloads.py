@@ -151,7 +151,7 @@ class Downloads:
         response = self._reporting_faults(download, partial(bounded, response, hop))
         status, lines = response.status, response.headers.getlist
         # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
-        is_turned_away = status in (401, 402, 403) or headers.is_challenge(lines)
+        is_turned_away = status in answers.DENIALS or headers.is_challenge(lines)
         request.meta["dont_cache"] = is_turned_away or bool(
             answers.problem_in(status, lines, False)
         )

@@ -256,7 +256,7 @@ class Files(Generic[File]):
         if answer.source in ("httpcache", "file"):  # for these, `fetched` is when we read them
             sent = answer.date if 0 <= (answer.date or 0) < self._clock.utc() + DAY else None
         provenance = Provenance(digest, sent, answer.status, answer.source, answer.is_denial)
-        return Copy(until, file, digest, fetched, is_denial=answer.is_denial, provenance=provenance)
+        return Copy(until, file, digest, fetched, provenance=provenance)
 
     def _tell(self, fetch: Fetch, answer: Answer, copy: Copy[File]) -> None:
         fetch.has_new_file |= not answer.problem

@@ -15,7 +15,7 @@ from ..._core.changes import Difference, difference, same_for_everyone
 from ..._rfc.names import ANYONE, tokens_of
 from ..._rfc.robots import RobotsTxt
 from .pauses import unix_time
-from .records import Record, add_to, also_obey_in, host_in, rule_of_in, table_for
+from .records import Record, Spool, add_to, also_obey_in, host_in, rule_of_in, table_for
 
 HOUR = 3600
 
@@ -63,27 +63,22 @@ class Bodies:
     """The robots.txt files of all logs, which for a broad crawl do not fit in memory."""
 
     def __init__(self, spool: IO[bytes]) -> None:
-        self._spool = spool
-        self._places: dict[str, tuple[int, int]] = {}
+        self._spool = Spool(spool)
         self.parsed = lru_cache(maxsize=16)(
             lambda digest: RobotsTxt.parse(self.read(digest) or b"")
         )
 
     def __contains__(self, digest: str | None) -> bool:
-        return digest is None or digest in self._places
+        return digest is None or digest in self._spool
 
     def add(self, digest: str | None, encoded: str) -> None:
         if digest and digest not in self:
             body = base64.b64decode(encoded)
             if hashlib.sha256(body).hexdigest() == digest:
-                self._places[digest] = self._spool.seek(0, 2), self._spool.write(body)
+                self._spool.keep(digest, body)
 
     def read(self, digest: str | None) -> bytes | None:
-        if digest is None:
-            return None
-        start, size = self._places[digest]
-        self._spool.seek(start)
-        return self._spool.read(size)
+        return None if digest is None else self._spool.read(digest)
 
 
 class History:

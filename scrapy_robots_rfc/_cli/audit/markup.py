@@ -48,10 +48,6 @@ def tag(selector: str, *content: Content, **attributes: str) -> Html:
     return Html(f"<{name}{pairs}>{_markup(content)}</{name}>")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def date(unix_time: float, form: str = "%b %Y") -> str:
     time = datetime.fromtimestamp(unix_time, timezone.utc)
     return f"{time.day} {time.strftime(form)}"

@@ -13,10 +13,10 @@ from functools import partial
 from importlib.resources import files
 from operator import attrgetter
 
-from ..._reporting.words import about, cause_of, moment
+from ..._reporting.words import about, cause_of, counted, moment
 from ..diffs import diff
 from .history import FileChange, History, Loss
-from .markup import Content, Html, Timeline, counted, date, part, plain, ranking, row, tag
+from .markup import Content, Html, Timeline, date, part, plain, ranking, row, tag
 from .pauses import Throttled, stretches
 from .records import Totals, host_in
 from .sums import Outages, Sum, Sums

@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from sys import intern
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ..._reporting.words import about, cause_of
@@ -118,6 +118,26 @@ def _parse(line: bytes) -> Record | None:
 def _warn_of_cut_records(name: str, numbers: list[int]) -> None:
     for number in numbers:
         complain(f"{name}:{number}: skipped a record that was cut short when its run ended")
+
+
+class Spool:
+    """The bodies in a log by their SHA-256, on the disk, since they may not fit in memory."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._places: dict[str, tuple[int, int]] = {}  # offset and size
+
+    def __contains__(self, digest: object) -> bool:
+        return digest in self._places
+
+    def keep(self, digest: str, body: bytes) -> None:
+        if digest not in self._places:
+            self._places[digest] = self._file.seek(0, 2), self._file.write(body)
+
+    def read(self, digest: str) -> bytes:
+        start, size = self._places[digest]
+        self._file.seek(start)
+        return self._file.read(size)
 
 
 class _Row(NamedTuple):

@@ -26,7 +26,7 @@ from ..._rfc.spelling import target_of
 from ..._usage.hours import HOURS, TooSlow, VisitingHours
 from ..._usage.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
 from ..._usage.tdmrep import TdmRep
-from .records import Record, also_obey_in, is_override, rule_of_in, seconds_in
+from .records import Record, Spool, also_obey_in, host_in, is_override, rule_of_in, seconds_in
 
 _PARSED_BYTES = 16 * 1024 * 1024
 _ASCII_NAME = re.compile(rb"\*(?!\S)|[\w.-]*")
@@ -50,15 +50,14 @@ class Replay:
 
     def __init__(self, spool: IO[bytes]) -> None:
         """`spool` takes the bodies, which for a broad crawl do not fit in memory."""
-        self._spool = spool
-        self._bodies: dict[str, tuple[int, int]] = {}  # offset and size in `spool`, by SHA-256
+        self._bodies = Spool(spool)
         self._parsed: LRUCache[str, tuple[int, RobotsTxt]] = LRUCache(
             _PARSED_BYTES, lambda kept: kept[0] + 500
         )
         # By run and origin: the SHA-256 of the last good answer, and whether a failure followed it.
         self._latest: dict[tuple[str, str], str | None] = {}
         self._latest_tdmrep: dict[tuple[str, str], str | None] = {}
-        self._tdmrep = lru_cache(maxsize=64)(lambda digest: TdmRep.parse(self._body(digest)))
+        self._tdmrep = lru_cache(maxsize=64)(lambda digest: TdmRep.parse(self._bodies.read(digest)))
         self._failing: set[tuple[str, str]] = set()
         self._also_obey: dict[tuple[str, str], tuple[str, ...]] = {}  # where a list is set
         self._lists: dict[tuple[str, ...], tuple[str, ...]] = {}  # so that origins share one
@@ -121,8 +120,7 @@ class Replay:
             body = base64.b64decode(record["body"], validate=True)
             if hashlib.sha256(body).hexdigest() != digest or digest is None:
                 raise Mismatch(f"the bytes recorded for {origin} do not have their SHA-256")
-            if digest not in self._bodies:
-                self._bodies[digest] = self._spool.seek(0, 2), self._spool.write(body)
+            self._bodies.keep(digest, body)
         elif digest is not None and digest not in self._bodies:
             file = "tdmrep.json" if record["type"] == "tdmrep" else "robots.txt"
             raise Mismatch(f"the bytes of {origin}'s {file} are not in the log")
@@ -130,7 +128,7 @@ class Replay:
     def _backoff(self, record: Record) -> None:
         host, url, status = record["host"], record["url"], record["status"]
         seconds_in(record, "pause")
-        if url is not None and (_host_of(url) != host or not 400 <= status <= 599):
+        if url is not None and (host_in(url) != host or not 400 <= status <= 599):
             raise Mismatch(f"HTTP {status} from {url} is no reason to pause {host}")
         if record["dropping"] is not None and seconds_in(record, "dropping"):
             self._given_up.add((record["run"], host))
@@ -152,7 +150,7 @@ class Replay:
         if record["verdict"] == "exempt" and not is_override(record):
             return
         if (record["verdict"], record["reason"]) == ("disallow", "backoff"):
-            if (record["run"], _host_of(url)) not in self._given_up:
+            if (record["run"], host_in(url)) not in self._given_up:
                 raise Mismatch(f"{url}: dropped, though no record gives up its host")
             return
         if "refusal" in record:
@@ -172,7 +170,7 @@ class Replay:
             return
         difference = f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}"
         if is_version_1 and record["sha256"] is not None:
-            body = self._body(record["sha256"])
+            body = self._bodies.read(record["sha256"])
             if reads_differently(body, url, record["agent"]):
                 raise Revised(difference)
         raise Mismatch(difference)
@@ -271,18 +269,9 @@ class Replay:
 
     def _file(self, digest: str) -> RobotsTxt:
         if digest not in self._parsed:
-            body = self._body(digest)
+            body = self._bodies.read(digest)
             self._parsed[digest] = len(body), RobotsTxt.parse(body)
         return self._parsed[digest][1]
-
-    def _body(self, digest: str) -> bytes:
-        start, size = self._bodies[digest]
-        self._spool.seek(start)
-        return self._spool.read(size)
-
-
-def _host_of(url: str) -> str:
-    return (urlsplit(url).hostname or "").rstrip(".")
 
 
 def _recorded_verdict(record: Record) -> list[object]:

@@ -18,6 +18,7 @@ from functools import partial
 
 from scrapy.settings import Settings
 
+from ..._reporting.words import counted
 from ..._rfc.names import tokens_of
 from ..crawl import forced_for_recheck
 from ..inputs import Target, quoted, stdin_once, target_for
@@ -27,7 +28,7 @@ from .asking import Asker
 from .datasets import AUDIT_LOG, Dataset, Record
 from .findings import REFUSED, UNKNOWN
 from .kept import KeptFile
-from .report import Progress, Summary, counted, print_results
+from .report import Progress, Summary, print_results
 from .worksheet import PageNotes, Worksheet
 
 _MOST_NAMED = 100  # bad rows of one file; with the wrong --field, every row is bad

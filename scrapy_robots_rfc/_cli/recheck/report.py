@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from ..._core.text import printable
+from ..._reporting.words import counted
 from ..terminal import complain, say, say_json
 from .findings import ALLOWED, REFUSED, UNKNOWN, Finding
 
@@ -100,7 +101,3 @@ class Summary:
 
 def _cause_of(finding: Finding) -> str:
     return f"{finding.reason} ({finding.source})" if finding.source else str(finding.reason)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
