@@ -84,7 +84,7 @@ from . import requests
 from .identity import Identity
 from .lanes import QueueControl
 from .passages import PASSAGES, Passage
-from .retries import Retries, page_of
+from .retries import SAFE_METHODS, Retries, page_of
 from .trips import Listener, RobotsCopy, Sender, State, Trip
 
 if TYPE_CHECKING:
@@ -365,7 +365,13 @@ class Admission:
         trip.state = State.WAITING_TO_REDIRECT
         self.room.enter(trip, only_if_not_full=True)
         self._engine.wake()
-        await trip.sleep_until(self._clock.now() + trip.redirect_after)
+        try:
+            await trip.sleep_until(self._clock.now() + trip.redirect_after)
+        except Closing:
+            # The next run would send a request that is handed back again. A POST has had its
+            # effect, so the scheduler gets its redirect instead.
+            if trip.request.method in SAFE_METHODS or trip.sender is Sender.DIRECT:
+                raise
 
     def _give_up_turn_and_place(self, trip: Trip) -> None:
         self.places.leave(trip, self._engine.concurrency)

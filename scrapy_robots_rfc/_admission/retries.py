@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 _RETRIES = "retry_times"
-_SAFE_METHODS = ("GET", "HEAD")  # any other request may have had its effect before it was refused
+SAFE_METHODS = ("GET", "HEAD")  # any other request may have had its effect before it was refused
 _BEHIND_ALL = 1000  # taken from a retry's priority, to put it behind the host's other pages
 
 
@@ -72,7 +72,7 @@ class Retries:
         most = self._most_retries if most is None else most
         if status not in self._retried or meta.get("dont_retry") or most <= 0:
             return setback._replace(retries_used=1), False
-        if request.method not in _SAFE_METHODS:
+        if request.method not in SAFE_METHODS:
             setback = setback._replace(retries_used=1)
         retries = meta.get(_RETRIES, 0) + setback.retries_used
         if setback.retries_used != 1:

@@ -100,6 +100,15 @@ def test_a_stop_ends_the_wait_for_a_redirect_and_loses_nothing(web, tmp_path):
     assert crawl([], job).ok == [site.url("/b")]
 
 
+def test_a_stop_during_that_wait_does_not_repeat_a_post(web, tmp_path):
+    site = web.site("", {"/order": Reply("", 303, {"Location": "/done", "Retry-After": 200})})
+    job = {"JOBDIR": str(tmp_path)}
+    crawl([Request(site.url("/order"), method="POST")], {**job, "CLOSESPIDER_TIMEOUT": 5})
+    assert site.fetched == ["/order"]
+    assert crawl([], job).ok == [site.url("/done")]
+    assert site.fetched == ["/order", "/done"]
+
+
 @pytest.mark.parametrize("status", [403, 302])
 def test_robots_txt_is_asked_again_after_its_retry_after(web, status):
     first = Reply("", status, {"Retry-After": "2s", "Location": "/robots.txt"})
