@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
         else:
             why = "no rule"
         if isinstance(decision.grounds, OptOut):
-            why += f" in {decision.grounds.statement.source} refuses {decision.grounds.refused}"
+            why += f" in {decision.grounds.statement.source} refuses {decision.grounds.against}"
         if decision.rule_of:
             why += f", group {decision.rule_of} (ROBOTSTXT_RFC_ALSO_OBEY)"
         elif decision.policy:

@@ -27,8 +27,8 @@ class Answer:
     body: bytes | None = None  # only where it holds rules
     problem: str | None = None  # why robots.txt is unreachable
     error: BaseException | None = None
-    absent: bool = False  # the name does not resolve, or the port refuses connections
-    refused: bool = False  # the second of those
+    absent: bool = False  # the name does not resolve, or the port is closed
+    is_port_closed: bool = False  # nothing listens at that address
     proxied: bool = False  # so `error` may be the proxy's and not the site's
     is_permanent: bool = False  # a download API says that to ask again is of no use
     is_challenge: bool = False  # a bot filter has answered

@@ -18,9 +18,9 @@ DAY = 86400.0
 SHORTEST_MAX_AGE = 60.0
 REST_AFTER_GIVING_UP = 300.0
 UNKNOWN_NAME_HOLD = 10.0
-# One refused connection may be a restart. Where many origins refuse, the crawl has a list of dead
-# hosts, and holds each for less time.
-MANY_REFUSING = 20
+# One closed port may be a server that is restarting. Many closed ports mean that the crawl was
+# given a list of dead hosts, so requests wait less long for each.
+MANY_CLOSED_PORTS = 20
 DEAD_LIST_HOLD = 15.0
 PERMANENT_ERROR_HOLD = 3.0  # for three attempts, since an API may be wrong about that
 # After a site has turned away our request for the file, it is asked again at intervals that double
@@ -41,15 +41,16 @@ def lifetime(ttl: float, max_age: float | None) -> float:
     return ttl if max_age is None else min(ttl, max(max_age, SHORTEST_MAX_AGE))
 
 
-def hold_for(answer: Answer, hold: float, refusing: int) -> float:
-    """Return how long requests wait out this failure, while `refusing` origins refuse."""
+def hold_for(answer: Answer, hold: float, closed_ports: int) -> float:
+    """Return how long requests wait out this failure, while that many ports are closed."""
     if answer.is_permanent:
         return min(hold, PERMANENT_ERROR_HOLD)
     if not answer.absent:
         return hold
-    if not answer.refused:
+    if not answer.is_port_closed:
         return min(hold, UNKNOWN_NAME_HOLD)
-    return min(hold, DEAD_LIST_HOLD) if refusing > MANY_REFUSING and not answer.proxied else hold
+    is_dead_list = closed_ports > MANY_CLOSED_PORTS and not answer.proxied
+    return min(hold, DEAD_LIST_HOLD) if is_dead_list else hold
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,7 @@ class Outage:
     attempts: int
     problem: str
     error: BaseException | None = None
-    refused: bool = False  # nothing listens at that address
+    is_port_closed: bool = False  # nothing listens at that address
     is_permanent: bool = False  # so the requests fail with `error`, which is a download API's
 
     @property
@@ -130,7 +131,7 @@ class Copy(Generic[File]):
         is_still_held = self.is_held and began - self.until < _FORGET_OUTAGE_AFTER
         if self.outage and (self.file is not None or is_still_held):
             since, attempts = self.outage.since, self.outage.attempts + 1
-        kind = answer.refused, answer.is_permanent
+        kind = answer.is_port_closed, answer.is_permanent
         outage = Outage(since, since + hold, attempts, answer.problem, answer.error, *kind)
 
         until = now + min(2.0 ** min(attempts - 1, 10), _LONGEST_STEP)
@@ -157,7 +158,7 @@ class Cache(Generic[File]):
         return self._copies.get(origin.name)
 
     def current(self, origin: Origin, live: bool = False) -> Copy[File] | None:
-        """Return a copy that a request can be judged by at once. `live` refuses a replayed one."""
+        """Return a copy that a request can be judged by at once. `live` rules out a replay's."""
         copy = self._copies.get(origin.name)
         if copy is None or self._now() >= copy.until or (live and copy.replayed):
             return None

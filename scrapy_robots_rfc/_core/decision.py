@@ -1,6 +1,6 @@
 """What becomes of one URL. A crawl, `scrapy robots check` and `audit` all decide here.
 
-A `Verdict` is what a file's rules say. A `Decision` adds the other reasons to refuse a URL, and
+A `Verdict` is what a file's rules say. A `Decision` adds the other reasons to forbid a URL, and
 what the user's options make of it all.
 """
 
@@ -27,7 +27,7 @@ DELAY_OVERRIDES = ("obey_crawl_delay", "max_crawl_delay", "clamp_crawl_delay")
 
 
 class Grounds(Protocol):
-    """A site's text, other than an `Allow` or `Disallow` line, that refuses a URL."""
+    """A site's text, other than an `Allow` or `Disallow` line, that forbids a URL."""
 
     @property
     def rule(self) -> str: ...
@@ -48,20 +48,20 @@ class Decision:
     tokens: tuple[str, ...]
     policy: Policy | None = None  # None if robots.txt is unreachable, or was not needed
     outcome: Outcome = "allowed"
-    reason: str | None = None  # why the URL is refused, even if an option lets it through
+    reason: str | None = None  # why the URL is forbidden, even if an option lets it through
     grounds: Grounds | None = None
     override: str | None = None  # the option that lets it through
     delay: float = 0.0  # the Crawl-delay to keep for this agent
-    others: Others | None = None  # the groups of the crawlers whose refusals we also obey
-    refused_by: Policy | None = None  # the one of those whose rules disallow the URL
+    others: Others | None = None  # the groups of the other crawlers whose rules we also obey
+    disallowed_by: Policy | None = None  # the one of those whose rules disallow the URL
 
     @property
     def rule_of(self) -> str | None:
-        """The crawler whose group refuses the URL, if that is not our own."""
+        """The crawler whose group forbids the URL, if that is not our own."""
         if self.grounds:
             return self.grounds.rule_of if isinstance(self.grounds, OptOut) else None
-        if self.others and self.refused_by and self.reason != "crawl_delay":
-            return self.others[self.refused_by][0]
+        if self.others and self.disallowed_by and self.reason != "crawl_delay":
+            return self.others[self.disallowed_by][0]
         return None
 
     @property
@@ -91,7 +91,7 @@ class Decision:
         if self.grounds:
             return Verdict(False, self.grounds.rule, self.grounds.line)
         if self.policy and self.reason in (None, "rule"):
-            return (self.refused_by or self.policy).explain(self.url)
+            return (self.disallowed_by or self.policy).explain(self.url)
         return Verdict(self.reason is None)
 
     def opt_out(self, purposes: tuple[str, ...]) -> OptOut | None:
@@ -105,7 +105,9 @@ class Decision:
                 return theirs._replace(rule_of=names[0])
         return None
 
-    def refused(self, options: Options, reason: str, grounds: Grounds | None = None) -> "Decision":
+    def as_forbidden(
+        self, options: Options, reason: str, grounds: Grounds | None = None
+    ) -> "Decision":
         """Return a decision that drops the request, or in report mode says that it would."""
         outcome: Outcome = "forbidden" if options.enforces else "would_forbid"
         return replace(self, outcome=outcome, reason=reason, grounds=grounds, override=None)
@@ -121,26 +123,26 @@ def decide(
             return decision
         if options.unreachable == "allow":
             return Decision(url, tokens, None, "overridden", "unreachable", None, "unreachable")
-        return decision.refused(options, "unreachable")
+        return decision.as_forbidden(options, "unreachable")
 
     policy = robots.policy(tokens)
     decision, asked = Decision(url, tokens, policy), policy.crawl_delay
     if asked:
         decision.delay = options.delay_for(asked)
-    refusing = None if policy.allows(url) else policy
+    blocking = None if policy.allows(url) else policy
     if options.also_obey:
         decision.others = others = others_in(robots, options.also_obey)
-        if refusing is None:
-            refusing = decision.refused_by = next((p for p in others if not p.allows(url)), None)
-    if refusing:
-        decision.reason = "too_complex" if refusing.too_complex else "rule"
+        if blocking is None:
+            blocking = decision.disallowed_by = next((p for p in others if not p.allows(url)), None)
+    if blocking:
+        decision.reason = "too_complex" if blocking.too_complex else "rule"
         if options.obey_rules:
-            return decision.refused(options, decision.reason)
+            return decision.as_forbidden(options, decision.reason)
         decision.override = "obey_rules"
     if asked:
         # Permission to skip the rules is no permission to skip the pace.
         if options.delay_limit is not None and asked > options.delay_limit:
-            return decision.refused(options, "crawl_delay")
+            return decision.as_forbidden(options, "crawl_delay")
         decision.override = decision.override or _raised_limit(options, asked)
     if decision.override:
         decision.outcome = "overridden"

@@ -22,7 +22,7 @@ class GivenUp(Interruption):
 
 
 class ApiError(Interruption):
-    """A download API refuses a site for good. The request is to fail with this one's cause."""
+    """A download API will never serve this site. The request fails with `__cause__`."""
 
 
 class InternalError(Interruption):

@@ -22,7 +22,7 @@ from .._rfc.purposes import check_purpose
 from .._rfc.robots import Policy, Verdict
 from .._scrapy.shell import open_spider_for_shell
 from .._usage.opt_outs import is_robots_txt
-from .._usage.tdmrep import can_refuse
+from .._usage.tdmrep import can_reserve
 from .addon import Addon, installed_addon, setup_errors_shown
 from .parts import Parts
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Explanation(Verdict):
-    """A `Verdict`, with why a URL is refused or the setting that lets it through."""
+    """A `Verdict`, with why a URL is forbidden or the setting that lets it through."""
 
     reason: str | None = None
     rule_of: str | None = field(default=None, repr=False)
@@ -108,7 +108,7 @@ class Robots:
                     await parts.clock.in_thread(partial(prepare_purposes, policy, purposes))
             if decision.opt_out(purposes):
                 return False
-            if can_refuse(purposes) and not is_robots_txt(request.url):
+            if can_reserve(purposes) and not is_robots_txt(request.url):
                 tdmrep = await parts.lookups.tdmrep(request, origin, copy)
                 if statement := tdmrep and tdmrep.statement(purpose, request.url):
                     return statement.allowed

@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 MayFollow = Callable[[Fetch, str], Awaitable[bool]]  # is asked before each redirect
 
 # The FTP handler does not translate Twisted's errors.
-_REFUSED = (DownloadConnectionRefusedError, twisted_error.ConnectionRefusedError)
+_PORT_CLOSED = (DownloadConnectionRefusedError, twisted_error.ConnectionRefusedError)
 _UNKNOWN_NAME = (CannotResolveHostError, twisted_error.DNSLookupError)
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 # A download API answers these while the user's account is over a rate limit. We switch its client's
@@ -272,7 +272,8 @@ def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
     """Return the answer for a site that could not be reached."""
     has_proxy = bool(request.meta.get("proxy"))
     shown: BaseException = error
-    if isinstance(error, _REFUSED):  # the httpx and aiohttp handlers call any failure to connect so
+    # The httpx and aiohttp handlers report any failure to connect as a closed port.
+    if isinstance(error, _PORT_CLOSED):
         shown = next(filter(_came_after_connecting, reversed(_causes(error))), error)
     # The error is cached, and must not keep its frames alive, with the bodies in them.
     error.__traceback__ = error.__context__ = error.__cause__ = None
@@ -290,8 +291,8 @@ def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
         hop.url,
         problem=problem,
         error=error,
-        absent=isinstance(shown, (*_REFUSED, *_UNKNOWN_NAME)),
-        refused=isinstance(shown, _REFUSED),
+        absent=isinstance(shown, (*_PORT_CLOSED, *_UNKNOWN_NAME)),
+        is_port_closed=isinstance(shown, _PORT_CLOSED),
         proxied=has_proxy or hop.relayed,
     )
 

@@ -23,7 +23,7 @@ from .._core.answers import Answer
 from .._core.copies import (
     DAY,
     DEAD_LIST_HOLD,
-    MANY_REFUSING,
+    MANY_CLOSED_PORTS,
     Cache,
     Copy,
     File,
@@ -73,8 +73,8 @@ class Files(Generic[File]):
         self.on_new_copy = None
         self._running = 0
         self._closer = Sleeper(self._clock)
-        # The origins that refuse connections. Once there are many, each gets a shorter hold.
-        self._closed_ports: LRUCache[str, bool] = LRUCache(50 * MANY_REFUSING)
+        # The origins whose port is closed. Once there are many, each gets a shorter hold.
+        self._closed_ports: LRUCache[str, bool] = LRUCache(50 * MANY_CLOSED_PORTS)
 
     # What differs between the kinds of file
 
@@ -101,7 +101,7 @@ class Files(Generic[File]):
         self.longest_hold, self.shares_outages = 0.0, False
 
     async def wait_for(self, waiter: Waiter, live: bool = False) -> Copy[File]:
-        """Fetch a request's copy. `live` refuses one that is good only for an offline replay."""
+        """Fetch a request's copy. `live` rules out one that is good only for an offline replay."""
         while True:
             if waiter.stopped:
                 raise waiter.stopped
@@ -230,7 +230,7 @@ class Files(Generic[File]):
                 raise
             problem = "it redirects to a host that refuses us"
             answer = Answer(fetch.origin.name + self.path, problem=problem)
-        if answer.refused:
+        if answer.is_port_closed:
             self._closed_ports[fetch.origin.name] = True
         elif self._closed_ports:
             self._closed_ports.pop(fetch.origin.name, None)

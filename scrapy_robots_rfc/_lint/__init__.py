@@ -347,8 +347,8 @@ def _loose_usage_lines(text: bytes) -> Iterator[Finding]:
 def _signals_set_apart(text: bytes) -> Iterator[Finding]:
     """Report a no after the last group, unless that group is for every agent anyway."""
     apart = groups.fields_set_apart(text, (CONTENT_SIGNAL,))
-    refusing = [one for one in apart if False in answers_in(one.name, split_path(one)[1]).values()]
-    if not refusing:
+    opt_outs = [one for one in apart if False in answers_in(one.name, split_path(one)[1]).values()]
+    if not opt_outs:
         return
     last: list[str] = []  # the names of the last group
     everyone, closed = {"*"}, False
@@ -364,7 +364,7 @@ def _signals_set_apart(text: bytes) -> Iterator[Finding]:
             "this line is read as refusing every agent, but other crawlers give it to"
             f" {_quoted(', '.join(last))} alone; write it in each group that it is for"
         )
-        yield from (Finding(line.number, "signal-owner", message) for line in refusing)
+        yield from (Finding(line.number, "signal-owner", message) for line in opt_outs)
 
 
 def _says_nothing(line: FieldLine) -> str | None:

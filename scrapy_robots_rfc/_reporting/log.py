@@ -92,14 +92,14 @@ class Log(Listener):
 
     def holding(self, fetch: Fetch, copy: RobotsCopy) -> None:
         assert copy.outage
-        refused = copy.outage.refused
+        closed = copy.outage.is_port_closed
         self.say(
             logging.WARNING,
             "%s is unreachable (%s).%s Holding its requests for up to %g s while trying again"
             " (%sHOLD).",
             fetch.origin.robots_url,
             copy.outage.problem,
-            " Nothing listens there: is the port right, and the server running?" if refused else "",
+            " Nothing listens there: is the port right, and the server running?" if closed else "",
             round(max(copy.outage.hold_ends - self._clock.now(), 0), 1),
             PREFIX,
         )

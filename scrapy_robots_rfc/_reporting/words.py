@@ -15,7 +15,7 @@ _SUBJECTS_REMEMBERED = 100_000
 
 _TOO_SLOW = f"Crawl-delay is above {PREFIX}MAX_CRAWL_DELAY"
 _TOO_COMPLEX = f"the rules hold more than {WILDCARD_LIMIT} wildcards"
-# By the reason for a refusal that has no line to quote, or by the option that overrides it.
+# By the reason for a drop that has no line to quote, or by the option that overrides it.
 _CAUSES = {
     "backoff": "the host refuses our requests",
     "unreachable": "robots.txt is unreachable",
@@ -44,7 +44,7 @@ class Once:
 
 
 def cause_of(reason: str, rule: str | None, line: int | None, rule_of: str | None = None) -> str:
-    """Say in a few words why a URL was refused. `rule_of` is another crawler whose rule that is."""
+    """Say briefly why a URL was forbidden. `rule_of` is another crawler whose rule that is."""
     whose = f" for {printable(rule_of, 80)}" if rule_of else ""
     if rule is not None and reason not in DELAY_OVERRIDES:
         return printable(rule, 200) + ("" if line is None else f" (line {line})") + whose

@@ -1,4 +1,4 @@
-"""The groups that a file has for other crawlers, whose refusals a user may choose to obey too."""
+"""The groups that a file has for other crawlers, whose rules a user may choose to obey too."""
 
 from . import groups, lines
 from .matcher import WILDCARD_LIMIT

@@ -47,7 +47,7 @@ WORDS = {
 }
 _LOOSE_NO = ("no", "n", "false", "0", "disallow")
 
-# The audit log quotes a site's text for every URL that the text refuses, so a text longer than this
+# The audit log quotes a site's text for every URL that the text forbids, so a text longer than this
 # is cut down to the words that decide.
 QUOTE_LIMIT = 1000
 
@@ -164,7 +164,7 @@ def _statements_in(line: FieldLine, read: _Reader) -> dict[str, Statement]:
     }
 
 
-def _refusals_in(field: str, text: str) -> dict[str, bool]:
+def _opt_outs_in(field: str, text: str) -> dict[str, bool]:
     return {purpose: False for purpose, allowed in answers_in(field, text).items() if not allowed}
 
 
@@ -219,7 +219,7 @@ class Usage:
         apart: Iterable[FieldLine] = (),
         read: _Reader = answers_in,
     ) -> None:
-        """`apart` are lines in another agent's group. They can refuse, but can permit nothing."""
+        """`apart` are lines in another agent's group. They can opt out, but permit nothing."""
         by_name: dict[str, list[FieldLine]] = {}
         for line in lines:
             # Only `Content-Signal` counts before any group, where it is for everyone.
@@ -227,7 +227,7 @@ class Usage:
                 by_name.setdefault(line.name, []).append(line)
         self._fields = [_Field(lines, read) for lines in by_name.values()]
         if others := list(apart):
-            self._fields.append(_Field(others, _refusals_in))
+            self._fields.append(_Field(others, _opt_outs_in))
         self.prepared: frozenset[str] = frozenset()  # the purposes whose indexes are built
         # An upper estimate of the bytes kept, once every purpose has its index.
         self.size = 200 + sum(field.size() for field in self._fields)

@@ -33,7 +33,7 @@ from .._rfc.robots import Policy, RobotsTxt
 from .._scrapy.sitemaps import is_for_sitemap
 from .hours import TooSlow, VisitingHours
 from .opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
-from .tdmrep import PATH, SIZE_LIMIT, TdmRep, can_refuse, is_stand_in
+from .tdmrep import PATH, SIZE_LIMIT, TdmRep, can_reserve, is_stand_in
 
 # One thread, so that the requests which meet a new file together do not each read it.
 _THREAD = ThreadPoolExecutor(1, "robotstxt-usage")
@@ -72,7 +72,7 @@ class HoursCheck:
             too_slow = hours.too_slow(now, most, options.obey_crawl_delay)
             if too_slow and not options.clamp_crawl_delay:
                 self._say_dropped(trip, too_slow)
-                return decision.refused(options, "crawl_delay", too_slow)
+                return decision.as_forbidden(options, "crawl_delay", too_slow)
             wait, rate = hours.next_visit(now)
             if wait > most:  # it is clamped, as a delay above the maximum is
                 delay, opens, ends = most, 0.0, now + wait - most
@@ -133,7 +133,7 @@ class PurposeCheck:
         if is_for_sitemap(trip.request):  # it is no content, and leads to the pages that are open
             return decision
         opt_out = await self._opt_out(trip, decision, copy)
-        return decision.refused(options, PURPOSE, opt_out) if opt_out else decision
+        return decision.as_forbidden(options, PURPOSE, opt_out) if opt_out else decision
 
     async def _opt_out(self, trip: Trip, decision: Decision, copy: RobotsCopy) -> OptOut | None:
         purposes, trip.has_checked_purposes = trip.host.options.purpose, True
@@ -176,7 +176,7 @@ class TdmRepFiles(Files[TdmRep]):
 
     async def file_for(self, trip: Trip, robots: RobotsCopy) -> TdmRep | None:
         """Return the origin's file, unless it is unreachable, of no use, or not ours to fetch."""
-        if not can_refuse(trip.host.options.purpose):
+        if not can_reserve(trip.host.options.purpose):
             return None
         live = not robots.replayed
         copy = self.cache.current(trip.origin, live)

@@ -30,10 +30,10 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-def _refuse(parts: Parts, trip: Trip, reason: str, opt_out: OptOut) -> None:
-    """Count and record a refusal. Raise `RobotsForbidden`, unless the host is only reported on."""
+def _forbid(parts: Parts, trip: Trip, reason: str, opt_out: OptOut) -> None:
+    """Count and record an opt-out. Raise `RobotsForbidden`, unless the host is only reported on."""
     before = trip.decision or Decision(trip.url, trip.tokens)
-    decision = before.refused(trip.host.options, reason, opt_out)
+    decision = before.as_forbidden(trip.host.options, reason, opt_out)
     parts.admission.record(trip, decision, None)
 
 
@@ -84,7 +84,7 @@ class UsageMiddleware:
         opt_out = first_opt_out(options.purpose, page.statement)
         is_counted = trip.outcome == "would_forbid"
         if opt_out and not (is_counted or is_robots_txt(trip.url)):
-            _refuse(self._parts, trip, PURPOSE, opt_out)
+            _forbid(self._parts, trip, PURPOSE, opt_out)
         return response
 
 
@@ -132,7 +132,7 @@ class NofollowMiddleware:
             trip = Trip(parts.clock, output, output.url, origin, host)
             trip.tokens = tokens
             try:
-                _refuse(parts, trip, NOFOLLOW, opt_out)
+                _forbid(parts, trip, NOFOLLOW, opt_out)
             except RobotsForbidden:
                 return False
             return True

@@ -20,7 +20,7 @@ _SOURCES = ("robots.txt", "tdmrep.json", "header", "meta")
 class OptOut(NamedTuple):
     """A site's no to one purpose, or to following a page's links."""
 
-    refused: str  # a purpose, or NOFOLLOW
+    against: str  # a purpose, or NOFOLLOW
     statement: Statement
     page: str | None = None  # for NOFOLLOW, the URL of the page with the link
     rule_of: str | None = None  # the crawler whose group says it, if that is not our own
@@ -34,7 +34,7 @@ class OptOut(NamedTuple):
         return self.statement.line
 
     def to_record(self) -> dict[str, Any]:
-        record = {"refused": self.refused, **self.statement._asdict(), "page": self.page}
+        record = {"refused": self.against, **self.statement._asdict(), "page": self.page}
         return {key: value for key, value in record.items() if value not in (None, False)}
 
     @classmethod
@@ -57,18 +57,18 @@ class OptOut(NamedTuple):
         return cls(record["refused"], statement, page)
 
     def holds(self, url: str, tokens: Iterable[str]) -> bool:
-        """Read the quoted text again, and return whether it refuses this URL to this agent."""
+        """Read the quoted text again, and return whether it forbids this URL to this agent."""
         _, source, name, value, _, image = self.statement
         pair = [(name, value)]
         page = Page(pair * (source == "header"), pair * (source == "meta"), tokens, image)
-        if self.refused == NOFOLLOW:
+        if self.against == NOFOLLOW:
             again = page.saying(NOFOLLOW)
         elif source == "robots.txt":
-            again = Usage([FieldLine(0, name, value, True)]).statement(self.refused, url)
+            again = Usage([FieldLine(0, name, value, True)]).statement(self.against, url)
         elif source == "tdmrep.json":
-            again = TdmRep(pair).statement(self.refused, url)
+            again = TdmRep(pair).statement(self.against, url)
         else:
-            again = page.statement(self.refused)
+            again = page.statement(self.against)
         return again is not None and not again.allowed
 
 

@@ -35,7 +35,7 @@ _REGEX_MARKS = re.compile(r"\A\^|\.\*\0?\Z")  # in a pattern, a final "$" has be
 _NOT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^\[\]{}"]+', re.DOTALL)
 
 
-def can_refuse(purposes: Iterable[str]) -> bool:
+def can_reserve(purposes: Iterable[str]) -> bool:
     """Whether the file is worth fetching for these purposes."""
     return any(purpose in LABELS[TDM_RESERVATION] for purpose in purposes)
 

@@ -8,7 +8,7 @@ from scrapy_robots_rfc._core.copies import DAY, Cache, Copy, hold_for
 from scrapy_robots_rfc._rfc.origins import origin_of
 
 DOWN = Answer("u", 503, problem="HTTP 503")
-REFUSED = Answer("u", problem="refused", absent=True, refused=True)
+REFUSED = Answer("u", problem="refused", absent=True, is_port_closed=True)
 UNKNOWN = Answer("u", problem="no such name", absent=True)
 
 
@@ -27,12 +27,12 @@ def test_attempts_back_off_end_with_the_hold_and_start_again_after_five_minutes(
 
 
 @pytest.mark.parametrize(
-    ("answer", "refusing", "hold"),
+    ("answer", "closed_ports", "hold"),
     [(DOWN, 999, 120), (REFUSED, 20, 120), (REFUSED, 21, 15), (UNKNOWN, 0, 10)],
 )
-def test_only_dead_names_and_lists_of_dead_hosts_get_a_short_hold(answer, refusing, hold):
-    assert hold_for(answer, 120, refusing) == hold
-    assert hold_for(answer, 3, refusing) == 3
+def test_only_dead_names_and_lists_of_dead_hosts_get_a_short_hold(answer, closed_ports, hold):
+    assert hold_for(answer, 120, closed_ports) == hold
+    assert hold_for(answer, 3, closed_ports) == 3
 
 
 def test_the_last_good_copy_outlasts_any_outage():

@@ -168,7 +168,7 @@ def test_a_server_that_refuses_for_13_seconds_loses_nothing(web):
 @pytest.mark.virtual
 def test_a_list_of_dead_hosts_is_not_held_in_full(web, monkeypatch):
     monkeypatch.setattr(copies, "DEAD_LIST_HOLD", 1.0)
-    urls = [web.dead_url() for _ in range(3 * copies.MANY_REFUSING)]
+    urls = [web.dead_url() for _ in range(3 * copies.MANY_CLOSED_PORTS)]
     result = crawl(urls, {"ROBOTSTXT_RFC_HOLD": 3600, "CLOSESPIDER_TIMEOUT": 90})
     assert result.reasons == ["unreachable"] * len(urls)
 

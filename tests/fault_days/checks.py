@@ -14,7 +14,7 @@ ROUNDING = 0.005
 LEASE = 20
 LONGEST_STEP = 30  # between two attempts at robots.txt
 REST_AFTER_GIVING_UP = 300
-MANY_REFUSING, DEAD_LIST_HOLD = 20, 15
+MANY_CLOSED_PORTS, DEAD_LIST_HOLD = 20, 15
 ATTEMPTS = 3  # that Scrapy makes at a page
 
 
@@ -225,4 +225,4 @@ class Checks:
 
     def _many_refuse(self):
         dead = [site for site, hits in self.fetches.items() if any(h.answer == DEAD for h in hits)]
-        return len(dead) > MANY_REFUSING
+        return len(dead) > MANY_CLOSED_PORTS

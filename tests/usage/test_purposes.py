@@ -112,7 +112,7 @@ def test_a_file_as_people_save_it(encoding):
     text = '\r\n[ 7, {"é": "\\"' + "[" * 99 + '", "location": "/",\r\n"tdm-reservation": 1} ]\r\n'
     file = TdmRep.parse(text.encode(encoding))
     assert {one for one in PURPOSES if file.statement(one, URL)} == TDM
-    assert {one for one in PURPOSES if tdmrep.can_refuse([one])} == TDM
+    assert {one for one in PURPOSES if tdmrep.can_reserve([one])} == TDM
 
 
 def nested(depth):
@@ -199,7 +199,7 @@ LONG = ", x=1" * 1000
 )
 def test_a_refusal_is_verified_from_its_record(ask, rule):
     refusal = first_opt_out(["search", "ai-train"], ask)
-    assert (refusal.refused, refusal.statement.rule) == ("ai-train", rule)
+    assert (refusal.against, refusal.statement.rule) == ("ai-train", rule)
     record = json.loads(json.dumps(refusal.to_record()))
     assert OptOut.from_record(record) == refusal
     assert refusal.holds(URL, US)

@@ -166,7 +166,7 @@ class Replay:
             if "purpose" in record and record["verdict"] != "disallow" and not is_robots_txt(url):
                 self._check_purposes(record, decision)
                 if no := self._reservation(record, name, record["purpose"]):
-                    raise Mismatch(f"{url}: let through, though tdmrep.json refuses {no.refused}")
+                    raise Mismatch(f"{url}: let through, though tdmrep.json refuses {no.against}")
             return
         difference = f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}"
         if is_version_1 and record["sha256"] is not None:
@@ -179,7 +179,7 @@ class Replay:
         """Raise if robots.txt refuses a purpose of a request that was let through."""
         url, purposes = record["url"], record["purpose"]
         if (policy := decision.policy) and (no := decision.opt_out(purposes)):
-            difference = f"{url}: let through, though line {no.line} refuses {no.refused}"
+            difference = f"{url}: let through, though line {no.line} refuses {no.against}"
             ask = partial(_earlier_usage(policy).statement, url=url)
             if record["run"] in self._earlier_runs and not first_opt_out(purposes, ask):
                 raise Revised(difference)
@@ -213,25 +213,25 @@ class Replay:
                 return "the recorded robots.txt asks for no such wait at that time"
         else:
             grounds = OptOut.from_record(given)
-            reason = NOFOLLOW if grounds.refused == NOFOLLOW else PURPOSE
+            reason = NOFOLLOW if grounds.against == NOFOLLOW else PURPOSE
             # A header or tag may name any of the request's tokens, and `agent` is only one of them.
             if not grounds.holds(url, tokens_of(record.get("agents") or record["agent"])):
-                return f"the quoted text does not refuse {grounds.refused}"
-            if reason == PURPOSE and grounds.refused not in record["purpose"]:
-                return f"{grounds.refused} was no purpose of the crawl"
+                return f"the quoted text does not refuse {grounds.against}"
+            if reason == PURPOSE and grounds.against not in record["purpose"]:
+                return f"{grounds.against} was no purpose of the crawl"
             # Logs before version 3 have only the quote, and not the file.
             is_in_tdmrep = grounds.statement.source == "tdmrep.json" and record.get("v", 1) >= 3
-            if is_in_tdmrep and self._reservation(record, origin, [grounds.refused]) != grounds:
+            if is_in_tdmrep and self._reservation(record, origin, [grounds.against]) != grounds:
                 return "the quoted rule is not the one that the recorded tdmrep.json answers with"
             if grounds.statement.source == "robots.txt":
                 decision = self._decide(record, origin)
-                policy, no = decision.policy, decision.opt_out((grounds.refused,))
+                policy, no = decision.policy, decision.opt_out((grounds.against,))
                 grounds = grounds._replace(rule_of=no and no.rule_of)
                 if no != grounds:
                     revised = (
                         "the quoted line is not the one that the recorded robots.txt answers with"
                     )
-                    then = policy and _earlier_usage(policy).statement(grounds.refused, url)
+                    then = policy and _earlier_usage(policy).statement(grounds.against, url)
                     if record["run"] not in self._earlier_runs or then != grounds.statement:
                         return revised
         refused = Decision(url, (), reason=reason, grounds=grounds)

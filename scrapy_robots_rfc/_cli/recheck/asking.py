@@ -13,7 +13,7 @@ from ..._core.decision import Decision
 from ..._core.errors import InternalError
 from ..._core.text import describe, public_url
 from ..._rfc.origins import Origin, origin_of
-from ..._usage.tdmrep import can_refuse
+from ..._usage.tdmrep import can_reserve
 from ..crawl import AGENT, Copy, Crawl, Terms, Visit
 from ..outcomes import Outcome, with_purposes
 from .findings import ALLOWED, UNKNOWN, Finding, without_tdmrep
@@ -98,7 +98,7 @@ class Asker:
         finding = Finding.of(with_purposes(outcome, options.purpose, copy.tdmrep))
         if finding.status != ALLOWED:
             return finding
-        if too_slow and (self._with_pages or can_refuse(options.purpose)):
+        if too_slow and (self._with_pages or can_reserve(options.purpose)):
             return Finding.of(too_slow)
         if copy.tdmrep_problem:
             return without_tdmrep(copy.tdmrep_problem, options)
