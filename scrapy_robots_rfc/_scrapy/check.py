@@ -36,7 +36,6 @@ _ON_DOWNLOADER_CLASS = (
     "needs_backout",
     "_enqueue_request",
     "get_slot_key",
-    "DOWNLOAD_SLOT",
 )
 _ON_DOWNLOADER = ("active", "slots", "total_concurrency", "handlers.download_request_async")
 _ON_SLOT = ("active", "delay", "jitter|randomize_delay", "queue")

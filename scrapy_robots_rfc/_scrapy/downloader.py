@@ -14,6 +14,8 @@ from twisted.internet.defer import Deferred
 Download = Callable[[Request], Awaitable[Response]]
 Enter = Callable[[Request], Deferred[Response | Request]]
 
+_SLOT = "download_slot"  # the documented meta key
+
 
 class Hooks(Protocol):
     """The three points on a request's way through the downloader."""
@@ -130,13 +132,13 @@ class Slots:
 
     def leave_inherited(self, request: Request, host: str) -> None:
         """Take a redirect out of its source's slot, where it would wait out that host's delay."""
-        key = request.meta.get(Downloader.DOWNLOAD_SLOT)
+        key = request.meta.get(_SLOT)
         if key != host and key in self._raised:
-            del request.meta[Downloader.DOWNLOAD_SLOT]
+            del request.meta[_SLOT]
 
     def take_out(self, request: Request, error: Exception) -> None:
         """Fail a request that still stands in its slot."""
-        slot = self.by_key.get(request.meta.get(Downloader.DOWNLOAD_SLOT, ""))
+        slot = self.by_key.get(request.meta.get(_SLOT, ""))
         for entry in slot.queue if slot else ():
             if slot and entry[0] is request:
                 slot.queue.remove(entry)
