@@ -19,9 +19,9 @@ class PoliteDownloader(HookedDownloader):
     """Scrapy's downloader, or the user's own, in which no request leaves before its time."""
 
     def __init__(self, crawler: Crawler) -> None:
+        parts = parts_of(crawler)  # first, so that a bad setting's traceback is short
         super().__init__(crawler)
         check_downloader(self)
-        parts = parts_of(crawler)
         self._admission, self._file_requests = parts.admission, parts.downloads.by_request
         parts.attach(self, self.handlers)
         self.install_hooks(parts.admission, parts.downloads, HOP)
