@@ -65,7 +65,7 @@ class _State:
         store = self._store
         outages = self._read(sorted(store.unreachable()))
         replaced = sorted(name.removesuffix(PREVIOUS) for name in store.origins(PREVIOUS))
-        changes = ((name, self._change(found)) for name, found in self._read(replaced))
+        changes = ((name, self._change(name, found)) for name, found in self._read(replaced))
         return {
             **self._head,
             "paused": [{"host": host, **_pause(s)} for host, s in sorted(store.pauses().items())],
@@ -106,7 +106,7 @@ class _State:
         return {name for name in self._store.origins(host) if _host_of(name) == host}
 
     def _file(self, name: str, found: Found) -> Fields:
-        change = self._change(found)
+        change = self._change(name, found)
         if change and found.previous and found.copy:
             change["diff"] = diff(found.previous.answer.body, found.copy.answer.body)
         return {
@@ -128,15 +128,16 @@ class _State:
             "text": None if answer.body is None else "\n".join(lines_in(answer.body)),
         }
 
-    def _change(self, found: Found) -> Fields | None:
+    def _change(self, name: str, found: Found) -> Fields | None:
         old, new = found.previous, found.copy
         if not (old and new) or old.answer.digest == new.answer.digest:
             return None
-        lines = difference(_parsed(old), _parsed(new), self._terms.tokens) or Difference([], [])
+        also_obey = self._terms.options(_host_of(name) or "").also_obey
+        lines = difference(_parsed(old), _parsed(new), self._terms.tokens, also_obey)
         return {
             "seen": iso_time(time.time() - old.age),
             "age": round(old.age, 3),
-            **lines._asdict(),
+            **(lines or Difference([], []))._asdict(),
         }
 
 

@@ -103,6 +103,23 @@ def test_changes_and_outages(web, store, robots, tmp_path, request):
     assert [key for key in contents() if "#previous" in str(key)] == []
 
 
+@pytest.mark.parametrize("for_one_host", [False, True])
+def test_a_change_for_a_crawler_that_we_also_obey(web, scrapy, tmp_path, for_one_host):
+    site = web.site(in_turn("", "User-agent: GPTBot\nDisallow: /a\n"))
+    path = str(tmp_path / "state.db")
+    name, value = "ROBOTSTXT_RFC_ALSO_OBEY", "GPTBot"
+    if for_one_host:
+        name, value = "ROBOTSTXT_RFC_HOSTS", json.dumps({site.host: {"also_obey": value}})
+    settings = {"ROBOTSTXT_RFC_STATE_FILE": path, "ROBOTSTXT_RFC_CACHE_TTL": 0.001, name: value}
+    crawl([site.url("/a")], settings)
+    assert "now forbids" in "".join(crawl([site.url("/a")], settings).logged("WARNING"))
+
+    state = "robots", "state", "-s", f"ROBOTSTXT_RFC_STATE_FILE={path}"
+    assert "ago: nothing that concerns Scrapy\n" in scrapy(*state)[1]
+    for host in [], [site.host]:
+        assert 'ago: adds "Disallow: /a"\n' in scrapy(*state, *host, "-s", f"{name}={value}")[1]
+
+
 def test_many_hosts_take_few_round_trips_to_redis(server, scrapy):
     with closing(RedisStore(server.url, 300)) as store, store.batch():
         for n in range(120):
