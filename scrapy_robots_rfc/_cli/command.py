@@ -14,7 +14,7 @@ from typing import Any
 
 from scrapy.commands import ScrapyCommand
 
-from .terminal import InputError, complain
+from .terminal import InputError, complain, progress
 
 _SUBCOMMANDS = {
     "check": ("[URL ...] [options]", "Say whether URLs may be fetched, and by which rule"),
@@ -185,3 +185,5 @@ class Command(ScrapyCommand):
             else:
                 complain(str(error))
                 self.exitcode = 2
+        finally:
+            progress.erase()

@@ -265,10 +265,7 @@ class Crawl:
         self._working.leave(asker, 1)
 
     async def side_by_side(
-        self,
-        work: Callable[[T], Awaitable[None]],
-        items: Iterable[T],
-        tick: Callable[[], None] = lambda: None,
+        self, work: Callable[[T], Awaitable[None]], items: Iterable[T], tick: Callable[[], None]
     ) -> None:
         """Do `work` for each item. An error in it, or in the regular `tick`, ends the crawl."""
         todo, sleeper, clock = iter(items), self.sleeper(), self._parts.clock

@@ -31,8 +31,8 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
 
     async def lint_url(crawl: Crawl, source: str) -> int:
         try:
-            with progress("robots.txt", len(sources), len(statuses)):
-                url, answer = await fetch_file(crawl, source)
+            progress.show(f"robots.txt: {len(statuses)} of {len(sources)}")
+            url, answer = await fetch_file(crawl, source)
             if answer.body is not None:
                 return _report(url, answer.body, ignored, opts)
             complain(f"{url} gives HTTP {answer.status}: no file, so everything is allowed")

@@ -2,12 +2,11 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
 
 from .._core.text import printable, without_logins
 
-_FEWEST_SHOWN = 5  # work with fewer steps ends before anyone could read a progress count
+_REDRAW_EVERY, _LOG_EVERY = 0.2, 30.0
 
 
 class InputError(Exception):
@@ -15,35 +14,50 @@ class InputError(Exception):
 
 
 def say(text: str) -> None:
+    progress.erase()
     print(printable(text))
 
 
 def say_json(record: object) -> None:
+    progress.erase()
     print(json.dumps(record))
 
 
 def complain(text: str) -> None:
     """Print an error or a remark on stderr, so that scripts can read the results on stdout."""
+    progress.erase()
     sys.stdout.flush()  # keeps the order where both streams go to one place
     print(f"scrapy robots: {printable(without_logins(text), 1000)}", file=sys.stderr)
 
 
-@contextmanager
-def progress(what: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Show a count on a terminal, and erase it afterwards. Yield a function that adds one."""
-    shown = total >= _FEWEST_SHOWN and sys.stderr.isatty()
+class _ProgressLine:
+    """The line on stderr that says how far a command is. Any other output erases it first."""
 
-    def draw(text: str) -> None:
-        if shown:
-            print(f"\r{text}\r", end="", file=sys.stderr, flush=True)
+    def __init__(self) -> None:
+        self._width = 0  # of the text that is on the terminal now
+        self._due: float | None = None  # when to show the next text
 
-    def advance() -> None:
-        nonlocal done
-        done += 1
-        draw(f"{what}: {done} of {total}")
+    def show(self, text: str) -> None:
+        """Redraw the line on a terminal. A log file gets a new line after each long silence."""
+        now = time.monotonic()
+        if self._due is None:
+            self._due = now if sys.stderr.isatty() else now + _LOG_EVERY
+        if now < self._due:
+            return
+        if sys.stderr.isatty():
+            self._draw(text)
+            self._due = now + _REDRAW_EVERY
+        else:
+            complain(text)
 
-    draw(f"{what}: {done} of {total}")
-    try:
-        yield advance
-    finally:
-        draw(" " * len(f"{what}: {total} of {total}"))
+    def erase(self) -> None:
+        self._due = None
+        if self._width:
+            self._draw("")
+
+    def _draw(self, text: str) -> None:
+        print(f"\r{text.ljust(self._width)}\r", end="", file=sys.stderr, flush=True)
+        self._width = len(text)
+
+
+progress = _ProgressLine()

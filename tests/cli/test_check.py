@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 import pty
+import re
 from contextlib import suppress
 
 import pytest
@@ -277,7 +278,7 @@ def test_several_agents(scrapy, web):
 
 
 def test_progress_is_for_terminals(scrapy, web):
-    urls = [web.site().url("/") for _ in range(6)]
+    urls = [web.site(rules()).url("/") for _ in range(3)]
     ours, theirs = pty.openpty()
     shown = b""
     with scrapy.start("robots", "check", *urls, stderr=theirs) as process, suppress(OSError):
@@ -286,8 +287,8 @@ def test_progress_is_for_terminals(scrapy, web):
             shown += chunk
     os.close(ours)
     assert process.returncode == 0
-    assert b"\rrobots.txt: 3 of 6\r" in shown
-    assert b"6 of 6\r\r" + b" " * len("robots.txt: 6 of 6") + b"\r" in shown
+    assert re.search(rb"\rrobots.txt: \d of 3\r", shown)
+    assert shown.endswith(b"\r" + b" " * len("robots.txt: 3 of 3") + b"\r")
     assert "\r" not in scrapy("robots", "check", *urls)[2]
 
 

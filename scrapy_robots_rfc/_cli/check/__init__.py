@@ -65,7 +65,7 @@ class _Check:
         self._old_url: str | None = opts.against if is_url(opts.against or "") else None
         self._old = None if opts.against is None or self._old_url else _parse_file(opts.against)
         self._exempt: set[str] = set()
-        # How each robots.txt was answered. These lines wait until the progress count is erased.
+        # How each robots.txt was answered. These lines are printed in the order of the URLs.
         self._answers: dict[Origin, str | None] = {}
         self._stored: StoredState | None = None
         self.judged = self.changed = 0
@@ -118,10 +118,11 @@ class _Check:
                 copies[origin] = await crawl.copy(origin, requests[origin])
             except Exception as error:
                 errors.append(f"could not ask {origin.robots_url} ({describe(error)})")
-            advance()
 
-        with progress("robots.txt", len(requests)) as advance:
-            await crawl.side_by_side(fetch, requests)
+        def tick() -> None:
+            progress.show(f"robots.txt: {len(copies)} of {len(requests)}")
+
+        await crawl.side_by_side(fetch, requests, tick)
         self._print_answers(list(requests))
         if errors:
             raise InputError(errors[0])

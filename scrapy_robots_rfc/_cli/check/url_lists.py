@@ -61,11 +61,11 @@ class UrlLists:
         """Yield batches from the sitemaps that `local` noted, and from those they lead to."""
         while self._to_download:
             done = len(self._seen) - len(self._to_download)
+            progress.show(f"sitemaps: {done} of {len(self._seen)}")
             url, depth = self._to_download.popleft()
             sitemap = target_at(url)
             try:
-                with progress("sitemaps", len(self._seen), done):
-                    body = await _download(crawler, sitemap)
+                body = await _download(crawler, sitemap)
                 with unpacked(_as_file(body), sitemap.shown, padded=True) as file:
                     body = _read_within_limit(file, sitemap.shown)
                 for batch in self._read(_as_file(body), sitemap.shown, depth):

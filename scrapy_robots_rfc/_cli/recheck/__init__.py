@@ -23,12 +23,12 @@ from ..._rfc.names import tokens_of
 from ..crawl import forced_for_recheck
 from ..inputs import Target, quoted, stdin_once, target_for
 from ..project import Project, take_options
-from ..terminal import InputError, complain
+from ..terminal import InputError, complain, progress
 from .asking import Asker
 from .datasets import AUDIT_LOG, Dataset, Record
 from .findings import REFUSED, UNKNOWN
 from .kept import KeptFile
-from .report import Progress, Summary, print_results
+from .report import Summary, print_results
 from .worksheet import PageNotes, Worksheet
 
 _MOST_NAMED = 100  # bad rows of one file; with the wrong --field, every row is bad
@@ -48,14 +48,11 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     take_options(opts, settings)
     stdin_once(paths)
     project = Project(settings, opts.spider, opts.a, forced_for_recheck(opts.pages))
-    recheck = _Recheck(opts, project)
     try:
-        return recheck.run(list(dict.fromkeys(paths)), field)
+        return _Recheck(opts, project).run(list(dict.fromkeys(paths)), field)
     except sqlite3.Error as error:
         where = "in TMPDIR or beside the state file"
         raise InputError(f"cannot write a working file, {where} ({error})") from None
-    finally:
-        recheck.progress.erase()
 
 
 def _target_for(url: str) -> Target:
@@ -80,7 +77,6 @@ class _Recheck:
         self._bad_input = False
         self._signal = 0
         self._remarks: list[str] = []  # these follow the results
-        self.progress = Progress()
 
     def run(self, paths: list[str], field: str) -> int:
         datasets = []
@@ -94,7 +90,7 @@ class _Recheck:
         if not self._sheet.urls:
             return 2
         if not self._project.terms.has_purposes:
-            self._complain("no purpose is set, so opt-outs of AI use are not read; see --purpose")
+            complain("no purpose is set, so opt-outs of AI use are not read; see --purpose")
         notes = self._open_notes(paths)
         try:
             with self._catching_stops():
@@ -106,7 +102,6 @@ class _Recheck:
         finally:
             if notes:
                 notes.close()
-        self.progress.erase()
         print_results(self._sheet.results(), self._opts.json)
         (summary := Summary(self._sheet.counts())).show()
         for remark in self._remarks:
@@ -119,10 +114,6 @@ class _Recheck:
             return 2
         return 3 if summary.by_status[UNKNOWN] else 1 if summary.by_status[REFUSED] else 0
 
-    def _complain(self, text: str) -> None:
-        self.progress.erase()
-        complain(text)
-
     # Reading
 
     @contextmanager
@@ -134,7 +125,7 @@ class _Recheck:
             if self._opts.keep is not None:
                 raise
             self._bad_input = True
-            self._complain(str(error))
+            complain(str(error))
 
     def _read(self, dataset: Dataset) -> None:
         before, self._bad_rows = self._total, 0
@@ -144,22 +135,22 @@ class _Recheck:
                 self._sheet.add(record.url, _target_for(record.url))
             except ValueError as error:
                 self._bad_row(dataset, record.line, f"{quoted(record.url)} is not a URL: {error}")
-            self.progress.show(f"read {self._total:,} records")
+            progress.show(f"read {self._total:,} records")
         self._records[dataset] = self._total - before
         if self._bad_rows > _MOST_NAMED:
-            self._complain(f"{dataset.name}: {self._bad_rows - _MOST_NAMED:,} more bad rows")
+            complain(f"{dataset.name}: {self._bad_rows - _MOST_NAMED:,} more bad rows")
         if dataset.layout.format == AUDIT_LOG and not dataset.has_allowed_requests:
-            self._complain(
+            complain(
                 f"{dataset.name} has no allowed request. A crawl records those only with"
                 " ROBOTSTXT_RFC_AUDIT_ALLOWED = True"
             )
         elif self._total == before and not self._bad_rows:
-            self._complain(f"{dataset.name} holds no URL")
+            complain(f"{dataset.name} holds no URL")
 
     def _bad_row(self, dataset: Dataset, line: int, why: str) -> None:
         self._bad_input, self._bad_rows = True, self._bad_rows + 1
         if self._bad_rows <= _MOST_NAMED:
-            self._complain(f"{dataset.name}, line {line}: {why}")
+            complain(f"{dataset.name}, line {line}: {why}")
 
     # Asking
 
@@ -207,11 +198,11 @@ class _Recheck:
         finally:
             restore()
 
-    def _tick(self, progress: str) -> None:
+    def _tick(self, how_far: str) -> None:
         if self._signal:
-            self._complain("stopping; press Ctrl-C again to end at once")
+            complain("stopping; press Ctrl-C again to end at once")
             raise _Stopped
-        self.progress.show(progress)
+        progress.show(how_far)
 
     def _remark_on_stop(self, kept: KeptFile | None) -> None:
         sheet, terms = self._sheet, self._project.terms

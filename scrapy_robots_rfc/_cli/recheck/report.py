@@ -1,45 +1,17 @@
-"""What `recheck` prints: its progress, a line for each URL, and the sums by cause and host."""
+"""What `recheck` prints: a line for each URL, and the sums by cause and host."""
 
 import heapq
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from ..._core.text import printable
 from ..._reporting.words import counted
-from ..terminal import complain, say, say_json
+from ..terminal import complain, progress, say, say_json
 from .findings import ALLOWED, REFUSED, UNKNOWN, Finding
 
 _MOST_ROWS = 40
-_REDRAW, _LOG_EVERY = 0.2, 30.0
-
-
-class Progress:
-    """One line that a terminal redraws. A log gets a line now and then."""
-
-    def __init__(self) -> None:
-        self._is_terminal = sys.stderr.isatty()
-        self._next = time.monotonic() + (0 if self._is_terminal else _LOG_EVERY)
-        self._width = 0
-
-    def show(self, text: str) -> None:
-        if (now := time.monotonic()) < self._next:
-            return
-        self._next = now + (_REDRAW if self._is_terminal else _LOG_EVERY)
-        if self._is_terminal:
-            self._draw(text)
-        else:
-            complain(text)
-
-    def erase(self) -> None:
-        if self._width:
-            self._draw("")
-
-    def _draw(self, text: str) -> None:
-        print(f"\r{text.ljust(self._width)}\r", end="", file=sys.stderr, flush=True)
-        self._width = len(text)
 
 
 def print_results(results: Iterable[tuple[str, Finding]], as_json: bool) -> None:
@@ -91,6 +63,7 @@ class Summary:
             for (status, cause), count in sorted(self._by_cause.items()):
                 hosts = self._hosts_by_cause[status, cause]
                 lines.append(f"{count:9,}  {status:7}  {hosts:{width},}  {cause}")
+        progress.erase()
         sys.stdout.flush()
         for line in lines:
             print(printable(line), file=sys.stderr)
