@@ -27,6 +27,7 @@ from .._core.decision import Decision, decide
 from .._core.errors import GivenUp, SetupError
 from .._core.headers import is_challenge
 from .._core.options import PREFIX, Options
+from .._core.text import describe
 from .._crawl.addon import NO_OPTIONAL_MIDDLEWARES, Addon
 from .._crawl.config import Config
 from .._crawl.forbidden import Abandoned, RobotsForbidden
@@ -34,10 +35,11 @@ from .._crawl.parts import parts_of
 from .._crawl.values import choices, host, mapping
 from .._fetch.records import Fetch, FetchListener
 from .._pacing.limits import PATIENCE, Places
+from .._reporting.words import shown
 from .._rfc.origins import Origin, origin_of
 from .._rfc.purposes import PURPOSES
 from .._rfc.robots import RobotsTxt
-from .._stores.protocol import StoreError
+from .._stores.protocol import Store, StoreError
 from .._usage.checks import TdmRepFiles
 from .._usage.tdmrep import PATH, TdmRep
 from .inputs import quoted
@@ -187,6 +189,32 @@ class _Watcher(Listener):
         self._tell(fetch.origin, answer)
 
 
+class _Warnings(Listener):
+    """Says on stderr when sites may be asked too fast, since a command hides the crawl's log."""
+
+    def __init__(self) -> None:
+        self._has_named_middleware = False
+
+    def store_failed(self, store: Store, error: Exception, first: bool) -> None:
+        if first:
+            cause = error if isinstance(error, StoreError) else describe(error)
+            complain(
+                f"lost {store.name} ({cause}). Until it is back, this run keeps each host's delay"
+                " and pauses to itself, so it and a crawl may together be too fast for a site"
+            )
+
+    def store_is_back(self, store: Store) -> None:
+        complain(f"{store.name} is back")
+
+    def not_paced(self, trip: Trip) -> None:
+        if not self._has_named_middleware:
+            self._has_named_middleware = True
+            complain(
+                f"a downloader middleware has fetched {shown(trip.url)} itself, so for such"
+                " requests the Crawl-delay is not kept"
+            )
+
+
 class _VisitFollower(Listener):
     """Follows the request for a page through redirects and rewrites, up to its callback."""
 
@@ -238,6 +266,7 @@ class Crawl:
         self._tdmrep = known[0] if known else TdmRepFiles(parts, self._account)
         parts.robots.ask_once()
         self._tdmrep.ask_once()
+        parts.events.add(_Warnings())
         parts.events.add(_VisitFollower())
         crawler.signals.connect(_skip_body_without_tags, signals.headers_received)
         self._asking, self._working = Places(), Places()

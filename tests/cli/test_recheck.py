@@ -384,6 +384,36 @@ def test_redis_is_shared_with_crawls_and_may_be_slow_or_down(recheck, site, serv
     assert (found, "REDIS_URL" in err, len(shop.hits)) == ([], True, 4)
 
 
+def test_a_store_that_fails_during_the_run_is_named(recheck, site, server):
+    def stop_redis(hit):
+        server.stop()
+        return "ok"
+
+    shop = site(rules("Crawl-delay: 0.1"), {"/p0": stop_redis})
+    setting = f"ROBOTSTXT_RFC_REDIS_URL={server.url}"
+    status, found, err = recheck(shop.urls(3), "--pages", "-s", setting)
+    assert (status, statuses(found)) == (0, ["allowed"] * 3)
+    assert err.count(f"scrapy robots: lost Redis at 127.0.0.1:{server.port}") == 1
+
+
+ANSWERS_ITSELF = """
+from scrapy.http import HtmlResponse
+
+class Browser:
+    def process_request(self, request):
+        if not request.url.endswith("/robots.txt"):
+            return HtmlResponse(request.url, body=b"ok")
+"""
+
+
+def test_a_middleware_that_escapes_the_delay_is_named(recheck, site, project):
+    (project / "browser.py").write_text(ANSWERS_ITSELF)
+    browser = "-s", 'DOWNLOADER_MIDDLEWARES={"browser.Browser": 800}'
+    for robots, remarks in (rules("Crawl-delay: 0.1"), 1), ("", 0):
+        status, _, err = recheck(site(robots).urls(3), "--pages", *browser)
+        assert (status, err.count("Crawl-delay is not kept")) == (0, remarks)
+
+
 def test_an_outage_is_not_left_in_the_state_file_for_crawls(recheck, site, tmp_path):
     shop = site(in_turn(Reply(status=503), ""))
     assert recheck([shop.url("/")], *STATE)[0] == 3
