@@ -12,9 +12,10 @@ from .text import public_url
 
 MAX_REDIRECTS = 5
 
-# We send no condition, so 304 is a fault. 407 is our proxy's, and 408 and 429 say "try again".
+# These leave the file unreachable, as a 5xx does. We send no conditional request, so a 304 is the
+# server's mistake. A 407 comes from our own proxy, and 408 and 429 say "try again".
 _NOT_AN_ANSWER = {304, 407, 408, 429}
-# These mean "no rules" too, but the site may well have a file that it will not show to us now.
+# These mean "no rules", as a 404 does, but the site may have a file that it will not show to us.
 DENIALS = (401, 402, 403)
 
 
@@ -43,12 +44,13 @@ class Answer:
 
     @property
     def is_denial(self) -> bool:
-        """Whether the site turned us away."""
+        """Whether the site would not show us the file: by status, or with a bot challenge."""
+        # AWS WAF sends its challenge as an empty 202.
         is_denial = self.status in DENIALS or (self.status == 202 and not self.body)
         return not self.problem and (is_denial or self.is_challenge)
 
     def for_a_store(self) -> "Answer":
-        """A store has no field for a challenge, so it gets one as the empty 202 that AWS sends."""
+        """Return what to store. With no field for it, a challenge is stored as an empty 202."""
         is_told_by_status = self.status in DENIALS or not self.is_challenge
         return self if is_told_by_status else replace(self, status=202, body=b"")
 
@@ -63,7 +65,7 @@ def is_unreachable(status: int) -> bool:
 
 
 def heeds_retry_after(status: int) -> bool:
-    """A missing page stays missing, so servers that send the header with it mean nothing by it."""
+    """Whether Retry-After counts with a status. Some servers add it even to a missing page."""
     return status >= 400 and status not in (404, 410)
 
 

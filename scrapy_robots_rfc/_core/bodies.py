@@ -42,7 +42,7 @@ def decoded(body: bytes, header: str) -> bytes:
     try:
         while codings:
             parts = _DECODERS[codings.pop()](body)
-            body = _first(parts, WIRE_LIMIT if codings else SIZE_LIMIT)
+            body = _join_up_to(parts, WIRE_LIMIT if codings else SIZE_LIMIT)
     except (BadBody, ImportError, zlib.error) as error:
         raise BadBody(f"{failure} ({error})") from None
     # Servers write "none" or a charset here, but an unknown name may also be a real coding.
@@ -51,7 +51,7 @@ def decoded(body: bytes, header: str) -> bytes:
     return body
 
 
-def _first(parts: Iterator[bytes], limit: int) -> bytes:
+def _join_up_to(parts: Iterator[bytes], limit: int) -> bytes:
     plain = bytearray()
     for part in parts:
         plain += part
@@ -128,6 +128,7 @@ def _library(*names: str) -> Any:
 _DECODERS = {"gzip": _gzip, "x-gzip": _gzip, "deflate": _deflate, "br": _brotli, "zstd": _zstd}
 
 
+# A browser shows a text file inside an HTML page of its own, which begins in one of these ways.
 _START = re.compile(
     rb"""\s{0,9}(?:<!doctype[^>]{0,200}>\s{0,9})?<html[^>]{0,200}>(?:
         (?:<head>.{0,2000}?</head>)?<body[^>]{0,200}><pre[^>]{0,200}>(?![^<]*<(?!/pre>))
@@ -136,9 +137,9 @@ _START = re.compile(
     re.IGNORECASE | re.DOTALL | re.VERBOSE,
 )
 _END = re.compile(rb"</(?:pre|body)>", re.IGNORECASE)
-# One pattern for each word, in lower case, which is many times faster to search for.
+# Two patterns for lower-case text are many times faster than one pattern that ignores case.
 _RULES = re.compile(rb"allow\s*:"), re.compile(rb"delay\s*:")
-# All that serialising a text node escapes, and the quotes that some renderers add. `&` is last.
+# What a browser escapes in text, and the quotes that some renderers escape too. `&` must be last.
 _ESCAPES = {
     b"&lt;": b"<",
     b"&gt;": b">",
@@ -148,13 +149,14 @@ _ESCAPES = {
     b"&amp;": b"&",
 }
 # The browser's windows-1252 has characters for the five bytes that Python's leaves out.
-# With a codec's table, 2 MiB do not stall the event loop, as they do with `str.translate`.
+# This is a codec's table, since `str.translate` on 2 MiB would stall the event loop.
 _WINDOWS_1252 = codecs.charmap_build(
     "".join(bytes([n]).decode("cp1252", "ignore") or chr(n) for n in range(256))
 )
 
 
 def is_text_view(body: bytes) -> bool:
+    """Whether a body is the page in which a browser shows a text file."""
     return bool(_START.match(body))
 
 
@@ -168,7 +170,8 @@ def file_in(body: bytes) -> bytes:
         text = text.replace(escape, character)
     text = text if text.isascii() else _as_served(text)
     rest = body[end.start() :] if end else b""
-    return text + rest if _has_rule(rest.lower()) else text  # a site's own page may go on
+    # If rules follow the closing tag, this is the site's own HTML, and those rules count too.
+    return text + rest if _has_rule(rest.lower()) else text
 
 
 def _has_rule(text: bytes) -> bool:

@@ -5,7 +5,7 @@ costly to prove that an edit changes no answer, the edit counts as a change.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._rfc import lines
 from .._rfc.internal import field_lines, rule_lines, text_of, usage_statements
@@ -59,18 +59,20 @@ def difference(
         )
         pairs = {(was.get(name, _NO_GROUP), now.get(name, _NO_GROUP)): None for name in also_obey}
         found += [_between(*pair, _preferences_of) for pair in pairs]
-    added = list({line: None for one in found for line in one.added})
-    removed = list({line: None for one in found for line in one.removed})
+    added = list(dict.fromkeys(line for one in found for line in one.added))
+    removed = list(dict.fromkeys(line for one in found for line in one.removed))
     return Difference(added, removed) if added or removed else None
 
 
 def _between(
     before: Policy, after: Policy, terms_of: Callable[[Policy], Iterator[tuple[Hashable, str]]]
 ) -> Difference:
-    rules: list[Mapping[Any, str]] = list(_rules_of(before, after))
-    if before.too_complex == after.too_complex and (after.too_complex or _judge_alike(*rules)):
-        rules = [{}, {}]
-    was, now = {**rules[0], **dict(terms_of(before))}, {**rules[1], **dict(terms_of(after))}
+    """Compare two policies by what their lines mean. `terms_of` gives those that are no rules."""
+    old, new = _rules_of(before, after)
+    # Two policies that are both too complex forbid everything, whatever their rules are.
+    if before.too_complex == after.too_complex and (after.too_complex or _judge_alike(old, new)):
+        old, new = {}, {}
+    was, now = dict([*old.items(), *terms_of(before)]), dict([*new.items(), *terms_of(after)])
     return Difference(
         [line for meaning, line in now.items() if meaning not in was],
         [line for meaning, line in was.items() if meaning not in now],
@@ -90,7 +92,7 @@ def _lines_that_count(robots: RobotsTxt) -> list[bytes]:
 def _rules_of(*policies: Policy) -> Iterator[dict[_Rule, str]]:
     """Yield each policy's rules, with the line that states each."""
     found = [list(rule_lines(policy)) for policy in policies]
-    # A final "*" only makes a rule longer, which matters only against a rule of the other kind.
+    # A final "*" only makes a rule longer, and length matters only between Allow and Disallow.
     padding = "" if any(allow for rules in found for allow, _, _ in rules) else "*"
     for rules in found:
         stated: dict[_Rule, str] = {}

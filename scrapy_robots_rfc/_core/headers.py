@@ -21,17 +21,17 @@ _UNITS = {
 }
 # A browser joins the lines of a repeated header with commas, and a date has a comma of its own.
 _BETWEEN_VALUES = re.compile(r",(?! ?\d\d?[ -][a-z]{3}[ -]\d)")
-# As a wait these would be 31 years and more, so they are Unix times, in seconds or a finer unit.
+# A Retry-After this large would be 31 years, so it is a Unix time, in seconds or a finer unit.
 _UNIX_SECONDS = 1e9
 _UNIX_UNITS = 1, 1e3, 1e6, 1e9
 # A time as ISO 8601 has it, or as Ruby, Go or Java print one.
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[t ](\d\d:\d\d:\d\d)(\.\d+)? ?(?:([+-]\d\d):?(\d\d))?")
-_LONGEST_READ = 1000
+_LONGEST_READ = 1000  # characters of Retry-After
 
 _MAX_AGE = re.compile(r'(?:^|,)\s*max-age\s*=\s*"?(\d{1,12})', re.IGNORECASE | re.ASCII)
 _AGE = re.compile(r"\s*(\d{1,12})", re.ASCII)
 
-# Each header, with a word that its value must have.
+# The headers that mark a proxy's error or a bot challenge, each with a word that must be in it.
 _PROXY_ERRORS = {
     "Zyte-Error-Type": "",
     "X-Crawlera-Error": "",
@@ -49,20 +49,20 @@ _CHALLENGES = {
 }
 
 
-def text_of(lines: Lines, name: str) -> str:
+def value_of(lines: Lines, name: str) -> str:
     return b",".join(lines(name)).decode("latin-1")
 
 
 def quoted(lines: Lines, name: str) -> str:
     """Return a header as a log line may show it."""
-    return f"{name}: {printable(without_logins(text_of(lines, name)), 100)}"
+    return f"{name}: {printable(without_logins(value_of(lines, name)), 100)}"
 
 
 def max_age_in(lines: Lines) -> float | None:
     """Return for how much longer a response is fresh. A cache may have held it for a while."""
-    if not (max_age := _MAX_AGE.search(text_of(lines, "Cache-Control"))):
+    if not (max_age := _MAX_AGE.search(value_of(lines, "Cache-Control"))):
         return None
-    age = _AGE.match(text_of(lines, "Age"))
+    age = _AGE.match(value_of(lines, "Age"))
     return max(float(max_age[1]) - (float(age[1]) if age else 0), 0.0)
 
 
@@ -71,7 +71,7 @@ def retry_after_in(lines: Lines, unix_time: float) -> float | None:
 
     A point in time is measured against the response's own `Date`, since clocks may disagree.
     """
-    if not (text := " ".join(text_of(lines, "Retry-After")[:_LONGEST_READ].lower().split())):
+    if not (text := " ".join(value_of(lines, "Retry-After")[:_LONGEST_READ].lower().split())):
         return None
     sent = date_in(lines)
     now, longest = unix_time if sent is None else sent, 0.0
@@ -103,7 +103,7 @@ def is_challenge(lines: Lines) -> bool:
 
 def _first_marked(marks: dict[str, str], lines: Lines) -> str | None:
     for name, word in marks.items():
-        if lines(name) and word in text_of(lines, name).lower():
+        if lines(name) and word in value_of(lines, name).lower():
             return quoted(lines, name)
     return None
 

@@ -30,7 +30,7 @@ class Options:
     obey_visit_time: bool = False
     robots_file: Answer | None = None  # a local file that stands in for the host's robots.txt
     exempt: bool = False
-    project: "Options | None" = None  # what these override, if they are one host's
+    project: "Options | None" = None  # the project's options, if these are one host's exception
 
     @cached_property
     def enforces(self) -> bool:
@@ -42,7 +42,7 @@ class Options:
 
     @cached_property
     def longest_pause(self) -> float:
-        """The longest pause of another worker's that this one sits out in full."""
+        """How long at most we wait when the store says that another worker has paused the host."""
         if not self.backs_off:
             return 0.0
         return self.max_crawl_delay if self.clamp_crawl_delay else inf

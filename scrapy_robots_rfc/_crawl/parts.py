@@ -31,7 +31,7 @@ from .._reporting.preview import Preview
 from .._reporting.progress import Progress
 from .._reporting.stats import Stats
 from .._reporting.stored_pauses import StoredPauses
-from .._reporting.summary import ContractNotes, Summary, Threshold
+from .._reporting.summary import BlockedThreshold, ContractNotes, Summary
 from .._scrapy.check import UnsupportedScrapy, check_engine
 from .._scrapy.engine import Engine
 from .._scrapy.handlers import Handlers
@@ -170,7 +170,7 @@ class Parts(Listener):
         options, say, stats = self.config.options, self.log.say, self.stats
         store = self.hosts.store
         self._pauses = pauses = StoredPauses(say, self.clock, store.store.name) if store else None
-        self._summary = Summary(say, stats, pauses.account_of if pauses else None)
+        self._summary = Summary(say, stats, pauses.explain if pauses else None)
         record_change = self.audit.changed if self.audit else None
         self._changes = Changes(self._crawler.signals, self.hosts, say, stats, record_change)
         self.robots.on_new_copy = self._changes.compare
@@ -188,7 +188,7 @@ class Parts(Listener):
         if checks_contracts():
             self.events.add(ContractNotes())
         if share := self.config.blocked_threshold:
-            self.events.add(threshold := Threshold(share, self._summary))
+            self.events.add(threshold := BlockedThreshold(share, self._summary))
             self._crawler.signals.connect(threshold.spider_idle, signals.spider_idle)
 
     # What passes between the hosts, the slots and the store

@@ -289,7 +289,7 @@ def bounded(response: Response, hop: Hop) -> Response:
     if answers.has_rules(response.status) and not headers.is_challenge(response.headers.getlist):
         if "download_stopped" in response.flags and hop.received <= bodies.WIRE_LIMIT:
             raise BadBody("a signal handler stopped the download")
-        coding = headers.text_of(response.headers.getlist, "Content-Encoding")
+        coding = headers.value_of(response.headers.getlist, "Content-Encoding")
         body = bodies.decoded(response.body, coding)
         hop.status_is_lost = hop.status_is_lost and not bodies.is_text_view(body)
         body = bodies.file_in(body)[: SIZE_LIMIT + 1]

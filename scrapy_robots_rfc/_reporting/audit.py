@@ -26,21 +26,24 @@ from .._fetch.records import Fetch
 from .._pacing.hosts import Host
 from .._scrapy.sitemaps import is_for_sitemap
 from .changes import Change
-from .preview import Cost
+from .preview import DelayCost
 from .stats import Stats
 from .words import Say, iso_time
 
 VERSION = 3
-# Raise this when robots.txt's opt-outs come to be read otherwise, and let `audit` allow for it.
+# The version of the way in which we read robots.txt's opt-outs. When that way changes, raise this,
+# and have _cli/audit/replay.py check older logs in the older way.
 READING = 2
 
-# A URI as feeds take it. A `Path` keeps only one of its slashes, and one letter is a drive.
+# A URI such as s3://bucket, which FEEDS accepts and this setting does not. `Path` has already made
+# one slash of the two, and a scheme of one letter would be a Windows drive.
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?:[/\\]|$)")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".zst", ".zip")
 
 _BODIES_REMEMBERED = 200_000
 _HOSTS_REMEMBERED = 100_000
-_LINES_QUOTED, _LONGEST_QUOTE = 100, 1000  # of a change, whose files are in the log anyway
+# A change's record quotes only this much, since both files are in the log anyway.
+_LINES_QUOTED, _LONGEST_QUOTE = 100, 1000
 
 
 def _expand(template: str, spider: object) -> str:
@@ -87,11 +90,11 @@ class AuditLog(Listener):
         self._with_allowed = with_allowed
         self._say = say
         self._stats = stats
-        self._bodies: LRUCache[str, bool] = LRUCache(_BODIES_REMEMBERED)
+        self._bodies: LRUCache[str, bool] = LRUCache(_BODIES_REMEMBERED)  # digests, once written
         self._now = clock.now
         self._given_up: LRUCache[str, float] = LRUCache(_HOSTS_REMEMBERED)  # by host: until when
         self._failing = False
-        self._run = run  # processes may append to one file side by side
+        self._run = run  # tells apart the records of processes that append to one file
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             # Unbuffered: each record is one append, whole even if the process is killed next.
@@ -106,7 +109,7 @@ class AuditLog(Listener):
         self._file.close()
 
     def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
-        # A list may have a hundred names, so it stands here and not with each request.
+        # ALSO_OBEY may have a hundred names, so it is recorded here and not with each request.
         names = fetch.options.also_obey
         self._answer("robots", fetch, answer, copy, {"also_obey": names} if names else {})
 
@@ -144,12 +147,12 @@ class AuditLog(Listener):
 
     def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
         if again and not decision.passes:
-            return  # `withdrawn` has left its record standing
+            return  # the request is still forbidden, and its first record stands
         if decision.outcome == "allowed" and not self._with_allowed:
             return
         tdmrep = trip.tdmrep[1] if copy and trip.tdmrep else None
         if decision.reason == "backoff":
-            self._account_for_giving_up(trip.host)
+            self._record_giving_up(trip.host)
         verdict = decision.verdict()
         word = "exempt" if decision.override else "allow" if verdict.allowed else "disallow"
         self._request(
@@ -170,9 +173,9 @@ class AuditLog(Listener):
         self._request(trip, **outcome, rule=None, line=None, sha256=None)
 
     def withdrawn(self, trip: Trip) -> None:
-        """The stats no longer count this verdict, so `audit` must not either."""
+        """Record that a request which was let through no longer counts, as the stats have it."""
         is_allowed = trip.outcome == "allowed"
-        if self._with_allowed if is_allowed else trip.outcome in ("exempt", "overridden"):
+        if (is_allowed and self._with_allowed) or trip.outcome in ("exempt", "overridden"):
             record = {
                 "url": public_url(trip.url),
                 "verdict": "allow" if is_allowed else "exempt",
@@ -195,14 +198,15 @@ class AuditLog(Listener):
             }
             self._write("backoff", record)
 
-    def delayed(self, cost: Cost) -> None:
+    def delayed(self, cost: DelayCost) -> None:
+        """In report mode, record how many requests a host's Crawl-delay would have held up."""
         basis = {"agent": cost.agent, "sha256": cost.digest, "mode": "report"}
         self._write(
             "delay", {"host": cost.host, "requests": cost.requests, "delay": cost.delay, **basis}
         )
 
-    def _account_for_giving_up(self, host: Host) -> None:
-        """Another crawler or worker may have got the refusal that this run drops requests for."""
+    def _record_giving_up(self, host: Host) -> None:
+        """Record that a host is given up, if the refusal went to another crawler or worker."""
         until = host.backoff.dropping_until if host.backoff else self._now()
         if self._given_up.get(host.name, -inf) < until:
             self._given_up[host.name] = until

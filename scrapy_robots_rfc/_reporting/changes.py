@@ -61,14 +61,14 @@ class Change:
 
 
 # Writes a change to the audit log, with the new copy and, if the log may lack them, the old bytes.
-Record = Callable[[Fetch, Change, RobotsCopy, bytes | None], None]
+Recorder = Callable[[Fetch, Change, RobotsCopy, bytes | None], None]
 
 
 class Changes(Listener):
     """The latest change of each origin, and the requests that were dropped because of it."""
 
     def __init__(
-        self, signals: SignalManager, hosts: Hosts, say: Say, stats: Stats, record: Record | None
+        self, signals: SignalManager, hosts: Hosts, say: Say, stats: Stats, record: Recorder | None
     ) -> None:
         self._signals = signals
         self._clock, self._store = hosts.clock, hosts.store
@@ -79,12 +79,12 @@ class Changes(Listener):
         self._by_origin: LRUCache[str, Change] = LRUCache(_BYTES_KEPT, _size_of)
         self._lost = Causes()
 
-    async def compare(self, fetch: Fetch, old: RobotsCopy, new: RobotsCopy, is_ours: bool) -> None:
-        """Look at a copy that takes the place of another. `is_ours` says that we fetched it."""
+    async def compare(self, fetch: Fetch, old: RobotsCopy, new: RobotsCopy, by_us: bool) -> None:
+        """Look at a copy that replaces another. It was fetched `by_us`, or came from the store."""
         if new.file is None:
             return
         found, tokens = fetch.found, fetch.cause.tokens
-        if is_ours and self._store and found and found.copy:
+        if by_us and self._store and found and found.copy:
             was = found.copy.answer
             if was.digest != new.digest:
                 size = len(text_of(new.file)) + _bytes_in(found.copy) + _bytes_in(found.previous)
@@ -95,10 +95,10 @@ class Changes(Listener):
             if old.digest != new.digest:
                 await self._notice(fetch, old.file, old.digest, new, new.fetched)
             return
-        previous = found.previous if found and not is_ours else None
-        # The cache may have dropped the origin since this run was told of the change.
+        previous = found.previous if found and not by_us else None
+        # An origin that fell out of the cache comes here again, but its change is told only once.
         if previous and self._first(fetch.origin.name, digest := previous.answer.digest):
-            file = await self._run(_bytes_in(previous), partial(_file_in, previous.answer))
+            file = await self._run(_bytes_in(previous), partial(_parsed, previous.answer))
             seen = self._clock.now() - previous.age
             await self._notice(fetch, file, digest, new, seen, previous.answer.body)
 
@@ -117,7 +117,7 @@ class Changes(Listener):
             return
         change.old_digest, change.seen = old_digest, self._clock.utc() - self._clock.now() + seen
         origin = fetch.origin
-        self._first(origin.name, old_digest)
+        self._first(origin.name, old_digest)  # so that `compare` does not tell of it again
         self._by_origin[origin.name] = change
         self._stats.count("changed")
         message = "%s has changed, as first seen at %s. It %s."
@@ -177,19 +177,20 @@ def _is_worth_keeping(
 ) -> bool:
     """Whether the stored copy, which `new` replaces, is to become the store's previous copy.
 
-    A store keeps one previous copy. An edit that concerns only other agents counts too, since other
-    spiders may be those, but it must not replace a change that our own runs have yet to hear of.
+    A store keeps one previous copy. An edit that concerns only other agents is worth keeping, since
+    spiders with those names may share the store. But it must not push out a previous copy that
+    shows a change for our own agent, of which our later runs have yet to hear.
     """
     assert found.copy
-    old = _file_in(found.copy.answer)
+    old = _parsed(found.copy.answer)
     if same_for_everyone(old, new):
         return False
     if not found.previous or differ(old, new):
         return True
-    return not differ(_file_in(found.previous.answer), old)
+    return not differ(_parsed(found.previous.answer), old)
 
 
-def _file_in(answer: Answer) -> RobotsTxt:
+def _parsed(answer: Answer) -> RobotsTxt:
     return RobotsTxt.parse(answer.body or b"")
 
 

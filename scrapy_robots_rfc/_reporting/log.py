@@ -20,7 +20,7 @@ from .._fetch.records import Fetch
 from .._pacing.hosts import Host
 from .._rfc.matcher import WILDCARD_LIMIT
 from .._stores.protocol import Store, StoreError
-from .words import Once, Say, cause_of, setting_for, shown
+from .words import Once, Say, cause_of, max_delay_for, setting_for, shown
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -149,7 +149,7 @@ class Log(Listener):
                 " requests. To crawl it at that maximum, set %sCLAMP_CRAWL_DELAY. To crawl it as"
                 " slowly as it asks: %s",
                 *(host.name, asked, PREFIX, host.options.max_crawl_delay, PREFIX),
-                setting_for(host.name, max_crawl_delay=min(math.ceil(asked), 10**9)),
+                max_delay_for(host.name, asked),
             )
         elif reason == "too_complex" and self._first("complex", trip.origin.name):
             self.say(
@@ -182,7 +182,7 @@ class Log(Listener):
                 " (%g). Dropping its requests for %.0f s. To wait instead: %s",
                 *(host, refusal.status, asked, refusal.said),
                 *(PREFIX, options.max_crawl_delay, setback.dropping),
-                setting_for(host, max_crawl_delay=math.ceil(min(asked, 10**9))),
+                max_delay_for(host, asked),
             )
         elif setback.dropping:
             self.say(
@@ -193,31 +193,26 @@ class Log(Listener):
                 setting_for(host, hold=math.ceil(max(5 * options.hold, 600))),
             )
         elif setback.new_episode:
+            header = f" ({refusal.said})" if asked else ""
             self.say(
                 logging.INFO,
                 "%s answers %d. Pausing it for %.3g s%s, and going slower for as long as that helps"
                 " (%sBACKOFF_CODES).",
-                *(
-                    host,
-                    refusal.status,
-                    setback.pause,
-                    f" ({refusal.said})" if asked else "",
-                    PREFIX,
-                ),
+                *(host, refusal.status, setback.pause, header, PREFIX),
             )
 
     # Faults
 
     def store_failed(self, store: Store, error: Exception, first: bool) -> None:
         if first:
-            is_ours = not isinstance(error, StoreError)
+            is_our_bug = not isinstance(error, StoreError)
             self.say(
-                logging.ERROR if is_ours else logging.WARNING,
+                logging.ERROR if is_our_bug else logging.WARNING,
                 "Lost %s (%s). Until it is back, this process keeps robots.txt copies and each"
                 " host's delay and pauses to itself, so several processes may together be too fast"
                 " for a site.",
-                *(store.name, describe(error) if is_ours else error),
-                error=error if is_ours else None,
+                *(store.name, describe(error) if is_our_bug else error),
+                error=error if is_our_bug else None,
             )
 
     def store_is_back(self, store: Store) -> None:

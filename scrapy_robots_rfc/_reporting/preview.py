@@ -20,7 +20,7 @@ _RECORD_EVERY = 100
 
 
 @dataclass(slots=True)
-class Cost:
+class DelayCost:
     """The requests that would wait at one host, and the file that asks for its longest delay."""
 
     host: str
@@ -36,12 +36,12 @@ class Cost:
         return self.requests * self.delay
 
 
-class Costs:
-    """Keeps a `Cost` for each host that asks for a delay, and passes it to `record` as it grows."""
+class DelayCosts:
+    """The cost of each host that asks for a delay. Each is passed to `record` as it grows."""
 
-    def __init__(self, record: Callable[[Cost], None] | None) -> None:
+    def __init__(self, record: Callable[[DelayCost], None] | None) -> None:
         self._record = record
-        self._by_host: dict[str, Cost] = {}
+        self._by_host: dict[str, DelayCost] = {}
 
     def __len__(self) -> int:
         return len(self._by_host)
@@ -52,10 +52,10 @@ class Costs:
         if copy and decision.delay > (before.delay if before else 0):
             requests = before.requests if before else 0
             agent = decision.agent
-            self._by_host[host] = Cost(host, decision.delay, agent, copy.digest, requests)
+            self._by_host[host] = DelayCost(host, decision.delay, agent, copy.digest, requests)
         self.count(host)
 
-    def largest(self, number: int) -> list[Cost]:
+    def largest(self, number: int) -> list[DelayCost]:
         return nlargest(number, self._by_host.values(), key=lambda cost: cost.seconds)
 
     def flush(self) -> None:
@@ -72,7 +72,7 @@ class Costs:
             self.flush()
             self._by_host = {cost.host: cost for cost in self.largest(_HOSTS_KEPT)}
 
-    def _pass_on(self, cost: Cost) -> None:
+    def _pass_on(self, cost: DelayCost) -> None:
         if self._record and cost.requests > cost.recorded:
             self._record(cost)
         cost.recorded = cost.requests
@@ -87,7 +87,7 @@ class Preview(Listener):
         stats: Stats,
         clock: Clock,
         options: OptionsByHost,
-        record: Callable[[Cost], None] | None,
+        record: Callable[[DelayCost], None] | None,
     ) -> None:
         self._say = say
         self._stats = stats
@@ -95,7 +95,7 @@ class Preview(Listener):
         self._options = options
         self._began = clock.now()
         self._causes = Causes()
-        self._costs = Costs(record)
+        self._costs = DelayCosts(record)
         self._requests = 0
 
     def opened(self) -> None:

@@ -43,7 +43,7 @@ class Progress:
         if not counts:
             return
         rows = [
-            f"{name} ({count}, {self._why(self._hosts.get(name), count)})"
+            f"{name} ({count}, {self._reason_to_wait(self._hosts.get(name), count)})"
             for name, count in counts.most_common(_HOSTS_SHOWN)
         ]
         if len(counts) > _HOSTS_SHOWN:
@@ -62,7 +62,7 @@ class Progress:
         counts.update({name: queues.backlog(name) for name in {*counts, *queues.resting}})
         return counts
 
-    def _why(self, host: Host, count: int) -> str:
+    def _reason_to_wait(self, host: Host, count: int) -> str:
         now = self._clock.now()
         fetches = [fetch for fetch in self._fetches.values() if fetch.cause.host is host]
         if ends := [fetch.hold_ends for fetch in fetches if fetch.hold_ends is not None]:

@@ -25,6 +25,7 @@ class StoredPauses(Listener):
         self._ends: LRUCache[str, float] = LRUCache(_HOSTS_REMEMBERED)  # Unix times, by host
 
     def heard(self, host: Host, seconds: float) -> None:
+        """Note a pause that the store has told of, with the seconds that are left of it."""
         if host.options.backs_off:
             self._ends[host.name] = self._clock.utc() + min(seconds, host.options.longest_pause)
             if host.users or host.sent:
@@ -36,7 +37,7 @@ class StoredPauses(Listener):
     def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
         self._log_once(trip.host)
 
-    def account_of(self, host: str) -> str | None:
+    def explain(self, host: str) -> str | None:
         """Say until when a host's stored pause holds and how to end it, if it has one."""
         if (end := self._ends.get(host, 0.0)) <= self._clock.utc():
             return None
@@ -48,8 +49,8 @@ class StoredPauses(Listener):
 
     def _log_once(self, host: Host) -> None:
         is_dropped = host.is_given_up()
-        if (account := self.account_of(host.name)) and self._first(host.name, is_dropped):
+        if (explanation := self.explain(host.name)) and self._first(host.name, is_dropped):
             if is_dropped:
-                self._say(logging.WARNING, "Dropping requests, because %s", account)
+                self._say(logging.WARNING, "Dropping requests, because %s", explanation)
             else:
-                self._say(logging.INFO, "Requests wait, because %s", account)
+                self._say(logging.INFO, "Requests wait, because %s", explanation)

@@ -1,7 +1,6 @@
 """What a crawl lost, by host and cause: its closing summary, its errors and its finish reason."""
 
 import logging
-import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ from .._core.copies import DAY
 from .._core.decision import TEMPORARY_REASONS, Decision
 from .._core.text import printable
 from .stats import Stats
-from .words import Say, cause_of, setting_for, shown
+from .words import Say, cause_of, max_delay_for, setting_for, shown
 
 _CAUSES_KEPT = 1000
 _CAUSES_SHOWN = 10
@@ -83,7 +82,8 @@ class Summary(Listener):
         self._outages = Causes()
         # For each host, how many pages used up their retries while it seemed to be down.
         self._failed: LRUCache[str, tuple[Backoff, int]] = LRUCache(_DOWN_HOSTS_KEPT)
-        self._long_pauses: LRUCache[str, int] = LRUCache(_DOWN_HOSTS_KEPT)  # above the maximum
+        # For each host, a Retry-After that was above the maximum and so dropped its requests.
+        self._long_pauses: LRUCache[str, float] = LRUCache(_DOWN_HOSTS_KEPT)
         self._longest_delay = 0.0
         self._abandoned_sample = ""
 
@@ -116,7 +116,7 @@ class Summary(Listener):
         backoff, host = trip.host.backoff, trip.host.name
         asked = refusal.retry_after or 0
         if setback.dropping and asked > trip.host.options.max_crawl_delay:
-            self._long_pauses[host] = math.ceil(min(asked, DAY))
+            self._long_pauses[host] = min(asked, DAY)
         if backoff and backoff.is_down and not (is_retried or refusal.handled):
             self._failed[host] = backoff, self._failed.get(host, (backoff, 0))[1] + 1
 
@@ -127,7 +127,7 @@ class Summary(Listener):
         """Log errors before `spider_closed`, at which Scrapy stops counting `log_count/ERROR`."""
         for host, pages in self.down_hosts().items():
             self._outages.add(Cause(host, "backoff", cause_of("backoff", None, None)), "", pages)
-        # A host that refuses its pages has not forbidden them in robots.txt.
+        # If back-off dropped most of the requests, robots.txt is not to blame.
         everything = self.share_dropped == 1 and self._dropped.top(1)[0][0].reason != "backoff"
         if everything:
             [(cause, _)] = self._dropped.top(1)
@@ -185,22 +185,21 @@ class Summary(Listener):
         if cause.reason == "unreachable":
             return "To crawl it without its rules: " + setting_for(host, unreachable="allow")
         if cause.reason == "backoff":
-            if self._stored_pause and (account := self._stored_pause(host)):
-                return account
+            if self._stored_pause and (explanation := self._stored_pause(host)):
+                return explanation
             if pause := self._long_pauses.get(host):
-                return "To wait as long as it asks: " + setting_for(host, max_crawl_delay=pause)
+                return "To wait as long as it asks: " + max_delay_for(host, pause)
             return "Try it again later, or raise ROBOTSTXT_RFC_HOLD to wait longer."
         if cause.rule_of:
             return "To obey only your own group there: " + setting_for(host, also_obey=[])
         if cause.reason == "purpose":
             return "If you have the site's permission: " + setting_for(host, purpose=[])
         if cause.reason == "crawl_delay":
-            limit = min(math.ceil(self._longest_delay), 10**9)
-            return "To crawl it as slowly as it asks: " + setting_for(host, max_crawl_delay=limit)
+            return "To crawl it as slowly as it asks: " + max_delay_for(host, self._longest_delay)
         return "If you have the site's permission: " + setting_for(host, obey_rules=False)
 
 
-class Threshold(Listener):
+class BlockedThreshold(Listener):
     """Gives a crawl that lost too much a finish reason of its own.
 
     It counts hosts as well as requests, since a host that is lost may have had only one request.
@@ -221,7 +220,7 @@ class Threshold(Listener):
         self._hosts.add(hash(trip.host.name))
 
     def spider_idle(self) -> None:
-        """Scrapy takes this reason only if nothing else keeps the crawl going."""
+        """Close the crawl if it lost too much. Scrapy obeys only if nothing else keeps it going."""
         lost = self._lost.union(map(hash, self._summary.down_hosts()))
         if max(self._summary.share_dropped, len(lost) / (len(self._hosts) or 1)) >= self._share:
             raise CloseSpider("robotstxt_blocked")

@@ -1,6 +1,7 @@
 """The phrases that the log, the summary and the commands share."""
 
 import json
+import math
 from datetime import datetime, timezone
 from typing import Protocol
 
@@ -15,7 +16,7 @@ _SUBJECTS_REMEMBERED = 100_000
 
 _TOO_SLOW = f"Crawl-delay is above {PREFIX}MAX_CRAWL_DELAY"
 _TOO_COMPLEX = f"the rules hold more than {WILDCARD_LIMIT} wildcards"
-# By the reason for a drop that has no line to quote, or by the option that overrides it.
+# What to say when there is no line to quote. The key is a reason, or the option that overrides it.
 _CAUSES = {
     "backoff": "the host refuses our requests",
     "unreachable": "robots.txt is unreachable",
@@ -54,6 +55,7 @@ def cause_of(reason: str, rule: str | None, line: int | None, rule_of: str | Non
 
 
 def shown(url: str) -> str:
+    """Return a URL as a log line may show it."""
     return printable(public_url(url), 500)
 
 
@@ -73,6 +75,11 @@ def moment(unix_time: float) -> str:
 
 def iso_time(unix_time: float) -> str:
     return datetime.fromtimestamp(unix_time, timezone.utc).isoformat(timespec="seconds")
+
+
+def max_delay_for(host: str, seconds: float) -> str:
+    """Spell out the setting with which a host may ask us to wait this long."""
+    return setting_for(host, max_crawl_delay=math.ceil(min(seconds, 10**9)))
 
 
 def setting_for(host: str, **changes: object) -> str:

@@ -17,8 +17,8 @@ from typing import Any, Protocol
 from .._clock import Cancel, Clock, Sleeper
 from .protocol import LEASE, Found, Pause, Reply, Store, StoredCopy, StoredOutage, StoreLocked
 
-ASK_EVERY = 0.025  # how often the store is polled for other workers' pauses
-_POLL_AFTER_USE = 1.0  # polling goes on this long after a request, so a busy crawl never waits
+POLL_EVERY = 0.025  # how often the store is polled for other workers' pauses
+_POLL_AFTER_USE = 1.0  # polling outlasts a request by this, so the next need not wait for a poll
 _RENEW_EVERY = LEASE / 4
 _TIME_TO_ARRIVE = 2.0  # a request must reach its server before the lease of its turn ends
 _GRACE = 0.5  # how late a worker may ask again and still keep its place in a host's line
@@ -46,7 +46,7 @@ class Lease:
     renew: Callable[[str], Reply[bool]]
     pending: bool = True  # the store has not answered yet
     until: float = -inf  # when the lease ends, on our clock
-    retry_in: float = 0.0  # if the turn was refused, the seconds until we should ask again
+    retry_in: float = 0.0  # if we did not get the turn, the seconds until we should ask again
     found: Found | None = None  # the answer to `look_up`; None if the store is down
 
 
@@ -66,7 +66,8 @@ class StoreClient:
         self._closing: Sleeper | None = None
 
         self._leases: dict[Lease, None] = {}  # an ordered set of those to renew
-        self._lines: dict[str, tuple[float, float]] = {}  # by host: when to ask again, our grace
+        # For each host in whose line we stand: when to ask again, and the grace that we asked for.
+        self._places_in_line: dict[str, tuple[float, float]] = {}
 
         self._on_pause: Callable[[str, float], object] = lambda host, seconds: None
         self._is_downloading: Callable[[], object] = lambda: False
@@ -118,22 +119,22 @@ class StoreClient:
         """Ask for a host's turn. It is ours if the answer's `retry_in` is 0.
 
         `wake` is called once the lease is no longer pending. Always end with `give_back_turn`.
-        A refusal leaves us in the host's line, until we get the turn or call `leave_line`.
+        If we do not get it, we stay in the host's line until we do or call `leave_line`.
         """
         lease = self._keep_renewed(Lease(host, self.store.renew_turn))
         # The store drops a worker from a host's line if it asks more than `grace` late. A busy
         # process that is always late would never get the turn, so it asks for more grace.
-        due, grace = self._lines.get(host, (inf, _GRACE))
+        due, grace = self._places_in_line.get(host, (inf, _GRACE))
         grace = min(max(grace, self._clock.now() - due + _GRACE), LEASE / 2)
 
         def on_reply(retry_in: float | None, began: float) -> None:
             lease.pending, lease.retry_in = False, retry_in or 0.0
             if not retry_in:
                 lease.until = began + LEASE
-                self._lines.pop(host, None)
+                self._places_in_line.pop(host, None)
             elif lease in self._leases:
                 del self._leases[lease]
-                self._lines[host] = began + retry_in, grace
+                self._places_in_line[host] = began + retry_in, grace
             wake()
 
         self._send(partial(self.store.take_turn, host, delay, grace, longest_pause), on_reply)
@@ -152,7 +153,7 @@ class StoreClient:
             self._send(partial(self.store.leave_line, lease.key))
 
     def leave_line(self, host: str) -> None:
-        if self._lines.pop(host, None):
+        if self._places_in_line.pop(host, None):
             self._send(partial(self.store.leave_line, host))
 
     def _keep_renewed(self, lease: Lease) -> Lease:
@@ -203,7 +204,7 @@ class StoreClient:
 
     def _got_pauses(self, pauses: list[Pause] | None, began: float) -> None:
         self._pauses_known = True
-        self._call_later(ASK_EVERY, self._poll_pauses)
+        self._call_later(POLL_EVERY, self._poll_pauses)
         for pause in pauses or ():
             self._on_pause(pause.host, pause.seconds)
         while self._waiting_for_pauses:

@@ -17,9 +17,9 @@ KEEP_COPY = 7 * DAY  # a stale copy is kept, as it serves while its site is unre
 KEEP_OUTAGE = 120.0  # an outage is kept this long past the time of its next attempt
 LONGEST_PAUSE = 7 * DAY  # one absurd Retry-After must not close a host for good
 NEARLY_DUE = 0.1  # a worker's timer for an outage's next attempt may fire this early
-SHORTEST_WAIT = 0.02  # before a worker asks again for a turn that another worker is ahead for
-# An origin's previous copy is stored as a copy under the origin followed by this, so that workers
-# of earlier releases ignore it and expire it. Its age counts from when it was replaced.
+SHORTEST_WAIT = 0.02  # before a worker that is not first in a host's line asks again
+# To tell what has changed, a store also keeps each origin's previous copy, under the origin's name
+# with this suffix. Earlier releases ignore it and expire it. Its age counts from its replacement.
 PREVIOUS = "#previous"
 
 T = TypeVar("T")

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,13 +20,8 @@ from .._core.text import printable
 from .._crawl.parts import Parts
 from .._fetch.files import LARGEST_ON_THE_LOOP, Files
 from .._fetch.records import Fetch, FetchListener
-from .._reporting.words import Once, about, cause_of, setting_for
-from .._rfc.internal import (
-    group_of,
-    has_prepared_purposes,
-    prepare_purposes,
-    text_of,
-)
+from .._reporting.words import Once, about, cause_of, max_delay_for
+from .._rfc.internal import group_of, has_prepared_purposes, prepare_purposes, text_of
 from .._rfc.origins import origin_of
 from .._rfc.robots import Policy, RobotsTxt
 from .._scrapy.sitemaps import is_for_sitemap
@@ -41,7 +35,7 @@ _NO_RESERVATIONS = TdmRep([])
 
 
 async def _read_from(clock: Clock, policy: Policy, read: Callable[[], None]) -> None:
-    """Search a robots.txt for the lines that a crawl otherwise skips."""
+    """Call `read`, which searches a policy's file, in a thread if the file is large."""
     if len(text_of(policy)) > LARGEST_ON_THE_LOOP:
         await clock.in_thread(read, _THREAD)
     else:
@@ -61,7 +55,7 @@ class HoursCheck:
     async def __call__(self, trip: Trip, decision: Decision, copy: RobotsCopy) -> Decision:
         options, policy = trip.host.options, decision.policy
         trip.not_before = trip.not_after = 0.0
-        # A replay visits nobody, so its result must not depend on the time of day.
+        # An offline replay from HTTPCACHE visits nobody, so the time of day must not matter to it.
         if copy.replayed or not (options.obey_visit_time and copy.file and policy):
             return decision
         if not decision.passes:
@@ -74,17 +68,17 @@ class HoursCheck:
                 self._say_dropped(trip, too_slow)
                 return decision.as_forbidden(options, "crawl_delay", too_slow)
             wait, rate = hours.next_visit(now)
-            if wait > most:  # it is clamped, as a delay above the maximum is
+            if wait > most:  # CLAMP_CRAWL_DELAY is on, so a closed site gets the longest delay
                 delay, opens, ends = most, 0.0, now + wait - most
             else:
                 delay, opens, ends = options.delay_for(rate), now + wait, hours.next_change(now)
             if options.enforces:
                 trip.not_before, trip.not_after = opens if wait else 0.0, ends
             if trip.not_before:
-                trip.sent_before_copy = None  # a verdict may outlast its copy, but not by a night
+                trip.sent_before_copy = None  # after so long a wait, an expired copy will not do
                 self._say_waiting(trip)
-        # The hours ask for a delay beside the Crawl-delay. Each value is a new version of that
-        # request, so that the delay can fall again.
+        # This delay has a key of its own, beside the origin's Crawl-delay. A host lowers a delay
+        # only for a new version, so the delay itself serves as the version.
         trip.host.learn_delay(f"{trip.origin.name} {group_of(policy)}", delay, delay)
         return decision
 
@@ -113,7 +107,7 @@ class HoursCheck:
                 " requests until the wait is shorter. To wait instead: %s",
                 *(host, about(asked.seconds), cause_of("", asked.rule, asked.line)),
                 *(PREFIX, asked.limit),
-                setting_for(host, max_crawl_delay=math.ceil(min(max(asked.seconds, DAY), 10**9))),
+                max_delay_for(host, max(asked.seconds, DAY)),
             )
 
 
@@ -130,7 +124,7 @@ class PurposeCheck:
         trip.has_checked_purposes, trip.tdmrep = False, None
         if not (options.purpose and decision.passes) or is_robots_txt(trip.url):
             return decision
-        if is_for_sitemap(trip.request):  # it is no content, and leads to the pages that are open
+        if is_for_sitemap(trip.request):  # a sitemap is no content, and lists allowed pages too
             return decision
         opt_out = await self._opt_out(trip, decision, copy)
         return decision.as_forbidden(options, PURPOSE, opt_out) if opt_out else decision
@@ -163,8 +157,8 @@ class TdmRepFiles(Files[TdmRep]):
     """The copies of tdmrep.json. Unlike robots.txt, this file and its redirects need a verdict."""
 
     path = store_suffix = PATH
-    # This allows three attempts. Most sites have no such file, and some answer every path that
-    # they do not know with an error.
+    # Requests wait only for three attempts, since most sites have no such file, and some answer
+    # every path that they do not know with an error.
     longest_hold = 3.0
 
     def __init__(self, parts: Parts, listener: FetchListener) -> None:
@@ -220,7 +214,7 @@ class TdmRepFiles(Files[TdmRep]):
 
 
 def _decide_on_file(trip: Trip, robots: RobotsCopy, url: str) -> Decision:
-    """Other crawlers' rules do not count here, or to obey them could hide a reservation."""
+    """Judge a request for tdmrep.json. ALSO_OBEY is left out, since it could hide an opt-out."""
     options = trip.host.options
     ours = replace(options, also_obey=()) if options.also_obey else options
     return decide(ours, robots.file, trip.tokens, url)

@@ -83,7 +83,7 @@ def _described(file: Provenance | None) -> dict[str, Any] | None:
     return {"sha256": file.digest, "fetched": fetched, "status": file.status, "source": file.source}
 
 
-def _word(statement: Statement | None, is_garbled: bool) -> str:
+def _answer(statement: Statement | None, is_garbled: bool) -> str:
     if statement:
         return "yes" if statement.allowed else "no"
     return UNREADABLE if is_garbled else NOTHING
@@ -107,15 +107,15 @@ def _said_in_robots_txt(passage: Passage, purpose: str) -> str:
     if not (decision and passage.robots):
         return NOT_CHECKED
     robots, provenance = passage.robots
-    if word := _why_unread(provenance):
-        return word
+    if answer := _why_unread(provenance):
+        return answer
     if not (robots and decision.policy and passage.has_checked_purposes):
         return NOT_CHECKED
     if decision.opt_out((purpose,)):
         return "no"
     statement = statement_for(decision.policy, purpose, decision.url)
     is_garbled = not statement and bool(_garbled(decision.policy).statement(purpose, decision.url))
-    return _word(statement, is_garbled or robots.truncated)
+    return _answer(statement, is_garbled or robots.truncated)
 
 
 @lru_cache(maxsize=16)
@@ -128,11 +128,11 @@ def _said_in_tdmrep(passage: Passage, purpose: str) -> str:
     if passage.tdmrep is None:
         return NOT_CHECKED
     file, provenance = passage.tdmrep
-    if word := _why_unread(provenance):
-        return word
+    if answer := _why_unread(provenance):
+        return answer
     assert file
     is_garbled = bool(file.problem) and purpose in LABELS[TDM_RESERVATION]
-    return _word(file.statement(purpose, passage.url), is_garbled)
+    return _answer(file.statement(purpose, passage.url), is_garbled)
 
 
 def _said_in_response(passage: Passage, purpose: str) -> Iterator[tuple[str, str]]:
@@ -141,4 +141,4 @@ def _said_in_response(passage: Passage, purpose: str) -> Iterator[tuple[str, str
             yield source, NOT_CHECKED
         else:
             part = passage.page.only(source)
-            yield source, _word(part.statement(purpose), part.is_garbled(purpose))
+            yield source, _answer(part.statement(purpose), part.is_garbled(purpose))

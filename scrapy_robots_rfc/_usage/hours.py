@@ -13,7 +13,7 @@ from .._rfc.robots import Policy
 
 VISIT_TIME = "visit-time"
 REQUEST_RATE = "request-rate"
-HOURS = "hours"  # stands in the audit log's "refused" field, where a purpose otherwise does
+HOURS = "hours"  # the value of the audit log's "refused" field, which otherwise names a purpose
 
 _DAY_MINUTES = 24 * 60
 _DAY_SECONDS = _DAY_MINUTES * 60

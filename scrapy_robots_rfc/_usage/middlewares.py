@@ -22,7 +22,7 @@ from .._reporting.words import shown
 from .._scrapy.sitemaps import is_for_sitemap
 from .checks import HoursCheck, PurposeCheck
 from .opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
-from .responses import Links, lacks_site_headers, page_of
+from .responses import Links, lacks_site_headers, page_in
 from .zyte import ZyteHeaders
 
 if TYPE_CHECKING:
@@ -60,6 +60,7 @@ class UsageMiddleware:
 
     def process_response(self, request: Request, response: Response) -> Response:
         trip = self._trips.get(request)
+        # A request with a nested one, as scrapy-poet makes them, gets only a dummy response.
         if trip is None or trip.exemption or (trip.has_nested and trip.sent is None):
             return response
         options = trip.host.options
@@ -76,13 +77,13 @@ class UsageMiddleware:
             )
         # An earlier middleware may have answered before the request was judged.
         trip.tokens = trip.tokens or self._parts.identity.tokens(request)
-        trip.page = page = page_of(response, trip.tokens)
+        trip.page = page = page_in(response, trip.tokens)
         if lacks_headers:
             page.unseen += ("header",)
         if page.directives().noindex:
             self._parts.stats.count("noindex")
         opt_out = first_opt_out(options.purpose, page.statement)
-        is_counted = trip.outcome == "would_forbid"
+        is_counted = trip.outcome == "would_forbid"  # in report mode, by an earlier check
         if opt_out and not (is_counted or is_robots_txt(trip.url)):
             _forbid(self._parts, trip, PURPOSE, opt_out)
         return response
@@ -99,30 +100,30 @@ class NofollowMiddleware:
         return cls(crawler)
 
     def process_spider_output(self, response: Response | None, result: Iterable[Any]) -> Any:
-        yield from filter(self._sieve(response), result)
+        yield from filter(self._filter_for(response), result)
 
     async def process_spider_output_async(
         self, response: Response | None, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
-        passes = self._sieve(response)
+        passes = self._filter_for(response)
         async for output in result:
             if passes(output):
                 yield output
 
-    def _sieve(self, response: Response | None) -> Callable[[Any], bool]:
-        """Return whether an output passes. The page is read when the first request comes."""
-        if response is None or response.request is None or _is_spared(response.request):
+    def _filter_for(self, response: Response | None) -> Callable[[Any], bool]:
+        """Return a test of whether an output passes. It reads the page at the first request."""
+        if response is None or response.request is None or _is_exempt(response.request):
             return lambda output: True
-        parts, asked = self._parts, response.request
-        origin = site_of(asked)
+        parts, page_request = self._parts, response.request
+        origin = site_of(page_request)
         options = parts.config.options.of(origin.host) if origin else None
         if not (origin and options and options.obey_nofollow) or options.exempt:
             return lambda output: True
-        tokens = JUDGED_AS.get(asked) or parts.identity.tokens(asked)
+        tokens = JUDGED_AS.get(page_request) or parts.identity.tokens(page_request)
         read = cache(partial(_nofollow_in, response, tokens))
 
         def passes(output: Any) -> bool:
-            if not isinstance(output, Request) or _is_spared(output) or not (said := read()):
+            if not isinstance(output, Request) or _is_exempt(output) or not (said := read()):
                 return True
             opt_out, links = said
             if output not in links or not site_of(output):
@@ -140,13 +141,13 @@ class NofollowMiddleware:
         return passes
 
 
-def _is_spared(request: Request) -> bool:
-    """A sitemap is no content, and the URLs in it are no links."""
+def _is_exempt(request: Request) -> bool:
+    """Whether nofollow leaves a request alone. A sitemap is no page, and its URLs are no links."""
     return bool(request.meta.get(DONT_OBEY)) or is_for_sitemap(request)
 
 
 def _nofollow_in(response: Response, tokens: tuple[str, ...]) -> tuple[OptOut, Links] | None:
-    statement = page_of(response, tokens).saying(NOFOLLOW)
+    statement = page_in(response, tokens).saying(NOFOLLOW)
     if statement is None:
         return None
     return OptOut(NOFOLLOW, statement, public_url(response.url)), Links(response)

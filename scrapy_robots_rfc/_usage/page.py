@@ -39,7 +39,7 @@ _WORD = re.compile(
     ) (\s*:)?""",
     re.VERBOSE,
 )
-_PARTING = re.compile(r"[\s_-]")
+_SEPARATORS = re.compile(r"[\s_-]")
 _NUMBER = re.compile(r"[\s:=]*(-?[0-9]+\b)?")
 _DATE = re.compile(
     r"""[\s:=]* ( (?:
@@ -85,9 +85,9 @@ def _directives_in(source: str, line: str, names: Collection[str]) -> Iterator[t
             at, said = value.end(), [(word, value[1] or "")]
         elif word == "none":
             said = [("noindex", ""), ("nofollow", "")]
-        elif (flag := _PARTING.sub("", word)) in _FLAGS or flag == "noml":
+        elif (flag := _SEPARATORS.sub("", word)) in _FLAGS or flag == "noml":
             said = [(flag, "")]
-        # A meta tag has its agent in its name. Digits are the rest of a time of day.
+        # In a header, a word before a colon names an agent, unless it is part of a time of day.
         elif found[2] and source == "header" and not word.isdecimal():
             for_us = word in _EVERYONE or word.partition("/")[0] in names
         if for_us:
@@ -122,6 +122,7 @@ def _date_in(value: str) -> datetime | None:
 
 
 def _statement(allowed: bool, source: str, name: str, value: str, deciding: str) -> Statement:
+    """Quote a header or tag. Of one that is too long, quote only the `deciding` words."""
     return Statement(allowed, source, name, value if len(value) <= QUOTE_LIMIT else deciding)
 
 
@@ -140,7 +141,7 @@ class Page:
         """Take (name, value) header lines, (name, content) meta tags, and our product tokens."""
         self._names = {token.lower() for token in tokens}
         self._is_image = is_image
-        self._is_cut = False  # whether a reading of the directives has met their limit
+        self._is_cut = False  # the directives turned out to be longer than DIRECTIVES_LIMIT
         self._values: dict[tuple[str, str], list[str]] = {}
         for source, pairs in (("header", headers), ("meta", tags)):
             for name, value in pairs:
@@ -194,8 +195,8 @@ class Page:
     def _directive_lines(self) -> Iterator[tuple[str, str, str]]:
         left = DIRECTIVES_LIMIT
         for (source, name), lines in self._values.items():
-            ours = name == "robots" or name in self._names
-            if ours if source == "meta" else name == ROBOTS_HEADER:
+            is_our_tag = source == "meta" and (name == "robots" or name in self._names)
+            if is_our_tag or (source, name) == ("header", ROBOTS_HEADER):
                 for line in dict.fromkeys(lines):
                     self._is_cut |= len(line) > left
                     if left <= 0:

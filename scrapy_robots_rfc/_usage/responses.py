@@ -30,10 +30,10 @@ _WITH_PLAIN_TEXT = (b"script", b"style", b"title", b"textarea")  # markup inside
 def page_directives(response: Response, agent: Agent | None = None) -> PageDirectives:
     """Return what a response's `X-Robots-Tag` headers and robots meta tags ask of an agent."""
     tokens = tokens_of(_agent_of(response) if agent is None else agent)
-    return page_of(response, tokens).directives()
+    return page_in(response, tokens).directives()
 
 
-def page_of(response: Response, tokens: tuple[str, ...]) -> Page:
+def page_in(response: Response, tokens: tuple[str, ...]) -> Page:
     headers = response.headers
     lines = lines_from_zyte(response) or [
         (name, line.decode("latin-1")) for name in HEADERS for line in headers.getlist(name)
@@ -48,13 +48,13 @@ def page_of(response: Response, tokens: tuple[str, ...]) -> Page:
 
 
 def _name_of(tag: Any) -> str:
-    """Authors who cannot set a header write it as `<meta http-equiv=...>`."""
+    """Return a tag's name. Authors who cannot set a header write `<meta http-equiv=...>`."""
     header = tag.get("http-equiv", "").strip().lower()
     return str(tag.get("name") or ("robots" if header == ROBOTS_HEADER else header))
 
 
 def lines_from_zyte(response: Response) -> list[tuple[str, str]]:
-    """scrapy-zyte-api keeps only the last line of a repeated header. The API's answer has all."""
+    """Return the header lines in the API's answer. scrapy-zyte-api drops repeated headers."""
     answer = getattr(response, "raw_api_response", None) or {}
     return [(line["name"], line["value"]) for line in answer.get("httpResponseHeaders") or ()]
 
@@ -77,7 +77,7 @@ def _agent_of(response: Response) -> Agent:
 
 
 def _meta_tags(response: Response, tokens: tuple[str, ...]) -> list[Any] | None:
-    """Return None if the response is no page in which we can look for them."""
+    """Return the meta tags, or None if the response is no page in which we can look for them."""
     if isinstance(response, HtmlResponse):
         query = "//meta"
     elif isinstance(response, XmlResponse) and _XHTML.encode() in response.body:
@@ -90,7 +90,7 @@ def _meta_tags(response: Response, tokens: tuple[str, ...]) -> list[Any] | None:
 
 def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
     """Parse nothing of a page but the meta tags that may have one of the names which we read."""
-    if (encoding := read_bom(body)[0]) and encoding != "utf-8":  # in others, ASCII is itself
+    if (encoding := read_bom(body)[0]) and encoding != "utf-8":  # UTF-16 or UTF-32
         body = body.decode(encoding, "replace").encode()
     lowered = body.lower()
     names = [one.lower().encode() for one in ("robots", "reservation", *tokens)]

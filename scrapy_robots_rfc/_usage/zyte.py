@@ -32,10 +32,10 @@ class ZyteHeaders:
             meta[key] = own | {_HEADERS: True}
         try:
             response = await send(request)
-        finally:  # the parameters are part of the fingerprint of a retry, and of its cache key
+        finally:  # left in place, our parameter would change a retry's fingerprint and cache key
             meta.pop(key, None)
             if given is not None:
                 meta[key] = given
         if response is not None:  # the API's handler gives None for a body over DOWNLOAD_MAXSIZE
-            set_header_lines(response, lines_from_zyte(response))  # HTTPCACHE stores only those
+            set_header_lines(response, lines_from_zyte(response))  # so that HTTPCACHE has them all
         return response

@@ -10,7 +10,7 @@ from scrapy_robots_rfc._stores import client
 WAITING_ROOM = limits, "WAITING_ROOM"
 CACHE_BYTES = copies, "CACHE_BYTES"
 MOST_FETCHES = lanes, "MOST_FETCHES"
-POLL_INTERVAL = client, "ASK_EVERY"
+POLL_INTERVAL = client, "POLL_EVERY"
 
 
 def left_held(crawler):

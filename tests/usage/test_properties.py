@@ -16,7 +16,7 @@ from scrapy_robots_rfc._rfc.purposes import PURPOSES
 from scrapy_robots_rfc._usage.hours import VisitingHours
 from scrapy_robots_rfc._usage.opt_outs import OptOut, first_opt_out
 from scrapy_robots_rfc._usage.page import HEADERS, Page
-from scrapy_robots_rfc._usage.responses import page_of
+from scrapy_robots_rfc._usage.responses import page_in
 from scrapy_robots_rfc._usage.tdmrep import TdmRep
 from tests.usage.helpers import response_with
 
@@ -90,7 +90,7 @@ def test_any_input_is_read_and_any_refusal_is_verified(seed):
         response = response_with(headers, raw(html), rng.choice([HtmlResponse, XmlResponse]))
         for ask in (
             read_robots(raw("User-agent: *" + lines)),
-            read_page(page_of(response, US)),
+            read_page(page_in(response, US)),
             partial(TdmRep.parse(json.dumps(rules).encode()).statement, url=URL),
             partial(TdmRep.parse(raw(noise(rng))).statement, url=URL),
             partial(TdmRep.parse(rng.randbytes(9)).statement, url=URL),

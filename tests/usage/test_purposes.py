@@ -11,7 +11,7 @@ from scrapy_robots_rfc._rfc.internal import statement_for
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
 from scrapy_robots_rfc._usage import tdmrep
 from scrapy_robots_rfc._usage.opt_outs import NOFOLLOW, OptOut, first_opt_out
-from scrapy_robots_rfc._usage.responses import page_of
+from scrapy_robots_rfc._usage.responses import page_in
 from scrapy_robots_rfc._usage.tdmrep import TdmRep
 from tests.usage.helpers import response_with
 
@@ -26,11 +26,11 @@ def file_of(*rules):
 
 def page(headers=(), **tags):
     html = "".join(f'<meta name="{k.replace("_", "-")}" content="{v}">' for k, v in tags.items())
-    return page_of(response_with(headers, html), US)
+    return page_in(response_with(headers, html), US)
 
 
 def image(*headers):
-    return page_of(response_with([("Content-Type", "Image/PNG"), *headers], cls=Response), US)
+    return page_in(response_with([("Content-Type", "Image/PNG"), *headers], cls=Response), US)
 
 
 def robots(lines):

@@ -90,12 +90,12 @@ class RedisStore:
     def probe(self) -> None:
         self._connection.close()  # the name may lead to a new primary by now
         self._connection.send([("SCRIPT LOAD", SCRIPT), ("TIME",)])
-        # An ACL may forbid one kind of key, so the step names each. A cluster refuses keys of
-        # different slots, even if it is a single node.
+        # An ACL may forbid one kind of key, so the step names each. That also detects a cluster,
+        # which rejects keys of different hash slots even if it is a single node.
         kinds = ["copy:", "outage:", "fetch:", "turn:", *pause_keys("")]
         step = self._step("probe", ["probe", *kinds])
         self._connection.send([step])
-        # An ACL may forbid a transaction or a poll.
+        # Two steps make a transaction, which an ACL may also forbid, as it may the poll for pauses.
         self._connection.send([step, step, self._pauses_after("+inf")])
         self._last_pause = 0  # a failed batch may have lost pauses, so read them all again
 

@@ -1,4 +1,4 @@
-"""The state file's format and time, and opening it without changing a file that we refuse."""
+"""The state file's format and time, and how to open it. An unusable file is left as it is."""
 
 import os
 import sqlite3
@@ -170,7 +170,7 @@ def _check_header(path: Path) -> None:
 
 
 def _check_contents(path: Path) -> None:
-    with closing(_connect_to_read(path)) as db:  # a refused file must stay as it was
+    with closing(_connect_to_read(path)) as db:  # an unusable file must stay as it is
         try:
             names = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
             if not names:  # the process that was creating the file died

@@ -30,7 +30,7 @@ from . import copies
 from .file import FileTime, open_file, read_time
 from .turns import SharedTurn, is_dead, new_worker
 
-# SQLite does not enforce a column's type, so damage can also show as one of the last three.
+# SQLite does not enforce a column's type, so a damaged row can also raise Python's own errors.
 FAULTS = (sqlite3.Error, OSError, OverflowError, TypeError, ValueError)
 _SWEEP_EVERY = 60.0
 _COPIES_PER_SWEEP = 1000  # keeps the lock short when a whole file has expired
