@@ -8,7 +8,7 @@ scheduler, which is on disk under JOBDIR, and costs the other hosts nothing.
 import heapq
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from itertools import count
@@ -22,6 +22,7 @@ from .._fetch.records import Fetch
 from .._pacing.hosts import Waiter
 from .._rfc.origins import Origin
 from .._scrapy.engine import Engine
+from .._scrapy.stored_queues import Queues
 from .trips import Listener, RobotsCopy, State, Trip
 
 # At most CONCURRENT_REQUESTS first fetches of robots.txt start at once. One that takes longer than
@@ -39,7 +40,7 @@ ENOUGH_BACKLOG = 500  # with this many requests waiting and none that can leave,
 
 @dataclass(slots=True, eq=False)
 class Lane:
-    """What is known of a lane without reading its requests."""
+    """A lane's queues, and what is known of it without reading them."""
 
     name: str
     slot: str
@@ -50,6 +51,7 @@ class Lane:
     priority: int = 0  # that of its next request
     # The number of its entry in the heap of lanes that are awake. Entries with another are stale.
     ticket: int | None = None
+    queues: Queues = field(default_factory=dict)
 
 
 class Readiness(Enum):
@@ -237,8 +239,10 @@ class QueueControl(Listener):
             waiting_outside += queue.size
         if waiting_outside < ENOUGH_BACKLOG:
             return False
+        # A lane can wait only behind a request of ours. A shared queue can wait for other workers.
+        holds_no_lane = not (self.watched or self.resting or self._fetches)
         for queue in self.queues:
-            if queue.size and queue.choose():
+            if queue.size and ((holds_no_lane and isinstance(queue, Lanes)) or queue.choose()):
                 return False
         return bool(self.queues)
 

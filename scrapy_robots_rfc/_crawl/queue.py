@@ -11,7 +11,6 @@ from __future__ import annotations
 import logging
 import re
 import secrets
-from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +21,7 @@ from .._admission.requests import DONT_OBEY, site_of
 from .._core.text import describe
 from .._reporting.words import shown
 from .._rfc.origins import Origin, origin_of
-from .._scrapy.stored_queues import Damaged, StoredQueues, Unloadable
+from .._scrapy.stored_queues import Damaged, Queues, StoredQueues, Unloadable
 from .parts import open_file_limit, parts_of
 
 if TYPE_CHECKING:
@@ -58,17 +57,18 @@ class PoliteQueue:
         self._options = parts.config.options
         self._lanes = parts.admission.queue_control.new_queue()
         self._by_name: dict[str, Lane] = {}
-        self._slots: Counter[str] = Counter()
+        self._kept: dict[str, Queues] = {}  # lanes for the next run, which this one does not serve
         self._run = secrets.token_hex(4)
         most_open = max(min(open_file_limit() // 16, _MOST_OPEN_QUEUES), 2)
         classes = downstream_queue_cls, start_queue_cls
         self._stored = StoredQueues(crawler, key, classes, most_open)
         for name, priorities in (startprios or {}).items():
-            for damage in self._stored.resume(name, priorities):
+            lane = _lane_named(name)
+            for damage in self._stored.resume(name, lane.queues, priorities):
                 self._report_damage(damage)
-            size, priority = self._stored.top(name)
-            if size:
-                self._lanes.grow(self._add(_lane_named(name)), priority, size)
+            if lane.queues:
+                self._by_name[name] = lane
+                self._lanes.grow(lane, -min(lane.queues)[0], sum(map(len, lane.queues.values())))
         if key and parts.next_run:
             parts.next_run.store = self._keep_for_next_run
 
@@ -80,24 +80,35 @@ class PoliteQueue:
         return self._lanes.size
 
     def __contains__(self, slot: str) -> bool:
-        return slot in self._slots
+        return any(lane.slot == slot for lane in self._by_name.values())
 
     def push(self, request: Request) -> None:
-        name = self._lane_name(request)
-        self._stored.push(name, request)
-        self._lanes.grow(self._by_name.get(name) or self._add(_lane_named(name)), request.priority)
+        lane = self._lane_for(request)
+        self._stored.push(lane.name, lane.queues, request)
+        self._by_name[lane.name] = lane
+        self._lanes.grow(lane, request.priority)
 
     def peek(self) -> Request | None:
         lane = self._lanes.choose()
-        return self._stored.peek(lane.name) if lane else None
+        return lane.queues[min(lane.queues)].peek() if lane else None
 
     def pop(self) -> Request | None:
         for _ in range(_FAULTS_AT_ONCE):
             if (lane := self._lanes.choose()) is None:
                 return None
-            if request := self._take(lane):
-                self._engine.just_popped = request
-                return request
+            try:
+                if request := self._stored.pop(lane.queues):
+                    self._engine.just_popped = request
+                    return request
+            except Unloadable as fault:
+                self._keep_unloadable(lane, fault)
+            except Damaged as damage:
+                self._report_damage(damage)
+            finally:
+                if queues := lane.queues:
+                    self._lanes.shrink(lane, sum(map(len, queues.values())), -min(queues)[0])
+                else:
+                    self._lanes.shrink(self._by_name.pop(lane.name), 0, 0)
             # A host's other lanes are woken when its request moves on. This one could not be
             # loaded, so we wake them here.
             self._parts.admission.queue_control.wake(lane.host)
@@ -105,51 +116,39 @@ class PoliteQueue:
         return None
 
     def close(self) -> dict[str, list[int]]:
-        return self._stored.close()
+        """Return each lane's priorities, which the next run gets as `startprios`."""
+        lanes = {name: lane.queues for name, lane in self._by_name.items()} | self._kept
+        for queues in lanes.values():
+            for queue in queues.values():
+                queue.close()
+        return {name: sorted({rank[0] for rank in own}) for name, own in lanes.items() if own}
 
-    def _lane_name(self, request: Request) -> str:
+    def _lane_for(self, request: Request) -> Lane:
+        """Return the lane that a request belongs in, which may be a new one."""
         origin, slot = site_of(request), str(self._engine.slots.key_of(request))
         if origin is None:
-            return slot
+            return self._by_name.get(slot) or _lane_named(slot)
         is_exempt = request.meta.get(DONT_OBEY) or (
             self._options.has_exceptions and self._options.of(origin.host).exempt
         )
         name = f"{_EXEMPT if is_exempt else _JUDGED} {origin.name}"
-        return name if slot == origin.host else f"{name} {slot}"
+        if slot != origin.host:
+            name += f" {slot}"
+        return self._by_name.get(name) or _lane_at(name, origin, slot, bool(is_exempt))
 
-    def _kept_name(self, name: str) -> str:
-        return f"{_KEPT} {self._run} {_without_kept(name)}"
+    def _kept_lane(self, lane: Lane) -> tuple[str, Queues]:
+        name = f"{_KEPT} {self._run} {_without_kept(lane.name)}"
+        return name, self._kept.setdefault(name, {})
 
     def _keep_for_next_run(self, request: Request) -> None:
-        self._stored.push(self._kept_name(self._lane_name(request)), request)
-
-    def _add(self, lane: Lane) -> Lane:
-        self._by_name[lane.name] = lane
-        self._slots[lane.slot] += 1
-        return lane
-
-    def _take(self, lane: Lane) -> Request | None:
-        try:
-            return self._stored.pop(lane.name)
-        except Unloadable as fault:
-            self._keep_unloadable(lane, fault)
-        except Damaged as damage:
-            self._report_damage(damage)
-        finally:
-            self._lanes.shrink(lane, *self._stored.top(lane.name))
-            if not lane.size:
-                del self._by_name[lane.name]
-                self._slots[lane.slot] -= 1
-                if not self._slots[lane.slot]:
-                    del self._slots[lane.slot]
-        return None
+        self._stored.push(*self._kept_lane(self._lane_for(request)), request)
 
     def _keep_unloadable(self, lane: Lane, fault: Unloadable) -> None:
         """Leave a request in JOBDIR for a run that can load it, as when its callback is back."""
         url = _URL.search(fault.data or b"")
         what = shown(url[0].decode()) if url else f"a request to {lane.host}"
         if fault.data:
-            self._stored.push_data(self._kept_name(lane.name), fault.rank, fault.data)
+            self._stored.push_unloadable(*self._kept_lane(lane), fault)
         self._parts.stats.count("unloadable")
         if self._parts.stats.totals["unloadable"] <= _FAULTS_LOGGED:
             cause = describe(fault.__cause__) if fault.__cause__ else "it is empty"
@@ -168,8 +167,11 @@ def _lane_named(name: str) -> Lane:
     origin: Origin | None = origin_of(rest[0]) if kind in (_JUDGED, _EXEMPT) and rest else None
     if origin is None:
         return Lane(name, plain, plain, None, mixed=True)
-    slot = rest[1] if len(rest) > 1 else origin.host
-    return Lane(name, slot, origin.host.rstrip("."), None if kind == _EXEMPT else origin)
+    return _lane_at(name, origin, rest[1] if len(rest) > 1 else origin.host, kind == _EXEMPT)
+
+
+def _lane_at(name: str, origin: Origin, slot: str, is_exempt: bool) -> Lane:
+    return Lane(name, slot, origin.host.rstrip("."), None if is_exempt else origin)
 
 
 def _without_kept(name: str) -> str:

@@ -1,6 +1,6 @@
 """The requests of each lane, in Scrapy's own queues and its JOBDIR layout.
 
-A lane is the backlog of one origin in one downloader slot. Here it is only a name.
+A lane is the backlog of one origin in one downloader slot. Here it is only a name and its queues.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # The negated priority, and whether it holds start requests. The least is served first.
 Rank = tuple[int, bool]
+Queues = dict[Rank, Any]  # those of one lane, of which none is empty
 
 _LONGEST_NAME = 255  # in bytes
 
@@ -38,7 +39,7 @@ class Damaged(Exception):
 
 
 class StoredQueues:
-    """One queue for each lane and rank. Only the most recently used are open on disk."""
+    """Makes, fills and empties the queues of each lane: one for each rank."""
 
     def __init__(
         self, crawler: Crawler, folder: str, classes: tuple[Any, Any], most_open: int
@@ -46,12 +47,10 @@ class StoredQueues:
         self._crawler = crawler
         self._folder = folder  # empty for queues in memory
         self._classes = classes  # for other requests, and for start requests
-        self._most_open = most_open
-        self._open: OrderedDict[tuple[str, Rank], Any] = OrderedDict()
-        self._sizes: dict[str, dict[Rank, int]] = {}
+        self._files = _OpenFiles(crawler, most_open)
 
-    def resume(self, lane: str, priorities: Iterable[int]) -> list[Damaged]:
-        """Count what a lane holds. Return what cannot be read."""
+    def resume(self, lane: str, queues: Queues, priorities: Iterable[int]) -> list[Damaged]:
+        """Fill `queues` with what an earlier run has left of a lane. Return what is unreadable."""
         damage = []
         for rank in [(priority, start) for priority in priorities for start in (False, True)]:
             queue_class = self._classes[rank[1]]
@@ -59,89 +58,127 @@ class StoredQueues:
             if not queue_class or (is_stock and not Path(self._path(lane, rank)).exists()):
                 continue
             try:
-                self._note_size(lane, rank, len(self._queue(lane, rank)))
+                queue = self._new_queue(lane, rank)
             except OSError:  # such as too many open files: going on would lose the lane
                 raise
             except Exception as error:
                 damage.append(Damaged(self._path(lane, rank), error))
+                continue
+            if len(queue):
+                queues[rank] = queue
+            else:
+                queue.close()
         return damage
 
-    def top(self, lane: str) -> tuple[int, int]:
-        """Return a lane's size, and the priority of its next request."""
-        sizes = self._sizes.get(lane)
-        return (sum(sizes.values()), -min(sizes)[0]) if sizes else (0, 0)
-
-    def push(self, lane: str, request: Request) -> None:
+    def push(self, lane: str, queues: Queues, request: Request) -> None:
         is_start = bool(self._classes[1] and request.meta.get("is_start_request"))
         rank = -request.priority, is_start
-        queue = self._queue(lane, rank)
+        if rank in queues:
+            queues[rank].push(request)
+            return
+        queue = self._new_queue(lane, rank)
         try:
             queue.push(request)
-        finally:  # if it cannot be serialized, the scheduler tries its memory queue next
-            self._note_size(lane, rank, len(queue))
+        except Exception:  # it cannot be serialized, and the scheduler tries its memory queue next
+            queue.close()
+            raise
+        queues[rank] = queue
 
-    def push_data(self, lane: str, rank: Rank, data: bytes) -> None:
+    def push_unloadable(self, lane: str, queues: Queues, fault: Unloadable) -> None:
         """Store again, byte for byte, what could not be loaded."""
-        queue = self._queue(lane, rank)
-        _bytes_layer(queue).push(queue, data)
-        self._note_size(lane, rank, len(queue))
+        if fault.rank not in queues:
+            queues[fault.rank] = self._new_queue(lane, fault.rank)
+        queues[fault.rank].push_data(fault.data)
 
-    def peek(self, lane: str) -> Request | None:
-        request: Request | None = self._queue(lane, min(self._sizes[lane])).peek()
-        return request
-
-    def pop(self, lane: str) -> Request:
-        rank = min(self._sizes[lane])
-        queue = self._queue(lane, rank)
-        size, data, request, error = len(queue), None, None, None
+    def pop(self, queues: Queues) -> Request | None:
+        """Take a lane's next request. A queue on disk may raise `Unloadable` or `Damaged`."""
+        rank = min(queues)
         try:
-            if self._folder and (layer := _bytes_layer(queue)):
-                data = layer.peek(queue)
-            request = queue.pop()
-        except Exception as caught:
-            error = caught
-        if len(queue) >= size:  # nothing came out, and nothing ever will
-            self._note_size(lane, rank, 0)
-            raise Damaged(self._path(lane, rank), error or f"{size} request(s) are missing")
-        self._note_size(lane, rank, len(queue))
-        if not isinstance(request, Request):
-            raise Unloadable(rank, data) from error
-        return request
+            request: Request | None = queues[rank].pop()
+            return request
+        finally:
+            if not len(queues[rank]):
+                queues.pop(rank).close()
 
-    def close(self) -> dict[str, list[int]]:
-        while self._open:
-            self._open.popitem()[1].close()
-        return {lane: sorted({rank[0] for rank in sizes}) for lane, sizes in self._sizes.items()}
+    def _new_queue(self, lane: str, rank: Rank) -> Any:
+        queue_class, path = self._classes[rank[1]], self._path(lane, rank)
+        if self._folder:
+            return _DiskQueue(self._files, queue_class, path, rank)
+        return build_from_crawler(queue_class, self._crawler, path)
 
     def _path(self, lane: str, rank: Rank) -> str:
         name = _folder_for(lane) if self._folder else lane
         return f"{self._folder}/{name}/{rank[0]}{'s' if rank[1] else ''}"
 
-    def _queue(self, lane: str, rank: Rank) -> Any:
-        queue = self._open.get((lane, rank))
-        if queue is None:
-            while self._folder and len(self._open) >= self._most_open:
-                self._open.popitem(last=False)[1].close()
-            queue = build_from_crawler(
-                self._classes[rank[1]], self._crawler, self._path(lane, rank)
-            )
-            self._open[lane, rank] = queue
-        elif self._folder:
-            self._open.move_to_end((lane, rank))
-        return queue
 
-    def _note_size(self, lane: str, rank: Rank, size: int) -> None:
-        sizes = self._sizes.setdefault(lane, {})
-        if size:
-            sizes[rank] = size
-            return
-        sizes.pop(rank, None)
-        self._open.pop((lane, rank)).close()
-        if not sizes:
-            del self._sizes[lane]
-            if self._folder:
-                with suppress(OSError):
-                    Path(self._path(lane, rank)).parent.rmdir()
+class _OpenFiles:
+    """Scrapy's queues on disk that are open. The least recently used is closed for a new one."""
+
+    def __init__(self, crawler: Crawler, most: int) -> None:
+        self._crawler = crawler
+        self._most = most
+        self._by_path: OrderedDict[str, Any] = OrderedDict()
+
+    def open(self, queue_class: Any, path: str) -> Any:
+        if path not in self._by_path:
+            while len(self._by_path) >= self._most:
+                self._by_path.popitem(last=False)[1].close()
+            self._by_path[path] = build_from_crawler(queue_class, self._crawler, path)
+        self._by_path.move_to_end(path)
+        return self._by_path[path]
+
+    def close(self, path: str) -> None:
+        if path in self._by_path:
+            self._by_path.pop(path).close()
+
+
+class _DiskQueue:
+    """One of Scrapy's queues on disk, which keeps its length while its files are closed."""
+
+    __slots__ = ("_class", "_files", "_path", "_rank", "_size")
+
+    def __init__(self, files: _OpenFiles, queue_class: Any, path: str, rank: Rank) -> None:
+        self._files, self._class, self._path, self._rank = files, queue_class, path, rank
+        self._size = len(self._open())
+
+    def __len__(self) -> int:
+        return self._size
+
+    def push(self, request: Request) -> None:
+        (queue := self._open()).push(request)
+        self._size = len(queue)
+
+    def push_data(self, data: bytes) -> None:
+        _bytes_layer(queue := self._open()).push(queue, data)
+        self._size = len(queue)
+
+    def peek(self) -> Any:
+        return self._open().peek()
+
+    def pop(self) -> Request:
+        queue = self._open()
+        size, data, request, error = len(queue), None, None, None
+        try:
+            if layer := _bytes_layer(queue):
+                data = layer.peek(queue)
+            request = queue.pop()
+        except Exception as caught:
+            error = caught
+        self._size = len(queue)
+        if self._size >= size:  # nothing came out, and nothing ever will
+            self._size = 0
+            raise Damaged(self._path, error or f"{size} request(s) are missing")
+        if not isinstance(request, Request):
+            raise Unloadable(self._rank, data) from error
+        return request
+
+    def close(self) -> None:
+        self._files.close(self._path)
+        with suppress(OSError):  # the lane's folder goes with its last queue
+            Path(self._path).parent.rmdir()
+
+    def _open(self) -> Any:
+        return self._files.open(self._class, self._path)
 
 
 def _folder_for(lane: str) -> str:
