@@ -409,7 +409,7 @@ class Admission:
     def headers_received(self, headers: Headers, request: Request) -> None:
         trip = self.trips.get(request)
         if trip and trip.state is State.SENT and (trip.turn or b"Retry-After" in headers):
-            trip.host.response_began(trip, retry_after_in(headers.getlist, self._clock.utc()))
+            trip.host.response_began(trip, retry_after_in(headers, self._clock.utc()))
 
     def _land(self, trip: Trip, response: Response | None) -> None:
         host, now = trip.host, self._clock.now()
@@ -432,16 +432,16 @@ class Admission:
 
     def _land_error_or_redirect(self, trip: Trip, response: Response, now: float) -> None:
         """Tell the host of an error or a redirect, either of which may ask us to wait."""
-        host, status, lines = trip.host, response.status, response.headers.getlist
-        if proxy_error_in(status, lines):
+        host, status, headers = trip.host, response.status, response.headers
+        if proxy_error_in(status, headers):
             host.failed(trip, now, by_proxy=True)
         elif refusal := self.retries.refusal_in(trip, response):
             setback = host.refused(trip, now, refusal)
             self._events.refused(trip, refusal, *self.retries.charge(trip, status, setback))
         else:
             host.answered(trip, now, page_of)
-            if status < 400 and lines("Location"):
-                asked = retry_after_in(lines, self._clock.utc()) or 0.0
+            if status < 400 and headers.getlist("Location"):
+                asked = retry_after_in(headers, self._clock.utc()) or 0.0
                 trip.redirect_after = min(asked, host.options.max_crawl_delay)
 
     # 5. Leaving the downloader

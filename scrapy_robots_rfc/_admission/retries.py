@@ -13,8 +13,9 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
 from .._clock import Clock
-from .._core import answers, headers
+from .._core import answers
 from .._core.backoff import Refusal, Setback
+from .._core.headers import quoted, retry_after_in
 from .._pacing.hosts import Waiter
 from .._scrapy.engine import is_revalidating
 from .trips import Trip
@@ -52,13 +53,13 @@ class Retries:
     def refusal_in(self, trip: Trip, response: Response) -> Refusal | None:
         """Return the site's refusal. Outside the back-off codes, only Retry-After makes one."""
         assert trip.sent is not None
-        status, lines = response.status, response.headers.getlist
-        asked = headers.retry_after_in(lines, self._clock.utc())
+        status, headers = response.status, response.headers
+        asked = retry_after_in(headers, self._clock.utc())
         if status in trip.host.options.backoff_codes:
             only_pauses = self._is_handled(trip.request, status)
         elif not (only_pauses := bool(asked) and answers.heeds_retry_after(status)):
             return None
-        said = headers.quoted(lines, "Retry-After") if asked else ""
+        said = quoted(headers, "Retry-After") if asked else ""
         return Refusal(page_of(trip), status, trip.sent, asked, only_pauses, said)
 
     def charge(self, trip: Trip, status: int, setback: Setback) -> tuple[Setback, bool]:

@@ -354,7 +354,7 @@ class Crawl:
         def answered(response: Response) -> None:
             assert response.request
             url = _page_url(response.request)
-            ended(Visit(url, response.status, is_challenge(response.headers.getlist)))
+            ended(Visit(url, response.status, is_challenge(response.headers)))
 
         def failed(failure: Any) -> None:
             if isinstance(error := failure.value, HttpError):

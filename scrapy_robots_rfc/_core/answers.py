@@ -7,7 +7,7 @@ from urllib.parse import urljoin, urlsplit
 from w3lib.url import safe_url_string
 
 from .._rfc.origins import origin_of
-from .headers import Lines, is_challenge, proxy_error_in, quoted
+from .headers import Headers, is_challenge, proxy_error_in, quoted
 from .text import public_url
 
 MAX_REDIRECTS = 5
@@ -69,13 +69,13 @@ def heeds_retry_after(status: int) -> bool:
     return status >= 400 and status not in (404, 410)
 
 
-def problem_in(status: int, lines: Lines, asks_to_wait: bool) -> str | None:
+def problem_in(status: int, headers: Headers, asks_to_wait: bool) -> str | None:
     """Say why a response leaves the file unreachable, if it does."""
-    if mark := proxy_error_in(status, lines):
+    if mark := proxy_error_in(status, headers):
         return f"HTTP {status} from a proxy or API, {mark}"
     if asks_to_wait and (heeds_retry_after(status) or is_unreachable(status)):
-        return f"HTTP {status}, {quoted(lines, 'Retry-After')}"
-    if status == 429 and is_challenge(lines):  # Vercel's challenge, which no waiting ends
+        return f"HTTP {status}, {quoted(headers, 'Retry-After')}"
+    if status == 429 and is_challenge(headers):  # Vercel's challenge, which no waiting ends
         return None
     return f"HTTP {status}" if is_unreachable(status) else None
 

@@ -1,14 +1,21 @@
 """What a response's headers say about waiting and caching, and about who sent the response."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from email.utils import mktime_tz, parsedate_tz
+from typing import Protocol
 
 from .text import printable, without_logins
 
-Lines = Callable[[str], list[bytes]]  # gives each line of the header with that name
+
+class Headers(Protocol):
+    """A response's headers, as Scrapy keeps them: by names in title case."""
+
+    def getlist(self, name: str, /) -> list[bytes]: ...
+    def __iter__(self) -> Iterator[bytes]: ...
+
 
 _NUMBER = r"\d+(?:\.\d+)?"
 _PART = re.compile(rf"({_NUMBER}) ?([a-z]*) ?", re.ASCII)
@@ -33,47 +40,47 @@ _AGE = re.compile(r"\s*(\d{1,12})", re.ASCII)
 
 # The headers that mark a proxy's error or a bot challenge, each with a word that must be in it.
 _PROXY_ERRORS = {
-    "Zyte-Error-Type": "",
-    "X-Crawlera-Error": "",
-    "X-Brd-Err-Code": "",  # Bright Data, and its older names
-    "X-Brd-Error": "",
-    "X-Luminati-Error": "",
-    "X-Squid-Error": "",
-    "Proxy-Status": "error=",  # RFC 9209
+    b"Zyte-Error-Type": "",
+    b"X-Crawlera-Error": "",
+    b"X-Brd-Err-Code": "",  # Bright Data, and its older names
+    b"X-Brd-Error": "",
+    b"X-Luminati-Error": "",
+    b"X-Squid-Error": "",
+    b"Proxy-Status": "error=",  # RFC 9209
 }
 _CHALLENGES = {
-    "cf-mitigated": "challenge",
-    "x-vercel-mitigated": "challenge",
-    "sg-captcha": "challenge",
-    "x-amzn-waf-action": "",  # "challenge" or "captcha"
+    b"Cf-Mitigated": "challenge",
+    b"X-Vercel-Mitigated": "challenge",
+    b"Sg-Captcha": "challenge",
+    b"X-Amzn-Waf-Action": "",  # "challenge" or "captcha"
 }
 
 
-def value_of(lines: Lines, name: str) -> str:
-    return b",".join(lines(name)).decode("latin-1")
+def value_of(headers: Headers, name: str) -> str:
+    return b",".join(headers.getlist(name)).decode("latin-1")
 
 
-def quoted(lines: Lines, name: str) -> str:
+def quoted(headers: Headers, name: str) -> str:
     """Return a header as a log line may show it."""
-    return f"{name}: {printable(without_logins(value_of(lines, name)), 100)}"
+    return f"{name}: {printable(without_logins(value_of(headers, name)), 100)}"
 
 
-def max_age_in(lines: Lines) -> float | None:
+def max_age_in(headers: Headers) -> float | None:
     """Return for how much longer a response is fresh. A cache may have held it for a while."""
-    if not (max_age := _MAX_AGE.search(value_of(lines, "Cache-Control"))):
+    if not (max_age := _MAX_AGE.search(value_of(headers, "Cache-Control"))):
         return None
-    age = _AGE.match(value_of(lines, "Age"))
+    age = _AGE.match(value_of(headers, "Age"))
     return max(float(max_age[1]) - (float(age[1]) if age else 0), 0.0)
 
 
-def retry_after_in(lines: Lines, unix_time: float) -> float | None:
+def retry_after_in(headers: Headers, unix_time: float) -> float | None:
     """Return the seconds that `Retry-After` asks for. Of several values, the longest holds.
 
     A point in time is measured against the response's own `Date`, since clocks may disagree.
     """
-    if not (text := " ".join(value_of(lines, "Retry-After")[:_LONGEST_READ].lower().split())):
+    if not (text := " ".join(value_of(headers, "Retry-After")[:_LONGEST_READ].lower().split())):
         return None
-    sent = date_in(lines)
+    sent = date_in(headers)
     now, longest = unix_time if sent is None else sent, 0.0
     for value in _BETWEEN_VALUES.split(text):
         value = value.partition(";")[0].strip(" \"'")
@@ -85,26 +92,29 @@ def retry_after_in(lines: Lines, unix_time: float) -> float | None:
     return longest or None
 
 
-def date_in(lines: Lines) -> float | None:
+def date_in(headers: Headers) -> float | None:
     """Return the Unix time at which a response says that it was sent."""
-    return _unix_time_of(b"".join(lines("Date")[-1:]).decode("latin-1"))
+    return _unix_time_of(b"".join(headers.getlist("Date")[-1:]).decode("latin-1"))
 
 
-def proxy_error_in(status: int, lines: Lines) -> str | None:
+def proxy_error_in(status: int, headers: Headers) -> str | None:
     """Quote the header with which a proxy or an API marks an error as its own, if there is one."""
-    is_error = status >= 400 or lines("X-Brd-Err-Code")  # Bright Data's API fails with a 200
-    return _first_marked(_PROXY_ERRORS, lines) if is_error else None
+    if _PROXY_ERRORS.keys().isdisjoint(headers):
+        return None
+    is_error = status >= 400 or headers.getlist("X-Brd-Err-Code")  # which may come with a 200
+    name = _first_marked(_PROXY_ERRORS, headers) if is_error else None
+    return quoted(headers, name) if name else None
 
 
-def is_challenge(lines: Lines) -> bool:
+def is_challenge(headers: Headers) -> bool:
     """Whether a bot filter has marked the response as its challenge, in place of the file."""
-    return _first_marked(_CHALLENGES, lines) is not None
+    return not _CHALLENGES.keys().isdisjoint(headers) and bool(_first_marked(_CHALLENGES, headers))
 
 
-def _first_marked(marks: dict[str, str], lines: Lines) -> str | None:
-    for name, word in marks.items():
-        if lines(name) and word in value_of(lines, name).lower():
-            return quoted(lines, name)
+def _first_marked(marks: dict[bytes, str], headers: Headers) -> str | None:
+    for key, word in marks.items():
+        if headers.getlist(name := key.decode()) and word in value_of(headers, name).lower():
+            return name
     return None
 
 

@@ -26,10 +26,18 @@ from scrapy.http.cookies import CookieJar
 from twisted.internet import error as twisted_error
 
 from .._clock import Clock
-from .._core import answers, headers
+from .._core import answers
 from .._core.answers import Answer
 from .._core.bodies import BadBody
 from .._core.errors import InternalError, Interruption
+from .._core.headers import (
+    date_in,
+    is_challenge,
+    max_age_in,
+    proxy_error_in,
+    quoted,
+    retry_after_in,
+)
 from .._core.text import describe, printable
 from .._crawl.parser import RfcRobotParser
 from .._pacing.limits import PATIENCE
@@ -145,7 +153,7 @@ class Attempts:
             fetch.give_back_turn()
             if not hop.cache_only and (wait := self._retry_after(response, fetch)):
                 if wait > hop.timeout:
-                    said = headers.quoted(response.headers.getlist, "Retry-After")
+                    said = quoted(response.headers, "Retry-After")
                     problem = f"HTTP {response.status}, {said}"
                     return Answer(hop.url, response.status, problem=problem, retry_after=wait), hop
                 await fetch.sleep_until(self._clock.now() + wait)
@@ -205,7 +213,7 @@ class Attempts:
         If the status does not mean "unreachable", as for a redirect, the wait counts as back-off.
         So it is ignored when back-off is off, and capped unless the status is a back-off code.
         """
-        seconds = headers.retry_after_in(response.headers.getlist, self._clock.utc())
+        seconds = retry_after_in(response.headers, self._clock.utc())
         if not seconds or answers.is_unreachable(response.status):
             return seconds
         options = fetch.options
@@ -214,10 +222,10 @@ class Attempts:
         return min(seconds, options.max_crawl_delay) if options.backoff_codes else None
 
     def _answer_in(self, response: Response, hop: Hop) -> Answer:
-        status, lines = response.status, response.headers.getlist
+        status, headers = response.status, response.headers
         wait = self._retry_after(response, hop.fetch)
-        if problem := answers.problem_in(status, lines, bool(wait)):
-            proxied = status == 407 or bool(headers.proxy_error_in(status, lines))
+        if problem := answers.problem_in(status, headers, bool(wait)):
+            proxied = status == 407 or bool(proxy_error_in(status, headers))
             return Answer(hop.url, status, problem=problem, proxied=proxied, retry_after=wait)
         source = "httpcache" if hop.cache_only else "site"
         if not hop.relayed and _leads_to_internal_host(hop.fetch.origin, response.url):
@@ -227,10 +235,10 @@ class Attempts:
             body = response.body if response.body is hop.body else bounded(response, hop).body
         return Answer(
             *(hop.url, status, body),
-            is_challenge=headers.is_challenge(lines),
-            max_age=headers.max_age_in(lines),
+            is_challenge=is_challenge(headers),
+            max_age=max_age_in(headers),
             source=source,
-            date=headers.date_in(lines) if hop.cache_only else None,  # HTTPCACHE adds a Date
+            date=date_in(headers) if hop.cache_only else None,  # HTTPCACHE adds a Date
         )
 
     def _count_bytes(self, data: bytes, request: Request) -> None:

@@ -22,9 +22,10 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from .._clock import Cancel
-from .._core import answers, bodies, headers
+from .._core import answers, bodies
 from .._core.bodies import BadBody
 from .._core.errors import InternalError, Interruption, Recalled
+from .._core.headers import is_challenge, proxy_error_in, value_of
 from .._pacing.hosts import FILE, Hosts, Waiter
 from .._pacing.limits import Places, Sockets
 from .._rfc.lines import SIZE_LIMIT
@@ -149,16 +150,16 @@ class Downloads:
             download.in_middlewares_since = self._clock.now()
         # The body is bounded before another middleware inflates or stores it.
         response = self._reporting_faults(download, partial(bounded, response, hop))
-        status, lines = response.status, response.headers.getlist
+        status, headers = response.status, response.headers
         # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
-        is_turned_away = status in answers.DENIALS or headers.is_challenge(lines)
+        is_turned_away = status in answers.DENIALS or is_challenge(headers)
         request.meta["dont_cache"] = is_turned_away or bool(
-            answers.problem_in(status, lines, False)
+            answers.problem_in(status, headers, False)
         )
         # scrapy-rotating-proxies takes any error for a ban, and tries the next proxy. We let it
         # only if this proxy may really be at fault, and not for an answer such as 404.
         may_be_a_ban = (is_turned_away or status == 429) and hop.url.endswith("/robots.txt")
-        if not (may_be_a_ban or status == 407 or headers.proxy_error_in(status, lines)):
+        if not (may_be_a_ban or status == 407 or proxy_error_in(status, headers)):
             spare_proxy(request)
         return response
 
@@ -286,10 +287,10 @@ def _paced_origin(request: Request, hop: Hop) -> Origin:
 def bounded(response: Response, hop: Hop) -> Response:
     """Return the response with a plain body that is at most one byte over the size limit."""
     body = b""
-    if answers.has_rules(response.status) and not headers.is_challenge(response.headers.getlist):
+    if answers.has_rules(response.status) and not is_challenge(response.headers):
         if "download_stopped" in response.flags and hop.received <= bodies.WIRE_LIMIT:
             raise BadBody("a signal handler stopped the download")
-        coding = headers.value_of(response.headers.getlist, "Content-Encoding")
+        coding = value_of(response.headers, "Content-Encoding")
         body = bodies.decoded(response.body, coding)
         hop.status_is_lost = hop.status_is_lost and not bodies.is_text_view(body)
         body = bodies.file_in(body)[: SIZE_LIMIT + 1]

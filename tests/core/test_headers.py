@@ -28,8 +28,8 @@ IN_A_MINUTE = "Fri, 15 Jan 2027 08:01:00 GMT"
     ],
 )
 def test_lifetime(header, age, ttl, seconds):
-    lines = Headers({"Cache-Control": header, "Age": age}).getlist
-    assert lifetime(ttl, max_age_in(lines)) == seconds
+    headers = Headers({"Cache-Control": header, "Age": age})
+    assert lifetime(ttl, max_age_in(headers)) == seconds
 
 
 @pytest.mark.parametrize(
@@ -50,18 +50,18 @@ def test_lifetime(header, age, ttl, seconds):
     ],
 )
 def test_retry_after(value, seconds):
-    assert retry_after_in(Headers({"Retry-After": value}).getlist, NOW) == seconds
+    assert retry_after_in(Headers({"Retry-After": value}), NOW) == seconds
 
 
 @pytest.mark.parametrize("value", [IN_A_MINUTE, f"{NOW + 60}"])
 @pytest.mark.parametrize(("date", "seconds"), [("Fri, 15 Jan 2027 08:00:50 GMT", 10), ("junk", 60)])
 def test_a_point_in_time_goes_by_the_responses_own_date(value, date, seconds):
-    assert retry_after_in(Headers({"Retry-After": value, "Date": date}).getlist, NOW) == seconds
+    assert retry_after_in(Headers({"Retry-After": value, "Date": date}), NOW) == seconds
 
 
 @given(strategies.lists(strategies.sampled_from([*"0123456789.,:-+ smhTZ", "Jan", "9" * 400])))
 def test_no_retry_after_raises(parts):
-    seconds = retry_after_in(Headers({"Retry-After": "".join(parts)}).getlist, NOW)
+    seconds = retry_after_in(Headers({"Retry-After": "".join(parts)}), NOW)
     assert seconds is None or seconds > 0
 
 
@@ -81,4 +81,4 @@ def test_no_retry_after_raises(parts):
     ],
 )
 def test_a_proxys_own_error(status, headers, mark):
-    assert proxy_error_in(status, Headers(headers).getlist) == mark
+    assert proxy_error_in(status, Headers(headers)) == mark

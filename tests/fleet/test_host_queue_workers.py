@@ -3,16 +3,7 @@
 import time
 
 from tests.crowd import fetched_from, urls_of
-from tests.fleet.jobs import (
-    OURS,
-    SlowCallback,
-    end_leases,
-    fill,
-    host_queue,
-    left_over,
-    lent,
-    size,
-)
+from tests.fleet.jobs import OURS, SlowCallback, end_leases, fill, host_queue, left_over, lent, size
 from tests.web import gaps, rules, wait_until
 
 

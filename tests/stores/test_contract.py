@@ -7,15 +7,7 @@ import pytest
 
 from scrapy_robots_rfc._core.copies import DAY
 from scrapy_robots_rfc._stores.protocol import LEASE, PREVIOUS, Found
-from tests.stores.helpers import (
-    BODY,
-    DOWN,
-    ORIGIN,
-    FileBackEnd,
-    RedisBackEnd,
-    Worker,
-    copy,
-)
+from tests.stores.helpers import BODY, DOWN, ORIGIN, FileBackEnd, RedisBackEnd, Worker, copy
 
 
 def about(seconds):
