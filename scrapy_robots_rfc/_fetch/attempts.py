@@ -93,7 +93,7 @@ class Attempts:
         began = self._clock.now()
         self._running += 1
         if self._running == 1:  # a listener slows every page, so we have one only during attempts
-            self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
+            self._crawler.signals.connect(_count_bytes, signals.bytes_received)
         try:
             answer, last = await self._follow(Hop(fetch, url, timeout), may_follow)
             if last.passed_renderer and _may_be_meant_for_plain_clients(answer):
@@ -104,7 +104,7 @@ class Attempts:
         finally:
             self._running -= 1
             if not self._running:
-                self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
+                self._crawler.signals.disconnect(_count_bytes, signals.bytes_received)
         fetch.is_slow = answer.status is None and self._clock.now() - began > PATIENCE
         fetch.wants_another_cause = answer.proxied
         return answer
@@ -143,7 +143,8 @@ class Attempts:
             request, response = await self._download(hop)
             if isinstance(response, Exception):
                 return _answer_for(response, request, hop), hop
-            url = answers.next_hop(hop.url, response.status, response.headers.get("Location"))
+            location = response.headers.get("Location") if response.status >= 300 else None
+            url = answers.next_hop(hop.url, response.status, location)
             if (
                 url is None
                 or redirects == answers.MAX_REDIRECTS
@@ -223,13 +224,14 @@ class Attempts:
 
     def _answer_in(self, response: Response, hop: Hop) -> Answer:
         status, headers = response.status, response.headers
-        wait = self._retry_after(response, hop.fetch)
+        wait = None if answers.has_rules(status) else self._retry_after(response, hop.fetch)
         if problem := answers.problem_in(status, headers, bool(wait)):
             proxied = status == 407 or bool(proxy_error_in(status, headers))
             return Answer(hop.url, status, problem=problem, proxied=proxied, retry_after=wait)
         source = "httpcache" if hop.cache_only else "site"
-        if not hop.relayed and _leads_to_internal_host(hop.fetch.origin, response.url):
-            return Answer(hop.url, 302, source=source)  # a browser has followed the redirect
+        was_redirected = response.url != hop.url and not hop.relayed  # as a browser follows itself
+        if was_redirected and _leads_to_internal_host(hop.fetch.origin, response.url):
+            return Answer(hop.url, 302, source=source)
         body = None
         if answers.has_rules(status):  # a middleware's own response has not been bounded yet
             body = response.body if response.body is hop.body else bounded(response, hop).body
@@ -241,9 +243,10 @@ class Attempts:
             date=date_in(headers) if hop.cache_only else None,  # HTTPCACHE adds a Date
         )
 
-    def _count_bytes(self, data: bytes, request: Request) -> None:
-        if (hop := request.meta.get(HOP)) and hop.count(data):
-            raise StopDownload(fail=False)
+
+def _count_bytes(data: bytes, request: Request, **_: object) -> None:
+    if (hop := request.meta.get(HOP)) and hop.count(data):
+        raise StopDownload(fail=False)
 
 
 def _leads_to_internal_host(origin: Origin, url: str) -> bool:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import count
+from math import inf
 from typing import Any, TypeVar
 
 from scrapy import Request
@@ -25,7 +26,7 @@ from .._clock import Cancel
 from .._core import answers, bodies
 from .._core.bodies import BadBody
 from .._core.errors import InternalError, Interruption, Recalled
-from .._core.headers import is_challenge, proxy_error_in, value_of
+from .._core.headers import is_challenge, proxy_error_in
 from .._pacing.hosts import FILE, Hosts, Waiter
 from .._pacing.limits import Places, Sockets
 from .._rfc.lines import SIZE_LIMIT
@@ -57,7 +58,8 @@ class _Download(Waiter):
     hop: Hop
     on_stop: Callable[[_Download, Exception], None]
     deferred: Deferred[Any] | None = None
-    in_middlewares_since: float | None = None  # None while it is in our hands
+    is_in_middlewares = True  # and not in our hands
+    deadline = inf  # for the middlewares, or for the site's answer. Our own waits have none.
     cancel_timer: Cancel | None = None
     has_timed_out = False
 
@@ -73,7 +75,7 @@ _CURRENT: ContextVar[_Download | None] = ContextVar("robotstxt_rfc_download", de
 def is_asking_from_within(origin: Origin) -> bool:
     """Whether the caller is a middleware that holds our own request for this origin's file."""
     download = _CURRENT.get()
-    if download is None or download.in_middlewares_since is None:
+    if download is None or not download.is_in_middlewares:
         return False
     return origin in (download.origin, download.hop.fetch.origin)
 
@@ -114,8 +116,8 @@ class Downloads:
         # another crawler or worker, may know of one or be about to read one.
         is_shared = self._hosts.store is not None or origin.host == hop.fetch.origin.host
         download.needs_turn = is_shared and host.options.enforces and not host.options.exempt
-        hop.fetch.waits_in, download.in_middlewares_since = download, self._clock.now()
-        self._set_middleware_timer(download, hop.timeout)
+        hop.fetch.waits_in, download.deadline = download, self._clock.now() + hop.timeout
+        self._set_timer(download, hop.timeout)
         token = _CURRENT.set(download)
         try:
             download.deferred = to_middlewares(request)
@@ -126,28 +128,29 @@ class Downloads:
     async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
         download = self.by_request[request]
         hop, host = download.hop, download.host
-        download.in_middlewares_since = None
+        download.is_in_middlewares, download.deadline = False, inf
         try:
             if hop.cache_only:
                 raise NotCached("the file is not in the HTTP cache")
-            self._reporting_faults(download, partial(self.stacks.clean_headers, request, hop))
+            self._reporting_faults(download, partial(self.stacks.prepare, request, hop))
             while True:
                 if host.must_wait(download):
                     await host.take_turn(download)
                 if download.stopped:
                     raise download.stopped
-                with suppress(Recalled):
+                try:
                     response = await to_slot(request)
                     break
-                if download.turn:
-                    host.give_back(download.turn)
-                    download.turn = None
+                except Recalled:
+                    if download.turn:
+                        host.give_back(download.turn)
+                        download.turn = None
         except (Interruption, NotCached):
             if download.sent is None:
                 self._engine.uncount(request)
             raise
         finally:
-            download.in_middlewares_since = self._clock.now()
+            download.is_in_middlewares, download.deadline = True, self._clock.now() + hop.timeout
         # The body is bounded before another middleware inflates or stores it.
         response = self._reporting_faults(download, partial(bounded, response, hop))
         status, headers = response.status, response.headers
@@ -166,7 +169,8 @@ class Downloads:
     async def download(self, send: Download, request: Request) -> Response:
         if (download := self.by_request.get(request)) is None:
             raise IgnoreRequest("Not sent: the download was cancelled")
-        name = self._server_of(download)
+        # It queues up at an API or a browser, or else at the servers of its registered domain.
+        name = self.stacks.queue_of(request) or domain_of(urlparse_cached(request).hostname or "")
         server = self._servers.get(name) or self._servers.setdefault(name, Places())
         try:
             while not server.take(download, self._engine.concurrency):
@@ -178,8 +182,8 @@ class Downloads:
                 raise Recalled
             download.host.sending(download, self._clock.now())
             try:
-                send = partial(self._engine.handlers.send, send)
-                return await self._send_with_timeout(download, partial(self.stacks.download, send))
+                send = self.stacks.wrap(partial(self._engine.handlers.send, send), download.hop)
+                return await self._send_with_timeout(download, send)
             finally:
                 download.host.ended(download, self._clock.now())
                 self._engine.handlers.close_idle()
@@ -201,16 +205,19 @@ class Downloads:
             download.wake()
 
         timeout = download.hop.timeout
-        deadline, cancel = self._clock.now() + timeout + _TIMEOUT_LAG, self._clock.start(run())
+        download.hop.received = 0  # it may have been cut off, and be starting again
+        download.deadline = self._clock.now() + timeout + _TIMEOUT_LAG
+        cancel = self._clock.start(run())
         try:
             while not outcome:
                 if download in self._sockets.cut_off:
                     download.hop.fetch.is_slow = True
                     raise Recalled
-                if (left := deadline - self._clock.now()) <= 0:
+                if self._clock.now() >= download.deadline:
                     raise DownloadTimeoutError(f"no whole answer within {timeout:g} s")
-                await download.sleep(left)
+                await download.sleep()
         finally:
+            download.deadline = inf
             if not outcome:
                 cancel()
         result = outcome.pop()
@@ -222,7 +229,8 @@ class Downloads:
         request, hop, turn = download.request, download.hop, download.turn
         self.by_request.pop(request, None)
         download.host.users -= 1
-        hop.fetch.waits_in = download.deferred = download.in_middlewares_since = None
+        hop.fetch.waits_in = download.deferred = None
+        download.is_in_middlewares = False
         if download.cancel_timer:
             download.cancel_timer()
         # A cancelled timer refers back to the download, which would make work for the collector.
@@ -237,31 +245,28 @@ class Downloads:
             self.stacks.mark(result, request)  # a rewrite to an API may have left our meta out
         return result
 
-    def _set_middleware_timer(self, download: _Download, seconds: float) -> None:
+    def _set_timer(self, download: _Download, seconds: float) -> None:
         if download.cancel_timer:
             download.cancel_timer()
-        download.cancel_timer = self._clock.call_later(
-            seconds, partial(self._cancel_if_held, download)
-        )
+        download.cancel_timer = self._clock.call_later(seconds, partial(self._on_timer, download))
 
-    def _cancel_if_held(self, download: _Download) -> None:
-        """Cancel a request that a middleware holds too long, as it may be waiting for this file."""
-        since, timeout = download.in_middlewares_since, download.hop.timeout
-        left = timeout if since is None else since + timeout - self._clock.now()
-        if since is None or (left > 0 and not download.stopped):
-            self._set_middleware_timer(download, max(left, 0.01))
-        elif download.deferred:
+    def _on_timer(self, download: _Download) -> None:
+        """Act on a deadline that has passed, or wait for it.
+
+        A new deadline is always a whole time-out away, so it never comes before this timer does.
+        A middleware that holds the request too long may be waiting for this very file.
+        """
+        left = download.deadline - self._clock.now()
+        if download.is_in_middlewares and download.deferred and (left <= 0 or download.stopped):
             download.has_timed_out = True
             download.deferred.cancel()
+        else:
+            download.wake()
+            self._set_timer(download, max(min(left, download.hop.timeout), 0.01))
 
     def _stopped(self, download: _Download, error: Exception) -> None:
-        self._set_middleware_timer(download, _STOP_LAG)
+        self._set_timer(download, _STOP_LAG)
         self._engine.slots.take_out(download.request, error)
-
-    def _server_of(self, download: _Download) -> str:
-        """Name what a request queues up at: an API, a browser, or its registered domain."""
-        request = download.request
-        return self.stacks.queue_of(request) or domain_of(urlparse_cached(request).hostname or "")
 
     def _reporting_faults(self, download: _Download, step: Callable[[], T]) -> T:
         """Run code of ours, whose faults must not pass for an unreachable site."""
@@ -276,6 +281,8 @@ class Downloads:
 
 def _paced_origin(request: Request, hop: Hop) -> Origin:
     """Return the origin whose pace a request keeps: the site's, even if it goes through an API."""
+    if request.url == hop.url and not hop.elsewhere:
+        return hop.fetch.origin
     origin = None
     if request.url == hop.url or not carries(request, hop.url):
         with suppress(ValueError):
@@ -286,15 +293,15 @@ def _paced_origin(request: Request, hop: Hop) -> Origin:
 
 def bounded(response: Response, hop: Hop) -> Response:
     """Return the response with a plain body that is at most one byte over the size limit."""
-    body = b""
+    body, codings = b"", response.headers.pop("Content-Encoding", None)
     if answers.has_rules(response.status) and not is_challenge(response.headers):
         if "download_stopped" in response.flags and hop.received <= bodies.WIRE_LIMIT:
             raise BadBody("a signal handler stopped the download")
-        coding = value_of(response.headers, "Content-Encoding")
-        body = bodies.decoded(response.body, coding)
+        body = response.body
+        if codings:
+            body = bodies.decoded(body, b",".join(codings).decode("latin-1"))
         hop.status_is_lost = hop.status_is_lost and not bodies.is_text_view(body)
         body = bodies.file_in(body)[: SIZE_LIMIT + 1]
-    response.headers.pop("Content-Encoding", None)
     response = response if body == response.body else response.replace(body=body)
     hop.body = response.body
     return response

@@ -57,6 +57,7 @@ class Files(Generic[File]):
     longest_hold = inf
     shares_outages = True
     doubts_denials = False  # whether a 403 is asked about again sooner than a 404
+    may_be_local = False  # whether the option `robots_file` stands in for it
 
     def __init__(
         self, hosts: Hosts, attempts: Attempts, listener: FetchListener, most: int, ttl: float
@@ -85,8 +86,8 @@ class Files(Generic[File]):
     def _size_of(self, file: File) -> int:
         raise NotImplementedError
 
-    async def _ask(self, fetch: Fetch, timeout: float) -> Answer:
-        return await self._attempts.make(fetch, fetch.origin.name + self.path, timeout)
+    def _ask(self, fetch: Fetch, timeout: float) -> Awaitable[Answer]:
+        return self._attempts.make(fetch, fetch.origin.name + self.path, timeout)
 
     async def _learn_delay(self, fetch: Fetch, file: File, copy: Copy[File]) -> None:
         """Tell the host of a file's delay, before anything else can leave for it."""
@@ -137,7 +138,10 @@ class Files(Generic[File]):
         url = fetch.origin.name + self.path
         try:
             try:
-                copy = await self._get(fetch, is_replay)
+                if self.may_be_local and (local := fetch.options.robots_file):
+                    copy = await self._read_local(fetch, local)
+                else:
+                    copy = await (self._replay if is_replay else self._try_within_hold)(fetch)
             finally:  # before the announcement, whose receivers may ask about this origin
                 if self.fetches.get(fetch.origin.name) is fetch:
                     del self.fetches[fetch.origin.name]
@@ -156,8 +160,14 @@ class Files(Generic[File]):
                 sleeper.wake()
         self._listener.settled(fetch)
 
-    async def _get(self, fetch: Fetch, is_replay: bool) -> Copy[File]:
-        return await (self._replay(fetch) if is_replay else self._try_within_hold(fetch))
+    async def _read_local(self, fetch: Fetch, local: Answer) -> Copy[File]:
+        """The user's own file stands in for the site's. No store or HTTPCACHE learns of it."""
+        copy = await self._read(local, self._clock.now())
+        assert copy.file
+        await self._learn_delay(fetch, copy.file, copy)
+        self._tell(fetch, local, copy)
+        self.cache.keep(fetch.origin, copy)
+        return copy
 
     async def _replay(self, fetch: Fetch) -> Copy[File]:
         """Nothing reaches the site in an offline replay, so a cache miss must not block it."""
@@ -339,7 +349,7 @@ class RobotsFiles(Files[RobotsTxt]):
     """The copies of robots.txt."""
 
     path = "/robots.txt"
-    doubts_denials = True
+    doubts_denials = may_be_local = True
 
     async def prepare(self, origin: Origin, copy: Copy[RobotsTxt], tokens: tuple[str, ...]) -> None:
         """Read an agent's rules without stalling the event loop, and count their memory."""
@@ -354,17 +364,6 @@ class RobotsFiles(Files[RobotsTxt]):
                 await self._clock.in_thread(read) if is_large else read()
             self.cache.recount(origin, copy)
         copy.prepared_for = tokens
-
-    async def _get(self, fetch: Fetch, is_replay: bool) -> Copy[RobotsTxt]:
-        """The user's own file stands in for the site's. No store or HTTPCACHE learns of it."""
-        if (local := fetch.options.robots_file) is None:
-            return await super()._get(fetch, is_replay)
-        copy = await self._read(local, self._clock.now())
-        assert copy.file
-        await self._learn_delay(fetch, copy.file, copy)
-        self._tell(fetch, local, copy)
-        self.cache.keep(fetch.origin, copy)
-        return copy
 
     def _parse(self, body: bytes | None) -> tuple[RobotsTxt, str | None]:
         return parse_robots(body)

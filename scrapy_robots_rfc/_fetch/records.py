@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +65,7 @@ class Hop:
     cookie: bytes | None = None
 
     # What became of it
+    stacks: Sequence[Any] = ()  # the download stacks, such as a browser's, that have taken it
     received: int = 0
     body: bytes | None = None  # once it has been decoded and bounded
     relayed: bool = False  # a middleware sent it to an API's endpoint in place of the site

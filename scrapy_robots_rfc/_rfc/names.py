@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import repeat
 
 from . import lines
 
@@ -34,10 +35,15 @@ def tokens_of(agent: Agent) -> tuple[str, ...]:
     if isinstance(agent, (str, bytes)):
         return _tokens_in(agent)
     if isinstance(agent, Iterable):
-        items = list(agent)
-        if all(isinstance(item, (str, bytes)) for item in items):
-            return tuple(token for item in items for token in _tokens_in(item)) or (ANYONE,)
+        items = tuple(agent)
+        if all(map(isinstance, items, repeat((str, bytes)))):
+            return _tokens_in_each(items)
     raise TypeError(f"expected a token, a User-Agent header or a list of tokens, not {agent!r}")
+
+
+@lru_cache(maxsize=256)
+def _tokens_in_each(agents: tuple[str | bytes, ...]) -> tuple[str, ...]:
+    return tuple(token for agent in agents for token in _tokens_in(agent)) or (ANYONE,)
 
 
 @lru_cache(maxsize=256)

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from scrapy import Request
-from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 
@@ -49,7 +48,9 @@ class Stacks:
             Splash(always="splash" in inherited),
             Zyte(settings),
         )
-        known = {"proxy", "bindaddress", *(key for stack in self._stacks for key in stack.keys)}
+        self._keys = {key for stack in self._stacks for key in stack.keys}
+        self._off = {key: value for stack in self._stacks for key, value in stack.off.items()}
+        known = {"proxy", "bindaddress", *self._keys}
         self._other_stacks = [key for key in inherited if key not in known]
         defaults = map(str.lower, settings.getdict("DEFAULT_REQUEST_HEADERS"))
         self._private_headers = set(defaults) - _HARMLESS_HEADERS - {"proxy-authorization"}
@@ -61,14 +62,14 @@ class Stacks:
         for key in self._inherited if hop.elsewhere else (*self._inherited, *_FTP_LOGIN):
             if key in given:  # copied, because a middleware may write into the value
                 meta[key] = copy(given[key]) if isinstance(given[key], (dict, list)) else given[key]
-        for stack in self._stacks:
-            meta.update(stack.off)
+        meta.update(self._off)
+        for stack in () if self._keys.isdisjoint(given) else self._stacks:
             if not given.keys().isdisjoint(stack.keys):
                 meta.update(stack.inherit(given, hop))
         meta.update(_OWN_META, download_timeout=hop.timeout, dont_cache=not hop.cache_only)
         meta[HOP] = hop
         headers: dict[Any, Any] = {"Cookie": hop.cookie} if hop.cookie else {}
-        for name in (b"User-Agent", b"Proxy-Authorization"):
+        for name in (b"User-Agent", b"Proxy-Authorization") if cause.headers else ():
             if name in cause.headers:
                 headers[name] = cause.headers.getlist(name)
         return Request(hop.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
@@ -78,14 +79,18 @@ class Stacks:
         keys = (*_OWN_META, HOP, "dont_cache", "download_timeout")
         successor.meta.update(only(request.meta, keys))
 
-    def clean_headers(self, request: Request, hop: Hop) -> None:
-        """Remove what other middlewares have added that must not leave with our request."""
-        headers = request.headers
+    def prepare(self, request: Request, hop: Hop) -> None:
+        """Remove what other middlewares have added that must not leave with our request.
+
+        It has passed them all, so this also settles which stacks will download it.
+        """
+        headers, meta = request.headers, request.meta
+        hop.stacks = [stack for stack in self._stacks if stack.takes(meta)]
         hop.relayed = request.url != hop.url and carries(request, hop.url)
         headers.pop("Cookie", None)
         if hop.cookie:
             headers["Cookie"] = hop.cookie
-        if not any(stack.decodes_bodies and stack.takes(request.meta) for stack in self._stacks):
+        if not (hop.stacks and any(stack.decodes_bodies for stack in hop.stacks)):
             headers["Accept-Encoding"] = "gzip"
         if hop.elsewhere:
             # A relayed request's Authorization is for the endpoint, and so stays.
@@ -94,15 +99,13 @@ class Stacks:
 
     def queue_of(self, request: Request) -> str | None:
         """Name the API or browser in whose own queue a request will wait, if there is one."""
-        for stack in self._stacks:
-            if stack.takes(request.meta) and stack.has_queue(request.meta):
-                return f"meta {stack.keys[0]}"
-        return next((f"meta {key}" for key in self._other_stacks if request.meta.get(key)), None)
+        meta = request.meta
+        keys = [stack.keys[0] for stack in meta[HOP].stacks if stack.has_queue(meta)]
+        keys += filter(meta.get, self._other_stacks)
+        return f"meta {keys[0]}" if keys else None
 
-    async def download(self, send: Download, request: Request) -> Response:
-        """Download our request. Stacks change a copy, so that HTTPCACHE's key stays the same."""
-        request.meta[HOP].received = 0  # it may have been cut off, and be starting again
-        for stack in self._stacks:
-            if stack.takes(request.meta):
-                send = partial(stack.download, send)
-        return await send(request)
+    def wrap(self, send: Download, hop: Hop) -> Download:
+        """Add the stacks to a download. They change a copy, so HTTPCACHE's key stays the same."""
+        for stack in hop.stacks:
+            send = partial(stack.download, send)
+        return send
