@@ -136,6 +136,20 @@ def test_two_short_outages_are_no_limiters_windows():
         assert ours.seconds <= 2.5 * crawl(broken(0, seed), 2000, seed, stock=True).seconds
 
 
+def test_the_example_in_the_modules_docstring():
+    backoff, now, seen = Backoff(answers=100), 0, []
+    for page, status in zip(
+        "ABACDEFGC", [503, 200, 503, 503, 503, 503, 503, 200, 200], strict=True
+    ):
+        sent = max(now, backoff.paused_until) + 0.125
+        now = sent + 0.125
+        if status == 200:
+            backoff.answered(now, page, sent)
+        else:
+            seen.append(backoff.refused(now, Refusal(page, status, sent), Options())[:2])
+    assert seen == [(0, 0), (0, 2), (0, 0), (0, 0), (0.25, 0), (0.5, 0)]
+
+
 def retries_used(backoff, page, times, retry_after=None):
     """Refuse a page at each of these times, and return how many of its retries that costs."""
     refusals = [Refusal(page, 503, now, retry_after) for now in times]
