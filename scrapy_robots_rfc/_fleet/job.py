@@ -1,4 +1,4 @@
-"""One job's requests in Redis, as one worker calls on them. Every call blocks for a round trip."""
+"""One worker's calls to a job in Redis. Every call blocks for a round trip."""
 
 from __future__ import annotations
 
@@ -21,29 +21,35 @@ _TAKEN_OVER_AT_ONCE = 500
 
 
 class Release(NamedTuple):
-    due: float  # in a report, in how many ms the host is due
+    """A worker's word that a host may give out requests again."""
+
+    due: float  # from when, on the worker's clock
     is_unpaced: bool
-    held_origins: list[str]
+    held_origins: list[str]  # those that wait for robots.txt, and so stay held
 
 
 @dataclass
 class Report:
     """What a worker tells Redis in one exchange, and what it asks for."""
 
-    # The ids of requests that were lent to it
+    # What became of the requests that were lent to the worker, by their ids
     done: list[str] = field(default_factory=list)
     returned: list[str] = field(default_factory=list)
     unloadable: list[str] = field(default_factory=list)
-    has: int = 0  # how many others it knows of
-    hosts: dict[str, Release | None] = field(default_factory=dict)  # None holds a host
+    in_progress: int = 0  # how many it still has
 
-    wanted: int = 0
-    downloads: dict[str, int] = field(default_factory=dict)  # for its busiest hosts
-    lend: bool = True  # if False, Redis forgets what it gives out, and holds no host
-    leaves: bool = False  # it gives back all its requests and hosts
+    hosts: dict[str, Release | None] = field(default_factory=dict)  # None means "hold this host"
+    now: float = 0.0  # on the worker's clock, so that Redis can convert each `Release.due`
+
+    wanted: int = 0  # how many new requests it asks for
+    downloads: dict[str, int] = field(default_factory=dict)  # how many its busiest hosts have now
+    as_loan: bool = True  # if False, Redis forgets what it gives out, and holds no host
+    is_leaving: bool = False  # it gives back all its requests and hosts
 
 
 class Taken(NamedTuple):
+    """A request that Redis has given out."""
+
     id: str
     host: str
     data: bytes | str
@@ -52,10 +58,14 @@ class Taken(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """What Redis answers to a `Report`."""
+
     size: int  # of the whole job, with the requests that are lent
-    to_take_over: int  # how many of those are still in scrapy-redis's own queue
-    due_in: float  # seconds until a host is due
-    lent: list[str]  # if this worker had more requests than it knew of, the ids of all
+    to_take_over: int  # how many of those are still in scrapy-redis's default queue
+    due_in: float  # seconds until the next host is due, or inf if all are held
+    # Empty, unless Redis has lent this worker more than `Report.in_progress`. Then a reply was
+    # lost, and these are the ids of all its requests.
+    all_lent: list[str]
     taken: list[Taken]
 
 
@@ -63,9 +73,10 @@ class Job:
     """Owns one worker's identity in a job, and the form in which requests are stored."""
 
     def __init__(self, server: Any, spider: Spider, key: str, serializer: Any) -> None:
-        self.key = key
-        # A restart can be too quick for any call to fail, and shows only by the missing script.
-        self.fails_at_restart = False
+        self._key = key
+        # Redis can restart between two calls and lose the job, with no sign but that it has
+        # forgotten our script. If this is set, the call that finds that out raises an error.
+        self.raises_after_restart = False
         self._server = server
         self._sha = server.script_load(SCRIPT)
         self._spider = spider
@@ -79,22 +90,28 @@ class Job:
     def push(self, request: Request) -> float:
         """Store a request, and return in how many seconds its host is due."""
         data = self._serializer.dumps(request.to_dict(spider=self._spider))
-        return _seconds(self._run("push", *self._place_of(request), data))
+        return _seconds(self._run("push", *self._new_entry(request), data))
 
     def exchange(self, report: Report) -> Reply:
-        size, old, wait, lent, taken = self._run("exchange", json.dumps(vars(report)))
+        size, to_take_over, wait, lent, taken = self._run("exchange", json.dumps(vars(report)))
         requests = [Taken(_text(id_), _text(host), *rest) for id_, host, *rest in taken]
-        return Reply(size, old, _seconds(wait), list(map(_text, lent)), requests)
+        return Reply(size, to_take_over, _seconds(wait), list(map(_text, lent)), requests)
+
+    def size(self) -> int:
+        return self.exchange(Report()).size
 
     def take_over(self, on_unloadable: Callable[[Exception], None]) -> bool:
-        """Move some of scrapy-redis's own queue to ours. Return False if that is another's work."""
-        stored = self._run("to_take_over", _TAKEN_OVER_AT_ONCE)
+        """Move a batch from scrapy-redis's default queue to ours.
+
+        Return False if that queue is empty, or another worker is moving it.
+        """
+        stored = self._run("next_to_take_over", _TAKEN_OVER_AT_ONCE)
         if not stored:
             return False
         moves: list[object] = []
         for data, score in zip(stored[::2], stored[1::2], strict=True):
             try:
-                moves += *self._place_of(self.load(data)), data
+                moves += *self._new_entry(self.load(data)), data
             except Exception as error:
                 moves += "", "", "", score, data
                 on_unloadable(error)
@@ -102,31 +119,35 @@ class Job:
         return True
 
     def retry_unloadable(self) -> None:
-        """Have the requests that some worker could not load taken over once more."""
+        """Put what some worker could not load in the default queue, for `take_over` to try."""
         self._run("retry_unloadable")
 
     def clear(self) -> None:
         while self._run("clear"):
             pass
 
-    def _place_of(self, request: Request) -> tuple[str, str, str, int]:
-        """Return a new id, a host, an origin and a score. Ids rise, so equals keep their order."""
+    def _new_entry(self, request: Request) -> tuple[str, str, str, int]:
+        """Return a new id, and the host, origin and score under which a request is stored.
+
+        Redis orders equal scores by id, so ids rise to keep the requests first in, first out.
+        """
         self._last_id = max(time.time_ns(), self._last_id + 1)
         site = (origin.host.rstrip("."), origin.name) if (origin := site_of(request)) else ("", "")
         return f"{self._last_id:016x}{self._worker[:8]}", *site, -request.priority
 
     def _run(self, step: str, *args: object) -> Any:
-        call = self._sha, 1, self.key, step, self._worker, *args
+        call = self._sha, 1, self._key, step, self._worker, *args
         try:
             return self._server.evalsha(*call)
         except NoScriptError:
             self._server.script_load(SCRIPT)
-            if self.fails_at_restart:
+            if self.raises_after_restart:
                 raise NoScriptError("the server has restarted") from None
         return self._server.evalsha(*call)
 
 
 def _seconds(wait: int) -> float:
+    """Convert the script's milliseconds, in which -1 means that no host is due at any time."""
     return inf if wait < 0 else wait / 1000
 
 

@@ -1,4 +1,4 @@
-"""The queue without the add-on, as in a script that fills a job."""
+"""What RedisHostQueue does without the add-on, as in a script that fills a job."""
 
 import logging
 
@@ -10,7 +10,7 @@ from .job import Job, Report
 logger = logging.getLogger("scrapy_robots_rfc")
 
 
-class Plain:
+class PlainQueue:
     """Takes each request out of Redis for good, and holds no host."""
 
     def __init__(self, job: Job) -> None:
@@ -18,14 +18,15 @@ class Plain:
         self.push, self.clear = job.push, job.clear
 
     def __len__(self) -> int:
-        return self._job.exchange(Report()).size
+        return self._job.size()
 
     def pop(self) -> Request | None:
         while True:
-            reply = self._job.exchange(Report(wanted=1, lend=False))
+            reply = self._job.exchange(Report(wanted=1, as_loan=False))
             if reply.taken:
                 return self._job.load(reply.taken[0].data)
             has_moved = reply.to_take_over and self._job.take_over(_log_unloadable)
+            # If a host is due now, those that Redis tried were empty, and others may not be.
             if reply.due_in and not has_moved:
                 return None
 

@@ -1,4 +1,4 @@
-"""The class that scrapy-redis's scheduler loads. Importing it needs neither that nor redis."""
+"""The class that scrapy-redis's scheduler loads. It can be imported without Redis's packages."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class RedisHostQueue:
 
     def __init__(self, server: Any, spider: Spider, key: str, serializer: Any = None) -> None:
         from .job import Job
-        from .plain import Plain
+        from .plain import PlainQueue
         from .worker import Worker
 
         serializer = serializer or import_module("scrapy_redis.picklecompat")
@@ -30,7 +30,7 @@ class RedisHostQueue:
                 "scrapy_robots_rfc.Addon is not on, so RedisHostQueue keeps no delays, and a"
                 " killed worker loses the requests that it has taken."
             )
-        self._queue = Worker(job, spider, parts) if parts else Plain(job)
+        self._queue = Worker(job, spider, parts) if parts else PlainQueue(job)
 
     def __len__(self) -> int:
         return len(self._queue)

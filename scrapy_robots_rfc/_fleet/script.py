@@ -1,32 +1,36 @@
 """The Lua script that makes each change to a job atomically, timed by Redis's clock alone.
 
-KEYS[1] is SCHEDULER_QUEUE_KEY, where scrapy-redis's own queue keeps a job. ARGV holds the step's
-name, the worker's id, and then the step's own arguments. Times are in ms. Every step is safe to
-repeat, since a reply may be lost. Our keys begin with KEYS[1] and ":rfc1:", which is the version:
+KEYS[1] is SCHEDULER_QUEUE_KEY, where scrapy-redis's default queue keeps a job. ARGV holds the
+step's name, the worker's id, and then the step's own arguments. Times are in ms. Every step is safe
+to repeat, since a reply may be lost. Our keys begin with KEYS[1] and ":rfc1:", for version 1:
 
     hosts             sorted set: each host, by when it is due, which is "inf" while it is held
     host:<host>       hash: each of its origins, and "" or the worker that holds that origin
     origin:<origin>   sorted set: each request as its id and its data, by negated priority
-    unpaced           set of hosts
+    unpaced           set: the hosts that may give out any number of requests at once
     workers           sorted set: those that have a request or a host, by the end of their lease
     lent:<worker>     hash: by id, a line of JSON (host, origin, score) and then the data
     held:<worker>     set: the hosts that it holds, or of which it holds an origin
     size              how many requests are queued or lent
-    heard             when the last exchange was
-    mover             the worker that is taking over scrapy-redis's own queue; it expires
-    unloadable        sorted set, in the form of scrapy-redis's own queue
+    heard             when any worker last made an exchange
+    mover             the worker that is taking over scrapy-redis's default queue; it expires
+    unloadable        sorted set: requests that could not be loaded, as the default queue has them
 """
 
 from .._stores.protocol import LEASE
 
-_CONSTANTS = f"local LEASE, SILENCE, ID_LENGTH = {LEASE * 1000:.0f}, 5000, 24\n"
+_CONSTANTS = f"""
+local LEASE = {LEASE * 1000:.0f}  -- a worker that is silent for this long counts as dead
+local SILENCE = 5000  -- a worker that is well calls more often than this
+local ID_LENGTH = 24
+"""
 
 _STEPS = """
 local step, me, call = {}, ARGV[2], redis.call
 local time = call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
 
-local OLD, PREFIX = KEYS[1], KEYS[1] .. ':rfc1:'
+local DEFAULT_QUEUE, PREFIX = KEYS[1], KEYS[1] .. ':rfc1:'
 local HOSTS, UNPACED, WORKERS = PREFIX .. 'hosts', PREFIX .. 'unpaced', PREFIX .. 'workers'
 local SIZE, HEARD, UNLOADABLE = PREFIX .. 'size', PREFIX .. 'heard', PREFIX .. 'unloadable'
 local MOVER = PREFIX .. 'mover'
@@ -41,7 +45,8 @@ local function wait_for(score)
   return math.max(math.ceil(score - now), 0)
 end
 
--- A new origin makes a held host due, since it may be held only for the robots.txt of the others.
+-- Queue a request, and return when its host is due. A request for a new origin makes a held host
+-- due, since that host may be held only because its other origins wait for robots.txt.
 local function add(id, host, origin, score, data)
   call('INCRBY', SIZE, call('ZADD', queue_of(origin), score, id .. data))
   local is_new, due = call('HSETNX', origins_of(host), origin, '') == 1, call('ZSCORE', HOSTS, host)
@@ -56,10 +61,14 @@ local function hold(host)
   call('SREM', UNPACED, host)
 end
 
--- Let a host give out requests again, except those of the origins that the worker goes on holding.
+-- Let a host give out requests after `wait`, except for the origins that the worker has `kept`.
 local function release(worker, host, wait, kept)
   call('ZADD', HOSTS, now + wait, host)
-  if call(#kept > 0 and 'SADD' or 'SREM', held_by(worker), host) + #kept == 0 then return end
+  if #kept > 0 then
+    call('SADD', held_by(worker), host)
+  elseif call('SREM', held_by(worker), host) == 0 then
+    return  -- the worker held neither the host nor any of its origins
+  end
   local origins = call('HGETALL', origins_of(host))
   for at = 1, #origins, 2 do
     if origins[at + 1] == worker then call('HSET', origins_of(host), origins[at], '') end
@@ -83,7 +92,7 @@ local function end_loan(worker, id)
   return head[1], head[2], head[3], string.sub(record, cut + 1)
 end
 
--- The request keeps its id, and so its place in its host's queue.
+-- Queue a lent request again. It keeps its id, and so its place in its host's queue.
 local function give_back(worker, id)
   local host, origin, score, data = end_loan(worker, id)
   if not host then return end
@@ -91,15 +100,16 @@ local function give_back(worker, id)
   if call('SISMEMBER', held_by(worker), host) == 1 then release(worker, host, 0, {}) end
 end
 
+-- Take back all the requests and hosts of a worker that has left or died.
 local function dismiss(worker)
   call('ZREM', WORKERS, worker)
   for _, id in ipairs(call('HKEYS', lent_to(worker))) do give_back(worker, id) end
   for _, host in ipairs(call('SMEMBERS', held_by(worker))) do release(worker, host, 0, {}) end
 end
 
--- After a time in which no worker was heard, as when this server was away or frozen, the living
--- have had no chance to renew their leases.
-local function dismiss_one_that_is_dead()
+-- If no worker at all has been heard for a while, this server may have been away or frozen. Then
+-- living workers could not renew their leases, so they all get more time first.
+local function dismiss_a_dead_worker()
   if now > tonumber(call('GETSET', HEARD, now) or now) + SILENCE then
     for _, worker in ipairs(call('ZRANGEBYSCORE', WORKERS, '-inf', now + SILENCE)) do
       call('ZADD', WORKERS, now + SILENCE, worker)
@@ -128,8 +138,8 @@ end
 
 -- Take requests from the hosts that have been due for longest. As in Scrapy's own queue, the host
 -- with the fewest downloads goes first, so that a slow one does not get all of a worker's places.
-local function take(wanted, downloads, lend)
-  local due = call('ZRANGEBYSCORE', HOSTS, '-inf', now, 'LIMIT', 0, wanted + 32)
+local function take(wanted, downloads, as_loan)
+  local due = call('ZRANGEBYSCORE', HOSTS, '-inf', now, 'LIMIT', 0, wanted + 32)  -- some to spare
   local taken = {}
   while #taken < wanted and #due > 0 do
     local best = 1
@@ -145,8 +155,8 @@ local function take(wanted, downloads, lend)
     else
       call('ZREMRANGEBYRANK', queue_of(origin), 0, 0)
       local id, data = string.sub(member, 1, ID_LENGTH), string.sub(member, ID_LENGTH + 1)
-      local is_held = lend and call('SISMEMBER', UNPACED, host) == 0
-      if lend then
+      local is_held = as_loan and call('SISMEMBER', UNPACED, host) == 0
+      if as_loan then
         call('HSET', lent_to(me), id, cjson.encode({host, origin, score}) .. '\\n' .. data)
       else
         call('DECR', SIZE)
@@ -175,19 +185,20 @@ end
 
 function step.push(id, host, origin, score, data)
   local due = add(id, host, origin, score, data)
-  call('ZADD', WORKERS, 'XX', now + LEASE, me)  -- storing a page's links may take that long
+  call('ZADD', WORKERS, 'XX', now + LEASE, me)  -- a page's many links may outlast a lease
   return wait_for(due)
 end
 
 -- job.py describes the fields of the report and of the reply.
 function step.exchange(json)
-  local report, old = cjson.decode(json), redis.pcall('ZCARD', OLD)
-  if type(old) ~= 'number' then
-    return redis.error_reply('ERR ' .. OLD .. " holds a job of scrapy-redis's FifoQueue or"
-      .. ' LifoQueue, which RedisHostQueue cannot take over. Finish it with that queue, or set'
+  local report, to_take_over = cjson.decode(json), redis.pcall('ZCARD', DEFAULT_QUEUE)
+  if type(to_take_over) ~= 'number' then
+    return redis.error_reply('ERR ' .. DEFAULT_QUEUE .. " holds a job of scrapy-redis's FifoQueue"
+      .. ' or LifoQueue, which RedisHostQueue cannot take over. Finish it with that queue, or set'
       .. ' SCHEDULER_FLUSH_ON_START')
   end
-  -- A server that is full lets a script go on if its first write frees memory.
+  -- A server that is full lets a script go on only if its first write can free memory. So we
+  -- remove our lease here, and add it again below.
   call('ZREM', WORKERS, me)
   for _, id in ipairs(report.done) do
     call('DECRBY', SIZE, call('HDEL', lent_to(me), id))
@@ -197,42 +208,46 @@ function step.exchange(json)
     if host then call('ZADD', UNLOADABLE, score, data) end
   end
   for _, id in ipairs(report.returned) do give_back(me, id) end
-  for host, news in pairs(report.hosts) do
-    if news == cjson.null then
+  for host, fields in pairs(report.hosts) do
+    if fields == cjson.null then
       hold(host)
     else
-      release(me, host, news[1], news[3])
-      call(news[2] and 'SADD' or 'SREM', UNPACED, host)
+      local due, is_unpaced, held_origins = unpack(fields)
+      release(me, host, math.max(due - report.now, 0) * 1000, held_origins)
+      call(is_unpaced and 'SADD' or 'SREM', UNPACED, host)
     end
   end
 
-  if report.leaves then dismiss(me) end
-  dismiss_one_that_is_dead()
-  local lent = call('HLEN', lent_to(me)) > report.has and call('HKEYS', lent_to(me)) or {}
-  local taken = report.wanted > 0 and take(report.wanted, report.downloads, report.lend) or {}
+  if report.is_leaving then dismiss(me) end
+  dismiss_a_dead_worker()
+  local lent = call('HLEN', lent_to(me)) > report.in_progress and call('HKEYS', lent_to(me)) or {}
+  local taken = report.wanted > 0 and take(report.wanted, report.downloads, report.as_loan) or {}
   if call('EXISTS', lent_to(me), held_by(me)) > 0 then call('ZADD', WORKERS, now + LEASE, me) end
 
-  -- The count is wrong once someone has deleted a host's queue by hand, but the job must still end.
+  -- SIZE is too high if someone has deleted a host's queue by hand. So a job that has no hosts
+  -- and no workers counts as empty, or it would never end.
   local size = call('EXISTS', HOSTS, WORKERS) > 0 and tonumber(call('GET', SIZE)) or 0
   if size == 0 then  -- hosts that are not yet due are still listed, and go a few at a time
     size = delete_some_hosts() and 1 or 0
     call('UNLINK', SIZE, HEARD)
   end
-  return {size + old, old, wait_for(call('ZRANGE', HOSTS, 0, 0, 'WITHSCORES')[2]), lent, taken}
+  local due_in = wait_for(call('ZRANGE', HOSTS, 0, 0, 'WITHSCORES')[2])
+  return {size + to_take_over, to_take_over, due_in, lent, taken}
 end
 
--- One worker at a time gets the best of scrapy-redis's own queue, since all would get the same.
-function step.to_take_over(count)
-  if (call('GET', MOVER) or me) ~= me or call('EXISTS', OLD) == 0 then return {} end
+-- Return the first requests of scrapy-redis's default queue. Only one worker at a time gets any,
+-- since all would get the same ones.
+function step.next_to_take_over(count)
+  if (call('GET', MOVER) or me) ~= me or call('EXISTS', DEFAULT_QUEUE) == 0 then return {} end
   call('SET', MOVER, me, 'PX', SILENCE)
-  return call('ZRANGE', OLD, 0, count - 1, 'WITHSCORES')
+  return call('ZRANGE', DEFAULT_QUEUE, 0, count - 1, 'WITHSCORES')
 end
 
--- Move requests out of scrapy-redis's own queue. One that cannot be loaded has no id.
+-- Move requests out of scrapy-redis's default queue. One that cannot be loaded has no id.
 function step.take_over()
   for at = 3, #ARGV, 5 do
     local id, host, origin, score, data = unpack(ARGV, at, at + 4)
-    if call('ZREM', OLD, data) == 1 then  -- or else another worker has been quicker
+    if call('ZREM', DEFAULT_QUEUE, data) == 1 then  -- or else another worker has been quicker
       if id == '' then
         call('ZADD', UNLOADABLE, score, data)
       else
@@ -240,12 +255,12 @@ function step.take_over()
       end
     end
   end
-  if call('EXISTS', OLD) == 0 then call('UNLINK', MOVER) end
+  if call('EXISTS', DEFAULT_QUEUE) == 0 then call('UNLINK', MOVER) end
 end
 
 function step.retry_unloadable()
   if call('EXISTS', UNLOADABLE) == 0 then return end
-  call('ZUNIONSTORE', OLD, 2, OLD, UNLOADABLE, 'AGGREGATE', 'MIN')
+  call('ZUNIONSTORE', DEFAULT_QUEUE, 2, DEFAULT_QUEUE, UNLOADABLE, 'AGGREGATE', 'MIN')
   call('UNLINK', UNLOADABLE)
 end
 
@@ -255,9 +270,10 @@ function step.clear()
   for _, worker in ipairs(call('ZRANGE', WORKERS, 0, -1)) do
     call('UNLINK', lent_to(worker), held_by(worker))
   end
-  call('UNLINK', OLD, UNPACED, WORKERS, SIZE, HEARD, MOVER, UNLOADABLE)
+  call('UNLINK', DEFAULT_QUEUE, UNPACED, WORKERS, SIZE, HEARD, MOVER, UNLOADABLE)
 end
 
+-- Lua cannot unpack thousands of arguments, so `take_over` reads its own from ARGV.
 return step[ARGV[1]](unpack(ARGV, 3, math.min(#ARGV, 7))) or 0
 """
 

@@ -1,4 +1,4 @@
-"""One crawl's dealings with a job in Redis.
+"""A crawl as one worker of a job in Redis.
 
 Theory of operation
 -------------------
@@ -11,7 +11,7 @@ ended, by when its links, redirect or retry are stored. If the worker's lease ru
 another worker puts the request back. So a kill loses nothing, and may fetch a few pages twice.
 
 A worker that takes a request *holds* its host, which then gives out no more. It *releases* the host
-once that request has stopped waiting, as lanes.py decides for the queue of a single crawl. So one
+once that request has stopped waiting, which `QueueControl` (_admission/lanes.py) tells it. So one
 request waits out a robots.txt, an outage or a pause, and the rest stay in Redis. A host that is
 released as *unpaced* gives out any number of requests, until one of them has to wait. A request
 that waits for robots.txt holds only its origin, so a dead port does not stop the host's others.
@@ -47,13 +47,14 @@ from .._reporting.words import about, shown
 from .._rfc.origins import Origin
 from .job import Job, Release, Reply, Report, Taken
 
-_SOONEST, _LATEST = 0.2, 1.0  # from an exchange that left no host due until the next one
+# While no host is due, exchanges are between these many seconds apart.
+_SHORTEST_GAP, _LONGEST_GAP = 0.2, 1.0
 # A host is due this long before its turn, so that its request is ready in a worker by then.
-_AHEAD = 0.8
-_MOST_AT_ONCE = 64
-_BUSIEST_HOSTS = 16
-_FIRST_LINE_AFTER, _LINE_EVERY = 5.0, 60.0
-_FAULTS_LOGGED = 20
+_DUE_EARLY = 0.8
+_MOST_AT_ONCE = 64  # requests that one exchange takes
+_BUSIEST_HOSTS = 16  # how many a report names, so that Redis gives out other hosts' requests first
+_LOG_WAITING_AFTER, _LOG_WAITING_EVERY = 5.0, 60.0  # for a worker that gets no request
+_MOST_LOAD_ERRORS_LOGGED = 20
 
 
 class Worker:
@@ -71,34 +72,37 @@ class Worker:
 
         self._ready: deque[tuple[Request, Taken]] = deque()  # lent, and not yet popped
         self._lent: dict[Request, Taken] = {}
-        self._held: dict[str, int] = {}  # by host, with its backlog
-        self._to_review: dict[str, int] = {}  # the same for hosts whose request was just popped
-        self._report = Report()
-        self._releases: dict[str, Release | None] = {}  # as in a report, but due on our clock
+        self._held: dict[str, int] = {}  # the hosts that we hold, each with its backlog
+        # Hosts whose request was just popped. Only once that is in the downloader can we tell
+        # whether it waits, so they are held or released at the next pop or tick.
+        self._just_popped: dict[str, int] = {}
+        self._report = Report()  # for the next exchange
 
-        self._exchanged_at = self._ask_at = -inf
-        self._feed_at = -inf if isinstance(spider, RedisMixin) else inf
-        self._tick_at = self._say_waiting_at = inf
+        self._exchanged_at = -inf
+        self._ask_at = -inf  # from when it is worth asking Redis for requests
+        self._read_start_urls_at = -inf if isinstance(spider, RedisMixin) else inf
+        self._tick_at = self._log_waiting_at = inf
         self._cancel_tick: Cancel | None = None
-        self._has_old_requests = self._is_open = self._is_away = False
-        self._size_before_outage: int | None = None  # None again once all is stored
+        self._must_take_over = self._is_open = self._redis_is_away = False
+        self._size_before_outage: int | None = None  # the job's, until `_unstored` is empty again
         # What the scheduler was given while Redis was away, and whether it is yet to be filtered.
         self._unstored: deque[tuple[Request, bool]] = deque()
 
         self._control.queues.append(self)
         self._engine.follow_requests(self._done)
-        self._store = self._engine.intercept_scheduler(self._enqueue)
+        self._filter_and_push = self._engine.intercept_scheduler(self._enqueue)
         spider.crawler.signals.connect(self._opened, signals.spider_opened)
         spider.crawler.signals.connect(self._closed, signals.spider_closed)
 
     # What the scheduler calls
 
     def __len__(self) -> int:
-        """The crawl closes at 0, so any other answer may be a moment old."""
-        is_stale = self._report.done or self._clock.now() > self._exchanged_at + _SOONEST
-        if self.size <= len(self._report.done) and is_stale and not self._is_away:
+        """Return the job's size. The crawl closes at 0, so only then do we ask Redis to be sure."""
+        is_stale = self._report.done or self._clock.now() > self._exchanged_at + _SHORTEST_GAP
+        if self.size <= len(self._report.done) and is_stale and not self._redis_is_away:
             self._exchange()
-        return max(self.size + len(self._unstored), self._is_away)
+        # While Redis is away we cannot know that the job is done, so the crawl must stay open.
+        return max(self.size + len(self._unstored), 1 if self._redis_is_away else 0)
 
     def push(self, request: Request) -> None:
         due_in = self._job.push(request)
@@ -106,14 +110,14 @@ class Worker:
         self._ask_by(self._clock.now() + due_in)
 
     def pop(self) -> Request | None:
-        self._review_popped()
-        is_time = not (self._ready or self._is_away) and self._clock.now() >= self._ask_at
+        self._hold_or_release_popped()
+        is_time = not (self._ready or self._redis_is_away) and self._clock.now() >= self._ask_at
         if is_time and (wanted := self._free_places()):
             self._exchange(wanted)
         if not self._ready:
             return None
         request, taken = self._ready.popleft()
-        self._to_review[taken.host] = taken.backlog
+        self._just_popped[taken.host] = taken.backlog
         self._engine.just_popped = request
         return request
 
@@ -122,13 +126,15 @@ class Worker:
         self._job.clear()
         self.size = 0
 
-    # What lanes.py asks of any queue
+    # What `QueueControl` asks of any queue
 
     def choose(self) -> bool:
-        return bool(self._ready or self._to_review) or self._clock.now() >= self._ask_at
+        """Whether a pop might give a request now."""
+        return bool(self._ready or self._just_popped) or self._clock.now() >= self._ask_at
 
     def wake(self, host: str, only_the_best: bool) -> bool:
-        self._review(host)
+        """Note that a host's request has moved on. Return whether a pop is now worth trying."""
+        self._hold_or_release(host)
         return self._clock.now() >= self._ask_at
 
     def backlog(self, host: str, origin: Origin | None = None) -> int:
@@ -136,34 +142,35 @@ class Worker:
 
     # Holding and releasing hosts
 
-    def _review_popped(self) -> None:
-        while self._to_review:
-            self._review(*self._to_review.popitem())
+    def _hold_or_release_popped(self) -> None:
+        while self._just_popped:
+            self._hold_or_release(*self._just_popped.popitem())
 
-    def _review(self, name: str, backlog: int | None = None) -> None:
+    def _hold_or_release(self, name: str, backlog: int | None = None) -> None:
         """Hold a host while a request waits for it, and otherwise release it."""
         now, origins = self._clock.now(), self._control.waiting_origins(name)
-        if origins is None:
+        if origins is None:  # the whole host waits, and not just some of its origins
             if backlog is not None or name not in self._held:
                 self._held[name] = backlog or 0
-            self._releases[name] = None
+            self._report.hosts[name] = None
             return
         host, held = self._parts.hosts.get(name), self._held.pop(name, None)
         if origins:
             self._held[name] = backlog or held or 0
         is_paced = host.is_paced() and not host.is_given_up()
         if held is not None or origins or is_paced:
-            # If the request is still in the downloader, it has the turn and its delay is to come.
+            # While one of the host's requests is in the downloader, a whole delay is yet to come.
             wait = (host.delay if host.users else host.delay_left()) if is_paced else 0.0
-            due = now + max(wait - _AHEAD, 0.0)
-            self._releases[name] = Release(due, not (is_paced or origins), origins)
-            # An exchange blocks, so within a short delay it should not hold up the request itself.
+            due = now + max(wait - _DUE_EARLY, 0.0)
+            self._report.hosts[name] = Release(due, not (is_paced or origins), origins)
+            # With a short delay the host is due at once. But an exchange blocks the event loop,
+            # so it waits for half the delay and lets the current request leave first.
             self._ask_by(max(due, now + wait / 2))
 
     def _done(self, request: Request) -> None:
         if taken := self._lent.pop(request, None):
             self._report.done.append(taken.id)
-            self._tick_by(self._clock.now() + _SOONEST)
+            self._tick_by(self._clock.now() + _SHORTEST_GAP)
 
     # Exchanges
 
@@ -176,12 +183,7 @@ class Worker:
         return min(max(limit - busy, 1), _MOST_AT_ONCE) if limit else _MOST_AT_ONCE
 
     def _exchange(self, wanted: int = 0) -> None:
-        now, report = self._clock.now(), self._report
-        hosts = {
-            name: release and release._replace(due=max(release.due - now, 0) * 1000)
-            for name, release in self._releases.items()
-        }
-        report = replace(report, hosts=hosts, has=len(self._lent))
+        report = replace(self._report, now=self._clock.now(), in_progress=len(self._lent))
         if wanted:
             trips = self._parts.admission.places.holders
             downloads = Counter(trip.host.name for trip in trips if isinstance(trip, Trip))
@@ -189,28 +191,32 @@ class Worker:
         try:
             reply = self._job.exchange(report)
         except RedisError as error:  # the report is kept for the next exchange
-            self._failed(error)
+            self._note_outage(error)
             return
-        self._report, self._releases = Report(), {}
-        self._read(reply, wanted)
+        self._report = Report()
+        self._read_reply(reply, wanted)
 
-    def _read(self, reply: Reply, wanted: int) -> None:
+    def _read_reply(self, reply: Reply, wanted: int) -> None:
         now = self._exchanged_at = self._clock.now()
-        self.size, self._has_old_requests = reply.size, reply.to_take_over > 0
-        if reply.lent:  # the reply that brought some of these was lost
-            self._report.returned += set(reply.lent) - {one.id for one in self._lent.values()}
+        self.size, self._must_take_over = reply.size, reply.to_take_over > 0
+        if reply.all_lent:  # an earlier reply was lost, so we give back the requests that it held
+            self._report.returned += set(reply.all_lent) - {one.id for one in self._lent.values()}
         for taken in reply.taken:
             self._load(taken)
-        self._ask_at = now + (reply.due_in and min(max(reply.due_in, _SOONEST), _LATEST))
+        gap = min(max(reply.due_in, _SHORTEST_GAP), _LONGEST_GAP)
+        self._ask_at = now + gap if reply.due_in else now
         if self._needs_start_urls():
             self._tick_by(now)
         if wanted and not (self._ready or reply.due_in):
             self._engine.wake()  # the hosts that were tried had no requests left, but more are due
-        self._tick_by(self._ask_at if reply.due_in else now + _LATEST)
+        self._tick_by(self._ask_at if reply.due_in else now + _LONGEST_GAP)
+        self._log_if_only_waiting(reply, wanted, now)
+
+    def _log_if_only_waiting(self, reply: Reply, wanted: int, now: float) -> None:
         if self._lent or not reply.size:
-            self._say_waiting_at = now + _FIRST_LINE_AFTER
-        elif wanted and now >= self._say_waiting_at:
-            self._say_waiting_at = now + _LINE_EVERY
+            self._log_waiting_at = now + _LOG_WAITING_AFTER
+        elif wanted and now >= self._log_waiting_at:
+            self._log_waiting_at = now + _LOG_WAITING_EVERY
             until = f"a host is due in {about(reply.due_in)}"
             why = until if reply.due_in < inf else "other workers hold them or their hosts"
             self._say(logging.INFO, "Only waiting, with %d request(s) in Redis: %s", self.size, why)
@@ -222,7 +228,7 @@ class Worker:
             request = self._job.load(taken.data)
         except Exception as error:
             self._report.unloadable.append(taken.id)
-            self._to_review[taken.host] = taken.backlog
+            self._just_popped[taken.host] = taken.backlog
             self._cannot_load(error)
         else:
             self._lent[request] = taken = taken._replace(data=b"")
@@ -230,18 +236,19 @@ class Worker:
 
     def _cannot_load(self, error: Exception) -> None:
         self._parts.stats.count("unloadable")
-        if self._parts.stats.totals["unloadable"] <= _FAULTS_LOGGED:
+        if self._parts.stats.totals["unloadable"] <= _MOST_LOAD_ERRORS_LOGGED:
             message = "Cannot load a request from Redis (%s). It stays there for the next run."
             self._say(logging.ERROR, message, describe(error))
 
     # The timer, which renews the lease and looks for hosts that have become due
 
     def _ask_by(self, time: float) -> None:
-        if time < self._ask_at:
-            self._ask_at = time
-        # If the time has come, the engine pops before the timer fires, unless it is busy.
+        """Ask Redis for requests no later than at this time."""
+        self._ask_at = min(self._ask_at, time)
+        # If the time has come already, the engine's next pop asks. The timer is then only for an
+        # engine that is too busy to pop.
         now = self._clock.now()
-        self._tick_by(time if time > now else now + _SOONEST)
+        self._tick_by(time if time > now else now + _SHORTEST_GAP)
 
     def _tick_by(self, time: float) -> None:
         if self._is_open and time < self._tick_at:
@@ -253,60 +260,68 @@ class Worker:
     def _tick(self) -> None:
         self._tick_at, self._cancel_tick = inf, None
         try:
-            self._catch_up()
-            if not self._is_away:
-                self._keep_in_touch()
+            self._recover_from_outage()
+            if not self._redis_is_away:
+                self._take_over_and_exchange()
+                if self._needs_start_urls():
+                    self._read_start_urls()
         except RedisError as error:
-            self._failed(error)
+            self._note_outage(error)
         finally:
-            self._tick_by(self._clock.now() + _LATEST)
+            self._tick_by(self._clock.now() + _LONGEST_GAP)
             self._engine.wake()
 
-    def _keep_in_touch(self) -> None:
-        if has_moved := self._has_old_requests and self._job.take_over(self._cannot_load):
+    def _take_over_and_exchange(self) -> None:
+        if has_moved := self._must_take_over and self._job.take_over(self._cannot_load):
             self._tick_by(self._clock.now())
-        self._review_popped()
-        if self._clock.now() >= self._exchanged_at + _SOONEST or has_moved:
+        self._hold_or_release_popped()
+        if self._clock.now() >= self._exchanged_at + _SHORTEST_GAP or has_moved:
             self._ask_at = -inf
             has_places = not self._ready and self._engine.wants_requests()
             self._exchange(self._free_places() if has_places else 0)
         else:
-            self._tick_by(self._exchanged_at + _SOONEST)
-        if self._needs_start_urls():
-            self._read_start_urls()
+            self._tick_by(self._exchanged_at + _SHORTEST_GAP)
 
     def _needs_start_urls(self) -> bool:
-        """A RedisSpider reads them once the job is empty, which one slow host puts off for long."""
-        is_time = self._feed_at <= self._clock.now() < self._ask_at
+        """Whether a RedisSpider should read more start URLs, because no host is due.
+
+        By itself it would read them only once the job is empty, which one slow host can put off.
+        """
+        is_time = self._read_start_urls_at <= self._clock.now() < self._ask_at
         return is_time and self.size > 0 and not self._parts.admission.is_closing
 
     def _read_start_urls(self) -> None:
-        size, self._feed_at = self.size, self._clock.now() + _LATEST
+        size, self._read_start_urls_at = self.size, self._clock.now() + _LONGEST_GAP
         with suppress(DontCloseSpider):
-            RedisMixin.spider_idle(self._spider)  # a subclass's may take the job for finished
+            # Not the spider's own method, since an override may take the call for the job's end.
+            RedisMixin.spider_idle(self._spider)
         if self.size > size:
-            self._feed_at = -inf
+            self._read_start_urls_at = -inf
             self._tick_by(self._clock.now())
 
     # While Redis is away
 
     def _enqueue(self, request: Request) -> bool:
-        """Stand in front of the scheduler, whose duplicate filter fails before a push can."""
-        if request in self._lent and is_handed_back(request):  # Redis still has it
+        """Take a request in place of the scheduler's `enqueue_request`.
+
+        That method asks the duplicate filter in Redis before it calls `push`. So in an outage it
+        would raise, and `push` would never get the chance to keep the request.
+        """
+        if request in self._lent and is_handed_back(request):  # Redis still has the stored one
             taken = self._lent.pop(request)
             self._report.returned.append(taken.id)
-            self._review(taken.host, taken.backlog + 1)
-        elif self._is_away or self._unstored:
+            self._hold_or_release(taken.host, taken.backlog + 1)
+        elif self._redis_is_away or self._unstored:
             self._unstored.append((request, True))
         else:
             try:
-                return self._store(request)
+                return self._filter_and_push(request)
             except RedisError as error:
                 self._unstored.append((request, False))  # the filter may have noted it already
-                self._failed(error)
+                self._note_outage(error)
         return True
 
-    def _failed(self, error: RedisError) -> None:
+    def _note_outage(self, error: RedisError) -> None:
         if not self._is_open:
             raise error
         if self._size_before_outage is None:
@@ -317,12 +332,12 @@ class Worker:
                 " requests in memory.",
                 describe(error),
             )
-        self._is_away = True
+        self._redis_is_away = True
 
-    def _catch_up(self) -> None:
+    def _recover_from_outage(self) -> None:
         """Store the requests that were kept, before the pages that led to them count as done."""
-        if self._is_away:
-            self.size, self._is_away = self._job.exchange(Report()).size, False
+        if self._redis_is_away:
+            self.size, self._redis_is_away = self._job.size(), False
             if self.size * 2 < (self._size_before_outage or 0):
                 self._say(
                     logging.ERROR,
@@ -331,12 +346,13 @@ class Worker:
                     self.size,
                     self._size_before_outage,
                 )
-                self._size_before_outage = 0
+                self._size_before_outage = 0  # so that this is logged only once
         while self._unstored:
             request, is_unfiltered = self._unstored[0]
             try:
-                (self._store if is_unfiltered else self.push)(request)
-            except RedisError:  # a server that is full still gives requests out, which frees it
+                (self._filter_and_push if is_unfiltered else self.push)(request)
+            except RedisError:
+                # The server may only be full. We go on taking requests, which frees its memory.
                 self._unstored[0] = request, False
                 return
             except Exception as error:
@@ -357,18 +373,19 @@ class Worker:
                 " robots.txt, and together they may break a Crawl-delay. Set %sREDIS_URL.",
                 PREFIX,
             )
-        self._is_open, self._say_waiting_at = True, self._clock.now() + _FIRST_LINE_AFTER
+        self._is_open, self._log_waiting_at = True, self._clock.now() + _LOG_WAITING_AFTER
         self._tick_by(self._clock.now())
         self._job.retry_unloadable()
-        self._job.fails_at_restart = True
+        self._job.raises_after_restart = True
         self._exchanged_at = self._ask_at = -inf
 
     def _closed(self) -> None:
-        self._is_open, self._report.leaves, self._job.fails_at_restart = False, True, False
+        self._is_open = self._job.raises_after_restart = False
+        self._report.is_leaving = True
         if self._cancel_tick:
             self._cancel_tick()
         with suppress(RedisError):  # other workers take over what was lent, once its lease ends
-            self._catch_up()
+            self._recover_from_outage()
             self._exchange()
         if self._unstored:
             self._parts.stats.count("unstored", len(self._unstored))
