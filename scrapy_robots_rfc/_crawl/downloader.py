@@ -23,7 +23,7 @@ class PoliteDownloader(HookedDownloader):
         super().__init__(crawler)
         check_downloader(self)
         self._admission, self._file_requests = parts.admission, parts.downloads.by_request
-        parts.attach(self, self.handlers)
+        parts.attach(self)
         self.install_hooks(parts.admission, parts.downloads, HOP)
         if "scrapy_playwright" in sys.modules:  # Scrapy has loaded its handlers by now
             from .page_loads import PageLoads

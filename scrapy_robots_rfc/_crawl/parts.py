@@ -153,10 +153,10 @@ class Parts(Listener):
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._closed, signals.spider_closed)
 
-    def attach(self, downloader: Any, handlers: Any) -> None:
+    def attach(self, downloader: Any) -> None:
         """Take the downloader, which Scrapy finishes building after our middleware."""
         limits = self._process.idle_connections, self._process.open_files
-        self.engine.attach(downloader, Handlers(handlers, *limits, body_limit_for))
+        self.engine.attach(downloader, Handlers(downloader, *limits, body_limit_for))
 
     def _open_audit_log(self) -> AuditLog | None:
         config, spider = self.config, self._crawler.spider or self._crawler.spidercls

@@ -1,25 +1,28 @@
-"""Every name that we use of Scrapy's non-public parts, checked so that none can vanish in silence.
+"""Every name that we use of other packages' non-public parts, and what it is for.
 
-A crawl stops if a promise rests on the missing name. If the name only serves a bound, the crawl
-warns and goes on without that bound. "a|b" is a name that differs between the supported versions.
-
-Some uses are not checked, since they are mere keys, optional, or on objects that are made later:
-
-- the meta keys `_auth_proxy`, `_scheme_proxy` and `cached_response` of Scrapy, `_rotating_proxy` of
-  scrapy-rotating-proxies, and `_splash_processed` of scrapy-splash (engine.py);
-- a SitemapSpider's callback `_parse_sitemap` (sitemaps.py);
-- the httpx handler's `_limits`, which only some versions have (handlers.py);
-- the folder names and queuelib classes of JOBDIR's queues (stored_queues.py);
-- an HTTP/2 connection's `_new_stream`, and its streams' `receive_data` and `_response`. Only
-  Scrapy before 2.18 needs those, and it will not change any more (http2.py).
+A crawl stops at start if a promise rests on a missing name. If the name only serves a bound, the
+crawl warns and goes on without that bound. "a|b" is a name that differs between Scrapy's versions.
 
 We replace these methods, each on one instance and never on its class:
 
 - in every crawl, the handlers' `download_request_async` and the engine's `_slot.close`;
 - with RedisHostQueue, the engine's `_slot.remove_request` and the scheduler's `enqueue_request`;
-- in `scrapy shell`, the engine's `open_spider_async`;
-- with HTTP/2 before Scrapy 2.18, `put_connection`, `_new_stream` and `receive_data`;
-- for robots.txt over FTP, `connectFactory` of the Twisted client that we make ourselves.
+- in `scrapy shell`, the engine's `open_spider_async`, since `Robots` may open the spider first;
+- with HTTP/2 before Scrapy 2.18, the pool's `put_connection` and a connection's `data_received`.
+
+These cannot be checked at start, so only the tests notice if they change:
+
+- the meta key `_auth_proxy`, to keep one proxy's password from another (engine.py);
+- the meta key `cached_response`, to leave HTTPCACHE's revalidation whole (engine.py);
+- the meta key `_rotating_proxy`, so that a missing robots.txt marks no proxy dead (engine.py);
+- the meta key `_splash_processed`, to pace a request to Splash as one to its site (engine.py);
+- a SitemapSpider's callback `_parse_sitemap`, to let sitemaps pass an opt-out (sitemaps.py);
+- the folder names and queuelib classes of JOBDIR's queues, to resume any job (stored_queues.py).
+
+These need no check, since only old versions of Scrapy need them, and those will not change:
+
+- the engine's `_slot.scheduler`, which is public from 2.19 on (engine.py);
+- an HTTP/2 stream's `_request`, for the size limit before 2.18 (http2.py).
 """
 
 import logging
@@ -30,29 +33,41 @@ from scrapy.core import downloader
 
 logger = logging.getLogger("scrapy_robots_rfc")
 
-# What the promises rest on.
-_ON_DOWNLOADER_CLASS = (
-    "fetch",
-    "needs_backout",
-    "_enqueue_request",
-    "get_slot_key",
-)
-_ON_DOWNLOADER = ("active", "slots", "total_concurrency", "handlers.download_request_async")
-_ON_SLOT = ("active", "delay", "jitter|randomize_delay", "queue")
-_ON_ENGINE = ("_slot.close", "_slot.nextcall.schedule", "_slot.remove_request", "_slot.scheduler")
+# Without the names in this part, the crawl stops.
 
-# What only the bounds on connections and on the size of robots.txt rest on.
-_ON_HANDLERS = ("_get_handler", "_handlers")
-_ON_EACH_HANDLER = {
+# We override these, to give each request its turn, and so that one which waits does not count:
+_OVERRIDDEN = ("fetch", "_enqueue_request", "needs_backout")
+# To check a request's verdict and turn once more, just before it leaves:
+_SENDING = ("handlers.download_request_async",)
+# To keep CONCURRENT_REQUESTS, and to serve the slots in turn as Scrapy's own queue does:
+_COUNTING = ("active", "total_concurrency", "get_slot_key")
+# To end every wait at a stop, and to have the engine ask for a request as soon as one may leave:
+_ENGINE = ("_slot.close", "_slot.nextcall.schedule")
+# To learn that a request's callback and items are done, so that Redis may forget the request:
+_FLEET = ("_slot.remove_request",)
+
+# Without the names in this part, the crawl warns of what it loses.
+
+# To prefer the slot with the fewest downloads, show a Crawl-delay in it, and empty it at a stop:
+_SLOT = ("active", "delay", "jitter|randomize_delay", "queue")
+_WITHOUT_SLOTS = "a slow host may hold up others, and a stop may take longer"
+
+# To reach each download handler, and then its pool of connections:
+_HANDLERS = ("_get_handler", "_handlers")
+_EACH_HANDLER = {
+    # To close idle connections.
     "HTTP11DownloadHandler": ("_pool._timeouts",),
-    "H2DownloadHandler": ("_pool._connections", "_pool._pending_requests", "_pool.put_connection"),
+    # The same, and to connect again after a failure.
+    "H2DownloadHandler": ("_pool._connections", "_pool._pending_requests"),
+    # To close idle connections, and to add room in the pool for robots.txt.
     "AiohttpDownloadHandler": ("_session.connector._conns", "_session.connector._limit"),
+    # To add that room. `_limits` is for the pools of proxies, which 2.15 does not support.
     "HttpxDownloadHandler": (
         "_default_client|_client._transport._pool._max_connections",
-        "_default_client|_client._transport._pool._max_keepalive_connections",
+        *(("_limits.max_connections",) if scrapy.version_info >= (2, 16) else ()),
     ),
-    "FTPDownloadHandler": ("default_user", "default_password", "passive_mode"),
 }
+_WITHOUT_POOLS = "a crawl of many hosts may run short of connections"
 
 
 class UnsupportedScrapy(RuntimeError):
@@ -85,37 +100,52 @@ def _require(label: str, owner: Any, paths: tuple[str, ...]) -> None:
         )
 
 
-def _has_or_warn(label: str, owner: Any, paths: tuple[str, ...]) -> bool:
+def _has_or_warn(label: str, owner: Any, paths: tuple[str, ...], loss: str) -> bool:
     if missing := _missing(label, owner, paths):
         logger.warning(
-            "Scrapy %s has no %s. Rules and delays hold, but a crawl of many hosts may keep too"
-            " many connections open, or read too much of a robots.txt. Upgrade scrapy_robots_rfc.",
-            *(scrapy.__version__, missing),
+            "Scrapy %s has no %s. Rules and delays hold, but %s. Upgrade scrapy_robots_rfc.",
+            *(scrapy.__version__, missing, loss),
         )
     return not missing
 
 
 def check_modules() -> None:
-    _require("downloader", downloader, ("Downloader", "Slot"))
-    _require("Downloader", downloader.Downloader, _ON_DOWNLOADER_CLASS)
+    """Check on Scrapy's own class what our subclass overrides, and so would always seem to have."""
+    _require("Downloader", downloader.Downloader, _OVERRIDDEN)
 
 
 def check_downloader(instance: Any) -> None:
-    _require("Downloader", instance, _ON_DOWNLOADER)
-    _require("Slot", downloader.Slot(1, 0, 0), _ON_SLOT)
+    _require("Downloader", instance, _SENDING + _COUNTING)
 
 
 def check_engine(engine: Any) -> None:
-    _require("ExecutionEngine", engine, _ON_ENGINE)
+    _require("ExecutionEngine", engine, _ENGINE)
+
+
+def check_engine_for_fleet(engine: Any) -> None:
+    _require("ExecutionEngine", engine, _FLEET)
+
+
+def slots_of(instance: Any) -> dict[str, Any]:
+    """Return a downloader's slots by their keys, or an empty dict if we cannot work with them."""
+    try:
+        sample = downloader.Slot(1, 0, 0)
+    except (AttributeError, TypeError):
+        sample = None
+    has_slots = _has_or_warn("Downloader", instance, ("slots",), _WITHOUT_SLOTS)
+    is_usable = has_slots and _has_or_warn("Slot", sample, _SLOT, _WITHOUT_SLOTS)
+    return instance.slots if is_usable else {}
 
 
 def can_reach_handlers(handlers: Any) -> bool:
-    return _has_or_warn("DownloadHandlers", handlers, _ON_HANDLERS)
+    loss = f"{_WITHOUT_POOLS}, or read too much of a robots.txt over FTP"
+    return _has_or_warn("DownloadHandlers", handlers, _HANDLERS, loss)
 
 
 def kind_of(handler: Any) -> str | None:
-    """Name the class of Scrapy's that a download handler is built on, if we can work with it."""
+    """Name the class of Scrapy's that a download handler is built on, if we can reach its pool."""
     for base in type(handler).__mro__:
-        if base.__module__.startswith("scrapy.") and (paths := _ON_EACH_HANDLER.get(base.__name__)):
-            return base.__name__ if _has_or_warn(base.__name__, handler, paths) else None
+        name = base.__name__
+        if base.__module__.startswith("scrapy.") and (paths := _EACH_HANDLER.get(name)):
+            return name if _has_or_warn(name, handler, paths, _WITHOUT_POOLS) else None
     return None

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pydispatch.dispatcher import getAllReceivers  # type: ignore[import-untyped]
-from scrapy import Request, signals
+from scrapy import Request, signals, version_info
 from scrapy.utils.request import request_httprepr
 
+from .check import check_engine_for_fleet, slots_of
 from .downloader import Slots
 from .handlers import Handlers
 
@@ -36,8 +37,8 @@ class Engine:
         self.slots = Slots()
 
     def attach(self, downloader: Any, handlers: Handlers) -> None:
-        self.downloader, self.slots.by_key, self.handlers = downloader, downloader.slots, handlers
-        self.slots.key_of = downloader.get_slot_key
+        self.downloader, self.handlers = downloader, handlers
+        self.slots.by_key, self.slots.key_of = slots_of(downloader), downloader.get_slot_key
 
     def opened(self, on_closing: Callable[[], None]) -> None:
         """Take hold of the engine, and have `on_closing` called as soon as it is told to close.
@@ -71,6 +72,7 @@ class Engine:
 
     def follow_requests(self, on_done: Callable[[Request], None]) -> None:
         """Call `on_done` once a request's callback and output are handled, as no signal does."""
+        check_engine_for_fleet(self._crawler.engine)
         slot = self._crawler.engine._slot
         remove = slot.remove_request
 
@@ -82,7 +84,8 @@ class Engine:
 
     def intercept_scheduler(self, enqueue: Callable[[Request], bool]) -> Callable[[Request], bool]:
         """Have requests for the scheduler go to `enqueue`. Return the scheduler's own method."""
-        scheduler = self._crawler.engine._slot.scheduler
+        engine = self._crawler.engine
+        scheduler = engine.scheduler if version_info >= (2, 19) else engine._slot.scheduler
         own: Callable[[Request], bool] = scheduler.enqueue_request
         scheduler.enqueue_request = enqueue
         return own
@@ -125,6 +128,6 @@ def spare_proxy(request: Request) -> None:
 
 def proxy_meta(request: Request) -> dict[str, Any]:
     """Return the meta that sends another request the way this one goes."""
-    # A proxy taken from the environment is chosen again for each scheme and host.
-    keys = () if "_scheme_proxy" in request.meta else ("proxy", "_auth_proxy")
-    return {key: request.meta[key] for key in (*keys, "bindaddress") if key in request.meta}
+    # `_auth_proxy` names the proxy that Proxy-Authorization is for, so that no other gets it.
+    keys = "proxy", "_auth_proxy", "bindaddress"
+    return {key: request.meta[key] for key in keys if key in request.meta}

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 
 from scrapy import Request
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.defer import Deferred
@@ -35,25 +36,21 @@ class _Body(Protocol):
             self.done.callback(None)
 
 
-async def retrieve(handler: Any, request: Request, is_enough: Callable[[bytes], bool]) -> Response:
-    """Download as `handler` would, but leave no connection open however it ends."""
+async def retrieve(
+    settings: BaseSettings, request: Request, is_enough: Callable[[bytes], bool]
+) -> Response:
+    """Download as Scrapy's handler would, but leave no connection open however it ends."""
     # Importing either sooner would install the default reactor.
     from twisted.internet import reactor
     from twisted.protocols.ftp import CommandFailed, FTPClient
 
     url, meta = urlparse_cached(request), request.meta
-    user = meta.get("ftp_user", handler.default_user)
-    password = meta.get("ftp_password", handler.default_password)
-    passive = meta.get("ftp_passive", handler.passive_mode)
+    user = meta.get("ftp_user", settings["FTP_USER"])
+    password = meta.get("ftp_password", settings["FTP_PASSWORD"])
+    passive = meta.get("ftp_passive", settings["FTP_PASSIVE_MODE"])
     creator: Any = ClientCreator(reactor, FTPClient, user, password, passive=int(bool(passive)))  # type: ignore[no-untyped-call]
     client = await maybe_deferred_to_future(creator.connectTCP(url.hostname, url.port or 21))
-    body, connectors, connect = _Body(is_enough), [], client.connectFactory
-
-    def connect_for_data(*args: Any) -> Any:
-        connectors.append(connect(*args))
-        return connectors[-1]
-
-    client.connectFactory = connect_for_data
+    body = _Body(is_enough)
     client.retrieveFile(unquote(url.path), body).addBoth(body.finish)
     try:
         await maybe_deferred_to_future(body.done)
@@ -61,10 +58,8 @@ async def retrieve(handler: Any, request: Request, is_enough: Callable[[bytes], 
         is_missing = str(error).lstrip("['\"").startswith("550")
         return Response(request.url, 404 if is_missing else 503)
     finally:
-        for connector in connectors:
-            connector.disconnect()
         transport: Any = body.transport
         if transport:
             transport.abortConnection()
-        client.transport.abortConnection()
+        client.transport.abortConnection()  # Twisted then drops a data connection that is pending
     return Response(request.url, body=b"".join(body.parts))

@@ -5,13 +5,13 @@ minutes later. So we close idle connections past a limit, and widen the pools th
 let hosts that hang take every connection. A handler of an unknown kind is left alone.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import Any
 
 import scrapy
 from scrapy import Request
+from scrapy.core.downloader.handlers.ftp import FTPDownloadHandler
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
@@ -25,63 +25,61 @@ class Handlers:
 
     def __init__(
         self,
-        handlers: Any,
+        downloader: Any,
         most_idle: Callable[[], int],
         most_fetches: int,
         limit_for: Callable[[Request], http2.IsEnough | None],
     ) -> None:
         """For a request of ours, `limit_for` returns a test of whether enough body has come."""
-        self._handlers = handlers if can_reach_handlers(handlers) else None
-        self._loaded: dict[str, Any] = handlers._handlers if self._handlers else {}
+        self._settings = downloader.settings
+        self._handlers = downloader.handlers if can_reach_handlers(downloader.handlers) else None
+        self._loaded: dict[str, Any] = self._handlers._handlers if self._handlers else {}
         self._most_idle = most_idle
         self._most_fetches = most_fetches
         self._limit_for = limit_for
         self._kinds: dict[str, str | None] = {}  # by scheme
-        self._trims: list[Callable[[int], None]] = []
+        self._trims: list[tuple[Callable[[Any, int], None], Any]] = []  # each with its pool
 
-    async def send(self, send: Download, request: Request) -> Response:
+    def send(self, send: Download, request: Request) -> Awaitable[Response]:
         """Download a request of our own, with what its handler needs on top."""
         scheme = urlparse_cached(request).scheme
-        handler: Any = self._handlers and self._handlers._get_handler(scheme)
-        self._set_up_new_handlers()
-        kind = self._kinds.get(scheme)
-        if kind == "H2DownloadHandler":
-            http2.forget_failed_connections(handler._pool)
+        if scheme not in self._kinds and self._handlers:
+            self._handlers._get_handler(scheme)  # loads it, so that it is set up in time
+            self._set_up_new_handlers()
+        if self._kinds.get(scheme) == "H2DownloadHandler":
+            http2.forget_failed_connections(self._loaded[scheme]._pool)
         # A user's own subclass may do more than we would, so it keeps the download.
-        is_stock_ftp = kind == "FTPDownloadHandler" and type(handler).__module__[:7] == "scrapy."
+        is_stock_ftp = type(self._loaded.get(scheme)) is FTPDownloadHandler
         if is_stock_ftp and (is_enough := self._limit_for(request)):
-            return await ftp.retrieve(handler, request, is_enough)
-        return await send(request)
+            return ftp.retrieve(self._settings, request, is_enough)
+        return send(request)
 
     def close_idle(self) -> None:
-        """Close the oldest idle connections, until at most `most_idle` are left."""
+        """Close the oldest idle connections, until at most `most_idle` are left in each pool."""
         if len(self._kinds) != len(self._loaded):
             self._set_up_new_handlers()
-        for trim in self._trims:
-            trim(self._most_idle())
+        keep = self._most_idle() if self._trims else 0
+        for trim, pool in self._trims:
+            trim(pool, keep)
 
     def _set_up_new_handlers(self) -> None:
         for scheme, handler in islice(self._loaded.items(), len(self._kinds), None):
             kind = self._kinds[scheme] = kind_of(handler)
             if kind == "HTTP11DownloadHandler":
-                self._trims.append(partial(_trim_twisted, handler._pool))
+                self._trims.append((_trim_twisted, handler._pool))
             elif kind == "H2DownloadHandler":
-                self._trims.append(partial(_trim_http2, handler._pool))
+                self._trims.append((_trim_http2, handler._pool))
                 if scrapy.version_info < (2, 18):
                     http2.limit_bodies(handler._pool, self._limit_for)
             elif kind == "AiohttpDownloadHandler":
                 connector = handler._session.connector
                 connector._limit = self._widened(connector._limit)
-                self._trims.append(partial(_trim_aiohttp, connector))
-            elif kind == "HttpxDownloadHandler":
-                self._set_limits(find(handler, "_default_client|_client._transport._pool"), "_")
-                if hasattr(handler, "_limits"):  # for the clients that it makes for each proxy
-                    self._set_limits(handler._limits, "")
-
-    def _set_limits(self, holder: Any, prefix: str) -> None:
-        most, idle = f"{prefix}max_connections", f"{prefix}max_keepalive_connections"
-        setattr(holder, most, self._widened(getattr(holder, most)))
-        setattr(holder, idle, min(getattr(holder, idle) or self._most_idle(), self._most_idle()))
+                self._trims.append((_trim_aiohttp, connector))
+            elif kind == "HttpxDownloadHandler":  # which limits its idle connections itself
+                pool = find(handler, "_default_client|_client._transport._pool")
+                pool._max_connections = self._widened(pool._max_connections)
+                if limits := getattr(handler, "_limits", None):  # for the pool of each proxy
+                    limits.max_connections = self._widened(limits.max_connections)
 
     def _widened(self, limit: int | None) -> int | None:
         return limit and limit + self._most_fetches

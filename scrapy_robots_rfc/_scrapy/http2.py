@@ -1,6 +1,7 @@
 """What Twisted's HTTP/2 handler lacks for robots.txt."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from scrapy import Request
@@ -20,31 +21,24 @@ def limit_bodies(pool: Any, limit_for: Callable[[Request], IsEnough | None]) -> 
     """Stand in for `bytes_received`, which this handler does not send before Scrapy 2.18."""
     put_connection = pool.put_connection
 
-    def watch(connection: Any, key: Any) -> Any:
-        new_stream = connection._new_stream
-
-        def new_limited_stream(request: Request, *args: Any) -> Any:
-            stream = new_stream(request, *args)
-            if is_enough := limit_for(request):
-                _limit(stream, is_enough)
-            return stream
-
-        connection._new_stream = new_limited_stream
+    def put_limited_connection(connection: Any, key: Any) -> Any:
+        _limit(connection, limit_for)
         return put_connection(connection, key)
 
-    pool.put_connection = watch
+    pool.put_connection = put_limited_connection
 
 
-def _limit(stream: Any, is_enough: IsEnough) -> None:
-    receive_data, answer = stream.receive_data, stream.get_response()
-    kept: dict[str, Any] = {}
+def _limit(connection: Any, limit_for: Callable[[Request], IsEnough | None]) -> None:
+    from h2.exceptions import StreamClosedError  # type: ignore[import-not-found,unused-ignore]
 
-    def receive(data: bytes, length: int) -> None:
-        receive_data(data, length)
-        if is_enough(data):
-            begun = stream._response
-            kept.update(status=int(begun["headers"][":status"]), body=begun["body"].getvalue())
-            answer.cancel()  # which resets the stream, and gives an empty response
+    data_received = connection.data_received
 
-    stream.receive_data = receive
-    answer.addCallback(lambda response: response.replace(**kept) if kept else response)
+    def receive(event: Any) -> None:
+        data_received(event)
+        stream = connection.streams.get(event.stream_id)
+        if stream and (is_enough := limit_for(stream._request)) and is_enough(event.data):
+            with suppress(StreamClosedError):  # the rest of the body may have come already
+                connection.conn.reset_stream(event.stream_id)
+            connection.stream_ended(event)  # which makes a response of what has come
+
+    connection.data_received = receive

@@ -172,6 +172,28 @@ def test_same_user_agent_and_proxy(web):
     assert headers["Proxy-Authorization"] == "Basic " + base64.b64encode(b"me:secret").decode()
 
 
+def test_one_proxys_password_does_not_go_to_another(web):
+    first, second = web.site("", {"/x": redirect("http://b.test/y")}), web.site()
+
+    class Reroutes:
+        def process_request(self, request):
+            if "b.test" in request.url:
+                request.meta["proxy"] = second.url()
+
+    meta = {"proxy": first.url().replace("//", "//me:secret@")}
+    crawl([Request("http://a.test/x", meta=meta)], {"DOWNLOADER_MIDDLEWARES": {Reroutes: 700}})
+    assert second.paths == ["http://b.test/robots.txt", "http://b.test/y"]
+    assert [hit.headers["Proxy-Authorization"] for hit in second.hits] == [None, None]
+
+
+def test_a_proxy_from_the_environment_serves_a_redirects_robots_txt_too(web, monkeypatch):
+    proxy = web.site("", {"/x": redirect("http://b.test/y")})
+    monkeypatch.setenv("http_proxy", proxy.url().replace("//", "//me:secret@"))
+    crawl(["http://a.test/x"])
+    assert proxy.paths[2:] == ["http://b.test/robots.txt", "http://b.test/y"]
+    assert all(hit.headers["Proxy-Authorization"] for hit in proxy.hits)
+
+
 class LogsIn:
     def process_request(self, request):
         request.headers["Authorization"] = "Bearer secret"

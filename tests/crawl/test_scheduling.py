@@ -172,6 +172,13 @@ def test_requests_that_waited_still_keep_to_concurrent_requests(web):
     assert max(load) == 2
 
 
+def test_a_host_that_answers_slowly_does_not_get_every_place(web):
+    slow, fast = web.site("", {"*": Reply(after=2)}), web.site("", {"*": Reply(after=0.01)})
+    crawl([*slow.urls(100), *fast.urls(60)], {"CONCURRENT_REQUESTS": 8})
+    # Taking the hosts in turn would make it about 60.
+    assert sum(hit.time < fast.hits[-1].time for hit in slow.hits) < 30
+
+
 def test_slots_of_one_host_are_served_in_turn(web):
     class Spider(Recorder):
         def parse(self, response):

@@ -179,6 +179,25 @@ def test_a_stop_while_a_fetch_has_the_hosts_turn(web, settings):
     assert time.monotonic() - began < 25  # the fetch would take 30
 
 
+def test_a_stop_ends_a_delayed_hosts_wait_in_its_slot(web, tmp_path):
+    site, job = web.site(QUICK), {"JOBDIR": str(tmp_path)}
+    crawl([site.url("/")], {**job, "DOWNLOAD_DELAY": 200, "CLOSESPIDER_TIMEOUT": 5})
+    assert site.fetched == []
+    assert crawl([], job).ok == [site.url("/")]
+
+
+def test_a_page_that_httpcache_was_to_revalidate_is_stored_as_it_came(web, tmp_path):
+    site = web.site("", {"/": Reply(headers={"ETag": '"1"', "Cache-Control": "max-age=0"})})
+    cache = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path / "cache")}
+    cache["HTTPCACHE_POLICY"] = "scrapy.extensions.httpcache.RFC2616Policy"
+    crawl([site.url("/")], cache)
+    site.pages["/robots.txt"], job = NEVER, {"JOBDIR": str(tmp_path / "job")}
+    crawl([site.url("/")], {**cache, **job, "CLOSESPIDER_TIMEOUT": 5})
+    site.pages["/robots.txt"] = ""
+    [response] = crawl([], job).responses
+    assert "cached_response" not in response.meta
+
+
 def test_a_delay_learnt_late_recalls_what_is_queued_in_the_slot(web, tmp_path):
     free = web.site()
     slow = web.site(Reply(NEVER, after=0.4), host=free.host)

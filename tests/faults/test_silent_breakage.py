@@ -22,9 +22,7 @@ from tests.web import gaps, rules
         "engine._Slot.closing",
         "engine._Slot.nextcall",
         "downloader.Downloader.total_concurrency",
-        "downloader.Downloader.slots",
         "downloader.Downloader.active",
-        "downloader.Slot.delay",
     ],
 )
 def test_a_missing_attribute_is_named_unless_it_is_not_needed(web, launch, name):
@@ -41,6 +39,26 @@ def test_a_missing_attribute_is_named_unless_it_is_not_needed(web, launch, name)
         lines = run.log.splitlines()
         assert any(scrapy.__version__ in line and attribute in line for line in lines)
         assert site.hits == []
+
+
+@pytest.mark.parametrize(
+    ("name", "warnings"),
+    [
+        ("downloader.Downloader.slots", 1),
+        ("downloader.Slot.delay", 1),
+        ("downloader.handlers.DownloadHandlers._get_handler", 1),
+        ("engine._Slot.remove_request", 0),  # only RedisHostQueue needs these two
+        ("engine._Slot.scheduler", 0),
+    ],
+)
+def test_rules_and_delay_hold_without_a_name_that_they_do_not_need(web, launch, name, warnings):
+    site = web.site(rules("Crawl-delay: 0.1", "Disallow: /p2"))
+    owner, _, attribute = f"scrapy.core.{name}".rpartition(".")
+    run = launch(site.urls(3), {}, OtherScrapy, owner=owner, attribute=attribute)
+    assert run.finish()["failed"] == {site.url("/p2"): "rule"}
+    assert (len(site.fetched), min(gaps(site.hits)) >= 0.1) == (2, True)
+    said = [line for line in run.logged("WARNING") if "Upgrade scrapy_robots_rfc" in line]
+    assert [attribute in line for line in said] == [True] * warnings
 
 
 def test_a_name_that_only_serves_a_bound_is_warned_of_once(web, monkeypatch):

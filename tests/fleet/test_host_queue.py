@@ -20,6 +20,7 @@ from twisted.internet.defer import Deferred
 from scrapy_robots_rfc import RedisHostQueue
 from scrapy_robots_rfc._fleet.job import Job, Report
 from tests.crawling import ROOT, crawl
+from tests.faults.spiders import OtherScrapy
 from tests.fleet.jobs import (
     KEY,
     OURS,
@@ -384,6 +385,15 @@ def test_without_the_add_on_it_is_a_plain_queue(web, server, off):
     result = crawl([site.url("/0")], host_queue(server, **off))
     assert (sorted(site.paths), left_over(server)) == (["/0", "/1", "/2", "/old"], [])
     assert "Addon is not on" in result.logged("WARNING")[-1]
+
+
+def test_a_scrapy_that_cannot_tell_when_a_request_is_done_is_refused(web, server, launch):
+    site, hidden = web.site(), {"owner": "scrapy.core.engine._Slot", "attribute": "remove_request"}
+    fill(server, site.urls(2))
+    run = launch([], host_queue(server), OtherScrapy, **hidden)
+    run.process.wait(60)
+    assert "which has no ExecutionEngine._slot.remove_request" in run.log
+    assert (site.hits, size(server)) == ([], 2)
 
 
 def test_importing_it_needs_no_redis():

@@ -19,7 +19,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, robots, address=("127.0.0.1", 0)):
         super().__init__(address, None)
-        self.robots, self.paths, self.open = robots, [], set()
+        self.robots, self.paths, self.logins, self.open = robots, [], [], set()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def url(self, path=""):
@@ -49,6 +49,8 @@ class FtpServer(_Server):
             high, low = divmod(passive.getsockname()[1], 256)
             for line in control.makefile():
                 command, _, argument = line.strip().partition(" ")
+                if command in ("USER", "PASS"):
+                    self.logins.append(argument)
                 if command == "PASV":
                     control.sendall(f"227 Passive (127,0,0,1,{high},{low})\r\n".encode())
                 elif command == "RETR":

@@ -5,7 +5,10 @@ import threading
 from urllib.parse import urlsplit
 
 import pytest
+import scrapy
+from scrapy import Request
 
+from scrapy_robots_rfc._core.bodies import WIRE_LIMIT
 from tests.crawling import crawl
 from tests.stacks.helpers import NO_HOLD, SHUT, Body, endless, needs
 from tests.stacks.servers import FtpServer, Http2Server
@@ -91,6 +94,17 @@ def test_hanging_hosts_do_not_fill_the_pool(web, launch, settings):
     assert len(process.interrupt()["ok"]) == 5
 
 
+@pytest.mark.skipif(scrapy.version_info < (2, 16), reason="its httpx handler ignores proxies")
+@pytest.mark.parametrize("settings", [handler("httpx", True)])
+def test_hanging_hosts_do_not_fill_the_pool_of_a_proxy(web, settings):
+    proxy = web.site(lambda hit: "" if "healthy" in hit.path else HANG)
+    urls = [f"http://{name}.test/" for name in ("a", "b", "c", "healthy")]
+    requests = [Request(url, meta={"proxy": proxy.url()}) for url in urls]
+    limits = {"CONCURRENT_REQUESTS": 1, "CLOSESPIDER_PAGECOUNT": 2, "CLOSESPIDER_TIMEOUT": 20}
+    result = crawl(requests, {**settings, **limits, "ROBOTSTXT_RFC_TIMEOUT": 100})
+    assert result.ok == urls[-1:]
+
+
 @pytest.mark.parametrize("settings", WITHOUT)
 @pytest.mark.parametrize("concurrency", [8, 500])
 def test_idle_connections_stay_within_the_open_file_limit(web, launch, settings, concurrency):
@@ -113,6 +127,14 @@ def test_ftp_is_cut_at_the_size_limit():
     assert body.sent < 50_000_000
 
 
+def test_ftp_logs_in_as_the_settings_or_the_page_say():
+    settings = {"FTP_USER": "project", "FTP_PASSWORD": "its own"}
+    with FtpServer([b""]) as first, FtpServer([b""]) as second:
+        own = Request(second.url("/a"), meta={"ftp_user": "page", "ftp_password": "other"})
+        assert len(crawl([first.url("/a"), own], settings).ok) == 2
+    assert (first.logins, second.logins) == (["project", "its own"] * 2, ["page", "other"] * 2)
+
+
 def test_the_time_out_under_another_reactor(web, launch):
     site = web.site(Reply(drip := Body()))
     with FtpServer(ftp_drip := Body()) as server:
@@ -128,6 +150,14 @@ def test_http2_is_cut_at_the_size_limit(tmp_path):
         assert crawl(both(server), {**HTTP2, **NO_HOLD}).reasons == ["rule"]
     assert server.paths == ["/robots.txt", "/open"]
     assert body.sent < 50_000_000
+
+
+@needs("h2")
+def test_http2_reads_a_file_that_ends_just_past_the_limit(tmp_path):
+    chunks = [SHUT.encode(), *[b"#" * 16383 + b"\n"] * (WIRE_LIMIT // 16384)]
+    with Http2Server(chunks, tmp_path) as server:
+        assert crawl(both(server), {**HTTP2, **NO_HOLD}).reasons == ["rule"]
+    assert server.paths == ["/robots.txt", "/open"]
 
 
 @needs("h2")

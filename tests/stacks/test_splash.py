@@ -55,6 +55,12 @@ def test_each_site_keeps_its_own_rules_and_delay(web, splash):
     assert result.stats["robotstxt/allowed"] == 12
 
 
+def test_a_url_that_splash_gets_in_another_spelling_keeps_its_sites_delay(web, splash):
+    site = web.site(rules("Crawl-delay: 0.3"))
+    assert len(run(splash, site.urls(3, '/say"')).ok) == 3
+    assert min(gaps(site.hits)) >= 0.3
+
+
 class RendersAll:
     def process_request(self, request):
         options = {"endpoint": "render.html", "slot_policy": "scrapy_default"}
