@@ -8,7 +8,6 @@ import io
 import os
 import signal
 import sys
-from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -16,22 +15,99 @@ from scrapy.commands import ScrapyCommand
 
 from .terminal import InputError, complain, progress
 
-_SUBCOMMANDS = {
-    "check": ("[URL ...] [options]", "Say whether URLs may be fetched, and by which rule"),
-    "recheck": ("FILE|- ... [options]", "Say which pages of a stored dataset may still be used"),
-    "lint": ("FILE|URL|- ... [options]", "Find mistakes in a robots.txt"),
-    "audit": ("LOG|- ... [options]", "Sum up audit logs, and verify their verdicts"),
-    "state": ("[HOST] [options]", "Show what the state file or Redis holds, or clear a host"),
-}
+_Options = Any  # a parser, or a group of its options; argparse has no public type for both
 
 
 class _Once(argparse.Action):
-    """Refuses an option that is given twice, where argparse would silently keep the last value."""
+    """Rejects an option that is given twice, where argparse would silently keep the last value."""
 
     def __call__(self, parser: Any, given: Any, value: Any, option: str | None = None) -> None:
         if getattr(given, self.dest) is not None:
             raise argparse.ArgumentError(self, "can be given only once")
         setattr(given, self.dest, value)
+
+
+def _flag(parser: _Options, name: str, about: str) -> None:
+    parser.add_argument(name, action="store_true", help=about)
+
+
+def _single(parser: _Options, name: str, value: str, about: str) -> None:
+    parser.add_argument(name, action=_Once, metavar=value, help=about)
+
+
+def _repeatable(parser: _Options, name: str, value: str, about: str) -> None:
+    parser.add_argument(name, action="append", default=[], metavar=value, help=about)
+
+
+def _purpose_option(parser: _Options) -> None:
+    about = "also obey opt-outs of this use: search, ai-input, ai-train or mining"
+    _repeatable(parser, "--purpose", "NAME", about)
+
+
+def _spider_options(parser: _Options) -> None:
+    _single(parser, "--spider", "NAME", "use this spider's agent and settings")
+    _repeatable(parser, "-a", "NAME=VALUE", "pass an argument to the spider that --spider names")
+
+
+def _check_options(parser: _Options) -> None:
+    about = "use this local robots.txt and not the site's; a URL may then be just a path"
+    _single(parser, "--file", "FILE", about)
+    about = "list only the verdicts that differ from those of this older robots.txt (file or URL)"
+    _single(parser, "--against", "OLD", about)
+    about = "read URLs from a list with one on each line, a sitemap or a feed; - is standard input"
+    _repeatable(parser, "--urls", "FILE|URL", about)
+    about = "check as this crawler name or User-Agent; repeat it to compare several"
+    _repeatable(parser, "--agent", "NAME", about)
+    about = "exit with 0 only if every URL gets this verdict (default: allow)"
+    parser.add_argument("--expect", action=_Once, choices=["allow", "disallow"], help=about)
+    _purpose_option(parser)
+    _spider_options(parser)
+    _flag(parser, "--json", "print one JSON object on each line")
+
+
+def _recheck_options(parser: _Options) -> None:
+    _single(parser, "--field", "NAME", "the field or column with the URL (default: url)")
+    _flag(parser, "--pages", "fetch the pages too, to find opt-outs in their headers and meta tags")
+    _single(parser, "--keep", "FILE", "copy the records that are still allowed to this file")
+    _repeatable(parser, "--agent", "NAME", "check as this crawler name or User-Agent")
+    _purpose_option(parser)
+    _spider_options(parser)
+    _flag(parser, "--json", "print one JSON object on each line")
+
+
+def _lint_options(parser: _Options) -> None:
+    _repeatable(parser, "--ignore", "CODE", "leave out the findings with this code")
+    _flag(parser, "--strict", "exit with 1 even if the findings are only advice")
+    _flag(parser, "--json", "print one JSON object on each line")
+
+
+def _audit_options(parser: _Options) -> None:
+    _single(parser, "--url", "URL", "print all that the logs hold on this URL")
+    form = parser.add_mutually_exclusive_group()
+    _flag(form, "--urls", "print only the URLs that were dropped")
+    _flag(form, "--json", "print one JSON object")
+    _single(form, "--html", "FILE", "write an overview page to this .html file")
+
+
+def _state_options(parser: _Options) -> None:
+    _spider_options(parser)
+    about = "forget this host's pause, its robots.txt and any failure to fetch that"
+    _single(parser, "--clear", "HOST", about)
+    _flag(parser, "--json", "print one JSON object")
+
+
+# Each is the module of that name beside this one, whose `run` returns the exit status.
+_SUBCOMMANDS = {
+    "check": ("[URL ...]", "Say whether URLs may be fetched, and by which rule", _check_options),
+    "recheck": (
+        "FILE|- ...",
+        "Say which pages of a stored dataset may still be used",
+        _recheck_options,
+    ),
+    "lint": ("FILE|URL|- ...", "Find mistakes in a robots.txt", _lint_options),
+    "audit": ("LOG|- ...", "Sum up audit logs, and verify their verdicts", _audit_options),
+    "state": ("[HOST]", "Show what the state file or Redis holds, or clear a host", _state_options),
+}
 
 
 class Command(ScrapyCommand):
@@ -46,122 +122,17 @@ class Command(ScrapyCommand):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         choices = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
-        check, recheck, lint, audit, state = (
-            choices.add_parser(
+        # `Project` reads these, though some subcommands do not offer them.
+        parser.set_defaults(spider=None, a=[], agent=[], purpose=[])
+        for name, (usage, about, add_own_options) in _SUBCOMMANDS.items():
+            subcommand = choices.add_parser(
                 name,
                 prog=f"scrapy robots {name}",
-                usage=f"%(prog)s {usage}",
+                usage=f"%(prog)s {usage} [options]",
                 help=about,
                 description=about,
             )
-            for name, (usage, about) in _SUBCOMMANDS.items()
-        )
-        once = partial(check.add_argument, action=_Once)
-        repeatable = partial(check.add_argument, action="append", default=[])
-        once(
-            "--file",
-            help="use this local robots.txt and not the site's; a URL may then be just a path",
-        )
-        once(
-            "--against",
-            metavar="OLD",
-            help="list only the verdicts that differ from those of this older robots.txt (a"
-            " file or a URL)",
-        )
-        repeatable(
-            "--urls",
-            metavar="FILE|URL",
-            help="read URLs from a list with one on each line, a sitemap or a feed; - is"
-            " standard input",
-        )
-        repeatable(
-            "--agent",
-            metavar="NAME",
-            help="check as this crawler name or User-Agent; repeat it to compare several",
-        )
-        once(
-            "--expect",
-            choices=["allow", "disallow"],
-            help="exit with 0 only if every URL gets this verdict (default: allow)",
-        )
-        for_recheck = recheck.add_argument
-        for_recheck(
-            "--field",
-            action=_Once,
-            metavar="NAME",
-            help="the field or column with the URL (default: url)",
-        )
-        for_recheck(
-            "--pages",
-            action="store_true",
-            help="fetch the pages too, to find opt-outs in their headers and meta tags",
-        )
-        for_recheck(
-            "--keep",
-            action=_Once,
-            metavar="FILE",
-            help="copy the records that are still allowed to this file",
-        )
-        for_recheck(
-            "--agent",
-            action="append",
-            default=[],
-            metavar="NAME",
-            help="check as this crawler name or User-Agent",
-        )
-        for subcommand in (check, recheck):
-            subcommand.add_argument(
-                "--purpose",
-                action="append",
-                default=[],
-                metavar="NAME",
-                help="also obey opt-outs of this use: search, ai-input, ai-train or mining",
-            )
-        for subcommand in (check, recheck, state):
-            subcommand.add_argument(
-                "--spider",
-                action=_Once,
-                metavar="NAME",
-                help="use this spider's agent and settings",
-            )
-            subcommand.add_argument(
-                "-a",
-                action="append",
-                default=[],
-                metavar="NAME=VALUE",
-                help="pass an argument to the spider that --spider names",
-            )
-        lint.add_argument(
-            "--ignore",
-            action="append",
-            default=[],
-            metavar="CODE",
-            help="leave out the findings with this code",
-        )
-        lint.add_argument(
-            "--strict", action="store_true", help="exit with 1 even if the findings are only advice"
-        )
-        for subcommand in (check, recheck, lint):
-            subcommand.add_argument(
-                "--json", action="store_true", help="print one JSON object on each line"
-            )
-        audit.add_argument("--url", action=_Once, help="print all that the logs hold on this URL")
-        form = audit.add_mutually_exclusive_group()
-        form.add_argument(
-            "--urls", action="store_true", help="print only the URLs that were dropped"
-        )
-        form.add_argument("--json", action="store_true", help="print one JSON object")
-        form.add_argument(
-            "--html", action=_Once, metavar="FILE", help="write an overview page to this .html file"
-        )
-        state.add_argument(
-            "--clear",
-            action=_Once,
-            metavar="HOST",
-            help="forget this host's pause, its robots.txt and any failure to fetch that",
-        )
-        state.add_argument("--json", action="store_true", help="print one JSON object")
-        for subcommand in (check, recheck, lint, audit, state):
+            add_own_options(subcommand)
             super().add_options(subcommand)
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:

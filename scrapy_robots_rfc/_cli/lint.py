@@ -2,13 +2,14 @@
 
 import argparse
 
+from scrapy.crawler import Crawler
 from scrapy.settings import Settings
 
 from .._lint import ADVICE, CODES, lint
 from .._lint.advice import advise
 from .crawl import Crawl
 from .inputs import is_url, located, name_of, read_robots, stdin_once
-from .project import Project, fetch_file
+from .project import Project
 from .terminal import InputError, complain, progress, say, say_json
 
 
@@ -32,7 +33,7 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
     async def lint_url(crawl: Crawl, source: str) -> int:
         try:
             progress.show(f"robots.txt: {len(statuses)} of {len(sources)}")
-            url, answer = await fetch_file(crawl, source)
+            url, answer = await crawl.fetch_file(source)
             if answer.body is not None:
                 return _report(url, answer.body, ignored, opts)
             complain(f"{url} gives HTTP {answer.status}: no file, so everything is allowed")
@@ -40,13 +41,14 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
             complain(str(error))
         return 2
 
-    async def online(crawl: Crawl) -> None:
+    async def online(crawler: Crawler) -> None:
+        crawl = Crawl(crawler)
         for source in sources:
             statuses.append(await lint_url(crawl, source) if is_url(source) else lint_file(source))
 
     if not any(map(is_url, sources)):
         return max(map(lint_file, sources))
-    Project(settings).online(online)
+    Project(settings, opts).run_in_crawl(online)
     return max(statuses)
 
 

@@ -1,37 +1,40 @@
-"""Fetching with the project's settings and identity, as its crawl would, but without crawling."""
-
-from __future__ import annotations
+"""The settings, agent and store that a command acts for, and how it starts a crawl with them."""
 
 import argparse
 import os
-import re
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import redirect_stdout
+from types import SimpleNamespace
 from typing import Any
-from urllib.parse import urlsplit
 
 from scrapy import Spider
 from scrapy.crawler import AsyncCrawlerProcess, Crawler, CrawlerProcess
-from scrapy.settings import Settings, default_settings
+from scrapy.settings import BaseSettings, Settings, default_settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.conf import arglist_to_dict
 from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
 
-from .._core.answers import Answer
-from .._core.text import describe, public_url
-from .._rfc.internal import has_groups
-from .._rfc.robots import RobotsTxt
-from .._stores.protocol import Inspector
+from .._admission.identity import Identity
+from .._core.errors import SetupError
+from .._core.options import PREFIX, Options
+from .._core.text import describe
+from .._crawl.addon import NO_OPTIONAL_MIDDLEWARES, Addon
+from .._crawl.config import Config
+from .._crawl.values import choices, mapping
+from .._rfc.names import tokens_of
+from .._rfc.purposes import PURPOSES
+from .._stores.protocol import Inspector, StoreError
 from .._stores.redis.inspector import RedisInspector
 from .._stores.sqlite.inspector import SqliteInspector
-from .crawl import FORCED, Addon, Crawl, SetupError, Terms, enforcing, set_purposes, store_named
-from .inputs import target_at
 from .terminal import InputError
 
-# A command keeps the project's downloader, and turns off whatever would wait, store or report.
+# Every command keeps the project's downloader and obeys robots.txt with its own requests. It turns
+# off whatever would store or report anything of the project's crawls.
 _FORCED: dict[str, Any] = {
+    "ROBOTSTXT_OBEY": True,
+    PREFIX + "AUDIT_FILE": None,
     "HTTPCACHE_ENABLED": False,
     "JOBDIR": None,
     "LOG_STDOUT": False,
@@ -44,50 +47,59 @@ _FORCED: dict[str, Any] = {
     "CONCURRENT_ITEMS": 1,  # Scrapy starts as many tasks for each response, and we have no items
     "SPIDER_MIDDLEWARES": {},
 }
+# Most commands also ask each site afresh, wait out no outage, and need only the main middleware.
+_ASK_AFRESH: dict[str, Any] = {
+    PREFIX + "REDIS_URL": None,
+    PREFIX + "STATE_FILE": None,
+    PREFIX + "HOLD": 0,
+    NO_OPTIONAL_MIDDLEWARES: True,
+}
+_STORES = ("REDIS_URL", "STATE_FILE")
 _QUIET = {"LOG_ENABLED": False, "LOG_FILE": None}
 _ABOVE_SPIDER, _ABOVE_COMMAND_LINE = 35, 45  # priorities of settings; Scrapy's are 30 and 40
 
-_HTML = re.compile(rb"<(?:!doctype\s+html|html|head|body)\b", re.IGNORECASE)
-_ALLOWED = "so everything is allowed"
-
-
-def take_options(opts: argparse.Namespace, settings: Settings) -> None:
-    """Check the options that say who asks and for what, and put the purposes into the settings."""
-    if opts.a and not opts.spider:
-        raise InputError("-a goes with --spider")
-    if not all(agent.strip() for agent in opts.agent):
-        raise InputError("--agent is empty")
-    if opts.purpose:
-        set_purposes(settings, opts.purpose)
-
 
 class Project:
-    """The settings and the spider that a command acts for."""
+    """The settings and the spider that the options `--spider`, `-a` and `--purpose` select."""
 
     def __init__(
-        self,
-        settings: Settings,
-        spider: str | None = None,
-        args: Sequence[str] = (),
-        forced: dict[str, Any] = FORCED,
+        self, settings: Settings, opts: argparse.Namespace, forced: dict[str, Any] = _ASK_AFRESH
     ) -> None:
+        if opts.a and not opts.spider:
+            raise InputError("-a goes with --spider")
+        if not all(agent.strip() for agent in opts.agent):
+            raise InputError("--agent is empty")
+        settings = settings.copy()
+        if opts.purpose:
+            _set_purposes(settings, opts.purpose)
         self._spider = Spider("robots")
-        self._settings = self._load_spider(settings, spider, args) if spider else settings.copy()
-        self._as_given = self._settings.copy()
-        self._settings.setdict(_QUIET, _ABOVE_SPIDER)
-        self._settings.setdict(_FORCED | forced, _ABOVE_COMMAND_LINE)
+        if opts.spider:
+            settings = self._load_spider(settings, opts.spider, opts.a)
+        self._store_settings = {PREFIX + name: settings[PREFIX + name] for name in _STORES}
+        self._settings = settings
+        settings.setdict(_QUIET, _ABOVE_SPIDER)
+        settings.setdict(_FORCED | forced, _ABOVE_COMMAND_LINE)
         try:
-            addons = self._settings.getdict("ADDONS")
+            addons = settings.getdict("ADDONS")
             addons = {key: at for key, at in addons.items() if load_object(key) is not Addon}
-            self._settings.set("ADDONS", {**addons, Addon: 100}, _ABOVE_COMMAND_LINE)
-            crawler = Crawler(Spider, self._settings)
-            crawler.addons.load_settings(crawler.settings)  # an add-on may set the User-Agent
-            self.terms = Terms(crawler.settings, self._spider)
-            self._settings.setdict(enforcing(crawler.settings), _ABOVE_COMMAND_LINE)
+            settings.set("ADDONS", {**addons, Addon: 100}, _ABOVE_COMMAND_LINE)
+            crawler = Crawler(Spider, settings)
+            final = crawler.settings
+            crawler.addons.load_settings(final)  # an add-on may set the User-Agent
+            self.config = Config.read(final)
+            own_agent = Identity(final, SimpleNamespace(spider=self._spider)).tokens()
+            settings.setdict(_enforcing(final), _ABOVE_COMMAND_LINE)
         except Exception as error:
             raise _setup_failure(error) from None
+        self.our_settings = {name: final[name] for name in sorted(final) if PREFIX in name}
+        # The tokens of each `--agent`, or else those of the project's own agent.
+        self.agents = list(dict.fromkeys(map(tokens_of, opts.agent))) or [own_agent]
 
-    def _load_spider(self, settings: Settings, name: str, args: Sequence[str]) -> Settings:
+    def options(self, host: str) -> Options:
+        """Return how the project's crawls treat a host."""
+        return self.config.options.of(host)
+
+    def _load_spider(self, settings: Settings, name: str, args: list[str]) -> Settings:
         """Build the spider only to learn its identity and settings. It never runs."""
         try:
             loader = get_spider_loader(settings)
@@ -98,9 +110,7 @@ class Project:
                 raise InputError("-a takes NAME=VALUE")
             crawler = Crawler(loader.load(name), settings)
             with redirect_stdout(sys.stderr):
-                self._spider = crawler.spidercls.from_crawler(
-                    crawler, **arglist_to_dict(list(args))
-                )
+                self._spider = crawler.spidercls.from_crawler(crawler, **arglist_to_dict(args))
         except InputError:
             raise
         except Exception as error:
@@ -110,14 +120,18 @@ class Project:
 
     def open_store(self, may_be_missing: bool = False) -> Inspector | None:
         """Open the store that the project's crawls use, if there is one, or raise `StoreError`."""
-        redis_url, path = store_named(self._as_given)
-        if redis_url:
-            return RedisInspector(redis_url)
+        try:
+            config = Config.read(BaseSettings(self._store_settings))
+        except SetupError as error:
+            raise StoreError(str(error)) from None
+        if config.redis_url:
+            return RedisInspector(config.redis_url)
+        path = config.state_file
         if path and (os.path.exists(os.path.expanduser(path)) or not may_be_missing):
             return SqliteInspector(path)
         return None
 
-    def online(self, work: Callable[[Crawl], Awaitable[None]]) -> None:
+    def run_in_crawl(self, work: Callable[[Crawler], Awaitable[None]]) -> None:
         """Run `work` inside a crawl that has no requests of its own."""
         errors: list[BaseException] = []
         spider = self._spider
@@ -133,7 +147,7 @@ class Project:
 
             async def start(self) -> AsyncIterator[Any]:
                 try:
-                    await work(Crawl(self.crawler))
+                    await work(self.crawler)
                 except Exception as error:
                     errors.append(error)
                 return
@@ -164,52 +178,28 @@ def _setup_failure(error: BaseException) -> InputError:
     return InputError(f"the settings do not work ({describe(error)})")
 
 
-async def fetch_file(crawl: Crawl, source: str) -> tuple[str, Answer]:
-    """Fetch the robots.txt that a URL stands for, and return its URL with the answer."""
+def _set_purposes(settings: Settings, given: list[str]) -> None:
+    """Take `--purpose` as `-s` would take the setting."""
     try:
-        _, request, origin = target_at(source)
-    except ValueError as error:
-        raise InputError(f"that is not a URL: {error}") from None
-    # A URL that ends in .txt may be a draft, and is fetched as it is. Any other names a site.
-    is_file = urlsplit(request.url).path.endswith(".txt")
-    url = public_url(request.url) if is_file else origin.robots_url
-    answer = await crawl.fetch(url, request)
-    if answer.problem:
-        raise InputError(f"{url} is unreachable ({answer.problem})")
-    return url, answer
+        purposes = choices("--purpose", ",".join(given) or ",", among=PURPOSES)
+    except SetupError as error:
+        raise InputError(str(error)) from None
+    settings.set(PREFIX + "PURPOSE", purposes, "cmdline")
 
 
-def describe_answer(url: str, answer: Answer) -> str | None:
-    """Say in a line how a site answered and what follows, unless it simply gave a file."""
-    if answer.source == "file":
-        return f"{url}: not fetched; robots_file gives {answer.url}, {_content_of(answer)}"
-    where = url if answer.url == url else f"{url}, redirected to {answer.url}"
-    if answer.problem:
-        return f"{where}: unreachable ({answer.problem})"
-    content = _content_of(answer)
-    if (answer.url, answer.status, content) == (url, 200, _size_of(answer.body or b"")):
-        return None
-    return f"{where}: HTTP {answer.status}, {content}"
+def _enforcing(settings: BaseSettings) -> dict[str, Any]:
+    """Return the settings that keep report mode, or one host's `hold`, from holding for a command.
 
-
-def _size_of(body: bytes) -> str:
-    return f"{len(body)} bytes"
-
-
-def _content_of(answer: Answer) -> str:
-    if answer.is_challenge:
-        return f"a bot challenge, which counts as no file, {_ALLOWED}"
-    if answer.body is None:
-        if answer.status and answer.status < 400:
-            return f"a redirect that leads to no file, {_ALLOWED}"
-        return f"which counts as no file, {_ALLOWED}"
-    robots = RobotsTxt.parse(answer.body)
-    if robots.truncated:
-        size = "longer than 2 MiB; only the lines before that limit are read"
-    else:
-        size = _size_of(answer.body)
-    if has_groups(robots):
-        return size
-    if _HTML.search(answer.body):
-        return f"an HTML page with no rules, {_ALLOWED}"
-    return f"{size}, no User-agent line, {_ALLOWED}"
+    `Config.read` must have checked the settings.
+    """
+    name = PREFIX + "HOSTS"
+    ignored = ("mode", "hold") if settings.get(PREFIX + "HOLD") == 0 else ("mode",)
+    hosts = {
+        host: {
+            key: value
+            for key, value in mapping(name, changes, "a dict").items()
+            if key.strip().lower() not in ignored
+        }
+        for host, changes in mapping(name, settings.get(name) or {}, "a dict").items()
+    }
+    return {PREFIX + "MODE": "enforce", name: hosts}

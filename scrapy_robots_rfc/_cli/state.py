@@ -5,19 +5,21 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from scrapy.settings import Settings
 
 from .._core.changes import Difference, difference
 from .._core.copies import lifetime
 from .._core.options import PREFIX
+from .._crawl.values import host as read_host
 from .._reporting.words import about, iso_time, moment
 from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import PREVIOUS, Found, Inspector, StoredCopy, StoredOutage, StoreError
 from .._usage import tdmrep
-from .crawl import host_named
 from .diffs import diff, lines_in
+from .inputs import quoted
 from .project import Project
 from .terminal import InputError, say, say_json
 
@@ -27,11 +29,9 @@ Fields = dict[str, Any]
 def run(hosts: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     if len(hosts) + (opts.clear is not None) > 1:
         raise InputError("state takes one HOST at most")
-    if opts.a and not opts.spider:
-        raise InputError("-a goes with --spider")
     given = hosts[0] if hosts else opts.clear
-    host = None if given is None else host_named(given)
-    project = Project(settings, opts.spider, opts.a)
+    host = None if given is None else _host_named(given)
+    project = Project(settings, opts)
     try:
         if (store := project.open_store()) is None:
             raise InputError(f"neither {PREFIX}STATE_FILE nor {PREFIX}REDIS_URL is set here")
@@ -53,13 +53,25 @@ def run(hosts: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     return 0
 
 
+def _host_named(text: str) -> str:
+    """Return the host in a name or a URL, spelled as a crawl spells it."""
+    with suppress(ValueError):
+        name = text.strip()
+        if name.count(":") < 2 or "/" in name or "[" in name:  # else it is a bare IPv6 address
+            name = urlsplit(name if "://" in name else f"//{name}").hostname or ""
+        if "*" not in name:
+            return read_host("HOST", name)
+    raise InputError(f"{quoted(text)} is not a host name such as example.com")
+
+
 class _State:
     """Turns a store's records into the fields that `--json` prints, and the text is made of."""
 
     def __init__(self, store: Inspector, project: Project) -> None:
         self._store = store
-        self._terms = project.terms
-        self._head = {"store": store.name, "agent": ",".join(project.terms.tokens)}
+        self._project = project
+        [self._tokens] = project.agents
+        self._head = {"store": store.name, "agent": ",".join(self._tokens)}
 
     def overview(self) -> Fields:
         store = self._store
@@ -121,9 +133,9 @@ class _State:
         return {
             "fetched": iso_time(time.time() - copy.age),
             "age": round(copy.age, 3),
-            "fresh": copy.age < lifetime(self._terms.cache_ttl, answer.max_age),
+            "fresh": copy.age < lifetime(self._project.config.cache_ttl, answer.max_age),
             "status": answer.status,
-            "delay": _parsed(copy).policy(self._terms.tokens).crawl_delay if is_robots else None,
+            "delay": _parsed(copy).policy(self._tokens).crawl_delay if is_robots else None,
             "sha256": answer.digest,
             "text": None if answer.body is None else "\n".join(lines_in(answer.body)),
         }
@@ -132,8 +144,8 @@ class _State:
         old, new = found.previous, found.copy
         if not (old and new) or old.answer.digest == new.answer.digest:
             return None
-        also_obey = self._terms.options(_host_of(name) or "").also_obey
-        lines = difference(_parsed(old), _parsed(new), self._terms.tokens, also_obey)
+        also_obey = self._project.options(_host_of(name) or "").also_obey
+        lines = difference(_parsed(old), _parsed(new), self._tokens, also_obey)
         return {
             "seen": iso_time(time.time() - old.age),
             "age": round(old.age, 3),

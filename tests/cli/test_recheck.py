@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 
 import pytest
 
-from scrapy_robots_rfc._cli.recheck.findings import Finding
-from scrapy_robots_rfc._cli.recheck.worksheet import PageNotes
+from scrapy_robots_rfc._cli.recheck.results import Result
+from scrapy_robots_rfc._cli.recheck.worksheet import SavedResults
 from tests.crawling import ROOT, crawl
 from tests.fleet.conftest import server, start_redis
 from tests.slow_link import SlowLink
@@ -24,7 +24,7 @@ FILES = ["/robots.txt", TDMREP]
 MISSING = Reply(status=404)
 TRAINING = ("--purpose", "ai-train")
 STATE = ("-s", "ROBOTSTXT_RFC_STATE_FILE=robots.sqlite")
-ALLOWED = Finding("allowed", None, "")
+ALLOWED = Result("allowed", None, "")
 NO_AI = Reply(headers={"X-Robots-Tag": "noai"})
 
 
@@ -351,12 +351,12 @@ def test_a_stopped_run_goes_on_where_it_was(scrapy, recheck, site, tmp_path):
     assert not list(tmp_path.glob("*recheck*"))
 
 
-def test_notes_are_found_again_whatever_the_order_of_a_set(tmp_path):
+def test_saved_results_are_found_again_whatever_the_order_of_a_set(tmp_path):
     assert list({0, 8}) != list({8, 0})
     for hosts, expected in [({0, 8}, None), ({8, 0}, ALLOWED), ({8}, None)]:
-        with closing(PageNotes(str(tmp_path / "state"), [{"hosts": hosts}], 60)) as notes:
-            assert notes.recall("page") == expected
-            notes.note("page", ALLOWED)
+        with closing(SavedResults(str(tmp_path / "state"), [{"hosts": hosts}], 60)) as saved:
+            assert saved.recall("page") == expected
+            saved.save("page", ALLOWED)
 
 
 def test_redis_is_shared_with_crawls_and_may_be_slow_or_down(recheck, site, server):

@@ -3,12 +3,12 @@
 import argparse
 
 from ..inputs import NO_HOST, Target, name_of
-from ..outcomes import Outcome
+from ..judgements import Judgement
 from ..terminal import say, say_json
 
 
 class Printer:
-    """Prints the outcomes for each URL in the form that the options ask for."""
+    """Prints the judgements for each URL in the form that the options ask for."""
 
     def __init__(self, opts: argparse.Namespace, several_agents: bool) -> None:
         self._opts = opts
@@ -16,37 +16,37 @@ class Printer:
         self._delays: dict[tuple[str, str], float] = {}  # the longest printed, by host and agent
         self._widths: list[int] = []  # of the table's columns, once its heading is printed
 
-    def show(self, target: Target, outcomes: list[Outcome]) -> None:
+    def show(self, target: Target, judgements: list[Judgement]) -> None:
         if self._opts.json:
-            for outcome in outcomes:
-                say_json({"url": target.shown, **outcome.fields()})
+            for judgement in judgements:
+                say_json({"url": target.shown, **judgement.fields()})
         elif self._opts.against is not None:
-            for now in outcomes:
+            for now in judgements:
                 assert now.was
                 change = f"{now.was.word} -> {now.word}"
                 who = f"{now.agent}: " if self._several_agents else ""
                 say(f"{change}  {target.shown}  {who}{now.why}; was {now.was.why}")
         else:
-            self._new_delays(target, outcomes)
+            self._new_delays(target, judgements)
             if self._several_agents:
-                self._table_row(target, outcomes)
+                self._table_row(target, judgements)
             else:
-                say(f"{outcomes[0].word:8}  {target.shown}  {outcomes[0].why}")
+                say(f"{judgements[0].word:8}  {target.shown}  {judgements[0].why}")
 
-    def _new_delays(self, target: Target, outcomes: list[Outcome]) -> None:
-        for outcome in outcomes:
-            host, delay = target.origin.host, outcome.decision.crawl_delay
-            if delay and delay > self._delays.get((host, outcome.agent), 0):
-                self._delays[host, outcome.agent] = delay
+    def _new_delays(self, target: Target, judgements: list[Judgement]) -> None:
+        for judgement in judgements:
+            host, delay = target.origin.host, judgement.decision.crawl_delay
+            if delay and delay > self._delays.get((host, judgement.agent), 0):
+                self._delays[host, judgement.agent] = delay
                 where = name_of(self._opts.file) if target.origin.name == NO_HOST else host
-                whose = f" for {outcome.agent}" if self._several_agents else ""
+                whose = f" for {judgement.agent}" if self._several_agents else ""
                 say(f"# {where}: Crawl-delay {delay:g} s{whose}")
 
-    def _table_row(self, target: Target, outcomes: list[Outcome]) -> None:
+    def _table_row(self, target: Target, judgements: list[Judgement]) -> None:
         """The URL is the last column, so that a row can be printed before all URLs are known."""
         if not self._widths:
-            agents = [outcome.agent for outcome in outcomes]
+            agents = [judgement.agent for judgement in judgements]
             self._widths = [max(len(agent), len("disallow")) for agent in agents]
             say("  ".join([*map(str.ljust, agents, self._widths), "URL"]))
-        words = [outcome.word for outcome in outcomes]
+        words = [judgement.word for judgement in judgements]
         say("  ".join([*map(str.ljust, words, self._widths), target.shown]))

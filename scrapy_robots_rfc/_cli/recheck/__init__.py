@@ -5,8 +5,6 @@ side, and then reports in the order of the inputs. So neither the size of a data
 of its records changes how much memory it takes, or how often a site is asked.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import re
@@ -18,19 +16,25 @@ from functools import partial
 
 from scrapy.settings import Settings
 
+from ..._core.options import PREFIX
+from ..._crawl.addon import NO_OPTIONAL_MIDDLEWARES
 from ..._reporting.words import counted
-from ..._rfc.names import tokens_of
-from ..crawl import forced_for_recheck
+from ..crawl import SIDE_BY_SIDE
 from ..inputs import Target, quoted, stdin_once, target_for
-from ..project import Project, take_options
+from ..project import Project
 from ..terminal import InputError, complain, progress
 from .asking import Asker
 from .datasets import AUDIT_LOG, Dataset, Record
-from .findings import REFUSED, UNKNOWN
 from .kept import KeptFile
-from .report import Summary, print_results
-from .worksheet import PageNotes, Worksheet
+from .report import Sums, print_results
+from .results import REFUSED, UNKNOWN
+from .worksheet import SavedResults, Worksheet
 
+# Unlike the other commands, this one shares the project's store, and requests a page just as a
+# crawl does. Of Scrapy's extensions only AutoThrottle stays, since it sets a site's pace.
+_WITH_PAGES = {"EXTENSIONS_BASE": {"scrapy.extensions.throttle.AutoThrottle": 0}}
+# Without requests for pages the cache can be small, since `Asker` keeps the files that it needs.
+_WITHOUT_PAGES = {NO_OPTIONAL_MIDDLEWARES: True, PREFIX + "CACHE_SIZE": 2 * SIDE_BY_SIDE}
 _MOST_NAMED = 100  # bad rows of one file; with the wrong --field, every row is bad
 
 
@@ -42,12 +46,11 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     if not paths:
         raise InputError("give at least one FILE")
     if len(opts.agent) > 1:
-        raise InputError("a dataset has one agent; ROBOTSTXT_RFC_ALSO_OBEY adds others' refusals")
+        raise InputError("a dataset has one agent; ROBOTSTXT_RFC_ALSO_OBEY adds others' rules")
     if not (field := "url" if opts.field is None else opts.field.strip()):
         raise InputError("--field is empty")
-    take_options(opts, settings)
     stdin_once(paths)
-    project = Project(settings, opts.spider, opts.a, forced_for_recheck(opts.pages))
+    project = Project(settings, opts, _WITH_PAGES if opts.pages else _WITHOUT_PAGES)
     try:
         return _Recheck(opts, project).run(list(dict.fromkeys(paths)), field)
     except sqlite3.Error as error:
@@ -69,7 +72,6 @@ class _Recheck:
     def __init__(self, opts: argparse.Namespace, project: Project) -> None:
         self._opts = opts
         self._project = project
-        self._tokens = tokens_of(opts.agent[0]) if opts.agent else project.terms.tokens
         self._sheet = Worksheet()
         self._records: dict[Dataset, int] = {}  # how many each has, those with a bad URL included
         self._total = 0
@@ -89,27 +91,27 @@ class _Recheck:
                 self._read(dataset)
         if not self._sheet.urls:
             return 2
-        if not self._project.terms.has_purposes:
+        if not self._project.config.options.anywhere("purpose"):
             complain("no purpose is set, so opt-outs of AI use are not read; see --purpose")
-        notes = self._open_notes(paths)
+        saved = self._open_saved_results(paths)
         try:
             with self._catching_stops():
-                self._ask(notes)
+                self._ask(saved)
                 if kept:
                     kept.write(self._allowed_records(kept))
         except _Stopped:
             self._remark_on_stop(kept)
         finally:
-            if notes:
-                notes.close()
+            if saved:
+                saved.close()
         print_results(self._sheet.results(), self._opts.json)
-        (summary := Summary(self._sheet.counts())).show()
+        (summary := Sums(self._sheet.counts())).show()
         for remark in self._remarks:
             complain(remark)
         if self._signal:
             return 128 + self._signal
-        if notes:
-            notes.remove()
+        if saved:
+            saved.remove()
         if self._bad_input:
             return 2
         return 3 if summary.by_status[UNKNOWN] else 1 if summary.by_status[REFUSED] else 0
@@ -154,29 +156,29 @@ class _Recheck:
 
     # Asking
 
-    def _open_notes(self, paths: list[str]) -> PageNotes | None:
-        terms = self._project.terms
-        if not (self._opts.pages and terms.state_file):
+    def _open_saved_results(self, paths: list[str]) -> SavedResults | None:
+        project, config = self._project, self._project.config
+        if not (self._opts.pages and config.state_file):
             return None
-        what = [sorted(map(os.path.abspath, paths)), self._tokens, terms.settings]
-        return PageNotes(terms.state_file, what, terms.cache_ttl)
+        terms = [sorted(map(os.path.abspath, paths)), project.agents[0], project.our_settings]
+        return SavedResults(config.state_file, terms, config.cache_ttl)
 
-    def _ask(self, notes: PageNotes | None) -> None:
+    def _ask(self, saved: SavedResults | None) -> None:
         sheet = self._sheet
-        asker = Asker(sheet, self._project.terms, self._tokens, self._opts.pages, notes)
+        asker = Asker(sheet, self._project, self._opts.pages, saved)
 
         def tick() -> None:
             origins = f"{asker.origins_done:,} of {sheet.origins:,} origins"
             self._tick(f"checked {sheet.settled:,} of {sheet.pages:,} pages, {origins}")
 
-        self._project.online(partial(asker.run, tick=tick))
+        self._project.run_in_crawl(partial(asker.run, tick=tick))
         if sheet.settled < sheet.pages:
             raise InputError("Scrapy has closed the crawl early; -L INFO shows why")
         if asker.stored_answers:
             answers = counted(asker.stored_answers, "answer")
             self._remarks.append(f"{answers} for robots.txt came from the project's shared state")
-        if notes and notes.used:
-            self._remarks.append(f"a stopped run had already fetched {counted(notes.used, 'page')}")
+        if saved and saved.used:
+            self._remarks.append(f"a stopped run had already fetched {counted(saved.used, 'page')}")
 
     @contextmanager
     def _catching_stops(self) -> Iterator[None]:
@@ -205,10 +207,10 @@ class _Recheck:
         progress.show(how_far)
 
     def _remark_on_stop(self, kept: KeptFile | None) -> None:
-        sheet, terms = self._sheet, self._project.terms
+        sheet = self._sheet
         remark = f"stopped after {sheet.settled:,} of {counted(sheet.pages, 'page')}"
         remark += f", so {kept.name} is not written" if kept else ""
-        if terms.state_file:
+        if self._project.config.state_file:
             self._remarks.append(f"{remark}. The same command goes on from here")
         else:
             self._remarks.append(f"{remark}. With a state file, a run can go on after a stop")

@@ -9,25 +9,25 @@ from itertools import groupby
 from ..._core.text import printable
 from ..._reporting.words import counted
 from ..terminal import complain, progress, say, say_json
-from .findings import ALLOWED, REFUSED, UNKNOWN, Finding
+from .results import ALLOWED, REFUSED, UNKNOWN, Result
 
 _MOST_ROWS = 40
 
 
-def print_results(results: Iterable[tuple[str, Finding]], as_json: bool) -> None:
-    for url, finding in results:
+def print_results(results: Iterable[tuple[str, Result]], as_json: bool) -> None:
+    for url, result in results:
         if as_json:
-            say_json({"url": url, **finding._asdict()})
+            say_json({"url": url, **result._asdict()})
         else:
-            redirect = finding.final_url and f"redirects to {finding.final_url}"
-            why = ": ".join(filter(None, (redirect, finding.why)))
-            say(f"{finding.status:7}  {url}  {why}".rstrip())
+            redirect = result.final_url and f"redirects to {result.final_url}"
+            why = ": ".join(filter(None, (redirect, result.why)))
+            say(f"{result.status:7}  {url}  {why}".rstrip())
 
 
-class Summary:
+class Sums:
     """The sums of a run. It holds only the largest rows, however many hosts there are."""
 
-    def __init__(self, counts: Iterable[tuple[str, Finding, int]]) -> None:
+    def __init__(self, counts: Iterable[tuple[str, Result, int]]) -> None:
         self.by_status: Counter[str] = Counter()
         self._by_cause: Counter[tuple[str, str]] = Counter()
         self._hosts_by_cause: Counter[tuple[str, str]] = Counter()
@@ -35,16 +35,16 @@ class Summary:
         self._rows = heapq.nsmallest(_MOST_ROWS, self._count(counts))
 
     def _count(
-        self, counts: Iterable[tuple[str, Finding, int]]
+        self, counts: Iterable[tuple[str, Result, int]]
     ) -> Iterator[tuple[int, str, str, str]]:
-        for host, findings in groupby(counts, lambda row: row[0]):
+        for host, results in groupby(counts, lambda row: row[0]):
             rows: Counter[tuple[str, str]] = Counter()
             causes: Counter[tuple[str, str]] = Counter()
-            for _, finding, count in findings:
-                self.by_status[finding.status] += count
-                if finding.reason:
-                    rows[finding.status, finding.why] += count
-                    causes[finding.status, _cause_of(finding)] += count
+            for _, result, count in results:
+                self.by_status[result.status] += count
+                if result.reason:
+                    rows[result.status, result.why] += count
+                    causes[result.status, _cause_of(result)] += count
             self._hosts, self._row_count = self._hosts + 1, self._row_count + len(rows)
             self._by_cause.update(causes)
             self._hosts_by_cause.update(causes.keys())
@@ -72,5 +72,5 @@ class Summary:
         complain(f"{urls} on {counted(self._hosts, 'host')}: {each}")
 
 
-def _cause_of(finding: Finding) -> str:
-    return f"{finding.reason} ({finding.source})" if finding.source else str(finding.reason)
+def _cause_of(result: Result) -> str:
+    return f"{result.reason} ({result.source})" if result.source else str(result.reason)

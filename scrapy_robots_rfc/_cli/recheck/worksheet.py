@@ -15,24 +15,23 @@ from typing import NamedTuple
 from ..._core.text import public_url
 from ..._rfc.origins import Origin
 from ..inputs import Target
-from .findings import ALLOWED, UNKNOWN, Finding
+from .results import ALLOWED, UNKNOWN, Result
 
 # A `url` is spelled as in its record. Its `page` is what a request would ask for, which several
-# spellings may share. The findings are few, and each is stored once.
+# spellings may share. A page's `result` is JSON, and NULL until the page is settled.
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -32000;
 CREATE TABLE urls (url TEXT UNIQUE, page INTEGER);
-CREATE TABLE pages (origin INTEGER, url TEXT, finding INTEGER, UNIQUE (origin, url));
+CREATE TABLE pages (origin TEXT, url TEXT, result TEXT, UNIQUE (origin, url));
 CREATE TABLE origins (name TEXT UNIQUE, host TEXT);
-CREATE TABLE findings (json TEXT UNIQUE);
 """
-_JUDGED = "urls JOIN pages ON pages.rowid = page"
+_SETTLED = "urls JOIN pages ON pages.rowid = page AND result IS NOT NULL"
 _AT_ONCE = 100  # pages in memory for each origin that is being asked
-_VERSION = 1  # of the notes
+_VERSION = 1  # of the file of saved results
 
 
-class Page(NamedTuple):
+class PageRow(NamedTuple):
     number: int
     url: str
 
@@ -43,74 +42,57 @@ class Worksheet:
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
-        self._number_of_origin = lru_cache(20_000)(self._add_origin)
-        self._number_of_finding = lru_cache(5_000)(self._add_finding)
-        self._finding = lru_cache(5_000)(self._read_finding)
         self.urls = self.pages = self.origins = self.settled = 0
 
     def add(self, url: str, target: Target) -> None:
-        page = self._number_of_origin(target.origin), target.request.url.partition("#")[0]
-        added = self._db.execute("INSERT OR IGNORE INTO pages VALUES (?, ?, NULL)", page)
-        self.pages += added.rowcount
+        query = "INSERT OR IGNORE INTO origins VALUES (?, ?)"
+        self.origins += self._db.execute(query, target.origin).rowcount
+        page = target.origin.name, target.request.url.partition("#")[0]
+        query = "INSERT OR IGNORE INTO pages VALUES (?, ?, NULL)"
+        self.pages += self._db.execute(query, page).rowcount
         query = "INSERT OR IGNORE INTO urls SELECT ?, rowid FROM pages WHERE origin = ? AND url = ?"
         self.urls += self._db.execute(query, (public_url(url), *page)).rowcount
 
     def all_origins(self) -> Iterator[Origin]:
         return (Origin(*row) for row in self._db.execute("SELECT * FROM origins ORDER BY rowid"))
 
-    def pages_of(self, origin: Origin) -> Iterator[list[Page]]:
+    def pages_of(self, origin: Origin) -> Iterator[list[PageRow]]:
         query = "SELECT rowid, url FROM pages WHERE origin = ? AND url > ? ORDER BY url LIMIT ?"
-        number, last = self._number_of_origin(origin), ""
-        while rows := self._db.execute(query, (number, last, _AT_ONCE)).fetchall():
-            yield [Page(*row) for row in rows]
+        last = ""
+        while rows := self._db.execute(query, (origin.name, last, _AT_ONCE)).fetchall():
+            yield [PageRow(*row) for row in rows]
             last = rows[-1][1]
 
-    def settle(self, page: Page, finding: Finding) -> None:
-        values = self._number_of_finding(finding), page.number
-        self._db.execute("UPDATE pages SET finding = ? WHERE rowid = ?", values)
+    def settle(self, page: PageRow, result: Result) -> None:
+        values = json.dumps(result), page.number
+        self._db.execute("UPDATE pages SET result = ? WHERE rowid = ?", values)
         self.settled += 1
 
-    def results(self) -> Iterator[tuple[str, Finding]]:
+    def results(self) -> Iterator[tuple[str, Result]]:
         """Yield each URL that is settled, once, in the order of the inputs."""
-        query = f"SELECT urls.url, finding FROM {_JUDGED} WHERE finding ORDER BY urls.rowid"
-        return ((url, self._finding(number)) for url, number in self._db.execute(query))
+        query = f"SELECT urls.url, result FROM {_SETTLED} ORDER BY urls.rowid"
+        return ((url, _result_in(text)) for url, text in self._db.execute(query))
 
     def allows(self, url: str) -> bool:
-        query = f"SELECT finding FROM {_JUDGED} WHERE urls.url = ?"
+        query = f"SELECT result FROM {_SETTLED} WHERE urls.url = ?"
         row = None
         with suppress(UnicodeEncodeError):  # such a URL was named as a bad row
             row = self._db.execute(query, [public_url(url)]).fetchone()
-        return row is not None and bool(row[0]) and self._finding(row[0]).status == ALLOWED
+        return row is not None and _result_in(row[0]).status == ALLOWED
 
-    def counts(self) -> Iterator[tuple[str, Finding, int]]:
-        """Yield how many URLs of a host have a finding, host by host."""
+    def counts(self) -> Iterator[tuple[str, Result, int]]:
+        """Yield how many URLs of a host have a result, host by host."""
         query = (
-            f"SELECT host, finding, count(*) FROM {_JUDGED} JOIN origins ON origins.rowid = origin"
-            " WHERE finding GROUP BY host, finding"
+            f"SELECT host, result, count(*) FROM {_SETTLED} JOIN origins ON name = origin"
+            " GROUP BY host, result"
         )
-        return ((host, self._finding(one), count) for host, one, count in self._db.execute(query))
-
-    def _add_origin(self, origin: Origin) -> int:
-        added = self._db.execute("INSERT OR IGNORE INTO origins VALUES (?, ?)", origin)
-        self.origins += added.rowcount
-        return self._number("SELECT rowid FROM origins WHERE name = ?", origin.name)
-
-    def _add_finding(self, finding: Finding) -> int:
-        self._db.execute("INSERT OR IGNORE INTO findings VALUES (?)", [text := json.dumps(finding)])
-        return self._number("SELECT rowid FROM findings WHERE json = ?", text)
-
-    def _read_finding(self, number: int) -> Finding:
-        [text] = self._db.execute("SELECT json FROM findings WHERE rowid = ?", [number]).fetchone()
-        return Finding(*json.loads(text))
-
-    def _number(self, query: str, key: str) -> int:
-        return int(self._db.execute(query, [key]).fetchone()[0])
+        return ((host, _result_in(text), count) for host, text, count in self._db.execute(query))
 
 
-class PageNotes:
-    """What the pages said so far, beside the state file, for a stopped run to go on from.
+class SavedResults:
+    """The results of fetched pages, kept beside the state file so that a stopped run can go on.
 
-    A finding holds only for the same inputs, agent and settings. Those are the `terms`, and their
+    A result holds only for the same inputs, agent and settings. Those are the `terms`, and their
     digest is part of the file's name.
     """
 
@@ -118,29 +100,29 @@ class PageNotes:
         name = _digest(json.dumps([_VERSION, *terms], default=_in_order))[:12]
         prefix = f"{os.path.expanduser(state_file)}.recheck-"
         self._path = Path(prefix + name)
-        for notes in glob.glob(glob.escape(prefix) + "?" * len(name)):  # those of any stopped run
-            files = _files_of(notes)
+        for other in glob.glob(glob.escape(prefix) + "?" * len(name)):  # those of any stopped run
+            files = _files_of(other)
             with suppress(FileNotFoundError, ValueError):  # another run has just removed them
                 if time.time() - max(one.stat().st_mtime for one in files) > lifetime:
-                    _remove(notes)
+                    _remove(other)
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._db = sqlite3.connect(self._path, isolation_level=None, timeout=30)
-        # Each note is written at once, and outlasts a kill. Only a power cut may take the last few.
+        # Each row is written at once, and outlasts a kill. Only a power cut may take the last few.
         self._db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
             "CREATE TABLE IF NOT EXISTS notes (page TEXT PRIMARY KEY, json TEXT) WITHOUT ROWID;"
         )
         self.used = 0
 
-    def recall(self, url: str) -> Finding | None:
+    def recall(self, url: str) -> Result | None:
         row = self._db.execute("SELECT json FROM notes WHERE page = ?", [_digest(url)]).fetchone()
         self.used += bool(row)
-        return Finding(*json.loads(row[0])) if row else None
+        return _result_in(row[0]) if row else None
 
-    def note(self, url: str, finding: Finding) -> None:
-        """Keep a finding, unless the page could not be read and may be readable next time."""
-        if finding.status != UNKNOWN or finding.reason == "gone":
-            values = _digest(url), json.dumps(finding)
+    def save(self, url: str, result: Result) -> None:
+        """Keep a result, unless the page could not be read and may be readable next time."""
+        if result.status != UNKNOWN or result.reason == "gone":
+            values = _digest(url), json.dumps(result)
             self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", values)
 
     def close(self) -> None:
@@ -148,6 +130,11 @@ class PageNotes:
 
     def remove(self) -> None:
         _remove(str(self._path))
+
+
+@lru_cache(maxsize=5000)  # most pages share a few results
+def _result_in(text: str) -> Result:
+    return Result(*json.loads(text))
 
 
 def _in_order(value: object) -> object:

@@ -10,17 +10,18 @@ from .._usage.opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
 from .._usage.tdmrep import TdmRep
 
 
-class Outcome(NamedTuple):
-    """What one agent gets for one URL."""
+class Judgement(NamedTuple):
+    """A `Decision` on one URL for one agent, with what a command prints about it."""
 
     decision: Decision
     problem: str | None = None  # why robots.txt is unreachable
     override: str | None = None  # the short name of a setting that lets the URL through regardless
-    was: "Outcome | None" = None  # the outcome by the file given to --against
+    was: "Judgement | None" = None  # the judgement by the file given to --against
     only_reported: bool = False  # the host is in report mode, which drops nothing
 
     @property
     def word(self) -> str:
+        """The verdict, as "allow" or "disallow"."""
         return "disallow" if self.decision.reason and not self.override else "allow"
 
     @property
@@ -78,17 +79,19 @@ class Outcome(NamedTuple):
         }
 
 
-def with_purposes(outcome: Outcome, purposes: tuple[str, ...], tdmrep: TdmRep | None) -> Outcome:
-    """Refuse what is otherwise allowed if robots.txt, or else tdmrep.json, says no to a purpose."""
-    if outcome.was:
-        outcome = outcome._replace(was=with_purposes(outcome.was, purposes, tdmrep))
-    decision = outcome.decision
-    if outcome.word != "allow" or is_robots_txt(decision.url):
-        return outcome
-    refusal = decision.opt_out(purposes)
-    if tdmrep and not refusal:
-        refusal = first_opt_out(purposes, partial(tdmrep.statement, url=decision.url))
-    if refusal:
-        refused = replace(decision, reason=PURPOSE, grounds=refusal)
-        return outcome._replace(decision=refused, override=None)
-    return outcome
+def with_purposes(
+    judgement: Judgement, purposes: tuple[str, ...], tdmrep: TdmRep | None
+) -> Judgement:
+    """Disallow an allowed URL if robots.txt, or else tdmrep.json, says no to a purpose."""
+    if judgement.was:
+        judgement = judgement._replace(was=with_purposes(judgement.was, purposes, tdmrep))
+    decision = judgement.decision
+    if judgement.word != "allow" or is_robots_txt(decision.url):
+        return judgement
+    opt_out = decision.opt_out(purposes)
+    if tdmrep and not opt_out:
+        opt_out = first_opt_out(purposes, partial(tdmrep.statement, url=decision.url))
+    if opt_out:
+        decision = replace(decision, reason=PURPOSE, grounds=opt_out)
+        return judgement._replace(decision=decision, override=None)
+    return judgement

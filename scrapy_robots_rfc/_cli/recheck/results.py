@@ -1,18 +1,18 @@
-"""What `recheck` finds for a URL, from the outcome that `check` would give it."""
+"""What `recheck` finds for a URL, from the judgement that `check` would give it."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..._core.options import Options
-from ..outcomes import Outcome
+from ..judgements import Judgement
 
 ALLOWED, REFUSED, UNKNOWN = "allowed", "refused", "unknown"
 
 # The other reasons for which a crawl drops a request say nothing about the use of the page.
-_REFUSALS = ("rule", "purpose")
+_REASONS_AGAINST_USE = ("rule", "purpose")
 
 
-class Finding(NamedTuple):
+class Result(NamedTuple):
     """Whether a stored page may be used. These are the fields that `--json` prints."""
 
     status: str
@@ -25,29 +25,28 @@ class Finding(NamedTuple):
     final_url: str | None = None  # if the page redirects
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Finding":
-        decision, reason = outcome.decision, outcome.reason
-        if outcome.word == "allow" and not reason:
+    def of(cls, judgement: Judgement) -> "Result":
+        decision, reason = judgement.decision, judgement.reason
+        if judgement.word == "allow" and not reason:
             return cls(ALLOWED, None, "")
-        if outcome.word == "allow":
-            return cls(ALLOWED, reason, outcome.why)
-        if reason not in _REFUSALS:
-            return cls(
-                UNKNOWN, reason, outcome.why, "page" if reason == "backoff" else "robots.txt"
-            )
+        if judgement.word == "allow":
+            return cls(ALLOWED, reason, judgement.why)
+        if reason not in _REASONS_AGAINST_USE:
+            source = "page" if reason == "backoff" else "robots.txt"
+            return cls(UNKNOWN, reason, judgement.why, source)
         verdict = decision.verdict()
         grounds: dict[str, Any] = decision.grounds.to_record() if decision.grounds else {}
         source = grounds.get("source", "robots.txt")
         if source != "robots.txt":  # `why` would name our group in robots.txt, which had no part
-            outcome = Outcome(replace(decision, policy=None))
+            judgement = Judgement(replace(decision, policy=None))
         return cls(
-            REFUSED, reason, outcome.why, source, verdict.rule, verdict.line, decision.rule_of
+            REFUSED, reason, judgement.why, source, verdict.rule, verdict.line, decision.rule_of
         )
 
 
-def without_tdmrep(problem: str, options: Options) -> Finding:
+def without_tdmrep(problem: str, options: Options) -> Result:
     """A crawl goes on if tdmrep.json is unreachable, but we cannot say that a page may be kept."""
     why = f"tdmrep.json is unreachable ({problem})"
     if options.unreachable == "allow":
-        return Finding(ALLOWED, "unreachable", f'your setting "unreachable" overrides: {why}')
-    return Finding(UNKNOWN, "unreachable", why, "tdmrep.json")
+        return Result(ALLOWED, "unreachable", f'your setting "unreachable" overrides: {why}')
+    return Result(UNKNOWN, "unreachable", why, "tdmrep.json")
