@@ -2,12 +2,13 @@
 
 import gzip
 import io
+import json
 import os
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, cast
+from typing import IO, Any, AnyStr, NamedTuple, cast
 
 from scrapy import Request
 from tldextract import TLDExtract
@@ -18,9 +19,9 @@ from .._rfc.origins import Origin, origin_of
 from .terminal import InputError, complain
 
 STDIN = "-"
+MIB = 1024 * 1024
 NO_HOST = "http://robots.invalid"  # goes before a bare path, so that Scrapy escapes it as in a URL
 
-_GZIP = zlib.MAX_WBITS | 16
 _GZIP_START = b"\x1f"  # only one of its two bytes, since a pipe may not have the second yet
 
 _SITE = re.compile(r"www\.|[\w-]+(?:\.[\w-]+)+(?::\d+)?/")
@@ -47,8 +48,8 @@ def name_of(path: str) -> str:
     return "standard input" if path == STDIN else path
 
 
-def stdin_once(paths: Iterable[str | None]) -> None:
-    if list(paths).count(STDIN) > 1:
+def stdin_once(paths: Sequence[str | None]) -> None:
+    if paths.count(STDIN) > 1:
         raise InputError("standard input can be read only once")
 
 
@@ -63,35 +64,25 @@ def open_file(path: str) -> io.BufferedReader:
 
 
 class _PaddedGzip(io.RawIOBase):
-    """Reads gzip streams, and ignores other bytes after them, which `GzipFile` refuses."""
+    """Reads a gzip file, and ignores any bytes after it, which `GzipFile` takes for damage."""
 
     def __init__(self, file: io.BufferedReader) -> None:
-        self._file = file
-        self._stream = zlib.decompressobj(_GZIP)
-        self._packed = b""  # read from the file, and not yet unpacked
+        self._gzip = gzip.GzipFile(fileobj=file)
 
     def readable(self) -> bool:
         return True
 
     def fileno(self) -> int:
-        return self._file.fileno()
+        return self._gzip.fileno()
 
     def readinto(self, buffer: Any) -> int:
-        while True:
-            self._packed = self._packed or self._file.read1()
-            if self._stream.eof:
-                if not self._packed.startswith(_GZIP_START):
-                    return 0
-                self._stream = zlib.decompressobj(_GZIP)
-            is_drained = not self._packed
-            data = self._stream.decompress(self._packed, len(buffer))
-            stream = self._stream
-            self._packed = stream.unused_data if stream.eof else stream.unconsumed_tail
-            if data:
-                buffer[: len(data)] = data
-                return len(data)
-            if is_drained and not stream.eof:
-                raise EOFError("it is cut short")
+        try:
+            return self._gzip.readinto1(buffer)
+        except gzip.BadGzipFile as error:
+            has_read_a_header = self._gzip.mtime is not None
+            if has_read_a_header and str(error).startswith("Not a gzipped file"):
+                return 0
+            raise
 
 
 @contextmanager
@@ -115,6 +106,28 @@ def unpacked(
             raise InputError(f"{name} is a damaged gzip file ({error})") from None
 
 
+def numbered_lines(
+    file: IO[AnyStr], name: str, most_mib: int, number: int = 0
+) -> Iterator[tuple[int, AnyStr]]:
+    """Number the lines after line `number`. The limit keeps an endless line out of memory."""
+    while line := file.readline(limit := most_mib * MIB):
+        number += 1
+        if len(line) == limit:
+            raise InputError(f"{name}: line {number} is longer than {most_mib} MiB")
+        yield number, line
+
+
+def json_object(text: str | bytes) -> dict[str, Any]:
+    """Parse one record, or raise ValueError."""
+    try:
+        record = json.loads(text)
+    except (RecursionError, ValueError) as error:
+        raise ValueError(f"it is not JSON ({getattr(error, 'msg', error)})") from None
+    if not isinstance(record, dict):
+        raise ValueError("it is not a JSON object")
+    return record
+
+
 def read_robots(path: str) -> bytes:
     with unpacked(open_file(path), name_of(path)) as file:
         body = file.read(SIZE_LIMIT + 1)
@@ -131,8 +144,8 @@ def is_url(source: str) -> bool:
     return "://" in source
 
 
-def located(source: str) -> str:
-    """Add the scheme to a FILE|URL argument that names a site, and cannot well be a file."""
+def url_or_path(source: str) -> str:
+    """Add a scheme to a FILE|URL argument if no such file exists and it looks like a site."""
     address, url = _ADDRESS.match(source), _with_scheme(source)
     if not address or url == source or os.path.lexists(source.partition("/")[0]):
         return source

@@ -8,7 +8,7 @@ from scrapy.settings import Settings
 from .._lint import ADVICE, CODES, lint
 from .._lint.advice import advise
 from .crawl import Crawl
-from .inputs import is_url, located, name_of, read_robots, stdin_once
+from .inputs import is_url, name_of, read_robots, stdin_once, url_or_path
 from .project import Project
 from .terminal import InputError, complain, progress, say, say_json
 
@@ -20,7 +20,7 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
     if unknown := ignored.difference(CODES):
         raise InputError(f'--ignore: "{min(unknown)}" is none of {", ".join(sorted(CODES))}')
     stdin_once(sources)
-    sources = list(dict.fromkeys(map(located, sources)))
+    sources = list(dict.fromkeys(map(url_or_path, sources)))
     statuses: list[int] = []
 
     def lint_file(path: str) -> int:

@@ -21,7 +21,7 @@ from .._usage import tdmrep
 from .diffs import diff, lines_in
 from .inputs import quoted
 from .project import Project
-from .terminal import InputError, say, say_json
+from .terminal import InputError, say, say_json, table
 
 Fields = dict[str, Any]
 
@@ -193,9 +193,7 @@ def _overview_lines(state: Fields) -> Iterator[str]:
     rows += [("changed", one["url"], _change_text(one, state["agent"])) for one in state["changed"]]
     if not rows:
         yield f"No host is paused, unreachable or recently changed in {state['store']}."
-    width = max((len(subject) for _, subject, _ in rows), default=0)
-    for kind, subject, text in rows:
-        yield f"{kind:11}  {subject:{width}}  {text}"
+    yield from table([(kind.ljust(11), *rest) for kind, *rest in rows], "<<")
 
 
 def _host_lines(state: Fields) -> Iterator[str]:

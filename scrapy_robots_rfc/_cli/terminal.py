@@ -3,10 +3,13 @@
 import json
 import sys
 import time
+from collections.abc import Iterator, Sequence
 
 from .._core.text import printable, without_logins
 
 _REDRAW_EVERY, _LOG_EVERY = 0.2, 30.0
+
+_Cells = Sequence[object]
 
 
 class InputError(Exception):
@@ -28,6 +31,16 @@ def complain(text: str) -> None:
     progress.erase()
     sys.stdout.flush()  # keeps the order where both streams go to one place
     print(f"scrapy robots: {printable(without_logins(text), 1000)}", file=sys.stderr)
+
+
+def table(rows: Sequence[_Cells], align: str, head: _Cells = ()) -> Iterator[str]:
+    """Yield any rows in columns. `align` has "<" or ">" for each column but the last."""
+    if rows and head:
+        rows = [head, *rows]
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for *cells, last in rows:
+        padded = (f"{cell!s:{align[at]}{widths[at]}}" for at, cell in enumerate(cells))
+        yield "  ".join([*padded, str(last)])
 
 
 class _ProgressLine:

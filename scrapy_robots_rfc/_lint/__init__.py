@@ -345,7 +345,7 @@ def _loose_usage_lines(text: bytes) -> Iterator[Finding]:
 
 
 def _signals_set_apart(text: bytes) -> Iterator[Finding]:
-    """Report a no after the last group, unless that group is for every agent anyway."""
+    """Report an opt-out after the last group, unless that group is for every agent anyway."""
     apart = groups.fields_set_apart(text, (CONTENT_SIGNAL,))
     opt_outs = [one for one in apart if False in answers_in(one.name, split_path(one)[1]).values()]
     if not opt_outs:
@@ -361,7 +361,7 @@ def _signals_set_apart(text: bytes) -> Iterator[Finding]:
         closed |= name in ("allow", "disallow")
     if everyone - set(map(str.lower, last)):
         message = (
-            "this line is read as refusing every agent, but other crawlers give it to"
+            "this line is read as an opt-out for every agent, but other crawlers give it to"
             f" {_quoted(', '.join(last))} alone; write it in each group that it is for"
         )
         yield from (Finding(line.number, "signal-owner", message) for line in opt_outs)

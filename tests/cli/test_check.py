@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from scrapy_robots_rfc._cli.inputs import located, target_for
+from scrapy_robots_rfc._cli.inputs import target_for, url_or_path
 from tests.web import Reply, redirect, rules
 
 ROBOTS = rules("Disallow: /shut", "Allow: /shut/open", "Crawl-delay: 2", "Disallow: /*?$")
@@ -211,7 +211,7 @@ def test_what_is_no_address_gets_no_scheme(typed):
 def test_a_site_or_a_file(tmp_path, monkeypatch, typed, url):
     (tmp_path / "saved.com").mkdir()
     monkeypatch.chdir(tmp_path)
-    assert located(typed) == (url or typed)
+    assert url_or_path(typed) == (url or typed)
 
 
 def test_lists_old_files_and_lint_need_no_scheme(scrapy, web):

@@ -141,7 +141,7 @@ def test_a_log_of_the_first_release():
     assert len(read(log.replace('"disallow"', '"disallow", "mode": "report"'))[0]) == 4
 
 
-def test_a_page_that_refused_a_crawl_of_the_second_release_was_never_stored():
+def test_a_page_that_opted_out_in_a_crawl_of_the_second_release_was_never_stored():
     allowed = {"v": 2, "type": "request", "run": "1", "time": "", "verdict": "allow"}
     refused = {**allowed, "verdict": "disallow", "reason": "purpose", "refusal": {"source": "meta"}}
     records = [{**allowed, "url": A}, {**allowed, "url": B}, {**refused, "url": B}]

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from scrapy_robots_rfc import Robots
+from scrapy_robots_rfc._cli.audit.bodies import Bodies
 from scrapy_robots_rfc._cli.audit.replay import Mismatch, Replay
 from tests.crawling import crawl
 from tests.spiders import Recorder
@@ -71,8 +72,8 @@ def kept():
     ("path", "change", "in_refusal", "message"),
     [
         ("/meta", {}, {"value": "noindex"}, "does not refuse ai-train"),
-        ("/meta", {"rule": "other words"}, {}, "not that of its refusal"),
-        ("/meta", {"verdict": "allow"}, {}, "not that of its refusal"),
+        ("/meta", {"rule": "other words"}, {}, "not that of its opt-out"),
+        ("/meta", {"verdict": "allow"}, {}, "not that of its opt-out"),
         ("/meta", {"purpose": ["search"]}, {}, "no purpose of the crawl"),
         ("/header", {"agents": ["First"]}, {}, "does not refuse"),
         ("/image", {}, {"image": False}, "does not refuse"),
@@ -96,7 +97,7 @@ def test_a_changed_record_does_not_reproduce(
     if in_refusal:
         changed["refusal"] = changed["refusal"] | in_refusal
     with tempfile.TemporaryFile() as spool:
-        replay = Replay(spool)
+        replay = Replay(Bodies(spool))
         for record in records:
             replay.verify(record)
         with pytest.raises(Mismatch, match=message):

@@ -11,13 +11,15 @@ from typing import Any
 
 from scrapy.settings import Settings
 
+from ..audit_records import DAMAGE, Record, records_in
 from ..inputs import Target, name_of, quoted, stdin_once, target_for
 from ..terminal import InputError, complain, say, say_json
-from .history import Bodies, History
-from .page import page_for
-from .records import Record, Totals, records_in
-from .replay import Mismatch, Replay, Revised
-from .story import Story, tell
+from .bodies import Bodies
+from .history import History
+from .overview import overview_page
+from .replay import Mismatch, ReadDifferently, Replay
+from .totals import Totals
+from .trace import Trace, lines_of
 from .withdrawals import Withdrawals
 
 
@@ -28,9 +30,9 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     if opts.url is not None and (opts.urls or opts.html is not None):
         raise InputError("--url goes with neither --urls nor --html")
     if opts.html is not None:
-        _check_target(opts.html)
-    with tempfile.TemporaryFile() as spool:
-        audit = _Audit(opts, History(Bodies(spool)) if opts.html else None)
+        _check_page_name(opts.html)
+    with tempfile.TemporaryFile() as file:
+        audit = _Audit(opts, Bodies(file))
         for path in dict.fromkeys(paths):
             audit.read(path)
         audit.sum_up()
@@ -38,7 +40,7 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     return audit.status
 
 
-def _check_target(path: str) -> None:
+def _check_page_name(path: str) -> None:
     """In `--html audit/*.jsonl`, the shell makes the first log the file to be overwritten."""
     if not path.lower().endswith((".html", ".htm")):
         raise InputError(f"--html takes the page to write, which must end in .html, not {path}")
@@ -55,11 +57,11 @@ def _target_for(url: str) -> Target:
 
 @dataclass
 class _Log:
-    """What is known of the log that is being read."""
+    """What is known of the log that is being read. It joins the sum once it has ended."""
 
     replay: Replay
     history: History | None
-    story: Story | None
+    trace: Trace | None
     totals: Totals = field(default_factory=Totals)
     withdrawals: Withdrawals = field(default_factory=Withdrawals)
 
@@ -67,12 +69,13 @@ class _Log:
 class _Audit:
     """One run of the command: the sum of the logs read, and what was wrong with them."""
 
-    def __init__(self, opts: argparse.Namespace, history: History | None) -> None:
-        self._history = history  # only for the overview page
+    def __init__(self, opts: argparse.Namespace, bodies: Bodies) -> None:
+        self._bodies = bodies
+        self._history = History(bodies) if opts.html else None  # only for the overview page
         self._as_json: bool = opts.json
         self._only_urls: bool = opts.urls
         self._target = None if opts.url is None else _target_for(opts.url)
-        self._stories: list[Story] = []  # of that URL, one for each log
+        self._traces: list[Trace] = []  # of that URL, one for each log
         self._totals = Totals()
         self._logs: list[str] = []
         self._unread: list[str] = []
@@ -81,27 +84,26 @@ class _Audit:
 
     @property
     def status(self) -> int:
-        is_missing = self._target and not any(story.has_verdict for story in self._stories)
+        is_missing = self._target and not any(trace.has_verdict for trace in self._traces)
         return 2 if self._unread else 1 if self._counts["failures"] or is_missing else 0
 
     def read(self, path: str) -> None:
         """Verify one log, apart from the others. If it cannot be read to its end, count none."""
         name = name_of(path)
-        story = self._target and Story(name, self._target)
-        history = self._history and History(self._history.bodies)
+        trace = self._target and Trace(name, self._target)
+        history = self._history and History(self._bodies)
+        log = _Log(Replay(self._bodies), history, trace)
         try:
-            with tempfile.TemporaryFile() as spool:
-                log = _Log(Replay(spool), history, story)
-                for number, record in records_in(path):
-                    if remark := self._check(number, record, log):
-                        self._remark(name, number, *remark)
+            for number, record in records_in(path):
+                if remark := self._check(number, record, log):
+                    self._remark(name, number, *remark)
         except InputError as error:
             complain(str(error))
             self._unread.append(name)
         else:
             self._logs.append(name)
             self._totals.add(log.totals)
-            self._stories += [story] if story else []
+            self._traces += [trace] if trace else []
             if self._history and history:
                 self._history.add(history)
 
@@ -113,20 +115,20 @@ class _Audit:
             log.totals.count(record)
             if log.history:
                 log.history.count(record)
-            if log.story:
-                log.story.note(number, record)
+            if log.trace:
+                log.trace.note(number, record)
             if earlier := log.withdrawals.taken_back_by(record):
-                log.totals.withdraw(earlier)
+                log.totals.count_request(earlier, by=-1)
                 if log.history:
-                    log.history.withdraw(earlier)
+                    log.history.count_request(earlier, by=-1)
             if self._only_urls and record["type"] == "request" and record["verdict"] == "disallow":
                 say(record["url"])
             log.replay.verify(record)
-        except Revised as difference:
+        except ReadDifferently as difference:
             return "notes", f"now read differently: {difference}"
         except Mismatch as error:
             return "failures", str(error)
-        except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError) as error:
+        except DAMAGE as error:
             return "failures", f"a damaged record ({error!r})"
         return None
 
@@ -146,7 +148,7 @@ class _Audit:
             "Logs that could not be read, and are left out": len(self._unread),
         }
         faults = [f"{what}: {count:,}." for what, count in counts.items() if count]
-        page = page_for(self._totals, self._history, len(self._logs), faults)
+        page = overview_page(self._totals, self._history, len(self._logs), faults)
         try:
             Path(path).write_text(page, "utf-8", newline="\n")
         except OSError as error:
@@ -158,7 +160,7 @@ class _Audit:
             head = {"ok": not self.status, "logs": self._logs, "unread": self._unread}
             body = self._totals.fields()
             if self._target:
-                events = [event.fields() for story in self._stories for event in story.events()]
+                events = [event.fields() for trace in self._traces for event in trace.events()]
                 body = {"url": self._target.shown, "records": events}
             say_json({**head, **body, **self._remarks})
             return
@@ -166,7 +168,7 @@ class _Audit:
             return
         # The page takes the place of the tables, which may have thousands of rows.
         tables = islice(self._totals.lines(), 1 if self._history else None)
-        for line in tell(self._stories) if self._target else tables:
+        for line in lines_of(self._traces) if self._target else tables:
             say(line)
         if notes := self._counts["notes"]:
             say(f"Older records that this release reads differently: {notes}.")

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 from sys import intern
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from ..._core.changes import Difference, difference, same_for_everyone
 from ..._rfc.names import ANYONE, tokens_of
-from ..._rfc.robots import RobotsTxt
-from .pauses import unix_time
-from .records import Record, Spool, add_to, also_obey_in, host_in, rule_of_in, table_for
+from ..audit_records import Record, also_obey_in, effect_in, host_in, rule_of_in, unix_time
+from .bodies import Bodies
+from .totals import add_to
 
 HOUR = 3600
 
@@ -24,9 +22,9 @@ _NO_SPIDER = "(unnamed)"  # as in the later parts of a rotated log, which have n
 
 
 class Loss(NamedTuple):
-    """What a number of dropped requests have in common."""
+    """The key by which the requests that robots.txt forbids are counted."""
 
-    table: str  # "disallow", "would_disallow" or "overridden"
+    effect: str  # "disallow", "would_disallow" or "overridden"
     hour: int  # as a Unix time
     spider: str
     host: str
@@ -35,7 +33,7 @@ class Loss(NamedTuple):
     rule_of: str | None = None
 
 
-class Sighting(NamedTuple):
+class RecordedAnswer(NamedTuple):
     """One answer for robots.txt."""
 
     time: float
@@ -59,37 +57,15 @@ class FileChange(NamedTuple):
     difference: Difference | None  # None if it is the same file for our agents
 
 
-class Bodies:
-    """The robots.txt files of all logs, which for a broad crawl do not fit in memory."""
-
-    def __init__(self, spool: IO[bytes]) -> None:
-        self._spool = Spool(spool)
-        self.parsed = lru_cache(maxsize=16)(
-            lambda digest: RobotsTxt.parse(self.read(digest) or b"")
-        )
-
-    def __contains__(self, digest: str | None) -> bool:
-        return digest is None or digest in self._spool
-
-    def add(self, digest: str | None, encoded: str) -> None:
-        if digest and digest not in self:
-            body = base64.b64decode(encoded)
-            if hashlib.sha256(body).hexdigest() == digest:
-                self._spool.keep(digest, body)
-
-    def read(self, digest: str | None) -> bytes | None:
-        return None if digest is None else self._spool.read(digest)
-
-
 class History:
     """The events of one log, or of many."""
 
     def __init__(self, bodies: Bodies) -> None:
-        self.bodies = bodies
+        self.bodies = bodies  # which `Replay` fills
         self.hours: set[int] = set()  # in which there is any record
         self.spiders: dict[str, str] = {}  # by run
         self.losses: Counter[Loss] = Counter()
-        self.sightings: defaultdict[str, list[Sighting]] = defaultdict(list)  # by origin
+        self.answers: defaultdict[str, list[RecordedAnswer]] = defaultdict(list)  # by origin
         self._agents: defaultdict[str, set[str]] = defaultdict(set)  # by run
         self._also_obey: dict[str, set[tuple[str, ...]]] = {}  # the lists in use, by run
         self._noticed: list[tuple[float, str, Edit]] = []  # by a crawl: when, and in which run
@@ -101,30 +77,27 @@ class History:
             self.spiders[run] = str(record.get("spider") or _NO_SPIDER)
         elif kind == "request":
             self._note_agent(run, record["agent"])
-            self._count_loss(record, 1)
+            self.count_request(record)
         # HTTPCACHE and a local file say nothing of what the site served at the time.
         elif kind == "robots" and record["source"] not in ("httpcache", "file"):
             digest, error = _text_or_none(record["sha256"]), _text_or_none(record["error"])
-            sighting = Sighting(time, run, record["source"] == "site", digest, error)
-            self.sightings[_origin_in(record)].append(sighting)
+            answer = RecordedAnswer(time, run, record["source"] == "site", digest, error)
+            self.answers[_origin_in(record)].append(answer)
         elif kind == "change":
             self._note_agent(run, ",".join(record["agents"]))
             edit = Edit(_origin_in(record), *map(_text_or_none, (record["old"], record["new"])))
             self._noticed.append((unix_time(record["seen"]), run, edit))
         if names := also_obey_in(record):
             self._also_obey.setdefault(run, set()).add(names)
-        if "body" in record and kind != "tdmrep":
-            self.bodies.add(record["old" if kind == "change" else "sha256"], record["body"])
 
-    def withdraw(self, record: Record) -> None:
-        self._count_loss(record, -1)
-
-    def _count_loss(self, record: Record, by: int) -> None:
-        if table := table_for(record):
+    def count_request(self, record: Record, by: int = 1) -> None:
+        if effect := effect_in(record):
             hour = int(unix_time(record["time"]) // HOUR * HOUR)
             spider = self.spiders.get(record["run"], _NO_SPIDER)
             why = intern(record["reason"]), _text_or_none(record["rule"]), rule_of_in(record)
-            add_to(self.losses, Loss(table, hour, spider, intern(host_in(record["url"])), *why), by)
+            add_to(
+                self.losses, Loss(effect, hour, spider, intern(host_in(record["url"])), *why), by
+            )
 
     def add(self, other: History) -> None:
         self.hours |= other.hours
@@ -132,23 +105,24 @@ class History:
         self._also_obey |= other._also_obey
         self.losses.update(other.losses)
         self._noticed += other._noticed
-        for origin, sightings in other.sightings.items():
-            self.sightings[origin] += sightings
+        for origin, answers in other.answers.items():
+            self.answers[origin] += answers
         for run, agents in other._agents.items():
             self._agents[run] |= agents
 
     def changes(self) -> list[FileChange]:
         """Return each change that a crawl recorded, and each that shows between two answers."""
         usual = Counter(agent for agents in self._agents.values() for agent in agents)
-        # A run that dropped nothing does not name its agent.
+        # A run that dropped nothing does not name its agent, so we assume those of the other runs.
         assumed = [agent for agent, _ in usual.most_common(_AGENTS_COMPARED)] or [ANYONE]
+        parsed = lru_cache(maxsize=16)(self.bodies.parse)
         found: dict[Edit, FileChange] = {}
         for time, run, edit in sorted([*self._noticed, *self._edits()], key=lambda one: one[0]):
             if edit.old not in self.bodies or edit.new not in self.bodies:
                 continue
             if (known := found.get(edit)) and known.difference:
                 continue
-            old, new = self.bodies.parsed(edit.old), self.bodies.parsed(edit.new)
+            old, new = parsed(edit.old), parsed(edit.new)
             if not same_for_everyone(old, new):
                 agents = sorted(self._agents.get(run) or assumed)
                 names = tuple(sorted(set().union(*self._also_obey.get(run, ()))))
@@ -158,14 +132,14 @@ class History:
         return list(found.values())
 
     def _edits(self) -> Iterator[tuple[float, str, Edit]]:
-        for origin, sightings in self.sightings.items():
-            seen, answers = set(), []
-            for one in sorted(sightings, key=lambda one: one.time):
-                # A store may hand out a copy after another log has shown a newer one.
+        for origin, answers in self.answers.items():
+            seen, copies = set(), []
+            for one in sorted(answers, key=lambda one: one.time):
+                # A store's copy may be older than one in another log, which is no change back.
                 if one.error is None and (one.is_from_site or one.digest not in seen):
                     seen.add(one.digest)
-                    answers.append(one)
-            for before, after in pairwise(answers):
+                    copies.append(one)
+            for before, after in pairwise(copies):
                 if before.digest != after.digest:
                     yield after.time, after.run, Edit(origin, before.digest, after.digest)
 

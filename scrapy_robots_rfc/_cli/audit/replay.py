@@ -1,12 +1,9 @@
 """Judging the records of an audit log again, by the robots.txt files that the log holds."""
 
-import base64
-import hashlib
 import json
 import re
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import IO
 from urllib.parse import urlsplit
 
 from cachetools import LRUCache
@@ -26,13 +23,15 @@ from ..._rfc.spelling import target_of
 from ..._usage.hours import HOURS, TooSlow, VisitingHours
 from ..._usage.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
 from ..._usage.tdmrep import TdmRep
-from .records import Record, Spool, also_obey_in, host_in, is_override, rule_of_in, seconds_in
+from ..audit_records import Record, also_obey_in, host_in, is_override, rule_of_in, seconds_in
+from .bodies import Bodies
 
 _PARSED_BYTES = 16 * 1024 * 1024
 _ASCII_NAME = re.compile(rb"\*(?!\S)|[\w.-]*")
 _WHOLE_URL = re.compile(r"(?i)[a-z]+\s*:?\s*(?:https?|ftp)://")
 _URL_AS_PATH = re.compile(r"(?i)/(?:https?|ftp)://")
 _MISSPELT_FIELD = re.compile(rb"(?im)^([^\S\n]*)content(?=[_ ]?(?:signal|usage)|-signals)")
+_OTHER_LINE = "the quoted line is not the one that the recorded robots.txt answers with"
 
 _hours_of = lru_cache(maxsize=16)(VisitingHours.of)
 
@@ -41,17 +40,18 @@ class Mismatch(Exception):
     """A record that the log's own evidence does not support."""
 
 
-class Revised(Exception):
-    """A record that differs, where the earlier release that wrote it read things otherwise."""
+class ReadDifferently(Exception):
+    """A record that differs only because the earlier release that wrote it read files otherwise."""
 
 
 class Replay:
     """What one log has shown so far, which its next record has to follow from."""
 
-    def __init__(self, spool: IO[bytes]) -> None:
-        """`spool` takes the bodies, which for a broad crawl do not fit in memory."""
-        self._bodies = Spool(spool)
-        self._parsed: LRUCache[str, tuple[int, RobotsTxt]] = LRUCache(
+    def __init__(self, bodies: Bodies) -> None:
+        self._bodies = bodies
+        # `bodies` has the files of other logs too, but a record may cite only those of its own.
+        self._digests: set[str | None] = {None}
+        self._parsed: LRUCache[str | None, tuple[int, RobotsTxt]] = LRUCache(
             _PARSED_BYTES, lambda kept: kept[0] + 500
         )
         # By run and origin: the SHA-256 of the last good answer, and whether a failure followed it.
@@ -59,13 +59,13 @@ class Replay:
         self._latest_tdmrep: dict[tuple[str, str], str | None] = {}
         self._tdmrep = lru_cache(maxsize=64)(lambda digest: TdmRep.parse(self._bodies.read(digest)))
         self._failing: set[tuple[str, str]] = set()
-        self._also_obey: dict[tuple[str, str], tuple[str, ...]] = {}  # where a list is set
-        self._lists: dict[tuple[str, ...], tuple[str, ...]] = {}  # so that origins share one
+        self._also_obey: dict[tuple[str, str], tuple[str, ...]] = {}  # by run and origin, if set
+        self._lists: dict[tuple[str, ...], tuple[str, ...]] = {}  # one object for equal lists
         self._given_up: set[tuple[str, str]] = set()  # by run and host
         self._earlier_runs: set[str] = set()  # those of releases that read fewer opt-outs
 
     def verify(self, record: Record) -> None:
-        """Raise `Mismatch` or `Revised` unless the record reproduces."""
+        """Raise `Mismatch` or `ReadDifferently` unless the record reproduces."""
         kind = record["type"]
         if kind == "robots":
             self._robots(record)
@@ -79,10 +79,11 @@ class Replay:
             self._backoff(record)
         elif kind == "delay":
             self._delay(record)
-        elif kind not in ("run", "withdrawn"):  # withdrawals.py checks the second
+        elif kind == "run":
+            if "reading" not in record:
+                self._earlier_runs.add(record.get("run", ""))
+        elif kind != "withdrawn":  # `Withdrawals` checks those
             raise Mismatch("this record is of no known type")
-        elif kind == "run" and "reading" not in record:
-            self._earlier_runs.add(record.get("run", ""))
 
     def _robots(self, record: Record) -> None:
         source = record["run"], record["origin"]
@@ -109,7 +110,7 @@ class Replay:
         self._take_body(record, old)
         if self._latest.get((record["run"], origin), "") != new:
             raise Mismatch(f"{origin}: the change is not to the latest robots.txt in the log")
-        before, after = (self._file(one) if one else RobotsTxt.parse(b"") for one in (old, new))
+        before, after = self._file(old), self._file(new)
         also_obey = self._also_obey.get((record["run"], origin), ())
         if not changes.difference(before, after, tokens_of(record["agents"]), also_obey):
             raise Mismatch(f"{origin}: recorded a change, but the two files mean the same")
@@ -117,11 +118,10 @@ class Replay:
     def _take_body(self, record: Record, digest: str | None) -> None:
         origin = record["origin"]
         if "body" in record:
-            body = base64.b64decode(record["body"], validate=True)
-            if hashlib.sha256(body).hexdigest() != digest or digest is None:
+            if not self._bodies.add(digest, record["body"]):
                 raise Mismatch(f"the bytes recorded for {origin} do not have their SHA-256")
-            self._bodies.keep(digest, body)
-        elif digest is not None and digest not in self._bodies:
+            self._digests.add(digest)
+        elif digest not in self._digests:
             file = "tdmrep.json" if record["type"] == "tdmrep" else "robots.txt"
             raise Mismatch(f"the bytes of {origin}'s {file} are not in the log")
 
@@ -135,7 +135,7 @@ class Replay:
 
     def _delay(self, record: Record) -> None:
         host, digest, delay = record["host"], record["sha256"], record["delay"]
-        if digest not in self._bodies:
+        if digest is None or digest not in self._digests:
             raise Mismatch(f"the robots.txt with the delay of {host} is not in the log")
         asked = self._file(digest).policy(tokens_of(record["agent"])).crawl_delay or 0
         if not 0 < delay <= asked:  # a crawl may have clamped the site's delay
@@ -154,7 +154,7 @@ class Replay:
                 raise Mismatch(f"{url}: dropped, though no record gives up its host")
             return
         if "refusal" in record:
-            if fault := self._fault_in_refusal(record, origin.name):
+            if fault := self._fault_in_opt_out(record, origin.name):
                 raise Mismatch(f"{url}: {fault}")
             return
         name, is_version_1 = origin.name, record.get("v", 1) == 1
@@ -165,45 +165,47 @@ class Replay:
         if now == then:
             if "purpose" in record and record["verdict"] != "disallow" and not is_robots_txt(url):
                 self._check_purposes(record, decision)
-                if no := self._reservation(record, name, record["purpose"]):
-                    raise Mismatch(f"{url}: let through, though tdmrep.json refuses {no.against}")
+                if opt_out := self._reservation(record, name, record["purpose"]):
+                    against = opt_out.against
+                    raise Mismatch(f"{url}: let through, though tdmrep.json refuses {against}")
             return
         difference = f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}"
         if is_version_1 and record["sha256"] is not None:
             body = self._bodies.read(record["sha256"])
             if reads_differently(body, url, record["agent"]):
-                raise Revised(difference)
+                raise ReadDifferently(difference)
         raise Mismatch(difference)
 
     def _check_purposes(self, record: Record, decision: Decision) -> None:
-        """Raise if robots.txt refuses a purpose of a request that was let through."""
+        """Raise if robots.txt opts out of a purpose of a request that was let through."""
         url, purposes = record["url"], record["purpose"]
-        if (policy := decision.policy) and (no := decision.opt_out(purposes)):
-            difference = f"{url}: let through, though line {no.line} refuses {no.against}"
+        if (policy := decision.policy) and (opt_out := decision.opt_out(purposes)):
+            difference = f"{url}: let through, though line {opt_out.line} refuses {opt_out.against}"
             ask = partial(_earlier_usage(policy).statement, url=url)
             if record["run"] in self._earlier_runs and not first_opt_out(purposes, ask):
-                raise Revised(difference)
+                raise ReadDifferently(difference)
             raise Mismatch(difference)
 
     def _reservation(self, record: Record, origin: str, purposes: Sequence[str]) -> OptOut | None:
-        """Return the no in the tdmrep.json that a verdict cites, if it cites one."""
+        """Return the opt-out in the tdmrep.json that a verdict cites, if it cites one."""
         if "tdmrep" not in record:
             return None
         url, digest = record["url"], record["tdmrep"]
         is_latest = self._latest_tdmrep.get((record["run"], origin), "") == digest
-        if not is_latest or not (digest is None or digest in self._bodies):
+        if not is_latest or digest not in self._digests:
             raise Mismatch(f"{url}: not judged by the latest tdmrep.json in the log")
         if digest is None:
             return None
         return first_opt_out(purposes, partial(self._tdmrep(digest).statement, url=url))
 
-    def _fault_in_refusal(self, record: Record, origin: str) -> str | None:
-        """A request that was refused for a purpose, nofollow or visiting hours has the site's text
-        in its `refusal` field. Return why that text does not support the record, if it does not.
+    def _fault_in_opt_out(self, record: Record, origin: str) -> str | None:
+        """Return why the site's text in a record's `refusal` field does not support the record.
+
+        A request has that field if it was dropped for a purpose, nofollow or visiting hours.
         """
         given, url = record["refusal"], record["url"]
         grounds: OptOut | TooSlow | None
-        revised = None
+        is_read_differently = False
         if given["refused"] == HOURS:
             reason, policy = "crawl_delay", self._decide(record, origin).policy
             at, limit = seconds_in(given, "at"), seconds_in(given, "limit")
@@ -225,20 +227,18 @@ class Replay:
                 return "the quoted rule is not the one that the recorded tdmrep.json answers with"
             if grounds.statement.source == "robots.txt":
                 decision = self._decide(record, origin)
-                policy, no = decision.policy, decision.opt_out((grounds.against,))
-                grounds = grounds._replace(rule_of=no and no.rule_of)
-                if no != grounds:
-                    revised = (
-                        "the quoted line is not the one that the recorded robots.txt answers with"
-                    )
+                policy, in_file = decision.policy, decision.opt_out((grounds.against,))
+                grounds = grounds._replace(rule_of=in_file and in_file.rule_of)
+                if in_file != grounds:
                     then = policy and _earlier_usage(policy).statement(grounds.against, url)
                     if record["run"] not in self._earlier_runs or then != grounds.statement:
-                        return revised
-        refused = Decision(url, (), reason=reason, grounds=grounds)
-        if _recorded_verdict(record) != _verdict_of(refused, record):
-            return "the verdict, reason, rule or line is not that of its refusal"
-        if revised:
-            raise Revised(f"{url}: {revised}")
+                        return _OTHER_LINE
+                    is_read_differently = True
+        dropped = Decision(url, (), reason=reason, grounds=grounds)
+        if _recorded_verdict(record) != _verdict_of(dropped, record):
+            return "the verdict, reason, rule or line is not that of its opt-out"
+        if is_read_differently:
+            raise ReadDifferently(f"{url}: {_OTHER_LINE}")
         return None
 
     def _decide(self, record: Record, origin: str) -> Decision:
@@ -261,13 +261,11 @@ class Replay:
         without_copy = record["reason"] == "unreachable" or not cited
         if digest is None and source in self._failing and without_copy:
             return None
-        if cited and digest is None:
-            return RobotsTxt.parse(b"")
-        if not cited or digest not in self._bodies:
+        if not cited or digest not in self._digests:
             raise Mismatch(f"{record['url']}: not judged by the latest robots.txt in the log")
         return self._file(digest)
 
-    def _file(self, digest: str) -> RobotsTxt:
+    def _file(self, digest: str | None) -> RobotsTxt:
         if digest not in self._parsed:
             body = self._bodies.read(digest)
             self._parsed[digest] = len(body), RobotsTxt.parse(body)

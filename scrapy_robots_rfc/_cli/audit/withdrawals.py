@@ -4,7 +4,7 @@ from collections import Counter
 
 from cachetools import LRUCache
 
-from .records import Record, is_override
+from ..audit_records import Record, is_override, withdraws_a_verdict
 from .replay import Mismatch
 
 # A verdict is withdrawn while its request is in the downloader, so only the latest are needed.
@@ -16,7 +16,8 @@ class Withdrawals:
 
     def __init__(self) -> None:
         self._standing: Counter[tuple[str, str]] = Counter()  # by run and verdict
-        # By run and URL. Only these have a row, which names their rule, in a table.
+        # The overridden requests, by run and URL. They are counted by rule, and a `withdrawn`
+        # record does not repeat the rule.
         self._overrides: LRUCache[tuple[str, str], Record] = LRUCache(_OVERRIDES_KEPT)
 
     def taken_back_by(self, record: Record) -> Record | None:
@@ -32,8 +33,7 @@ class Withdrawals:
             self._standing[run, verdict] += 1
             if is_override(record):
                 self._overrides[run, url] = record
-        elif record.get("v", 1) < 3 and _is_refused_by_its_response(record):
-            # Those versions have no `withdrawn`, but such a request was let through first.
+        elif withdraws_a_verdict(record):  # in a log of version 2
             return self._take(self._overrides.get((run, url)) or record | {"verdict": "allow"})
         return None
 
@@ -42,7 +42,3 @@ class Withdrawals:
             return None
         self._standing[key] -= 1
         return earlier
-
-
-def _is_refused_by_its_response(record: Record) -> bool:
-    return record["reason"] == "purpose" and record["refusal"]["source"] in ("header", "meta")

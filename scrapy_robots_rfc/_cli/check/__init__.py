@@ -14,7 +14,7 @@ from ..._rfc.internal import has_groups
 from ..._rfc.origins import Origin
 from ..._rfc.robots import RobotsTxt
 from ..crawl import Crawl, SiteFiles
-from ..inputs import Target, is_url, located, name_of, read_robots, stdin_once
+from ..inputs import Target, is_url, name_of, read_robots, stdin_once, url_or_path
 from ..judgements import Judgement, with_purposes
 from ..project import Project
 from ..terminal import InputError, complain, progress
@@ -29,8 +29,8 @@ def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
         raise InputError("give URLs to check, or --urls FILE")
     project = Project(settings, opts)
     stdin_once([opts.file, opts.against, *opts.urls])
-    opts.urls = list(map(located, opts.urls))
-    opts.against = opts.against and located(opts.against)
+    opts.urls = list(map(url_or_path, opts.urls))
+    opts.against = opts.against and url_or_path(opts.against)
     lists = UrlLists(urls, opts.urls, paths=opts.file is not None)
     check = _Check(opts, project, lists)
     check.run()

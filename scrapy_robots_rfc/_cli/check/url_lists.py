@@ -13,11 +13,20 @@ from scrapy.http.request import NO_CALLBACK
 from ... import RobotsForbidden
 from ..._core.text import describe
 from ..._reporting.words import cause_of
-from ..inputs import Target, is_url, name_of, open_file, quoted, target_at, target_for, unpacked
+from ..inputs import (
+    Target,
+    is_url,
+    name_of,
+    numbered_lines,
+    open_file,
+    quoted,
+    target_at,
+    target_for,
+    unpacked,
+)
 from ..terminal import InputError, complain, progress
 from .sitemaps import parse_sitemap
 
-_LONGEST_LINE = 1024 * 1024
 _BATCH = 1000  # the origins in a batch are fetched side by side
 _MOST_SITEMAPS = 50_000  # that indexes may list; the protocol allows as many in one index
 _MOST_INDEXES_DEEP = 3
@@ -35,8 +44,8 @@ class UrlLists:
         self._arguments = arguments
         self._sources = sources
         self._paths = paths  # whether a bare path may stand for a URL
-        self._seen: set[str] = set()
-        self._listed = 0  # how many of those came from an index
+        self._seen: set[str] = set()  # the URLs of sitemaps
+        self._listed = 0  # how many of those an index has listed
         self._to_download: deque[tuple[str, int]] = deque()  # each with its depth in indexes
         self.bad_input = False
 
@@ -100,7 +109,7 @@ class UrlLists:
         for number, url in lines:
             try:
                 if not re.match("https?://", url, re.IGNORECASE):
-                    raise ValueError("a sitemap's starts with http:// or https://")
+                    raise ValueError("a sitemap's URL starts with http:// or https://")
                 url = target_at(url).request.url
             except ValueError as error:
                 self._bad_url(name, number, url, error)
@@ -148,9 +157,7 @@ def _batches_of_lines(binary: io.BufferedReader, name: str, skipped: int) -> Ite
     """Yield numbered lines in batches that end early if a pipe has no more for now."""
     with io.TextIOWrapper(binary, "utf-8", "surrogateescape") as file:
         batch = []
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), skipped + 1):
-            if len(line) == _LONGEST_LINE:
-                raise InputError(f"{name}: line {number} is longer than 1 MiB")
+        for number, line in numbered_lines(file, name, most_mib=1, number=skipped):
             batch.append((number, line))
             if len(batch) == _BATCH or not _has_more(file):
                 yield batch

@@ -24,7 +24,7 @@ from ..inputs import Target, quoted, stdin_once, target_for
 from ..project import Project
 from ..terminal import InputError, complain, progress
 from .asking import Asker
-from .datasets import AUDIT_LOG, Dataset, Record
+from .datasets import AUDIT_LOG, Dataset, DatasetRecord
 from .kept import KeptFile
 from .report import Sums, print_results
 from .results import REFUSED, UNKNOWN
@@ -77,8 +77,8 @@ class _Recheck:
         self._total = 0
         self._bad_rows = 0  # of the file that is being read
         self._bad_input = False
-        self._signal = 0
-        self._remarks: list[str] = []  # these follow the results
+        self._signal = 0  # the number of the signal that has asked us to stop
+        self._remarks: list[str] = []  # to print after the results
 
     def run(self, paths: list[str], field: str) -> int:
         datasets = []
@@ -217,7 +217,7 @@ class _Recheck:
 
     # Keeping
 
-    def _allowed_records(self, kept: KeptFile) -> Iterator[Record]:
+    def _allowed_records(self, kept: KeptFile) -> Iterator[DatasetRecord]:
         seen = written = 0
         for dataset, count in self._records.items():
             before = seen

@@ -18,14 +18,14 @@ from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 from ..._core.text import printable
-from ..._reporting.audit import VERSION
-from ..inputs import STDIN, name_of, open_file, unpacked
+from ..audit_records import DAMAGE, VERSIONS, withdraws_a_verdict
+from ..inputs import MIB, STDIN, json_object, name_of, numbered_lines, open_file, unpacked
 from ..terminal import InputError
 
 JSON_LINES, JSON, CSV, URL_LIST, AUDIT_LOG = "JSON Lines", "JSON", "CSV", "URL list", "audit log"
 TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
 
-_LONGEST_RECORD = 64 * 1024 * 1024
+_LONGEST_RECORD = 64 * MIB
 _FIRST_LINES = 20  # a spreadsheet may have a title above its header
 _SEPARATORS = ",;\t|"
 _BOM = "\ufeff"
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
     separator: str = ""
 
 
-class Record(NamedTuple):
+class DatasetRecord(NamedTuple):
     url: str
     text: str
     line: int
@@ -59,7 +59,7 @@ class Dataset:
         self.name = name_of(path)
         self._path = path
         self._field = field
-        self._copy = None
+        self._copy = None  # of a pipe, which could be read only once
         with open_file(path) as file:
             self.stat = os.fstat(file.fileno())
             if path == STDIN or not file.seekable():
@@ -69,7 +69,7 @@ class Dataset:
         self.is_empty = self.has_allowed_requests = False
         self.layout = self._find_layout()
 
-    def records(self, on_bad_row: OnBadRow = lambda line, why: None) -> Iterator[Record]:
+    def records(self, on_bad_row: OnBadRow = lambda line, why: None) -> Iterator[DatasetRecord]:
         """Raise `InputError` if the file cannot be read to its end."""
         read = {CSV: self._rows, URL_LIST: self._urls}.get(self.layout.format, self._objects)
         return read(self._lines(), on_bad_row)
@@ -83,10 +83,7 @@ class Dataset:
 
     def _lines(self) -> Generator[_Line, None, None]:
         with unpacked(self._open(), self.name) as binary, io.TextIOWrapper(binary, **TEXT) as file:
-            for number, line in enumerate(iter(lambda: file.readline(_LONGEST_RECORD), ""), 1):
-                if len(line) == _LONGEST_RECORD:
-                    raise InputError(f"{self.name}: line {number} is longer than 64 MiB")
-                yield number, line
+            yield from numbered_lines(file, self.name, _LONGEST_RECORD // MIB)
 
     # The format
 
@@ -114,7 +111,7 @@ class Dataset:
         if any(text.startswith("{") for text in texts[:2]):
             is_log = any(map(_is_of_audit_log, texts[:2]))
             return Layout(AUDIT_LOG if is_log else JSON_LINES, bom)
-        # A URL may hold a comma too, so a file that starts with one is a table only by its name.
+        # A URL may hold a comma too. A file that starts with a URL is a table only if named so.
         is_named_csv = re.search(r"(?i)\.[ct]sv(\.gz)?$", self._path)
         has_columns = any(all(one in text for text in texts[:2]) for one in _SEPARATORS)
         if (is_named_csv or not re.match(r"\w+://|#", start)) and has_columns:
@@ -143,13 +140,13 @@ class Dataset:
 
     # The records
 
-    def _urls(self, lines: Iterator[_Line], on_bad_row: OnBadRow) -> Iterator[Record]:
+    def _urls(self, lines: Iterator[_Line], on_bad_row: OnBadRow) -> Iterator[DatasetRecord]:
         for number, line in lines:
             url = _bare(line)
             if url and not url.startswith("#"):
-                yield Record(url.strip('"'), line.lstrip(_BOM), number, self.layout)
+                yield DatasetRecord(url.strip('"'), line.lstrip(_BOM), number, self.layout)
 
-    def _rows(self, lines: Iterator[_Line], on_bad_row: OnBadRow) -> Iterator[Record]:
+    def _rows(self, lines: Iterator[_Line], on_bad_row: OnBadRow) -> Iterator[DatasetRecord]:
         layout, field = self.layout, self._field.lower()
         rows = _rows_in((one for one in lines if one[0] > self._header_line), layout, on_bad_row)
         for number, text, cells in rows:
@@ -160,14 +157,14 @@ class Dataset:
             elif any(map(str.strip, cells[width:])):
                 on_bad_row(number, f"it has {len(cells)} cells, and the header has {width}")
             elif url:
-                yield Record(url, text, number, layout)
+                yield DatasetRecord(url, text, number, layout)
             elif any(map(str.strip, cells)):
                 on_bad_row(number, f'its "{self._field}" is empty')
 
-    def _objects(self, lines: Iterator[_Line], on_bad_row: OnBadRow) -> Iterator[Record]:
+    def _objects(self, lines: Iterator[_Line], on_bad_row: OnBadRow) -> Iterator[DatasetRecord]:
         layout = self.layout
         is_log = layout.format == AUDIT_LOG
-        taken_back = self._taken_back() if is_log else Counter()
+        withdrawn = self._withdrawn() if is_log else Counter()
         for number, line in self._joined(lines) if layout.format == JSON else lines:
             text = line.lstrip(_BOM)
             if layout.format == JSON:
@@ -175,15 +172,15 @@ class Dataset:
             if not text or text.isspace():
                 continue
             try:
-                item = _object_in(text)
+                item = json_object(text)
                 if not is_log:
-                    yield Record(_url_in(item, self._field), text, number, layout)
+                    yield DatasetRecord(_url_in(item, self._field), text, number, layout)
                 elif not self._was_let_through(item):
                     continue
-                elif taken_back[request := _request_of(item)]:
-                    taken_back[request] -= 1
+                elif withdrawn[request := _request_of(item)]:
+                    withdrawn[request] -= 1
                 else:
-                    yield Record(_url_in(item, "url"), text, number, layout)
+                    yield DatasetRecord(_url_in(item, "url"), text, number, layout)
             except ValueError as error:
                 on_bad_row(number, str(error))
 
@@ -209,34 +206,28 @@ class Dataset:
 
     def _was_let_through(self, record: dict[str, Any]) -> bool:
         """Whether a record of an audit log is a request that the crawl did not drop."""
-        if record.get("v", 1) not in range(1, VERSION + 1):
+        if record.get("v", 1) not in VERSIONS:
             version = printable(json.dumps(record["v"]), 20)
             raise InputError(f"{self.name} is an audit log of version {version}, which is too new")
         self.has_allowed_requests |= record.get("verdict") == "allow"
-        return record.get("type") == "request" and not _is_dropped(record)
+        is_dropped = record.get("verdict") == "disallow" and record.get("mode") != "report"
+        return record.get("type") == "request" and not is_dropped
 
-    def _taken_back(self) -> Counter[tuple[str, str]]:
-        """Count the requests that were let through, and then not sent or refused by their page."""
+    def _withdrawn(self) -> Counter[tuple[str, str]]:
+        """Count the requests of an audit log that were let through, but gave the crawl no page."""
         requests: Counter[tuple[str, str]] = Counter()
         for _, line in self._lines():
-            if '"withdrawn"' in line or '"refusal"' in line:
-                with suppress(ValueError):
-                    record = _object_in(line.lstrip(_BOM))
-                    # Version 2 logs have no "withdrawn" records, so the refusal stands for one.
-                    is_old = record.get("v") == 2 and record.get("reason") == "purpose"
-                    if record.get("type") == "withdrawn" or (is_old and _is_dropped(record)):
+            if '"withdrawn"' in line or '"refusal"' in line:  # spares parsing all the others
+                with suppress(*DAMAGE):
+                    if withdraws_a_verdict(record := json_object(line.lstrip(_BOM))):
                         requests[_request_of(record)] += 1
         return requests
 
 
 def _is_of_audit_log(text: str) -> bool:
     with suppress(ValueError):
-        return _object_in(text).keys() >= {"v", "type", "run", "time"}
+        return json_object(text).keys() >= {"v", "type", "run", "time"}
     return False
-
-
-def _is_dropped(record: dict[str, Any]) -> bool:
-    return record.get("verdict") == "disallow" and record.get("mode") != "report"
 
 
 def _request_of(record: dict[str, Any]) -> tuple[str, str]:
@@ -262,7 +253,7 @@ def _is_header(cells: list[str], field: str, at: int) -> bool:
 
 def _reader(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
     csv.field_size_limit(_LONGEST_RECORD)
-    # Python 3.10 refuses a NUL, which a page's text may hold.
+    # Python 3.10 cannot read a NUL, which a page's text may hold.
     clean = (line.lstrip(_BOM).replace("\0", "\ufffd") for line in lines)
     return csv.reader(clean, delimiter=separator, skipinitialspace=True, strict=True)
 
@@ -292,16 +283,6 @@ def _rows_in(
             on_bad_row(taken[0][0], f"its quotes do not match ({error})")
             again.extendleft(reversed(taken[1:]))
             taken.clear()
-
-
-def _object_in(text: str) -> dict[str, Any]:
-    try:
-        item = json.loads(text)
-    except (RecursionError, ValueError) as error:
-        raise ValueError(f"it is not JSON ({getattr(error, 'msg', error)})") from None
-    if not isinstance(item, dict):
-        raise ValueError("it is not a JSON object")
-    return item
 
 
 def _url_in(item: dict[str, Any], field: str) -> str:

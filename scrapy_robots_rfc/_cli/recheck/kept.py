@@ -12,7 +12,17 @@ from tempfile import TemporaryFile
 
 from ..inputs import STDIN
 from ..terminal import InputError
-from .datasets import AUDIT_LOG, CSV, JSON, JSON_LINES, TEXT, URL_LIST, Dataset, Layout, Record
+from .datasets import (
+    AUDIT_LOG,
+    CSV,
+    JSON,
+    JSON_LINES,
+    TEXT,
+    URL_LIST,
+    Dataset,
+    DatasetRecord,
+    Layout,
+)
 
 # The formats that a name promises. Nothing is converted, so the inputs must have one of them.
 _FORMATS = {
@@ -48,7 +58,7 @@ class KeptFile:
         except OSError as error:
             raise self._failure(error) from None
 
-    def write(self, records: Iterable[Record]) -> None:
+    def write(self, records: Iterable[DatasetRecord]) -> None:
         """Write to a temporary name, and rename the file once it is whole and on the disk."""
         part = self._path.with_name(f".{secrets.token_hex(4)}.part")
         try:
@@ -88,7 +98,7 @@ def _common_layout(datasets: list[Dataset]) -> Layout:
     return first.layout
 
 
-def _texts(layout: Layout, records: Iterable[Record]) -> Iterator[str]:
+def _texts(layout: Layout, records: Iterable[DatasetRecord]) -> Iterator[str]:
     yield (last := layout.head)
     if layout.format == JSON:
         yield "["

@@ -8,10 +8,12 @@ from itertools import groupby
 
 from ..._core.text import printable
 from ..._reporting.words import counted
-from ..terminal import complain, progress, say, say_json
+from ..terminal import complain, progress, say, say_json, table
 from .results import ALLOWED, REFUSED, UNKNOWN, Result
 
 _MOST_ROWS = 40
+
+_Counts = Iterable[tuple[str, Result, int]]  # how many URLs of a host have a result, host by host
 
 
 def print_results(results: Iterable[tuple[str, Result]], as_json: bool) -> None:
@@ -27,16 +29,15 @@ def print_results(results: Iterable[tuple[str, Result]], as_json: bool) -> None:
 class Sums:
     """The sums of a run. It holds only the largest rows, however many hosts there are."""
 
-    def __init__(self, counts: Iterable[tuple[str, Result, int]]) -> None:
+    def __init__(self, counts: _Counts) -> None:
         self.by_status: Counter[str] = Counter()
         self._by_cause: Counter[tuple[str, str]] = Counter()
         self._hosts_by_cause: Counter[tuple[str, str]] = Counter()
         self._hosts = self._row_count = 0
         self._rows = heapq.nsmallest(_MOST_ROWS, self._count(counts))
 
-    def _count(
-        self, counts: Iterable[tuple[str, Result, int]]
-    ) -> Iterator[tuple[int, str, str, str]]:
+    def _count(self, counts: _Counts) -> Iterator[tuple[int, str, str, str]]:
+        """Add up the sums, and yield each row with its count negated, so the largest sort first."""
         for host, results in groupby(counts, lambda row: row[0]):
             rows: Counter[tuple[str, str]] = Counter()
             causes: Counter[tuple[str, str]] = Counter()
@@ -51,25 +52,23 @@ class Sums:
             yield from ((-count, host, *row) for row, count in rows.items())
 
     def show(self) -> None:
-        lines = []
-        if self._rows:
-            width = max(4, *(len(host) for _, host, _, _ in self._rows))
-            lines.append(f"{'URLs':>9}  status   {'host':{width}}  why")
-            for count, host, status, why in self._rows:
-                lines.append(f"{-count:9,}  {status:7}  {host:{width}}  {why}")
-            if more := self._row_count - len(self._rows):
-                lines.append(f"{'':9}  and {counted(more, 'smaller row')}")
-            lines.append(f"{'URLs':>9}  status   {'hosts':>{width}}  cause")
-            for (status, cause), count in sorted(self._by_cause.items()):
-                hosts = self._hosts_by_cause[status, cause]
-                lines.append(f"{count:9,}  {status:7}  {hosts:{width},}  {cause}")
+        urls = "URLs".rjust(9)
+        rows = [(f"{-count:,}", status, host, why) for count, host, status, why in self._rows]
+        lines = list(table(rows, "><<", (urls, "status", "host", "why")))
+        if more := self._row_count - len(rows):
+            lines.append(f"{'':9}  and {counted(more, 'smaller row')}")
+        rows = [
+            (f"{count:,}", status, f"{self._hosts_by_cause[status, cause]:,}", cause)
+            for (status, cause), count in sorted(self._by_cause.items())
+        ]
+        lines += table(rows, "><>", (urls, "status", "hosts", "cause"))
         progress.erase()
         sys.stdout.flush()
         for line in lines:
             print(printable(line), file=sys.stderr)
         each = ", ".join(f"{self.by_status[one]:,} {one}" for one in (ALLOWED, REFUSED, UNKNOWN))
-        urls = counted(self.by_status.total(), "URL")
-        complain(f"{urls} on {counted(self._hosts, 'host')}: {each}")
+        total = counted(self.by_status.total(), "URL")
+        complain(f"{total} on {counted(self._hosts, 'host')}: {each}")
 
 
 def _cause_of(result: Result) -> str:

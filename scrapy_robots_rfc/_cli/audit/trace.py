@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 from ..._admission.requests import is_same_address
 from ..._core.changes import Difference
 from ..._reporting.words import about, cause_of, moment
+from ..audit_records import Record, is_override, rule_of_in, unix_time
 from ..inputs import Target
-from .pauses import unix_time
-from .records import Record, is_override, rule_of_in
 
 _FILES = {"robots": "robots.txt", "tdmrep": "tdmrep.json"}
 _SOURCES = {
@@ -32,7 +31,7 @@ class Event(NamedTuple):
         return {"file": self.log, "line": self.number, "record": self.record}
 
 
-class Story:
+class Trace:
     """One log's records for a URL."""
 
     def __init__(self, log: str, target: Target) -> None:
@@ -72,16 +71,16 @@ class Story:
         return Event(self.log, number, kept, f"{_when(record['time'])}  {_text_of(record)}")
 
 
-def tell(stories: list[Story]) -> Iterator[str]:
+def lines_of(traces: list[Trace]) -> Iterator[str]:
     """Yield the lines to print. If any log has a verdict, those without one are left out."""
-    judged = [story for story in stories if story.has_verdict]
-    for story in judged or stories:
+    judged = [trace for trace in traces if trace.has_verdict]
+    for trace in judged or traces:
         runs: dict[str, list[str]] = {}
-        for event in story.events():
+        for event in trace.events():
             runs.setdefault(event.record["run"], []).append(event.text)
         for run, texts in runs.items():
-            spider = story.spiders.get(run)
-            yield f"{story.log}: run {run}" + (f" of spider {spider}" if spider else "")
+            spider = trace.spiders.get(run)
+            yield f"{trace.log}: run {run}" + (f" of spider {spider}" if spider else "")
             yield from (f"  {text}" for text in texts)
     if not judged:
         yield (
@@ -130,11 +129,11 @@ def _verdict_in(record: Record) -> str:
     why = "no rule"
     if reason or record["rule"]:
         why = cause_of(reason or "rule", record["rule"], record["line"], rule_of_in(record))
-    refusal, who = record.get("refusal", {}), f"for {record['agent']}"
+    opt_out, who = record.get("refusal", {}), f"for {record['agent']}"
     if reason == "purpose":
-        why += f" refuses {refusal['refused']}"
-    elif "page" in refusal:
-        why += f" on {refusal['page']}"
+        why += f" refuses {opt_out['refused']}"
+    elif "page" in opt_out:
+        why += f" on {opt_out['page']}"
     if verdict == "disallow":
         return f"{'would be dropped (report mode)' if is_reported else 'dropped'} {who}: {why}"
     if purposes := record.get("purpose"):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..audit_records import host_in
 from .history import HOUR, FileChange, History, Loss
 from .markup import Timeline
-from .records import host_in
 
 # A kind of loss is one colour in the charts. A reason that is not here is of the kind "rule".
 _KINDS = {
@@ -39,16 +39,16 @@ class Outages(NamedTuple):
     is_back: bool
 
 
-class Sums:
+class Figures:
     """Requests by any key, the changes with their costs, and the hosts that were unreachable."""
 
     def __init__(self, history: History, timeline: Timeline) -> None:
         self._history = history
         self._timeline = timeline
-        self.totals: Counter[str] = Counter()  # by table
+        self.totals: Counter[str] = Counter()  # by effect
         self.by_host: dict[str, list[tuple[Loss, int]]] = {}
         for loss, count in history.losses.items():
-            self.totals[loss.table] += count
+            self.totals[loss.effect] += count
             self.by_host.setdefault(loss.host, []).append((loss, count))
         self.outages = sorted(self._each_outage(), key=lambda one: (-one.dropped, one.is_back))
 
@@ -64,12 +64,12 @@ class Sums:
         return "changed" if loss in self._by_new_lines else _KINDS.get(loss.reason, "rule")
 
     def by(
-        self, table: str, key: Callable[[Loss], str], name: Callable[[Loss], str]
+        self, effect: str, key: Callable[[Loss], str], name: Callable[[Loss], str]
     ) -> list[tuple[str, Sum]]:
-        """Sum up one table's requests by a key, the largest sum first."""
+        """Sum up the requests with one effect by a key, the largest sum first."""
         sums: defaultdict[str, Sum] = defaultdict(Sum)
         for loss, count in self._history.losses.items():
-            if loss.table == table:
+            if loss.effect == effect:
                 one = sums[key(loss)]
                 one.total += count
                 one.kinds[self.kind_of(loss)] += count
@@ -82,10 +82,10 @@ class Sums:
         return self._dropped_in([loss for loss, _ in losses if loss.reason == reason])
 
     def _dropped_in(self, losses: list[Loss]) -> int:
-        return sum(self._history.losses[loss] for loss in losses if loss.table == "disallow")
+        return sum(self._history.losses[loss] for loss in losses if loss.effect == "disallow")
 
     def _losses_to(self, change: FileChange) -> Iterator[Loss]:
-        """Yield what was refused, from then on, by the lines that a change added."""
+        """Yield the losses since a change that are due to the lines which it added."""
         added = set(change.difference.added if change.difference else ())
         adds_delay = any(line.startswith("Crawl-delay") for line in added)
         for loss, _ in self.by_host.get(host_in(change.edit.origin), ()):
@@ -96,11 +96,12 @@ class Sums:
     def _each_outage(self) -> Iterator[Outages]:
         failures: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
         still_down = set()
-        for origin, sightings in self._history.sightings.items():
+        for origin, answers in self._history.answers.items():
             # A store hands out the last good copy during an outage, and repeats others' failures.
-            asked = [one for one in sightings if one.is_from_site]
+            # So its answers count only if no log has a failure from the site itself.
+            asked = [one for one in answers if one.is_from_site]
             if not any(one.error for one in asked):
-                asked += [one for one in sightings if one.error]
+                asked += [one for one in answers if one.error]
             if failed := [(one.time, one.error) for one in asked if one.error]:
                 failures[host := host_in(origin)] += failed
                 # Of two answers with the same time, the later in its log holds.

@@ -14,12 +14,12 @@ from importlib.resources import files
 from operator import attrgetter
 
 from ..._reporting.words import about, cause_of, counted, moment
+from ..audit_records import host_in
 from ..diffs import diff
+from .figures import Figures, Outages, Sum
 from .history import FileChange, History, Loss
 from .markup import Content, Html, Timeline, date, part, plain, ranking, row, tag
-from .pauses import Throttled, stretches
-from .records import Totals, host_in
-from .sums import Outages, Sum, Sums
+from .totals import Throttled, Totals, stretches
 
 # The kinds of loss, each of which has a colour in overview.css.
 _LEGEND = {
@@ -30,8 +30,8 @@ _LEGEND = {
     "throttled": "Host refused us",
     "down": "robots.txt unreachable",
 }
-# By the table of `records.table_for`: its section's title, and what became of its requests.
-_TABLES = {
+# For each effect that `effect_in` returns: its section's title, and what became of its requests.
+_EFFECTS = {
     "disallow": ("What robots.txt cost us", "dropped"),
     "would_disallow": ("What enforcing would cost", "only reported"),
     "overridden": ("What our own settings let through", "let through"),
@@ -39,7 +39,7 @@ _TABLES = {
 _CHANGES_SHOWN, _CHANGES_FOLDED, _DIFF_LINES = 4, 100, 40
 
 
-def page_for(totals: Totals, history: History, logs: int, faults: list[str]) -> str:
+def overview_page(totals: Totals, history: History, logs: int, faults: list[str]) -> str:
     """Return the page. `faults` says in sentences what was wrong with the logs."""
     style, script = (
         files(__package__).joinpath(f"overview.{kind}").read_text("utf-8") for kind in ("css", "js")
@@ -47,7 +47,7 @@ def page_for(totals: Totals, history: History, logs: int, faults: list[str]) -> 
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # Should a site's text ever get past `tag`, it still could run nothing and load nothing.
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    page = _Page(totals, history)
+    page = _Overview(totals, history)
     hosts = json.dumps(page.host_index(), separators=(",", ":")).replace("<", "\\u003c")
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
@@ -68,16 +68,16 @@ def _section(name: str, title: str, note: str, *content: Content) -> Html:
     return tag("section", tag("h2", title), tag("p.note", note) if note else None, content, id=name)
 
 
-class _Page:
+class _Overview:
     """Draws the sections, which share one timeline."""
 
     def __init__(self, totals: Totals, history: History) -> None:
         self._totals, self._history = totals, history
         self._timeline = Timeline(history.hours)
-        self._sums = sums = Sums(history, self._timeline)
-        self._throttled, self._outages = totals.throttled(), sums.outages
-        self._changes = [one for one in sums.changes if one[1].difference]
-        self._other_changes = [one for one in sums.changes if not one[1].difference]
+        self._figures = figures = Figures(history, self._timeline)
+        self._throttled, self._outages = totals.throttled(), figures.outages
+        self._changes = [one for one in figures.changes if one[1].difference]
+        self._other_changes = [one for one in figures.changes if not one[1].difference]
 
     # The top of the page
 
@@ -85,7 +85,7 @@ class _Page:
         history = self._history
         hours = history.hours
         days = dict.fromkeys(map(date, (min(hours), max(hours)) if hours else ()))
-        hosts = {*map(host_in, history.sightings), *self._sums.by_host}
+        hosts = {*map(host_in, history.answers), *self._figures.by_host}
         extent = (
             " to ".join(days) or "No dated records",
             f"{counted(len(history.spiders), 'run')} of"
@@ -109,15 +109,15 @@ class _Page:
                 return tag("a.none", figure, href=f"#{target}")
             return tag(f"a.{kind}", figure, tag("span.note", note), href=f"#{target}")
 
-        for table in ("disallow", "would_disallow"):
-            if (total := self._sums.totals[table]) or table == "disallow":
-                hosts = {loss.host for loss in self._history.losses if loss.table == table}
-                what = "dropped" if table == "disallow" else "would be dropped"
+        for effect in ("disallow", "would_disallow"):
+            if (total := self._figures.totals[effect]) or effect == "disallow":
+                hosts = {loss.host for loss in self._history.losses if loss.effect == effect}
+                what = "dropped" if effect == "disallow" else "would be dropped"
                 yield tile(
-                    table, "rule", total, "request", what, f"on {counted(len(hosts), 'host')}"
+                    effect, "rule", total, "request", what, f"on {counted(len(hosts), 'host')}"
                 )
         origins = len({change.edit.origin for _, change in self._changes})
-        note = f"new lines dropped {counted(self._sums.dropped_by_new_lines, 'request')}"
+        note = f"new lines dropped {counted(self._figures.dropped_by_new_lines, 'request')}"
         yield tile("changed", "changed", origins, "file", "changed", note)
         note = f"paused for {about(sum(one.seconds for one in self._throttled))} in all"
         yield tile("throttled", "throttled", len(self._throttled), "host", "throttled us", note)
@@ -129,11 +129,11 @@ class _Page:
     def sections(self) -> Iterator[Content]:
         yield self._over_time()
         yield self._cost("disallow")
-        if self._sums.totals["would_disallow"] or self._totals.waits():
+        if self._figures.totals["would_disallow"] or self._totals.waits():
             yield self._cost("would_disallow", self._waits())
         yield self._changed()
         yield tag("div.pair", self._throttling(), self._unreachable())
-        if self._sums.totals["overridden"]:
+        if self._figures.totals["overridden"]:
             yield self._cost("overridden")
         box = tag("input", type="search", placeholder="example.com", aria_label="Host")
         search = tag("h2", "Find a host"), box, tag("ol"), tag("p.note", role="status")
@@ -141,11 +141,11 @@ class _Page:
 
     def _over_time(self) -> Html:
         timeline, charts, kinds = self._timeline, [], set()
-        for table in ("disallow", "would_disallow"):
-            if sums := dict(self._sums.by(table, self._sums.kind_of, lambda loss: "")):
+        for effect in ("disallow", "would_disallow"):
+            if sums := dict(self._figures.by(effect, self._figures.kind_of, lambda loss: "")):
                 kinds |= set(sums)
                 series = {kind: sums[kind].columns for kind in _LEGEND if kind in sums}
-                charts.append(timeline.chart(f"Requests {_TABLES[table][1]}", series, "tall"))
+                charts.append(timeline.chart(f"Requests {_EFFECTS[effect][1]}", series, "tall"))
         changed = Counter(timeline.column_of(change.time) for _, change in self._changes)
         paused = self._paused(*self._totals.pauses)
         down = Counter(at for one in self._outages for at in {*map(timeline.column_of, one.times)})
@@ -168,20 +168,21 @@ class _Page:
                 columns.update(dict(self._timeline.spread(*stretch)))
         return columns
 
-    def _cost(self, table: str, *more: Content) -> Html:
-        title, fate = _TABLES[table]
-        if not self._sums.totals[table]:
-            return _section(table, title, f"No request was {fate}.", more)
-        by, host, spider = partial(self._sums.by, table), attrgetter("host"), attrgetter("spider")
+    def _cost(self, effect: str, *more: Content) -> Html:
+        title, fate = _EFFECTS[effect]
+        if not self._figures.totals[effect]:
+            return _section(effect, title, f"No request was {fate}.", more)
+        by = partial(self._figures.by, effect)
+        host, spider = attrgetter("host"), attrgetter("spider")
         lists = (
             self._ranked("By spider", by(spider, host)),
             self._ranked("By host", by(host, spider)),
             self._ranked("By rule", by(_cause, host), partial(tag, "code")),
         )
         note = f"Requests {fate}. The small chart in each row shows when."
-        if table != "overridden":
+        if effect != "overridden":
             note += " The pages behind a dropped link are never seen, so they are not counted."
-        return _section(table, title, note, tag("div.three", lists), more)
+        return _section(effect, title, note, tag("div.three", lists), more)
 
     def _ranked(
         self, title: str, sums: list[tuple[str, Sum]], name: Callable[[str], str] = str
@@ -241,7 +242,7 @@ class _Page:
         def draw(one: Throttled) -> Html:
             notes = [counted(one.pauses, "pause"), f"longest {about(one.longest)}"]
             notes += [f"HTTP {', '.join(map(str, one.statuses))}"] if one.statuses else []
-            if dropped := self._sums.dropped(one.host, "backoff"):
+            if dropped := self._figures.dropped(one.host, "backoff"):
                 notes.append(f"{dropped:,} dropped")
             bar = part("throttled", one.seconds / (self._throttled[0].seconds or 1))
             trend = self._timeline.trend(self._paused(one.host))
@@ -269,12 +270,12 @@ class _Page:
     def host_index(self) -> list[tuple[str, str]]:
         """Return every host with a line about it, the costliest first."""
         facts: defaultdict[str, list[str]] = defaultdict(list)
-        by_size = sorted(self._sums.by_host.items(), key=lambda item: -sum(n for _, n in item[1]))
-        for host, losses in by_size:
-            for table, (_, fate) in _TABLES.items():
+        by_host = self._figures.by_host.items()
+        for host, losses in sorted(by_host, key=lambda item: -sum(n for _, n in item[1])):
+            for effect, (_, fate) in _EFFECTS.items():
                 causes: Counter[str] = Counter()
                 for loss, count in losses:
-                    if loss.table == table:
+                    if loss.effect == effect:
                         causes[_cause(loss)] += count
                 if causes:
                     [(cause, count)] = causes.most_common(1)
@@ -288,5 +289,5 @@ class _Page:
             facts[throttled.host].append(f"paused for {about(throttled.seconds)}")
         for outage in self._outages:
             facts[outage.host].append(f"unreachable ({plain(outage.error)})")
-        hosts = dict.fromkeys([*facts, *map(host_in, self._history.sightings)])
+        hosts = dict.fromkeys([*facts, *map(host_in, self._history.answers)])
         return [(plain(host), " · ".join(facts[host][:6])) for host in hosts]
