@@ -1,10 +1,10 @@
 """What one agent gets for one URL, by a site's files alone. `check` and `recheck` judge here."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from .._core.decision import Decision
+from .._core.options import Options
 from .._reporting.words import cause_of
 from .._usage.opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
 from .._usage.tdmrep import TdmRep
@@ -15,18 +15,20 @@ class Judgement(NamedTuple):
 
     decision: Decision
     problem: str | None = None  # why robots.txt is unreachable
-    override: str | None = None  # the short name of a setting that lets the URL through regardless
     was: "Judgement | None" = None  # the judgement by the file given to --against
-    only_reported: bool = False  # the host is in report mode, which drops nothing
+
+    @classmethod
+    def exempt(cls, url: str, tokens: tuple[str, ...]) -> "Judgement":
+        return cls(Decision(url, tokens, outcome="exempt", override="exempt_hosts"))
 
     @property
     def word(self) -> str:
         """The verdict, as "allow" or "disallow"."""
-        return "disallow" if self.decision.reason and not self.override else "allow"
+        return "allow" if self.decision.passes else "disallow"
 
     @property
     def reason(self) -> str | None:
-        return self.override or self.decision.reason
+        return self.decision.override or self.decision.reason
 
     @property
     def agent(self) -> str:
@@ -36,11 +38,11 @@ class Judgement(NamedTuple):
     def why(self) -> str:
         decision = self.decision
         verdict = decision.verdict()
-        if self.override == "exempt_hosts":
+        if decision.override == "exempt_hosts":
             return "in ROBOTSTXT_RFC_EXEMPT_HOSTS"
-        if self.override:
-            cause = cause_of(self.override, verdict.rule, verdict.line)
-            why = f'your setting "{self.override}" overrides: {cause}'
+        if decision.override:
+            cause = cause_of(decision.override, verdict.rule, verdict.line)
+            why = f'your setting "{decision.override}" overrides: {cause}'
         elif decision.reason or verdict.rule:
             why = cause_of(decision.reason or "rule", verdict.rule, verdict.line)
         else:
@@ -49,23 +51,19 @@ class Judgement(NamedTuple):
             why += f" in {decision.grounds.statement.source} refuses {decision.grounds.against}"
         if decision.rule_of:
             why += f", group {decision.rule_of} (ROBOTSTXT_RFC_ALSO_OBEY)"
+        elif decision.group:
+            why += f", group {decision.group}"
         elif decision.policy:
-            why += (
-                f", group {decision.group}"
-                if decision.group
-                else f", no group for {decision.agent}"
-            )
+            why += f", no group for {decision.agent}"
         elif self.problem:
             why += f" ({self.problem})"
-        if self.only_reported and self.word == "disallow":
-            why += "; only reported, not enforced"
         return why
 
     def fields(self) -> dict[str, Any]:
         decision = self.decision
         verdict = decision.verdict()
         return {
-            "allowed": self.word == "allow",
+            "allowed": decision.passes,
             "reason": self.reason,
             "rule": verdict.rule,
             "line": verdict.line,
@@ -79,19 +77,11 @@ class Judgement(NamedTuple):
         }
 
 
-def with_purposes(
-    judgement: Judgement, purposes: tuple[str, ...], tdmrep: TdmRep | None
-) -> Judgement:
-    """Disallow an allowed URL if robots.txt, or else tdmrep.json, says no to a purpose."""
-    if judgement.was:
-        judgement = judgement._replace(was=with_purposes(judgement.was, purposes, tdmrep))
-    decision = judgement.decision
-    if judgement.word != "allow" or is_robots_txt(decision.url):
-        return judgement
-    opt_out = decision.opt_out(purposes)
+def with_purposes(decision: Decision, options: Options, tdmrep: TdmRep | None) -> Decision:
+    """Disallow an allowed URL if robots.txt, or else tdmrep.json, opts out of a purpose."""
+    if not options.purpose or not decision.passes or is_robots_txt(decision.url):
+        return decision
+    opt_out = decision.opt_out(options.purpose)
     if tdmrep and not opt_out:
-        opt_out = first_opt_out(purposes, partial(tdmrep.statement, url=decision.url))
-    if opt_out:
-        decision = replace(decision, reason=PURPOSE, grounds=opt_out)
-        return judgement._replace(decision=decision, override=None)
-    return judgement
+        opt_out = first_opt_out(options.purpose, partial(tdmrep.statement, url=decision.url))
+    return decision.as_forbidden(options, PURPOSE, opt_out) if opt_out else decision

@@ -101,21 +101,18 @@ class _Check:
         """Get the files of each origin in a batch."""
         requests = {target.origin: target.request for target in batch if self._needs_files(target)}
         files: dict[Origin, SiteFiles] = {}
-        errors: list[str] = []
 
         async def fetch(origin: Origin) -> None:
             try:
                 files[origin] = await crawl.files_of(origin, requests[origin])
             except Exception as error:
-                errors.append(f"could not ask {origin.robots_url} ({describe(error)})")
+                raise InputError(f"could not ask {origin.robots_url} ({describe(error)})") from None
 
         def tick() -> None:
             progress.show(f"robots.txt: {len(files)} of {len(requests)}")
 
         await crawl.side_by_side(fetch, requests, tick)
         self._answers.show(first=requests)
-        if errors:
-            raise InputError(errors[0])
         if self._stored:
             self._stored.remark_on(batch, files)
         return files
@@ -139,7 +136,7 @@ class _Check:
             self.judged += len(judgements)
             # An unreachable robots.txt fails even `--expect disallow`, since no rule was seen.
             self.unexpected |= any(
-                one.reason == "unreachable" and not one.override for one in judgements
+                one.reason == "unreachable" and one.word == "disallow" for one in judgements
             )
             expected = self._expected
             if self._old:
@@ -159,7 +156,7 @@ class _Check:
     ) -> Judgement:
         """Judge by a site's `files`. There are none with --file, or for an exempt host."""
         if target.origin.host in self._exempt:
-            return Judgement(Decision(target.shown, tokens), override="exempt_hosts")
+            return Judgement.exempt(target.shown, tokens)
         url = target.request.url.partition("#")[0]
         # Scrapy drops a bare "?", but a rule's author may want to try one.
         if self._file and target.shown.partition("#")[0].endswith("?") and "?" not in url:
@@ -167,23 +164,16 @@ class _Check:
         files = files or SiteFiles(self._file)
         options = self._project.options(target.origin.host)
         if self._file or self._old:
-            strict = _without_exceptions(options)
-            was = Judgement(decide(strict, self._old, tokens, url)) if self._old else None
-            judgement = Judgement(decide(strict, files.robots, tokens, url), files.problem, was=was)
-        else:
-            decision = decide(options, files.robots, tokens, url)
-            reported = not options.enforces
-            judgement = Judgement(
-                decision, files.problem, decision.override, only_reported=reported
-            )
-        return (
-            with_purposes(judgement, options.purpose, files.tdmrep)
-            if options.purpose
-            else judgement
-        )
+            options = _without_exceptions(options)
+
+        def judge(robots: RobotsTxt | None) -> Decision:
+            return with_purposes(decide(options, robots, tokens, url), options, files.tdmrep)
+
+        was = Judgement(judge(self._old)) if self._old else None
+        return Judgement(judge(files.robots), files.problem, was)
 
 
 def _without_exceptions(options: Options) -> Options:
     """With --file or --against the user is testing a file, so no setting may override its rules."""
     limit = inf if options.delay_limit is None else options.delay_limit
-    return Options(max_crawl_delay=limit, also_obey=options.also_obey)
+    return Options(max_crawl_delay=limit, purpose=options.purpose, also_obey=options.also_obey)

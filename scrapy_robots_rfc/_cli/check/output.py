@@ -31,7 +31,10 @@ class Printer:
             if self._several_agents:
                 self._table_row(target, judgements)
             else:
-                say(f"{judgements[0].word:8}  {target.shown}  {judgements[0].why}")
+                [one] = judgements
+                is_reported = one.decision.outcome == "would_forbid"
+                note = "; only reported, not enforced" if is_reported else ""
+                say(f"{one.word:8}  {target.shown}  {one.why}{note}")
 
     def _new_delays(self, target: Target, judgements: list[Judgement]) -> None:
         for judgement in judgements:

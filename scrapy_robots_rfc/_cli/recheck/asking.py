@@ -10,7 +10,7 @@ from scrapy.crawler import Crawler
 from ..._admission.identity import AGENT
 from ..._admission.trips import Listener, RobotsCopy
 from ..._core.answers import Answer
-from ..._core.decision import Decision, decide
+from ..._core.decision import decide
 from ..._core.errors import InternalError
 from ..._core.text import describe, public_url
 from ..._fetch.records import Fetch
@@ -78,23 +78,22 @@ class Asker(Listener):
     def _by_files(self, origin: Origin, files: SiteFiles | None, url: str) -> Result:
         """Judge by robots.txt and tdmrep.json. An exempt host is not asked, and has no `files`."""
         if files is None:
-            return Result.of(Judgement(Decision(url, self._tokens), override="exempt_hosts"))
+            return Result.of(Judgement.exempt(url, self._tokens))
         options = self._project.options(origin.host)
         # During an outage a crawl goes by its last copy. We do not, since that copy may be as old
         # as the stored pages.
         robots = files.robots if options.unreachable == "allow" or not files.problem else None
         decision = decide(options, robots, self._tokens, url)
-        judgement = Judgement(decision, files.problem, decision.override)
-        too_slow = judgement if decision.reason == "crawl_delay" else None
+        too_slow = decision if decision.reason == "crawl_delay" else None
         # A Crawl-delay above our maximum forbids no use of a stored page. But we then cannot fetch
         # tdmrep.json or the page, so the answer is unknown if it depends on those.
         if too_slow:
-            judgement = Judgement(replace(decision, outcome="allowed", reason=None))
-        result = Result.of(with_purposes(judgement, options.purpose, files.tdmrep))
+            decision = replace(decision, outcome="allowed", reason=None)
+        result = Result.of(Judgement(with_purposes(decision, options, files.tdmrep), files.problem))
         if result.status != ALLOWED:
             return result
         if too_slow and (self._with_pages or can_reserve(options.purpose)):
-            return Result.of(too_slow)
+            return Result.of(Judgement(too_slow))
         if files.tdmrep_problem:
             return without_tdmrep(files.tdmrep_problem, options)
         return result if result.reason else _unread_in(files) or result

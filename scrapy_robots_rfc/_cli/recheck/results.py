@@ -1,7 +1,7 @@
 """What `recheck` finds for a URL, from the judgement that `check` would give it."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..._core.options import Options
 from ..judgements import Judgement
@@ -27,21 +27,16 @@ class Result(NamedTuple):
     @classmethod
     def of(cls, judgement: Judgement) -> "Result":
         decision, reason = judgement.decision, judgement.reason
-        if judgement.word == "allow" and not reason:
-            return cls(ALLOWED, None, "")
-        if judgement.word == "allow":
-            return cls(ALLOWED, reason, judgement.why)
+        if decision.passes:
+            return cls(ALLOWED, reason, judgement.why if reason else "")
         if reason not in _REASONS_AGAINST_USE:
             source = "page" if reason == "backoff" else "robots.txt"
             return cls(UNKNOWN, reason, judgement.why, source)
-        verdict = decision.verdict()
-        grounds: dict[str, Any] = decision.grounds.to_record() if decision.grounds else {}
-        source = grounds.get("source", "robots.txt")
+        source = decision.grounds.to_record()["source"] if decision.grounds else "robots.txt"
         if source != "robots.txt":  # `why` would name our group in robots.txt, which had no part
             judgement = Judgement(replace(decision, policy=None))
-        return cls(
-            REFUSED, reason, judgement.why, source, verdict.rule, verdict.line, decision.rule_of
-        )
+        verdict, why = decision.verdict(), judgement.why
+        return cls(REFUSED, reason, why, source, verdict.rule, verdict.line, decision.rule_of)
 
 
 def without_tdmrep(problem: str, options: Options) -> Result:
