@@ -10,14 +10,15 @@ We replace these methods, each on one instance and never on its class:
 - in `scrapy shell`, the engine's `open_spider_async`, since `Robots` may open the spider first;
 - with HTTP/2 before Scrapy 2.18, the pool's `put_connection` and a connection's `data_received`.
 
-These cannot be checked at start, so only the tests notice if they change:
+These are not checked at start, so only the tests notice if they change:
 
 - the meta key `_auth_proxy`, to keep one proxy's password from another (engine.py);
 - the meta key `cached_response`, to leave HTTPCACHE's revalidation whole (engine.py);
 - the meta key `_rotating_proxy`, so that a missing robots.txt marks no proxy dead (engine.py);
 - the meta key `_splash_processed`, to pace a request to Splash as one to its site (engine.py);
 - a SitemapSpider's callback `_parse_sitemap`, to let sitemaps pass an opt-out (sitemaps.py);
-- the folder names and queuelib classes of JOBDIR's queues, to resume any job (stored_queues.py).
+- the folder names and queuelib classes of JOBDIR's queues, to resume any job (stored_queues.py);
+- that signals go through PyDispatcher, to skip `robots_parsed` if nobody listens (engine.py).
 
 These need no check, since only old versions of Scrapy need them, and those will not change:
 

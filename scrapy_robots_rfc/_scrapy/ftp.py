@@ -51,15 +51,16 @@ async def retrieve(
     creator: Any = ClientCreator(reactor, FTPClient, user, password, passive=int(bool(passive)))  # type: ignore[no-untyped-call]
     client = await maybe_deferred_to_future(creator.connectTCP(url.hostname, url.port or 21))
     body = _Body(is_enough)
-    client.retrieveFile(unquote(url.path), body).addBoth(body.finish)
+    retrieval = client.retrieveFile(unquote(url.path), body).addBoth(body.finish)
     try:
         await maybe_deferred_to_future(body.done)
     except CommandFailed as error:
         is_missing = str(error).lstrip("['\"").startswith("550")
         return Response(request.url, 404 if is_missing else 503)
     finally:
+        retrieval.cancel()  # Twisted then gives up a data connection that is not yet made
         transport: Any = body.transport
         if transport:
             transport.abortConnection()
-        client.transport.abortConnection()  # Twisted then drops a data connection that is pending
+        client.transport.abortConnection()
     return Response(request.url, body=b"".join(body.parts))

@@ -202,11 +202,13 @@ def test_httpcache_does_not_answer_a_free_retry_with_the_refusal(web, tmp_path):
     assert site.fetched == ["/", "/"]  # the good answer was stored
 
 
-def test_httpcache_still_revalidates_a_page_that_was_refused(web, tmp_path):
+@pytest.mark.parametrize(("status", "hits"), [(429, 3), (503, 2)])
+def test_httpcache_still_revalidates_a_page_that_was_refused(web, tmp_path, status, hits):
+    """After a 503, the policy answers with its stale page at once, as in stock Scrapy."""
     stale = Reply("kept", headers={"ETag": '"1"', "Cache-Control": "max-age=0"})
-    site = web.site("", {"/": in_turn(stale, refusal(1), Reply("", 304))})
+    site = web.site("", {"/": in_turn(stale, refusal(1, status), Reply("", 304))})
     settings = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path)}
     settings["HTTPCACHE_POLICY"] = "scrapy.extensions.httpcache.RFC2616Policy"
     for _ in range(2):
         assert [one.text for one in crawl([site.url("/")], settings).responses] == ["kept"]
-    assert site.fetched == ["/"] * 3
+    assert site.fetched == ["/"] * hits

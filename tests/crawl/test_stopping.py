@@ -181,9 +181,12 @@ def test_a_stop_while_a_fetch_has_the_hosts_turn(web, settings):
 
 def test_a_stop_ends_a_delayed_hosts_wait_in_its_slot(web, tmp_path):
     site, job = web.site(QUICK), {"JOBDIR": str(tmp_path)}
-    crawl([site.url("/")], {**job, "DOWNLOAD_DELAY": 200, "CLOSESPIDER_TIMEOUT": 5})
-    assert site.fetched == []
-    assert crawl([], job).ok == [site.url("/")]
+    requests = [Request(url, meta={"download_slot": "own"}) for url in site.urls(2)]
+    crawl(requests, {**job, "DOWNLOAD_SLOTS": {"own": {"delay": 500}}, "CLOSESPIDER_TIMEOUT": 5})
+    assert len(site.fetched) < 2
+    assert time.monotonic() - site.hits[0].time < 100
+    crawl([], job)
+    assert sorted(site.fetched) == ["/p0", "/p1"]
 
 
 def test_a_page_that_httpcache_was_to_revalidate_is_stored_as_it_came(web, tmp_path):

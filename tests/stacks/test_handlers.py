@@ -1,7 +1,7 @@
 """Our limits on each download handler that Scrapy ships, with a reactor and without."""
 
 import importlib.util
-import threading
+import socket
 from urllib.parse import urlsplit
 
 import pytest
@@ -121,6 +121,24 @@ def test_ftp_times_out_and_closes_both_connections(web):
     assert (result.reasons, watch.saw_it) == (["unreachable"] * 2, True)
 
 
+@pytest.mark.parametrize("answer", ["", "150 sending\r\n226 done\r\n"], ids=["silent", "done"])
+def test_ftp_gives_up_a_data_connection_that_is_never_accepted(answer):
+    from twisted.internet import reactor
+
+    class Server(FtpServer):
+        def talk(self, control):
+            high, low = divmod(full.getsockname()[1], 256)
+            replies = {"PASV": f"227 Passive (127,0,0,1,{high},{low})\r\n", "RETR": answer}
+            control.sendall(b"220 ready\r\n")
+            for line in control.makefile():
+                control.sendall(replies.get(line.split()[0], "200 ok\r\n").encode())
+
+    full, before = socket.create_server(("127.0.0.1", 0), backlog=0), set(reactor.getWriters())
+    with full, socket.create_connection(full.getsockname()), Server([]) as server:
+        assert crawl([server.url("/a")], QUICK).reasons == ["unreachable"]
+        assert set(reactor.getWriters()) <= before
+
+
 def test_ftp_is_cut_at_the_size_limit():
     with FtpServer(body := endless()) as server:
         assert crawl(both(server), NO_HOLD).reasons == ["rule"]
@@ -172,12 +190,14 @@ def test_http2_times_out_and_resets_its_stream(web, tmp_path):
 def test_http2_connects_again_after_a_refusal(web, tmp_path):
     url = web.dead_url("").replace("http", "https")
     address, servers = (urlsplit(url).hostname, urlsplit(url).port), []
-    start = threading.Timer(
-        1, lambda: servers.append(Http2Server([SHUT.encode()], tmp_path, address))
-    )
-    start.start()
+
+    def start_after_the_refusal():
+        servers[:] = servers or [Http2Server([SHUT.encode()], tmp_path, address)]
+
+    signals = {scrapy.signals.request_left_downloader: start_after_the_refusal}
     settings = {**HTTP2, "ROBOTSTXT_RFC_TIMEOUT": 0.5, "ROBOTSTXT_RFC_HOLD": 8}
-    result = crawl([f"{url}/open", f"{url}/shut"], settings, errors=True)  # Twisted logs each
+    # Twisted logs the refusal as an error.
+    result = crawl([f"{url}/open", f"{url}/shut"], settings, signals=signals, errors=True)
     with servers[0]:
         assert (result.ok, result.reasons) == ([f"{url}/open"], ["rule"])
 
