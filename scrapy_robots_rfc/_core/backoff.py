@@ -43,7 +43,6 @@ _REPEATS_BEFORE_A_PAUSE = 2  # stock Scrapy retries a page as often, with no pau
 _BRIEF_OUTAGE = 2.0  # a shorter one may have been chance after all, so its pages get a strike
 
 _WAIT_FOR_A_LIMITER, _REQUESTS_TO_WAIT = 0.5, 8  # see `_patience_for_a_limiter`
-_STRIKES_TO_IGNORE = 4
 _MOST_STRIKES = 6  # a page with as many is never waited for
 
 _QUIET = 60.0  # after this long without a pause, the next one is logged as a new episode
@@ -163,8 +162,8 @@ class Backoff(PauseState):
             used, dropping = history.pages[refusal.page].charge(is_free), 0.0
         pause = max(self.paused_until - now, 0.0)
         # If retries kept their priority, a few broken pages could be all that we ever probe with.
-        may_probe = is_repeat or not history.answers or history.is_beyond_chance(streak.refusals)
-        return Setback(pause, used, was_quiet and pause > 0, dropping, not used and may_probe)
+        needs_probe = is_repeat or not history.answers or history.is_beyond_chance(streak.refusals)
+        return Setback(pause, used, was_quiet and pause > 0, dropping, not used and needs_probe)
 
     def _current_streak(self, now: float) -> Streak:
         """Return the streak that a refusal belongs to. A host that was given up starts afresh."""
@@ -186,10 +185,8 @@ class Backoff(PauseState):
             self.ended(refusal.sent)
             return False
 
-        may_be_a_limit = page.strikes < _STRIKES_TO_IGNORE and not (
-            streak.is_in_vain or history.refusal_was_slow
-        )
-        if may_be_a_limit and refusal.page not in streak.pages:
+        # The throttle counts a page once in a streak, and only while that may be a limiter's doing.
+        if refusal.page not in streak.pages and not streak.is_in_vain:
             self._throttle.refused(now, refusal.sent, is_suspect=page.strikes > 0)
         streak.add(now, refusal.page, refusal.sent, is_clean=not page.strikes)
         has_outlasted_hold = now - streak.began >= hold
@@ -207,7 +204,7 @@ class Backoff(PauseState):
                 # The hold is over. At this pace, giving the host up takes at most as long again.
                 streak.pause = min(hold / PAGES_TO_GIVE_UP, 1.0)
                 self._wait(now, streak.pause)
-        return time_left > 0 or (is_new_page and not has_outlasted_hold)
+        return time_left > 0
 
     def _fails_beside_good_pages(self, streak: Streak, page: int) -> bool:
         """Whether a page is refused again, while those that were in flight with it have worked.

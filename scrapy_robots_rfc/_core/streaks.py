@@ -88,11 +88,6 @@ class History:
         """Whether pages take so much longer than refusals that refusals overtake them."""
         return self._answer_took > 2 * self._refusal_took
 
-    @property
-    def refusal_was_slow(self) -> bool:
-        """Whether the last refusal was a gateway's time-out. A rate limiter refuses at once."""
-        return self._refusal_took > 2 * self._answer_took + _SLOW_REFUSAL
-
     def is_beyond_chance(self, refusals: int) -> bool:
         """Whether so many refusals in a row are too many, at the host's usual share of them."""
         share = (self.strikes + 1) / (self.strikes + self.answers + 10)
@@ -110,7 +105,9 @@ class History:
         """Note a refusal, and return its page's record."""
         page, self._refusal_took = self._page(key), now - sent
         page.had_retry_after |= has_retry_after
-        if self.refusal_was_slow and sent < self.last_answer:  # others worked while it hung
+        # A gateway's time-out comes late, and the answers that came meanwhile are proof enough.
+        is_slow = self._refusal_took > 2 * self._answer_took + _SLOW_REFUSAL
+        if is_slow and sent < self.last_answer:
             page.strikes, self.strikes = page.strikes + 1, self.strikes + 1
         return page
 

@@ -136,6 +136,15 @@ def test_two_short_outages_are_no_limiters_windows():
         assert ours.seconds <= 2.5 * crawl(broken(0, seed), 2000, seed, stock=True).seconds
 
 
+def test_a_very_low_limit_that_is_lifted_is_left_behind():
+    limiter, is_early = token_bucket(0.05, 1), outage(0, 600)
+    assert crawl(lambda page, now: is_early(page, now) and limiter(page, now), 300).seconds <= 2500
+
+
+def test_no_page_is_lost_to_a_limiter_after_an_outage_that_just_outlasts_the_hold():
+    assert crawl(either(outage(0.5, 125), token_bucket(1, 1)), 400).pages == 400
+
+
 def test_the_example_in_the_modules_docstring():
     backoff, now, seen = Backoff(answers=100), 0, []
     for page, status in zip(
@@ -150,9 +159,9 @@ def test_the_example_in_the_modules_docstring():
     assert seen == [(0, 0), (0, 2), (0, 0), (0, 0), (0.25, 0), (0.5, 0)]
 
 
-def retries_used(backoff, page, times, retry_after=None):
+def retries_used(backoff, page, times, retry_after=None, status=503):
     """Refuse a page at each of these times, and return how many of its retries that costs."""
-    refusals = [Refusal(page, 503, now, retry_after) for now in times]
+    refusals = [Refusal(page, status, now, retry_after) for now in times]
     return sum(backoff.refused(one.sent + 0.1, one, Options()).retries_used for one in refusals)
 
 
@@ -172,3 +181,122 @@ def test_retry_after_speaks_for_the_host_once_it_has_passed_for_another_page(has
     retries_used(backoff, 2, [0], retry_after=1)
     backoff.answered(2.1, 2 if has_passed else 3, 2)
     assert (retries_used(backoff, 1, [3, 5, 8], retry_after=1) == 0) == has_passed
+
+
+def test_a_429_with_retry_after_speaks_for_the_host_until_the_page_has_six_strikes():
+    backoff, used = Backoff(answers=50), []
+    for now in range(0, 70, 10):
+        used.append(retries_used(backoff, 1, [now], retry_after=1, status=429))
+        backoff.answered(now + 5.1, 2, now + 5)
+    assert used == [0] * 6 + [7]
+
+
+def test_a_lone_page_is_sent_without_a_pause_only_as_often_as_stock_sends_it():
+    backoff = Backoff()
+    retries_used(backoff, 1, [0, 1])
+    assert not backoff.is_stopped(1.1)
+    retries_used(backoff, 1, [2])
+    assert backoff.is_stopped(2.1)
+
+
+def test_a_host_that_was_given_up_gets_a_new_hold_after_its_rest():
+    backoff = Backoff(answers=50)
+    for page in range(125):
+        retries_used(backoff, page, [page])
+    assert backoff.dropping_until > 400
+    assert retries_used(backoff, 1000, [500, 510, 600]) == 0
+    assert backoff.dropping_until < 500
+
+
+def test_a_host_is_down_if_all_of_its_last_pages_stay_refused():
+    backoff = Backoff(answers=50)
+    retries_used(backoff, "broken", [0])
+    backoff.answered(1.5, "good", 1)
+    for now in (1.45, 130):
+        for page in range(8):
+            retries_used(backoff, page, [now])
+    assert backoff.is_down
+
+
+def test_pages_that_stay_refused_when_others_work_again_do_not_mean_that_the_host_is_down():
+    backoff = Backoff(answers=50)
+    retries_used(backoff, 1, range(0, 100, 10))
+    backoff.answered(100.1, 2, 100)
+    retries_used(backoff, 1, [101, 230])
+    assert not backoff.is_down
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_the_hold_gets_an_outages_time_back_only_if_its_page_works_afterwards(is_broken):
+    backoff = Backoff(answers=50)
+    retries_used(backoff, 1, range(0, 100, 10))
+    for now in range(100, 180):  # enough answers to get back to full speed
+        backoff.answered(now + 0.1, "good", now)
+    backoff.answered(180.1, "good" if is_broken else 1, 180)
+    assert (retries_used(backoff, 4, range(200, 260, 10)) > 0) == is_broken
+
+
+def test_the_time_in_which_a_crawl_is_idle_does_not_lower_the_limit():
+    backoff, limiter, now, pages = Backoff(), token_bucket(5, 1), 0, 0
+    while pages < 600:
+        now = max(now + 0.02, backoff.not_before(now, now))
+        if limiter(pages, now):
+            backoff.refused(now + 0.01, Refusal(pages, 429, now), Options())
+        else:
+            backoff.answered(now + 0.01, pages, now)
+            pages += 1
+            now += 1000 * (pages == 300)
+    assert now - 1000 <= 2 * 600 / 5
+
+
+@pytest.mark.parametrize(
+    ("pages", "expected"), [("AA", [False, True]), ("ABC", [False, False, True])]
+)
+def test_a_retry_goes_last_if_it_is_a_repeat_or_the_streak_is_long(pages, expected):
+    backoff = Backoff(answers=50)
+    setbacks = [backoff.refused(1, Refusal(page, 503, 0), Options()) for page in pages]
+    assert [setback.goes_last for setback in setbacks] == expected
+
+
+def test_a_page_with_a_strike_is_held_when_the_whole_host_fails():
+    backoff = Backoff(answers=50)
+    retries_used(backoff, "struck", [0])
+    backoff.answered(1.1, "good", 1)
+    for page in range(5):
+        retries_used(backoff, page, [2])
+    assert retries_used(backoff, "struck", [3, 4]) == 0
+
+
+def test_an_answer_ends_a_pause_that_was_only_a_guess():
+    backoff = Backoff()
+    retries_used(backoff, 1, [0, 1, 2])
+    backoff.answered(2.15, 2, 1.9)
+    assert not backoff.is_slowing(2.15)
+
+
+def test_an_answer_that_left_before_the_refusals_does_not_end_their_pause():
+    backoff = Backoff()
+    retries_used(backoff, 1, [1, 2, 3])
+    backoff.answered(3.1, 2, 0)
+    assert backoff.is_stopped(3.1)
+
+
+@pytest.mark.parametrize(("times", "is_held"), [([0, 0.2, 0.4, 1], False), ([0, 1, 2, 3], True)])
+def test_the_pages_of_a_brief_outage_get_a_strike(times, is_held):
+    backoff = Backoff(answers=50)
+    retries_used(backoff, 1, times)
+    backoff.answered(5.1, 2, 5)
+    assert (retries_used(backoff, 1, [10, 60]) == 0) == is_held
+
+
+@pytest.mark.parametrize("then_answered", [["good"], ["good", "waited for"], ["waited for"]])
+def test_after_a_wait_in_vain_a_limiter_is_waited_for_only_if_that_page_has_worked(then_answered):
+    backoff = Backoff(answers=50)
+    retries_used(backoff, "first", range(10))
+    backoff.answered(10.1, "first", 10)  # after an outage, the throttle is on
+    retries_used(backoff, "waited for", range(20, 160, 10))
+    for now, page in enumerate(then_answered, 160):
+        backoff.answered(now + 0.1, page, now)
+    retries_used(backoff, "struck", [170])
+    backoff.answered(171.1, "good", 171)
+    assert (retries_used(backoff, "struck", [172]) == 0) == ("waited for" in then_answered)
