@@ -18,15 +18,16 @@ from ..inputs import Target
 from .results import ALLOWED, UNKNOWN, Result
 
 # A `url` is spelled as in its record. Its `page` is what a request would ask for, which several
-# spellings may share. A page's `result` is JSON, and NULL until the page is settled.
+# spellings may share. Origins and results are few, so a page has only their row numbers.
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -32000;
 CREATE TABLE urls (url TEXT UNIQUE, page INTEGER);
-CREATE TABLE pages (origin TEXT, url TEXT, result TEXT, UNIQUE (origin, url));
+CREATE TABLE pages (origin INTEGER, url TEXT, result INTEGER, UNIQUE (origin, url));
 CREATE TABLE origins (name TEXT UNIQUE, host TEXT);
+CREATE TABLE results (json TEXT UNIQUE);
 """
-_SETTLED = "urls JOIN pages ON pages.rowid = page AND result IS NOT NULL"
+_JUDGED = "urls JOIN pages ON pages.rowid = page"
 _AT_ONCE = 100  # pages in memory for each origin that is being asked
 _VERSION = 1  # of the file of saved results
 
@@ -42,14 +43,15 @@ class Worksheet:
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
+        self._number_of_origin = lru_cache(20_000)(self._add_origin)
+        self._number_of_result = lru_cache(5_000)(self._add_result)
+        self._result = lru_cache(5_000)(self._read_result)
         self.urls = self.pages = self.origins = self.settled = 0
 
     def add(self, url: str, target: Target) -> None:
-        query = "INSERT OR IGNORE INTO origins VALUES (?, ?)"
-        self.origins += self._db.execute(query, target.origin).rowcount
-        page = target.origin.name, target.request.url.partition("#")[0]
-        query = "INSERT OR IGNORE INTO pages VALUES (?, ?, NULL)"
-        self.pages += self._db.execute(query, page).rowcount
+        page = self._number_of_origin(target.origin), target.request.url.partition("#")[0]
+        added = self._db.execute("INSERT OR IGNORE INTO pages VALUES (?, ?, NULL)", page)
+        self.pages += added.rowcount
         query = "INSERT OR IGNORE INTO urls SELECT ?, rowid FROM pages WHERE origin = ? AND url = ?"
         self.urls += self._db.execute(query, (public_url(url), *page)).rowcount
 
@@ -58,35 +60,51 @@ class Worksheet:
 
     def pages_of(self, origin: Origin) -> Iterator[list[PageRow]]:
         query = "SELECT rowid, url FROM pages WHERE origin = ? AND url > ? ORDER BY url LIMIT ?"
-        last = ""
-        while rows := self._db.execute(query, (origin.name, last, _AT_ONCE)).fetchall():
+        number, last = self._number_of_origin(origin), ""
+        while rows := self._db.execute(query, (number, last, _AT_ONCE)).fetchall():
             yield [PageRow(*row) for row in rows]
             last = rows[-1][1]
 
     def settle(self, page: PageRow, result: Result) -> None:
-        values = json.dumps(result), page.number
+        values = self._number_of_result(result), page.number
         self._db.execute("UPDATE pages SET result = ? WHERE rowid = ?", values)
         self.settled += 1
 
     def results(self) -> Iterator[tuple[str, Result]]:
         """Yield each URL that is settled, once, in the order of the inputs."""
-        query = f"SELECT urls.url, result FROM {_SETTLED} ORDER BY urls.rowid"
-        return ((url, _result_in(text)) for url, text in self._db.execute(query))
+        query = f"SELECT urls.url, result FROM {_JUDGED} WHERE result ORDER BY urls.rowid"
+        return ((url, self._result(number)) for url, number in self._db.execute(query))
 
     def allows(self, url: str) -> bool:
-        query = f"SELECT result FROM {_SETTLED} WHERE urls.url = ?"
+        query = f"SELECT result FROM {_JUDGED} WHERE urls.url = ?"
         row = None
         with suppress(UnicodeEncodeError):  # such a URL was named as a bad row
             row = self._db.execute(query, [public_url(url)]).fetchone()
-        return row is not None and _result_in(row[0]).status == ALLOWED
+        return row is not None and bool(row[0]) and self._result(row[0]).status == ALLOWED
 
     def counts(self) -> Iterator[tuple[str, Result, int]]:
         """Yield how many URLs of a host have a result, host by host."""
         query = (
-            f"SELECT host, result, count(*) FROM {_SETTLED} JOIN origins ON name = origin"
-            " GROUP BY host, result"
+            f"SELECT host, result, count(*) FROM {_JUDGED} JOIN origins ON origins.rowid = origin"
+            " WHERE result GROUP BY host, result"
         )
-        return ((host, _result_in(text), count) for host, text, count in self._db.execute(query))
+        return ((host, self._result(one), count) for host, one, count in self._db.execute(query))
+
+    def _add_origin(self, origin: Origin) -> int:
+        added = self._db.execute("INSERT OR IGNORE INTO origins VALUES (?, ?)", origin)
+        self.origins += added.rowcount
+        return self._number("SELECT rowid FROM origins WHERE name = ?", origin.name)
+
+    def _add_result(self, result: Result) -> int:
+        self._db.execute("INSERT OR IGNORE INTO results VALUES (?)", [text := json.dumps(result)])
+        return self._number("SELECT rowid FROM results WHERE json = ?", text)
+
+    def _read_result(self, number: int) -> Result:
+        [text] = self._db.execute("SELECT json FROM results WHERE rowid = ?", [number]).fetchone()
+        return Result(*json.loads(text))
+
+    def _number(self, query: str, key: str) -> int:
+        return int(self._db.execute(query, [key]).fetchone()[0])
 
 
 class SavedResults:
@@ -117,7 +135,7 @@ class SavedResults:
     def recall(self, url: str) -> Result | None:
         row = self._db.execute("SELECT json FROM notes WHERE page = ?", [_digest(url)]).fetchone()
         self.used += bool(row)
-        return _result_in(row[0]) if row else None
+        return Result(*json.loads(row[0])) if row else None
 
     def save(self, url: str, result: Result) -> None:
         """Keep a result, unless the page could not be read and may be readable next time."""
@@ -130,11 +148,6 @@ class SavedResults:
 
     def remove(self) -> None:
         _remove(str(self._path))
-
-
-@lru_cache(maxsize=5000)  # most pages share a few results
-def _result_in(text: str) -> Result:
-    return Result(*json.loads(text))
 
 
 def _in_order(value: object) -> object:
