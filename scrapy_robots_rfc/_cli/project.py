@@ -188,7 +188,7 @@ def _set_purposes(settings: Settings, given: list[str]) -> None:
 
 
 def _enforcing(settings: BaseSettings) -> dict[str, Any]:
-    """Return the settings that keep report mode, or one host's `hold`, from holding for a command.
+    """Return settings that turn report mode off, and each host's `hold` if we wait for no outage.
 
     `Config.read` must have checked the settings.
     """
