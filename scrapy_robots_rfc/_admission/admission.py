@@ -83,7 +83,7 @@ from .._scrapy.engine import Engine
 from . import requests
 from .identity import Identity
 from .lanes import QueueControl
-from .passages import PASSAGES, Passage
+from .passages import PASSAGES, UNDER_WAY, Passage
 from .retries import SAFE_METHODS, Retries, page_of
 from .trips import Listener, RobotsCopy, Sender, State, Trip
 
@@ -132,6 +132,7 @@ class Admission:
         self._handed_back_at_close: WeakSet[Request] = WeakSet()
         self._cancelled_in_slot: WeakSet[Request] = WeakSet()
         self.trips: dict[Request | Trip, Trip] = {}  # by request; a lookup is its own key
+        UNDER_WAY[run] = self.trips
         self.room = WaitingRoom()
         self.places = Places()  # among the CONCURRENT_REQUESTS pages that may download
         self.queue_control = QueueControl(engine, self._clock, robots)
@@ -406,7 +407,7 @@ class Admission:
         finally:
             self._land(trip, response)
 
-    def headers_received(self, headers: Headers, request: Request) -> None:
+    def headers_received(self, headers: Headers, request: Request, **_: object) -> None:
         trip = self.trips.get(request)
         if trip and trip.state is State.SENT and (trip.turn or b"Retry-After" in headers):
             trip.host.response_began(trip, retry_after_in(headers, self._clock.utc()))
@@ -555,6 +556,7 @@ class Admission:
         self._cancel_stuck_timer = self._clock.call_later(_STUCK_AT_CLOSE, self._free_stuck_trips)
 
     def closed(self) -> None:
+        del UNDER_WAY[self._run]
         self.queue_control.close()
         self._cancel_stuck_timer()
 

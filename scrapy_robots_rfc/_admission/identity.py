@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from typing import Any, Protocol
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet
 
 from scrapy import Request, Spider
 from scrapy.http import Headers
@@ -17,10 +17,6 @@ AGENT = "robotstxt_user_agent"  # a key of a request's meta, and an attribute of
 # The meta key for a User-Agent header that a middleware after ours has set. Redirects and retries
 # inherit that header, and without this mark we would take it for the spider's choice of agent.
 _SET_LATER = "_robotstxt_rfc_later_header_v1"
-
-# The agent that each request was judged as, for code that has a response and no crawler. It is not
-# kept in meta, so that spiders find there only what they put in.
-JUDGED_AS: WeakKeyDictionary[Request, tuple[str, ...]] = WeakKeyDictionary()
 
 
 def _tokens_in(name: str, agent: Any) -> tuple[str, ...]:
@@ -50,9 +46,9 @@ class Identity:
 
     def note_header(self, request: Request) -> None:
         """Mark a header that another middleware has set, so that it does not change who we are."""
-        header = request.headers.get(b"User-Agent")
-        if header and header != self._usual_header and request not in self._with_own_header:
-            request.meta[_SET_LATER] = header.decode("latin-1")
+        for header in request.headers.getlist(b"User-Agent")[-1:]:
+            if header and header != self._usual_header and request not in self._with_own_header:
+                request.meta[_SET_LATER] = header.decode("latin-1")
 
     def tokens(self, request: Request | None = None) -> tuple[str, ...]:
         spider = self._crawler.spider

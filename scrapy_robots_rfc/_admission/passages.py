@@ -1,4 +1,4 @@
-"""What is kept of a trip for as long as its request lives, so that `evidence` can be given."""
+"""What code that has a response and no crawler, such as `evidence`, can learn of its trip."""
 
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -11,6 +11,7 @@ from .._core.options import Options
 from .._rfc.robots import RobotsTxt
 from .._usage.page import Page
 from .._usage.tdmrep import TdmRep
+from .trips import Trip
 
 
 class Passage(NamedTuple):
@@ -36,3 +37,12 @@ class Passage(NamedTuple):
 
 # A passage is not kept in meta, which spiders copy to other requests and JOBDIR stores.
 PASSAGES: WeakKeyDictionary[Request, Passage] = WeakKeyDictionary()
+# The trips of each running crawl, by its run. A trip leaves its passage only when it ends.
+UNDER_WAY: dict[str, dict[Request | Trip, Trip]] = {}
+
+
+def judged_as(request: Request) -> tuple[str, ...]:
+    """Return the agent that a request was judged as, or nothing if it was not judged."""
+    trips = (trips.get(request) for trips in list(UNDER_WAY.values()))
+    found = next(filter(None, trips), None) or PASSAGES.get(request)
+    return found.tokens if found else ()

@@ -9,7 +9,6 @@ from scrapy import Request, Spider
 from scrapy.http import Response, TextResponse
 from scrapy.spiders import SitemapSpider
 
-from .._admission.identity import JUDGED_AS
 from .._admission.requests import origin_for
 from .._admission.trips import Listener, RobotsCopy, Trip
 from .._core.answers import Answer
@@ -52,7 +51,7 @@ class RobotsTxtMiddleware:
             return await self._judge_outside_downloader(request)
         if trip.url != request.url and not carries(request, trip.url):
             trip.url = request.url  # an earlier middleware has changed it in place
-        JUDGED_AS[request] = trip.tokens = self._parts.identity.tokens(request)
+        trip.tokens = self._parts.identity.tokens(request)
         handed_back = await self._admission.judge(trip)
         if self._sitemap_start and handed_back is None:
             return self._sitemap_start.response_for(trip, request)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from scrapy import Request
 from scrapy.http import Response
 
-from .._admission.identity import JUDGED_AS
+from .._admission.passages import judged_as
 from .._admission.requests import DONT_OBEY, site_of
 from .._admission.trips import Trip
 from .._core.decision import Decision
@@ -119,7 +119,7 @@ class NofollowMiddleware:
         options = parts.config.options.of(origin.host) if origin else None
         if not (origin and options and options.obey_nofollow) or options.exempt:
             return lambda output: True
-        tokens = JUDGED_AS.get(page_request) or parts.identity.tokens(page_request)
+        tokens = judged_as(page_request) or parts.identity.tokens(page_request)
         read = cache(partial(_nofollow_in, response, tokens))
 
         def passes(output: Any) -> bool:

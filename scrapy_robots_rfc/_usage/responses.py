@@ -12,7 +12,7 @@ from w3lib.encoding import read_bom
 from w3lib.html import strip_html5_whitespace
 from w3lib.url import canonicalize_url, safe_url_string
 
-from .._admission.identity import JUDGED_AS
+from .._admission.passages import judged_as
 from .._rfc.names import ANYONE, Agent, tokens_of
 from .page import HEADERS, ROBOTS_HEADER, Page, PageDirectives
 
@@ -73,7 +73,7 @@ def _agent_of(response: Response) -> Agent:
     request = response.request
     if request is None:
         return ANYONE
-    return JUDGED_AS.get(request) or request.headers.get("User-Agent") or ANYONE
+    return judged_as(request) or request.headers.get("User-Agent") or ANYONE
 
 
 def _meta_tags(response: Response, tokens: tuple[str, ...]) -> list[Any] | None:
