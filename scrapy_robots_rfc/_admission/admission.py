@@ -408,6 +408,7 @@ class Admission:
             self._land(trip, response)
 
     def headers_received(self, headers: Headers, request: Request, **_: object) -> None:
+        """Receive Scrapy's signal. With `**_`, its dispatcher need not sort out the arguments."""
         trip = self.trips.get(request)
         if trip and trip.state is State.SENT and (trip.turn or b"Retry-After" in headers):
             trip.host.response_began(trip, retry_after_in(headers, self._clock.utc()))
@@ -556,7 +557,7 @@ class Admission:
         self._cancel_stuck_timer = self._clock.call_later(_STUCK_AT_CLOSE, self._free_stuck_trips)
 
     def closed(self) -> None:
-        del UNDER_WAY[self._run]
+        UNDER_WAY.pop(self._run, None)
         self.queue_control.close()
         self._cancel_stuck_timer()
 

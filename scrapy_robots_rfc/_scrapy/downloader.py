@@ -132,8 +132,7 @@ class Slots:
 
     def leave_inherited(self, request: Request, host: str) -> None:
         """Take a redirect out of its source's slot, where it would wait out that host's delay."""
-        key = request.meta.get(_SLOT)
-        if key != host and key in self._raised:
+        if self._raised and (key := request.meta.get(_SLOT)) != host and key in self._raised:
             del request.meta[_SLOT]
 
     def take_out(self, request: Request, error: Exception) -> None:
