@@ -84,7 +84,7 @@ from . import requests
 from .identity import Identity
 from .lanes import QueueControl
 from .passages import PASSAGES, UNDER_WAY, Passage
-from .retries import SAFE_METHODS, Retries, page_of
+from .retries import Retries, page_of
 from .trips import Listener, RobotsCopy, Sender, State, Trip
 
 if TYPE_CHECKING:
@@ -369,9 +369,8 @@ class Admission:
         try:
             await trip.sleep_until(self._clock.now() + trip.redirect_after)
         except Closing:
-            # The next run would send a request that is handed back again. A POST has had its
-            # effect, so the scheduler gets its redirect instead.
-            if trip.request.method in SAFE_METHODS or trip.sender is Sender.DIRECT:
+            # A POST cannot go back to the scheduler, so the scheduler gets its redirect instead.
+            if trip.can_go_back or trip.sender is Sender.DIRECT:
                 raise
 
     def _give_up_turn_and_place(self, trip: Trip) -> None:
@@ -531,9 +530,9 @@ class Admission:
             if trip.outer:  # `_leave` hands the outer request back, when our error reaches it
                 trip.outer.stopped, trip.outer.is_cancelled = error, True
                 raise Abandoned from None
-            if trip.sender in (Sender.DIRECT, Sender.LOOKUP):
+            if not trip.can_go_back:
                 self._events.abandoned(trip)
-                raise Abandoned from None
+                raise Abandoned(was_sent=trip.sent is not None) from None
             if isinstance(error, Closing):
                 self._handed_back_at_close.add(trip.request)
             return requests.mark_handed_back(trip.request)

@@ -18,13 +18,12 @@ from .._core.backoff import Refusal, Setback
 from .._core.headers import quoted, retry_after_in
 from .._pacing.hosts import Waiter
 from .._scrapy.engine import is_revalidating
-from .trips import Trip
+from .trips import SAFE_METHODS, Trip
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 _RETRIES = "retry_times"
-SAFE_METHODS = ("GET", "HEAD")  # any other request may have had its effect before it was refused
 _BEHIND_ALL = 1000  # taken from a retry's priority, to put it behind the host's other pages
 
 

@@ -19,6 +19,8 @@ from .._usage.tdmrep import TdmRep
 
 RobotsCopy = Copy[RobotsTxt]
 
+SAFE_METHODS = ("GET", "HEAD")  # once any other request has been sent, it may have had its effect
+
 
 class State(Enum):
     """Where a request is. admission.py makes every change, and describes the way."""
@@ -83,6 +85,12 @@ class Trip(Waiter):
     has_failed = False
     # Is called at the trip's end with the middlewares' result, which may be a retry of the request.
     on_retry: Callable[[object], None] | None = None
+
+    @property
+    def can_go_back(self) -> bool:
+        """Whether a scheduler may have the request back, and send it later."""
+        is_scheduled = self.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER)
+        return is_scheduled and (self.sent is None or self.request.method in SAFE_METHODS)
 
 
 class Listener(FetchListener):

@@ -169,8 +169,8 @@ class Summary(Listener):
         if abandoned := totals["abandoned"]:
             self._say(
                 logging.WARNING,
-                "The crawl closed while %d media or other direct downloads were waiting for their"
-                " host, such as %s. They failed, so their items lack those files.",
+                "The crawl closed while %d request(s) that no later run can send were waiting for"
+                " their host, such as %s. They failed, so items may lack their media files.",
                 *(abandoned, self._abandoned_sample),
             )
         if kept := totals["kept"]:
