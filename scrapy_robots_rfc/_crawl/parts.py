@@ -37,8 +37,6 @@ from .._scrapy.engine import Engine
 from .._scrapy.handlers import Handlers
 from .._stores.client import StoreClient
 from .._stores.protocol import Store, StoreError
-from .._stores.redis.store import RedisStore
-from .._stores.sqlite.store import SqliteStore
 from .addon import (
     Addon,
     check_optional_middlewares,
@@ -258,8 +256,12 @@ def _open_store(config: Config) -> Store | None:
     """Connect while the crawl is built, though that blocks, so that a bad store stops the crawl."""
     try:
         if config.redis_url:
+            from .._stores.redis.store import RedisStore
+
             return RedisStore(config.redis_url, config.options.longest_delay)
         if config.state_file:
+            from .._stores.sqlite.store import SqliteStore  # not every Python has sqlite3
+
             return SqliteStore(config.state_file, config.options.longest_delay)
     except StoreError as error:
         raise SetupError(str(error)) from None

@@ -6,13 +6,13 @@ from tldextract import TLDExtract
 
 
 @cache
-def public_suffixes() -> frozenset[str]:
+def public_suffixes() -> dict[str, None]:
     """Return the rules of the Public Suffix List that tldextract comes with. It downloads none.
 
-    We keep a plain set. tldextract's own index is 17,000 objects, and the garbage collector's walks
-    over them cost a crawl 4% of its CPU time.
+    tldextract's own index is 17,000 objects, and the garbage collector's walks over them cost a
+    crawl 4% of its CPU time. The collector would walk a set too, but skips a dict of strings.
     """
-    return frozenset(map(_in_punycode, TLDExtract(suffix_list_urls=(), cache_dir=None).tlds))
+    return dict.fromkeys(map(_in_punycode, TLDExtract(suffix_list_urls=(), cache_dir=None).tlds))
 
 
 def domain_of(host: str) -> str:

@@ -1,10 +1,12 @@
 """Which robots.txt governs a URL (RFC 9309 2.3)."""
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
+_is_plain_name = re.compile(r"[a-z0-9.-]+").fullmatch  # as nearly every address is
 
 
 class Origin(NamedTuple):
@@ -21,6 +23,8 @@ def origin_at(scheme: str, netloc: str) -> Origin | None:
     """Return None for a scheme that has no robots.txt; raise ValueError for a bad address."""
     if scheme not in _DEFAULT_PORTS:
         return None
+    if _is_plain_name(netloc):
+        return Origin(f"{scheme}://{netloc}", netloc)
     parts = urlsplit(f"//{netloc}")
     if not (host := parts.hostname):
         raise ValueError("the URL has no host")

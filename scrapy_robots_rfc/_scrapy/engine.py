@@ -92,7 +92,7 @@ class Engine:
 
     def has_receivers(self, signal: object) -> bool:
         """Whether a signal is worth sending. Even to nobody, that takes several loop turns."""
-        return any(True for _ in getAllReceivers(self._crawler.signals.sender, signal))
+        return bool(list(getAllReceivers(self._crawler.signals.sender, signal)))
 
     def keep_active(self, request: Request) -> None:
         """Count a request that has left the downloader as still in it, until `release`."""
