@@ -11,6 +11,7 @@ from harness import BUILT_IN, OURS, world
 
 ONE_HOST = {"hosts": 1, "pages": 3000}
 LINKED = {"hosts": 5000, "pages": 2}
+VERY_BROAD = {"hosts": 50_000, "pages": 2}
 FED = {**LINKED, "fed": True}
 REAL = {**FED, "kind": "real"}
 # Real files ask for delays of minutes. Waiting takes no CPU, so it is cut short.
@@ -31,7 +32,8 @@ PAIRS = {
     "floor-one-host": [(FREE, ONE_HOST), (BUILT_IN, ONE_HOST)],
     "floor-fed": [(FREE, FED), (BUILT_IN, FED)],
     "floor-linked": [(FREE, LINKED), (BUILT_IN, LINKED)],
-    "scaling": [(OURS, LINKED), (OURS, {"hosts": 50_000, "pages": 2})],
+    "scaling": [(OURS, LINKED), (OURS, VERY_BROAD)],
+    "floor-scaling": [(FREE, LINKED), (FREE, VERY_BROAD)],
     "state-file-one-host": [(OURS, ONE_HOST), (OURS, {**ONE_HOST, "state_file": True})],
     "state-file-linked": [(OURS, LINKED), (OURS, {**LINKED, "state_file": True})],
 }
