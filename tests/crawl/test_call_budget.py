@@ -55,7 +55,8 @@ def test_a_plain_page_makes_at_most_80_calls_in_18_files(web):
 def test_a_request_leaves_nothing_for_the_garbage_collector(web, robots):
     """What only the collector can free stays in memory, and slows each of its passes."""
     urls = [url for site in web.sites(40, robots) for url in site.urls(2)]
-    gc.collect()
+    # What an earlier test's crawl still holds could be let go during this one, so we hold it too.
+    earlier = [one for one in gc.get_objects() if issubclass(type(one), Waiter)]
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         result = crawl(urls)
@@ -64,4 +65,5 @@ def test_a_request_leaves_nothing_for_the_garbage_collector(web, robots):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+        earlier.clear()
     assert (len(result.ok), left) == (80, 0)
