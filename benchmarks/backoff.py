@@ -118,6 +118,16 @@ def outages(bench):
     yield figure("requests after those in flight:", later, ".0f", None, 20)
 
 
+def limiters_after_outages(bench):
+    """1,000 URLs behind a limiter of 5 a second, whose host is down for 100 s early on."""
+    for name in ("token bucket of 5 a second", "fixed window of 50 in 10 s"):
+        limiter, rate = LIMITERS[name]
+        runs = [crawl(either(outage(seed / 10, 100), limiter()), 1000, seed) for seed in SEEDS]
+        lost = figure("lost:", (1000 - run.pages for run in runs), ".0f")
+        reached = (run.pages / (run.seconds - 100) / rate for run in runs)
+        yield f"{name}; {lost}; {figure('of its rate after that:', reached, '.0%', worst=min)}"
+
+
 def broken_runs(bench):
     """Broken pages that may look like an outage. They may cost one hold in all."""
 
@@ -175,4 +185,5 @@ def describe(side):
 
 
 if __name__ == "__main__":
-    main(__doc__, noise, limiters, limiters_with_noise, outages, broken_runs, dead_host, paired)
+    limited = limiters, limiters_with_noise, limiters_after_outages
+    main(__doc__, noise, *limited, outages, broken_runs, dead_host, paired)

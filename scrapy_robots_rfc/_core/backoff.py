@@ -131,7 +131,7 @@ class Backoff(PauseState):
         # Outages that come again and again may be a limiter's windows, so their lengths matter.
         self._last_outage = self._longest_outage = 0.0
 
-    def not_before(self, now: float, last_sent: float) -> float:
+    def not_before(self, last_sent: float) -> float:
         """Return when the next request may leave, if the one before it left at `last_sent`."""
         return max(self.paused_until, last_sent + self._throttle.gap)
 
@@ -234,10 +234,10 @@ class Backoff(PauseState):
 
         That is a moment, the time of a few requests, and two of what may be the limiter's windows.
         """
-        if not self._throttle.gap or self._hold.has_waited_in_vain:
+        if not self._throttle.gap:
             return 0.0
-        seconds = _REQUESTS_TO_WAIT / self._throttle.limit + 2 * self._longest_outage
-        return _WAIT_FOR_A_LIMITER + seconds
+        windows = 0.0 if self._hold.has_waited_in_vain else 2 * self._longest_outage
+        return _WAIT_FOR_A_LIMITER + _REQUESTS_TO_WAIT / self._throttle.limit + windows
 
     def _is_about_the_host(self, streak: Streak, refusal: Refusal) -> bool:
         """Whether even a suspect page's refusal is the host's doing.
@@ -310,5 +310,7 @@ class Backoff(PauseState):
         if not outage.is_in_vain:
             self._longest_outage = max(self._longest_outage, now - outage.began)
             self._throttle.recovered(now, outage.last_refusal, is_suspect)
-        elif not is_suspect and now - outage.began > 2 * self._longest_outage:
+            return
+        self._throttle.start_afresh(now)
+        if not is_suspect and now - outage.began > 2 * self._longest_outage:
             self._throttle.forget_windows()  # a limiter's window would have ended by now

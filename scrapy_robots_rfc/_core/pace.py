@@ -70,7 +70,7 @@ class Pace(Generic[Crawler]):
 
     def backoff_ends(self, now: float) -> float:
         """Return the time before which back-off lets no request leave."""
-        due = self.backoff.not_before(now, self.last_sent) if self.backoff else -inf
+        due = self.backoff.not_before(self.last_sent) if self.backoff else -inf
         return max(due, now + _LOOK_AGAIN) if due <= now and self.is_paused(now) else due
 
     def is_forgettable(self, now: float, longest_delay: float) -> bool:

@@ -92,6 +92,7 @@ class Throttle:
 
         self.has_windows = False  # the limit was found from outages that come again and again
         self._quota = 0.0  # the answers between the last two outages
+        self._recovered_at = -inf
 
         self._trial: _Count | None = None
         self._tried = _Count()  # all trials together
@@ -119,7 +120,7 @@ class Throttle:
             self._tried.answers *= _FADING
 
     def answered(self, now: float, sent: float, is_suspect: bool) -> None:
-        """Note a answer. The rate changes only then, so an outage does not lower it."""
+        """Note an answer. The rate changes only then, so an outage does not lower it."""
         self._count_answer(now)
         if not self._is_evidence(sent, is_suspect):
             # Suspect pages are seldom answered at any rate, so a cycle with them would seem slow.
@@ -142,15 +143,21 @@ class Throttle:
         ended, self._limit_tried = (last_refusal + now) / 2, _NO_TRIAL
         cycle, self._cycle = self._cycle, _Count(ended)
         quota, self._quota = self._quota, cycle.answers
-        if not self.gap and now - cycle.since > _LONGEST_WINDOW:
-            self.has_windows = False
-            self._set_limit(now, _FIRST_GUESS, is_sure=False)  # one outage shows no rate
+        is_first, self._recovered_at = self._recovered_at == -inf, now
+        if is_first or (not self.gap and now - cycle.since > _LONGEST_WINDOW):
+            self.has_windows = False  # one outage shows no rate
+            self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
             return
         # Outages that come again may be a limit for each window of time. Such a limiter serves
         # about as many requests before each, unlike a host that merely goes down twice.
         is_sure = self.has_windows = cycle.answers >= max(_FEW, quota / _QUOTA_SPREAD)
         self._served = max(cycle.rate(ended), 0.0 if is_sure else min(self.limit, _FIRST_GUESS) / 3)
         self._set_limit(now, self._limit_found, is_sure)
+
+    def start_afresh(self, now: float) -> None:
+        """Go on with care after an outage that outlasted our wait, and so tells of no rate."""
+        self._cycle, self._last_answer = _Count(now), now
+        self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
 
     def forget_windows(self) -> None:
         """Go back to full speed, since what looked like a limiter's windows was broken pages."""

@@ -124,7 +124,7 @@ def crawl(
             queue.clear()
             continue
         if queue and in_flight < concurrency and probe is None:
-            due = max(backoff.not_before(now, last_sent), last_sent + delay)
+            due = max(backoff.not_before(last_sent), last_sent + delay)
         if events and events[0][0] <= max(due, now):
             now, _, request, sent, refused = heapq.heappop(events)
         elif due > now:

@@ -141,6 +141,20 @@ def test_a_very_low_limit_that_is_lifted_is_left_behind():
     assert crawl(lambda page, now: is_early(page, now) and limiter(page, now), 300).seconds <= 2500
 
 
+@pytest.mark.parametrize("seconds", [100, 140], ids=["within_the_hold", "past_it"])
+@pytest.mark.parametrize("begins", [0.5, 3])
+def test_one_outage_is_not_taken_for_a_hosts_rate(begins, seconds):
+    """The virtual time allows for 600 pages at half of the limiter's rate, and for one hold."""
+    for trouble in token_bucket(5, 5), flaky(0.1, 1):
+        ours = crawl(either(outage(begins, seconds), trouble), 600)
+        assert ours.seconds < seconds + 600 / 2.5 + 120
+
+
+def test_many_runs_of_broken_pages_do_not_leave_their_host_slow():
+    ours = crawl(lambda page, now: page >= 100 and page % 100 < 30, 1000)
+    assert (ours.pages, ours.seconds < 4 * 120) == (730, True)
+
+
 def test_no_page_is_lost_to_a_limiter_after_an_outage_that_just_outlasts_the_hold():
     assert crawl(either(outage(0.5, 125), token_bucket(1, 1)), 400).pages == 400
 
@@ -239,7 +253,7 @@ def test_the_hold_gets_an_outages_time_back_only_if_its_page_works_afterwards(is
 def test_the_time_in_which_a_crawl_is_idle_does_not_lower_the_limit():
     backoff, limiter, now, pages = Backoff(), token_bucket(5, 1), 0, 0
     while pages < 600:
-        now = max(now + 0.02, backoff.not_before(now, now))
+        now = max(now + 0.02, backoff.not_before(now))
         if limiter(pages, now):
             backoff.refused(now + 0.01, Refusal(pages, 429, now), Options())
         else:
@@ -290,7 +304,7 @@ def test_the_pages_of_a_brief_outage_get_a_strike(times, is_held):
 
 
 @pytest.mark.parametrize("then_answered", [["good"], ["good", "waited for"], ["waited for"]])
-def test_after_a_wait_in_vain_a_limiter_is_waited_for_only_if_that_page_has_worked(then_answered):
+def test_after_a_wait_in_vain_a_window_is_waited_for_only_if_that_page_has_worked(then_answered):
     backoff = Backoff(answers=50)
     retries_used(backoff, "first", range(10))
     backoff.answered(10.1, "first", 10)  # after an outage, the throttle is on
@@ -299,4 +313,5 @@ def test_after_a_wait_in_vain_a_limiter_is_waited_for_only_if_that_page_has_work
         backoff.answered(now + 0.1, page, now)
     retries_used(backoff, "struck", [170])
     backoff.answered(171.1, "good", 171)
-    assert (retries_used(backoff, "struck", [172]) == 0) == ("waited for" in then_answered)
+    assert retries_used(backoff, "struck", [172]) == 0  # for the time of a few requests
+    assert (retries_used(backoff, "struck", [180]) == 0) == ("waited for" in then_answered)
