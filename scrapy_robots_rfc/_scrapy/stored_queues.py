@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import secrets
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -35,7 +36,7 @@ class Unloadable(Exception):
 
 
 class Damaged(Exception):
-    """A stored queue cannot be read. It is forgotten, and its files stay."""
+    """A stored queue cannot be read. Its files stay, under a new name."""
 
 
 class StoredQueues:
@@ -62,7 +63,7 @@ class StoredQueues:
             except OSError:  # such as too many open files: going on would lose the lane
                 raise
             except Exception as error:
-                damage.append(Damaged(self._path(lane, rank), error))
+                damage.append(_set_aside(self._path(lane, rank), error))
                 continue
             if len(queue):
                 queues[rank] = queue
@@ -167,7 +168,8 @@ class _DiskQueue:
         self._size = len(queue)
         if self._size >= size:  # nothing came out, and nothing ever will
             self._size = 0
-            raise Damaged(self._path, error or f"{size} request(s) are missing")
+            self._files.close(self._path)
+            raise _set_aside(self._path, error or f"{size} request(s) are missing")
         if not isinstance(request, Request):
             raise Unloadable(self._rank, data) from error
         return request
@@ -179,6 +181,13 @@ class _DiskQueue:
 
     def _open(self) -> Any:
         return self._files.open(self._class, self._path)
+
+
+def _set_aside(path: str, cause: object) -> Damaged:
+    """Rename a damaged queue, or the lane's new requests would be written to it and lost too."""
+    with suppress(OSError):
+        path = str(Path(path).rename(f"{path}-damaged-{secrets.token_hex(4)}"))
+    return Damaged(path, cause)
 
 
 def _folder_for(lane: str) -> str:

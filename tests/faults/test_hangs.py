@@ -1,5 +1,7 @@
 """A damaged job or an error of ours ends its request visibly, and the crawl goes on."""
 
+import asyncio
+
 import pytest
 from scrapy import Request
 
@@ -41,6 +43,26 @@ def test_a_fifo_queue_that_holds_less_than_it_says(web, launch, tmp_path, left):
     lost = {"http://news.test/start1", "http://news.test/start2"}
     assert set(JOB_STARTS) - set(pages(proxy)) == lost
     assert any("news.test" in line for line in run.logged("ERROR") + run.logged("WARNING"))
+
+
+@pytest.mark.virtual
+@pytest.mark.parametrize("file", ["q00000", "info.json"])
+def test_a_queue_that_was_found_damaged_swallows_no_more_requests(web, tmp_path, file):
+    site, settings = web.site(rules("Crawl-delay: 250")), {"JOBDIR": str(tmp_path)}
+    crawl(site.urls(5), settings | {"CLOSESPIDER_TIMEOUT": 5})
+    [path] = tmp_path.glob(f"requests.queue/*/0s/{file}")
+    path.write_bytes(path.read_bytes()[:10])
+    site.pages["/robots.txt"] = ""
+
+    class AddsLater(Recorder):
+        async def start(self):
+            await asyncio.sleep(5)
+            async for request in super().start():
+                yield request
+
+    result = crawl(site.urls(3, "/new"), settings, AddsLater, errors=True)
+    assert set(site.urls(3, "/new")) <= set(result.ok)
+    assert sum("-damaged-" in line for line in result.logged("ERROR")) == 1
 
 
 def assert_each_request_ended_visibly(run, site, urls):
