@@ -75,11 +75,15 @@ class Handlers:
                 connector = handler._session.connector
                 connector._limit = self._widened(connector._limit)
                 self._trims.append((_trim_aiohttp, connector))
-            elif kind == "HttpxDownloadHandler":  # which limits its idle connections itself
-                pool = find(handler, "_default_client|_client._transport._pool")
-                pool._max_connections = self._widened(pool._max_connections)
+            elif kind == "HttpxDownloadHandler":
+                self._set_limits(find(handler, "_default_client|_client._transport._pool"), "_")
                 if limits := getattr(handler, "_limits", None):  # for the pool of each proxy
-                    limits.max_connections = self._widened(limits.max_connections)
+                    self._set_limits(limits, "")
+
+    def _set_limits(self, holder: Any, prefix: str) -> None:
+        most, idle = f"{prefix}max_connections", f"{prefix}max_keepalive_connections"
+        setattr(holder, most, self._widened(getattr(holder, most)))
+        setattr(holder, idle, min(getattr(holder, idle) or self._most_idle(), self._most_idle()))
 
     def _widened(self, limit: int | None) -> int | None:
         return limit and limit + self._most_fetches

@@ -110,8 +110,9 @@ def test_hanging_hosts_do_not_fill_the_pool_of_a_proxy(web, settings):
 def test_idle_connections_stay_within_the_open_file_limit(web, launch, settings, concurrency):
     sites = [web.site(rules("Disallow: /")) for _ in range(100)]
     settings = {**settings, **NO_HOLD, "CONCURRENT_REQUESTS": concurrency}
-    result = launch([site.url("/") for site in sites], settings, open_files=64).finish()
-    assert list(result["failed"].values()) == ["rule"] * 100
+    run = launch([site.url("/") for site in sites], settings, open_files=64)
+    assert list(run.finish()["failed"].values()) == ["rule"] * 100
+    assert "cannot open a connection" not in run.log
 
 
 def test_ftp_times_out_and_closes_both_connections(web):
