@@ -11,6 +11,7 @@ from .headers import Headers, is_challenge, proxy_error_in, quoted
 from .text import public_url
 
 MAX_REDIRECTS = 5
+BY_A_MIDDLEWARE = "a downloader middleware raised"  # begins the problem, if that is what it is
 
 # These leave the file unreachable, as a 5xx does. We send no conditional request, so a 304 is the
 # server's mistake. A 407 comes from our own proxy, and 408 and 429 say "try again".

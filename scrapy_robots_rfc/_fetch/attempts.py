@@ -294,6 +294,10 @@ def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
         return Answer(
             hop.url, problem=problem, error=error, proxied=True, is_permanent=is_permanent
         )
+    if hop.failed_in_middleware and not hop.relayed:
+        # Like a proxy's failure, this is no news for other workers, and may depend on the cause.
+        problem = f"{answers.BY_A_MIDDLEWARE} {describe(error)}"
+        return Answer(hop.url, problem=problem, error=error, proxied=True)
     if hop.relayed:  # its message may quote the endpoint's URL, with a key in it
         problem = f"{type(shown).__name__}, through another endpoint"
     else:

@@ -12,7 +12,6 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import count
-from math import inf
 from typing import Any, TypeVar
 
 from scrapy import Request
@@ -58,8 +57,9 @@ class _Download(Waiter):
     hop: Hop
     on_stop: Callable[[_Download, Exception], None]
     deferred: Deferred[Any] | None = None
-    is_in_middlewares = True  # and not in our hands
-    deadline = inf  # for the middlewares, or for the site's answer. Our own waits have none.
+    in_middlewares_since: float | None = None  # None while it is in our hands
+    has_passed_middlewares = False
+    response: Response | None = None  # as we gave it to the middlewares
     cancel_timer: Cancel | None = None
     has_timed_out = False
 
@@ -75,7 +75,7 @@ _CURRENT: ContextVar[_Download | None] = ContextVar("robotstxt_rfc_download", de
 def is_asking_from_within(origin: Origin) -> bool:
     """Whether the caller is a middleware that holds our own request for this origin's file."""
     download = _CURRENT.get()
-    if download is None or not download.is_in_middlewares:
+    if download is None or download.in_middlewares_since is None:
         return False
     return origin in (download.origin, download.hop.fetch.origin)
 
@@ -116,8 +116,8 @@ class Downloads:
         # another crawler or worker, may know of one or be about to read one.
         is_shared = self._hosts.store is not None or origin.host == hop.fetch.origin.host
         download.needs_turn = is_shared and host.options.enforces and not host.options.exempt
-        hop.fetch.waits_in, download.deadline = download, self._clock.now() + hop.timeout
-        self._set_timer(download, hop.timeout)
+        hop.fetch.waits_in, download.in_middlewares_since = download, self._clock.now()
+        self._set_middleware_timer(download, hop.timeout)
         token = _CURRENT.set(download)
         try:
             download.deferred = to_middlewares(request)
@@ -128,7 +128,7 @@ class Downloads:
     async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
         download = self.by_request[request]
         hop, host = download.hop, download.host
-        download.is_in_middlewares, download.deadline = False, inf
+        download.in_middlewares_since, download.has_passed_middlewares = None, True
         try:
             if hop.cache_only:
                 raise NotCached("the file is not in the HTTP cache")
@@ -150,9 +150,11 @@ class Downloads:
                 self._engine.uncount(request)
             raise
         finally:
-            download.is_in_middlewares, download.deadline = True, self._clock.now() + hop.timeout
+            download.in_middlewares_since = self._clock.now()
         # The body is bounded before another middleware inflates or stores it.
-        response = self._reporting_faults(download, partial(bounded, response, hop))
+        response = download.response = self._reporting_faults(
+            download, partial(bounded, response, hop)
+        )
         status, headers = response.status, response.headers
         # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
         is_turned_away = status in answers.DENIALS or is_challenge(headers)
@@ -206,18 +208,16 @@ class Downloads:
 
         timeout = download.hop.timeout
         download.hop.received = 0  # it may have been cut off, and be starting again
-        download.deadline = self._clock.now() + timeout + _TIMEOUT_LAG
-        cancel = self._clock.start(run())
+        deadline, cancel = self._clock.now() + timeout + _TIMEOUT_LAG, self._clock.start(run())
         try:
             while not outcome:
                 if download in self._sockets.cut_off:
                     download.hop.fetch.is_slow = True
                     raise Recalled
-                if self._clock.now() >= download.deadline:
+                if (left := deadline - self._clock.now()) <= 0:
                     raise DownloadTimeoutError(f"no whole answer within {timeout:g} s")
-                await download.sleep()
+                await download.sleep(left)
         finally:
-            download.deadline = inf
             if not outcome:
                 cancel()
         result = outcome.pop()
@@ -229,8 +229,7 @@ class Downloads:
         request, hop, turn = download.request, download.hop, download.turn
         self.by_request.pop(request, None)
         download.host.users -= 1
-        hop.fetch.waits_in = download.deferred = None
-        download.is_in_middlewares = False
+        hop.fetch.waits_in = download.deferred = download.in_middlewares_since = None
         if download.cancel_timer:
             download.cancel_timer()
         # A cancelled timer refers back to the download, which would make work for the collector.
@@ -241,31 +240,34 @@ class Downloads:
             download.host.give_back(turn)
         if download.has_timed_out and isinstance(result, Failure):
             raise DownloadTimeoutError(f"a downloader middleware held it for {hop.timeout:g} s")
+        if isinstance(result, Failure) and not download.stopped:
+            # Middlewares that drop errors, or all but HTML, do not change what the site has said.
+            if download.response and not hop.relayed:
+                return download.response
+            hop.failed_in_middleware = not download.has_passed_middlewares
         if isinstance(result, Request) and carries(result, hop.url):
             self.stacks.mark(result, request)  # a rewrite to an API may have left our meta out
         return result
 
-    def _set_timer(self, download: _Download, seconds: float) -> None:
+    def _set_middleware_timer(self, download: _Download, seconds: float) -> None:
         if download.cancel_timer:
             download.cancel_timer()
-        download.cancel_timer = self._clock.call_later(seconds, partial(self._on_timer, download))
+        download.cancel_timer = self._clock.call_later(
+            seconds, partial(self._cancel_if_held, download)
+        )
 
-    def _on_timer(self, download: _Download) -> None:
-        """Act on a deadline that has passed, or wait for it.
-
-        A new deadline is always a whole time-out away, so it never comes before this timer does.
-        A middleware that holds the request too long may be waiting for this very file.
-        """
-        left = download.deadline - self._clock.now()
-        if download.is_in_middlewares and download.deferred and (left <= 0 or download.stopped):
+    def _cancel_if_held(self, download: _Download) -> None:
+        """Cancel a request that a middleware holds too long, as it may be waiting for this file."""
+        since, timeout = download.in_middlewares_since, download.hop.timeout
+        left = timeout if since is None else since + timeout - self._clock.now()
+        if since is None or (left > 0 and not download.stopped):
+            self._set_middleware_timer(download, max(left, 0.01))
+        elif download.deferred:
             download.has_timed_out = True
             download.deferred.cancel()
-        else:
-            download.wake()
-            self._set_timer(download, max(min(left, download.hop.timeout), 0.01))
 
     def _stopped(self, download: _Download, error: Exception) -> None:
-        self._set_timer(download, _STOP_LAG)
+        self._set_middleware_timer(download, _STOP_LAG)
         self._engine.slots.take_out(download.request, error)
 
     def _reporting_faults(self, download: _Download, step: Callable[[], T]) -> T:

@@ -68,6 +68,7 @@ class Hop:
     stacks: Sequence[Any] = ()  # the download stacks, such as a browser's, that have taken it
     received: int = 0
     body: bytes | None = None  # once it has been decoded and bounded
+    failed_in_middleware: bool = False  # one raised an error before it could leave
     relayed: bool = False  # a middleware sent it to an API's endpoint in place of the site
     passed_renderer: bool = False  # it went as plain HTTP, though its cause is rendered
     status_is_lost: bool = False  # its renderer answers 200 for any page that it can show

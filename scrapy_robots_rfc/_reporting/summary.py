@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from scrapy.exceptions import CloseSpider
 
 from .._admission.trips import Listener, RobotsCopy, Trip
+from .._core.answers import BY_A_MIDDLEWARE
 from .._core.backoff import Backoff, Refusal, Setback
 from .._core.copies import DAY
 from .._core.decision import TEMPORARY_REASONS, Decision
@@ -182,6 +183,11 @@ class Summary(Listener):
     def _advice_for(self, cause: Cause) -> str:
         """Name the setting that lets such requests through. A new reason needs a case here."""
         host = cause.host
+        if cause.reason == "unreachable" and BY_A_MIDDLEWARE in cause.text:
+            return (
+                "Have that middleware pass requests with meta['dont_obey_robotstxt'], or name the"
+                " meta keys that it needs in ROBOTSTXT_RFC_INHERIT_META."
+            )
         if cause.reason == "unreachable":
             return "To crawl it without its rules: " + setting_for(host, unreachable="allow")
         if cause.reason == "backoff":

@@ -13,6 +13,7 @@ We replace these methods, each on one instance and never on its class:
 These are not checked at start, so only the tests notice if they change:
 
 - the meta key `_auth_proxy`, to keep one proxy's password from another (engine.py);
+- the meta key `_scheme_proxy`, to follow `https_proxy` and `no_proxy` in redirects (engine.py);
 - the meta key `cached_response`, to leave HTTPCACHE's revalidation whole (engine.py);
 - the meta key `_rotating_proxy`, so that a missing robots.txt marks no proxy dead (engine.py);
 - the meta key `_splash_processed`, to pace a request to Splash as one to its site (engine.py);
@@ -62,9 +63,10 @@ _EACH_HANDLER = {
     "H2DownloadHandler": ("_pool._connections", "_pool._pending_requests"),
     # To close idle connections, and to add room in the pool for robots.txt.
     "AiohttpDownloadHandler": ("_session.connector._conns", "_session.connector._limit"),
-    # To add that room. `_limits` is for the pools of proxies, which 2.15 does not support.
+    # The same two. `_limits` is for the pools of proxies, which 2.15 does not support.
     "HttpxDownloadHandler": (
         "_default_client|_client._transport._pool._max_connections",
+        "_default_client|_client._transport._pool._max_keepalive_connections",
         *(("_limits.max_connections",) if scrapy.version_info >= (2, 16) else ()),
     ),
 }

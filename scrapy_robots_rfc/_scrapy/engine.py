@@ -129,5 +129,7 @@ def spare_proxy(request: Request) -> None:
 def proxy_meta(request: Request) -> dict[str, Any]:
     """Return the meta that sends another request the way this one goes."""
     # `_auth_proxy` names the proxy that Proxy-Authorization is for, so that no other gets it.
-    keys = "proxy", "_auth_proxy", "bindaddress"
-    return {key: request.meta[key] for key in keys if key in request.meta}
+    # A proxy that came from the environment is chosen again, for each scheme and host.
+    meta = request.meta
+    keys = () if "_scheme_proxy" in meta else ("proxy", "_auth_proxy")
+    return {key: meta[key] for key in (*keys, "bindaddress") if key in meta}

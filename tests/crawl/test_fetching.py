@@ -1,10 +1,12 @@
 """Every row of the status table, and the request for robots.txt itself."""
 
+import asyncio
 import base64
 import gzip
 import itertools
 import tracemalloc
 import zlib
+from contextlib import suppress
 
 import pytest
 from scrapy import Request, signals
@@ -105,6 +107,41 @@ def test_dropped_by_another_middleware(web):
     site = web.site()
     result = try_both(site, {"DOWNLOADER_MIDDLEWARES": {DropsRobots: 500}})
     assert (result.reasons, site.paths) == (["unreachable"] * 2, [])
+    [error] = result.logged("ERROR")
+    assert "a downloader middleware raised IgnoreRequest" in error
+    assert "ROBOTSTXT_RFC_INHERIT_META" in error
+
+
+class GoesOnWhenCancelled:
+    async def process_request(self, request):
+        request.meta["download_timeout"] = 1000
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(100)
+
+
+@pytest.mark.virtual
+def test_the_time_out_holds_after_a_middleware_has_ignored_a_cancellation(web):
+    site = web.site(HANG)
+    result = try_both(site, {"DOWNLOADER_MIDDLEWARES": {GoesOnWhenCancelled: 500}})
+    assert result.reasons == ["unreachable"] * 2
+
+
+class WantsOnlyPages:
+    def process_response(self, request, response):
+        if response.body != b"ok":
+            raise IgnoreRequest
+        return response
+
+
+@pytest.mark.parametrize(
+    ("robots", "fetched"),
+    [(SHUT, ["/open"]), (Reply("", 404), ["/open", "/shut"]), (Reply("", 500), [])],
+    ids=["rules", "missing", "down"],
+)
+def test_an_answer_counts_though_a_middleware_drops_it(web, robots, fetched):
+    site = web.site(robots)
+    try_both(site, {"DOWNLOADER_MIDDLEWARES": {WantsOnlyPages: 500}})
+    assert sorted(site.fetched) == fetched
 
 
 def test_stopped_by_another_signal_handler(web):
@@ -192,6 +229,20 @@ def test_a_proxy_from_the_environment_serves_a_redirects_robots_txt_too(web, mon
     crawl(["http://a.test/x"])
     assert proxy.paths[2:] == ["http://b.test/robots.txt", "http://b.test/y"]
     assert all(hit.headers["Proxy-Authorization"] for hit in proxy.hits)
+
+
+@pytest.mark.virtual
+def test_a_proxy_from_the_environment_is_chosen_again_for_each_redirect(web, monkeypatch):
+    def answer(hit):
+        moves = {"http://a.test/x": "http://b.test/y", "http://b.test/robots.txt": secure}
+        return redirect(moves[hit.path]) if hit.path in moves else "ok"
+
+    secure = "https://b.test/robots.txt"
+    proxies = {scheme: web.site(answer, {"*": answer}) for scheme in ("http", "https")}
+    for scheme, proxy in proxies.items():
+        monkeypatch.setenv(f"{scheme}_proxy", proxy.url())
+    assert crawl(["http://a.test/x"]).ok == ["http://b.test/y"]
+    assert proxies["https"].paths == [secure]
 
 
 class LogsIn:
