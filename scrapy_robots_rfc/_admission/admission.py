@@ -11,7 +11,8 @@ of those has a *place*. A *trip* is one request's way through the downloader:
     ENTERED              `enter`: the downloader has it, and middlewares before ours run.
       WAITING_FOR_COPY   `judge`, in our middleware, if its origin has no current copy.
     JUDGED               The other middlewares run. HTTPCACHE may answer, and then nothing waits.
-      WAITING_FOR_TURN   `enqueue`, after the last middleware, if its host is paced.
+      WAITING_FOR_TURN   `enqueue`, after the last middleware, if its host is paced. It may be
+                         first in line and find the delay over, and then goes straight on.
       WAITING_FOR_PLACE  `enqueue`, if CONCURRENT_REQUESTS pages are downloading.
     IN_SLOT              Scrapy's slot keeps the user's own delay and concurrency.
     SENT                 `download`, if a *last look* finds that its verdict and turn still hold.
@@ -330,8 +331,8 @@ class Admission:
         while True:
             if not self._verdict_holds(trip, self._clock.now()):
                 await self._judge(trip, again=True)
-            has_waited = host.must_wait(trip)
-            if has_waited:
+            may_have_waited = host.must_take_turn(trip)
+            if may_have_waited:
                 trip.state = State.WAITING_FOR_TURN
                 await host.take_turn(trip, partial(self._before_waiting, trip))
             if self.room.inside:
@@ -339,9 +340,9 @@ class Admission:
             # As in Scrapy, a direct download counts against the limit but does not wait for it.
             limit = 0 if trip.sender is Sender.DIRECT else self._engine.concurrency
             while not self.places.take(trip, limit):
-                trip.state, has_waited = State.WAITING_FOR_PLACE, True
+                trip.state, may_have_waited = State.WAITING_FOR_PLACE, True
                 await trip.sleep()
-            if not has_waited or self._verdict_holds(trip, self._clock.now()):
+            if not may_have_waited or self._verdict_holds(trip, self._clock.now()):
                 trip.state = State.IN_SLOT
                 if trip in self.queue_control.watched:
                     self.queue_control.moved_on(trip)
@@ -349,7 +350,10 @@ class Admission:
             self._give_up_turn_and_place(trip)
 
     def _before_waiting(self, trip: Trip, seconds: float) -> None:
-        """Let the engine start another request while this one waits, or raise `HandBack`."""
+        """Let the engine start another request while this one waits, or raise `HandBack`.
+
+        This comes before each sleep for a copy or a turn, so it may come several times in one trip.
+        """
         if trip.sender is Sender.OUR_QUEUE:
             is_long = _WORTH_HANDING_BACK < seconds < inf
             if is_long and self.room.is_full and not trip.was_handed_back:

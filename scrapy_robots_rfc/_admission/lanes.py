@@ -67,6 +67,7 @@ class Queue(Protocol):
     """What `QueueControl` asks of `Lanes`, and of the queue for scrapy-redis."""
 
     size: int
+    is_shared: bool  # with other workers, whose requests may hold its hosts too
 
     def choose(self) -> object: ...
     def wake(self, host: str, only_the_best: bool) -> bool: ...
@@ -75,6 +76,8 @@ class Queue(Protocol):
 
 class Lanes:
     """The order of one queue's lanes. Each is awake, asleep until its host moves, or new."""
+
+    is_shared = False
 
     def __init__(
         self,
@@ -239,10 +242,10 @@ class QueueControl(Listener):
             waiting_outside += queue.size
         if waiting_outside < ENOUGH_BACKLOG:
             return False
-        # A lane can wait only behind a request of ours. A shared queue can wait for other workers.
-        holds_no_lane = not (self.watched or self.resting or self._fetches)
+        # To choose takes time, and is of no use while no request of this crawl waits for anything.
+        may_block = bool(self.watched or self.resting or self._fetches)
         for queue in self.queues:
-            if queue.size and ((holds_no_lane and isinstance(queue, Lanes)) or queue.choose()):
+            if queue.size and (not (may_block or queue.is_shared) or queue.choose()):
                 return False
         return bool(self.queues)
 

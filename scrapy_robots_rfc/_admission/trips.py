@@ -94,7 +94,10 @@ class Trip(Waiter):
 
 
 class Listener(FetchListener):
-    """Every event of a crawl. A subclass overrides those that it wants."""
+    """Every event of a crawl. A subclass overrides those that it wants.
+
+    To add an event, give it an empty method here, and call that on `Admission._events`.
+    """
 
     def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
         """A request has got a verdict. `again` says that it had the same outcome before."""
@@ -112,7 +115,7 @@ class Listener(FetchListener):
         """A redirect, a retry or a middleware has put another request in this one's place."""
 
     def abandoned(self, trip: Trip) -> None:
-        """A direct download was still waiting when the crawl closed."""
+        """A request was still waiting when the crawl closed, and no scheduler can have it back."""
 
     def delay_changed(self, host: Host) -> None:
         """A host's Crawl-delay has been learnt, changed or lifted."""

@@ -134,7 +134,7 @@ class Downloads:
                 raise NotCached("the file is not in the HTTP cache")
             self._reporting_faults(download, partial(self.stacks.prepare, request, hop))
             while True:
-                if host.must_wait(download):
+                if host.must_take_turn(download):
                     await host.take_turn(download)
                 if download.stopped:
                     raise download.stopped

@@ -60,6 +60,8 @@ _MOST_LOAD_ERRORS_LOGGED = 20
 class Worker:
     """Owns the requests that are lent to one crawl, and the hosts that it holds."""
 
+    is_shared = True  # see `Queue` in lanes.py
+
     def __init__(self, job: Job, spider: Spider, parts: Parts) -> None:
         self._job = job
         self._spider = spider

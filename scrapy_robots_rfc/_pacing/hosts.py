@@ -4,7 +4,8 @@ A host that has a delay, or is backing off, lets requests leave one at a time. T
 next is its turn. A request gets the turn first within the process and then from the store, if there
 is one. The first request in a line does the waiting itself, so a host needs no task of its own.
 
-A `Host` belongs to one crawler. What the crawlers of a process share about it is in its `Pace`.
+A `Host` belongs to one crawler. What the crawlers of a process share about it is in its `Pace`
+(_core/pace.py), which works out how much of the delay is left.
 Here a "file" is robots.txt or tdmrep.json, and a "refusal" is a response such as 429 or 503.
 """
 
@@ -78,7 +79,7 @@ class Host:
     _asked: AskedDelays | None = None
     _line: list[tuple[tuple[int, int, int], Waiter]] | None = None  # the first is served next
     _own_last_sent = -inf  # by this crawler, whose DOWNLOAD_DELAY is its own
-    _ask_store_at = -inf  # when to ask again, after the store has refused us the turn
+    _ask_store_at = -inf  # when to ask again, since another worker has the turn in the store
 
     def __init__(self, hosts: Hosts, name: str, options: Options, pace: Pace[Host]) -> None:
         self._hosts = hosts
@@ -122,7 +123,7 @@ class Host:
 
     # Before a request leaves
 
-    def must_wait(self, waiter: Waiter) -> bool:
+    def must_take_turn(self, waiter: Waiter) -> bool:
         """Whether a request has to go through `take_turn`."""
         if waiter.needs_turn or waiter.not_before or self.is_paced():
             return True
@@ -132,7 +133,11 @@ class Host:
     async def take_turn(
         self, waiter: Waiter, before_waiting: Callable[[float], None] = lambda seconds: None
     ) -> None:
-        """Wait until a request has the turn, or needs none. Raise `GivenUp` if it never will."""
+        """Wait until a request has the turn, or needs none. Raise `GivenUp` if it never will.
+
+        `before_waiting` is called before each sleep, with its length. A request may sleep several
+        times, or never if the delay has already passed.
+        """
         await self._wait_for_stored_pauses(waiter)
         while seconds := self._too_early_by(waiter):  # others may use the line meanwhile
             before_waiting(seconds)
@@ -143,7 +148,8 @@ class Host:
             while waiter.needs_turn or self.is_paced():
                 if self.is_given_up():
                     raise GivenUp
-                if seconds := self._ask_for_turn() if line[0] is place else inf:
+                seconds = self._take_or_time_left() if line[0] is place else inf  # until woken
+                if seconds:
                     before_waiting(seconds)
                     await waiter.sleep(seconds)
                 elif await self._confirm_turn(waiter, before_waiting):
@@ -294,7 +300,7 @@ class Host:
         backoff = self.backoff
         return backoff is not None and backoff.probing and not waiter.is_for_a_file
 
-    def _ask_for_turn(self) -> float:
+    def _take_or_time_left(self) -> float:
         """Take the process's turn and return 0, or return how long to wait."""
         now = self._hosts.clock.now()
         # The slot keeps DOWNLOAD_DELAY and AutoThrottle's delay by itself. We wait for them here
@@ -313,7 +319,7 @@ class Host:
             next_up._wake()
 
     async def _confirm_turn(self, waiter: Waiter, before_waiting: Callable[[float], None]) -> bool:
-        """Ask the store for the turn that we have within the process. Give it back if refused."""
+        """Ask the store for the turn that we have within the process, or else give it back."""
         turn = waiter.turn = Turn(self, self.delay, self._needs_probe(waiter))
         store = self._hosts.store
         if store is None or not (self.delay or turn.is_probe or waiter.is_for_a_file):

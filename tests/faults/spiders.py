@@ -41,12 +41,12 @@ class Lazy(Until):
         async for request in super().start():
             yield request
         for n in count() if self.limit is None else range(self.limit):
-            if self.must_wait(n):
+            if self.must_take_turn(n):
                 await self.crawler.signals.wait_for(signals.scheduler_empty)
             self.crawler.stats.inc_value("yielded")
             yield Request(f"{self.prefix}{n}", errback=self.failed)
 
-    def must_wait(self, n):
+    def must_take_turn(self, n):
         if self.waits_on == "scheduler_empty":
             return n % 50 == 0  # a batch for each signal, as from a database
         return self.crawler.engine.needs_backout()

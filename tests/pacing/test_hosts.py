@@ -65,7 +65,7 @@ def world():
 
 def test_a_host_that_asks_for_nothing_needs_no_turn(world):
     waiter = world.waiter()
-    assert (world.host.must_wait(waiter), world.host.may_send(waiter)) == (False, True)
+    assert (world.host.must_take_turn(waiter), world.host.may_send(waiter)) == (False, True)
 
 
 def test_the_last_look_stops_a_request_without_a_turn_once_a_delay_is_known(world):
