@@ -14,6 +14,7 @@ from scrapy import Request, signals
 
 import scrapy_robots_rfc
 from scrapy_robots_rfc._crawl.config import HOST_OPTIONS, SETTINGS
+from scrapy_robots_rfc._reporting.reasons import REASONS
 from tests.cli.conftest import project, scrapy
 from tests.crawling import ROOT, crawl
 from tests.web import Reply, rules
@@ -206,6 +207,15 @@ def test_the_reference_has_every_public_name_and_setting():
     text = (ROOT / "docs" / "reference.md").read_text("utf-8")
     names = [*scrapy_robots_rfc.__all__, *SETTINGS, *HOST_OPTIONS, "robots_file"]
     assert [name for name in names if f"`{name}" not in text] == []
+
+
+def test_the_docs_explain_each_reason_and_give_the_summarys_advice():
+    [listed] = re.findall(r"^\| `reason` \|(.*)", text_of("docs/reference.md"), re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", listed)) == set(REASONS)
+    rows = [line.split(" | ") for line in text_of("docs/troubleshooting.md").splitlines()]
+    for name, reason in REASONS.items():
+        [row] = [row for row in rows if len(row) == 3 and f"`{name}`" in row[0]]
+        assert [key for key in reason.lifted_by if f'"{key}"' not in row[2]] == []
 
 
 def test_the_conformance_page_cites_real_tests():

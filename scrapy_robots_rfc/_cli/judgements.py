@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from .._core.decision import Decision
 from .._core.options import Options
-from .._reporting.words import cause_of
+from .._reporting.reasons import cause_of
 from .._usage.opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
 from .._usage.tdmrep import TdmRep
 

@@ -19,9 +19,6 @@ from .options import Options
 # Each is also the name of the stat that counts it.
 Outcome = Literal["allowed", "forbidden", "would_forbid", "overridden", "exempt"]
 
-# The reasons to drop a request that may have passed by the next run.
-TEMPORARY_REASONS = ("unreachable", "backoff")
-
 # The options of one host that can admit a delay which the project's settings would drop.
 DELAY_OVERRIDES = ("obey_crawl_delay", "max_crawl_delay", "clamp_crawl_delay")
 

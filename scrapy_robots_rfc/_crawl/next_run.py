@@ -13,7 +13,8 @@ from scrapy import Request
 
 from .._admission.requests import mark_handed_back
 from .._admission.trips import Listener, RobotsCopy, Sender, Trip
-from .._core.decision import TEMPORARY_REASONS, Decision
+from .._core.decision import Decision
+from .._reporting.reasons import TEMPORARY_REASONS
 from .._reporting.stats import Stats
 
 if TYPE_CHECKING:

@@ -20,7 +20,8 @@ from .._fetch.records import Fetch
 from .._pacing.hosts import Host
 from .._rfc.matcher import WILDCARD_LIMIT
 from .._stores.protocol import Store, StoreError
-from .words import Once, Say, cause_of, max_delay_for, setting_for, shown
+from .reasons import cause_of
+from .words import Once, Say, max_delay_for, setting_for, shown
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler

@@ -13,10 +13,11 @@ from .._admission.trips import Listener, RobotsCopy, Trip
 from .._core.answers import BY_A_MIDDLEWARE
 from .._core.backoff import Backoff, Refusal, Setback
 from .._core.copies import DAY
-from .._core.decision import TEMPORARY_REASONS, Decision
+from .._core.decision import Decision
 from .._core.text import printable
+from .reasons import TEMPORARY_REASONS, cause_of, reason_named
 from .stats import Stats
-from .words import Say, cause_of, max_delay_for, setting_for, shown
+from .words import Say, max_delay_for, setting_for, shown
 
 _CAUSES_KEPT = 1000
 _CAUSES_SHOWN = 10
@@ -181,28 +182,23 @@ class Summary(Listener):
             self._say(logging.ERROR, "%d request(s) in JOBDIR could not be loaded.", unloadable)
 
     def _advice_for(self, cause: Cause) -> str:
-        """Name the setting that lets such requests through. A new reason needs a case here."""
+        """Return the reason's usual advice, unless this crawl has learnt something more exact."""
         host = cause.host
         if cause.reason == "unreachable" and BY_A_MIDDLEWARE in cause.text:
             return (
                 "Have that middleware pass requests with meta['dont_obey_robotstxt'], or name the"
                 " meta keys that it needs in ROBOTSTXT_RFC_INHERIT_META."
             )
-        if cause.reason == "unreachable":
-            return "To crawl it without its rules: " + setting_for(host, unreachable="allow")
         if cause.reason == "backoff":
             if self._stored_pause and (explanation := self._stored_pause(host)):
                 return explanation
             if pause := self._long_pauses.get(host):
                 return "To wait as long as it asks: " + max_delay_for(host, pause)
-            return "Try it again later, or raise ROBOTSTXT_RFC_HOLD to wait longer."
         if cause.rule_of:
             return "To obey only your own group there: " + setting_for(host, also_obey=[])
-        if cause.reason == "purpose":
-            return "If you have the site's permission: " + setting_for(host, purpose=[])
         if cause.reason == "crawl_delay":
             return "To crawl it as slowly as it asks: " + max_delay_for(host, self._longest_delay)
-        return "If you have the site's permission: " + setting_for(host, obey_rules=False)
+        return reason_named(cause.reason).advice_for(host)
 
 
 class BlockedThreshold(Listener):

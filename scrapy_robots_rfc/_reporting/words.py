@@ -7,22 +7,10 @@ from typing import Protocol
 
 from cachetools import LRUCache
 
-from .._core.decision import DELAY_OVERRIDES
 from .._core.options import PREFIX
 from .._core.text import printable, public_url
-from .._rfc.matcher import WILDCARD_LIMIT
 
 _SUBJECTS_REMEMBERED = 100_000
-
-_TOO_SLOW = f"Crawl-delay is above {PREFIX}MAX_CRAWL_DELAY"
-_TOO_COMPLEX = f"the rules hold more than {WILDCARD_LIMIT} wildcards"
-# What to say when there is no line to quote. The key is a reason, or the option that overrides it.
-_CAUSES = {
-    "backoff": "the host refuses our requests",
-    "unreachable": "robots.txt is unreachable",
-    **dict.fromkeys(("crawl_delay", *DELAY_OVERRIDES), _TOO_SLOW),
-    **dict.fromkeys(("too_complex", "obey_rules"), _TOO_COMPLEX),
-}
 
 
 class Say(Protocol):
@@ -42,16 +30,6 @@ class Once:
         first = key not in self._met
         self._met[key] = True
         return first
-
-
-def cause_of(reason: str, rule: str | None, line: int | None, rule_of: str | None = None) -> str:
-    """Say briefly why a URL was forbidden. `rule_of` is another crawler whose rule that is."""
-    whose = f" for {printable(rule_of, 80)}" if rule_of else ""
-    if rule is not None and reason not in DELAY_OVERRIDES:
-        return printable(rule, 200) + ("" if line is None else f" (line {line})") + whose
-    if rule_of:
-        return f"the rules{whose} are too many or hold too many wildcards"
-    return _CAUSES.get(reason, printable(reason, 40))
 
 
 def shown(url: str) -> str:

@@ -20,7 +20,8 @@ from .._core.text import printable
 from .._crawl.parts import Parts
 from .._fetch.files import LARGEST_ON_THE_LOOP, Files
 from .._fetch.records import Fetch, FetchListener
-from .._reporting.words import Once, about, cause_of, max_delay_for
+from .._reporting.reasons import cause_of
+from .._reporting.words import Once, about, max_delay_for
 from .._rfc.internal import group_of, has_prepared_purposes, prepare_purposes, text_of
 from .._rfc.origins import origin_of
 from .._rfc.robots import Policy, RobotsTxt

@@ -1,5 +1,8 @@
 """A crawl that robots.txt blocked does not look like one that went well."""
 
+import ast
+import re
+
 import pytest
 from scrapy import Request, signals
 from scrapy.exceptions import DontCloseSpider
@@ -40,6 +43,27 @@ def test_every_request_dropped_is_one_error_that_monitors_count(web, robots, cau
     [error] = result.logged("ERROR")
     assert (site.host in error, cause in error, at_close) == (True, True, [1])
     assert result.stats["finish_reason"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("robots", "settings"),
+    [
+        (rules("Disallow: /"), {}),
+        (rules(*(f"Disallow: /{n}*x" for n in range(5001))), {}),
+        (Reply(status=503), NO_HOLD),
+        (rules("Crawl-delay: 400"), {}),
+        (rules("Content-Signal: ai-train=no"), {"ROBOTSTXT_RFC_PURPOSE": "ai-train"}),
+        ("User-agent: GPTBot\nDisallow: /", {"ROBOTSTXT_RFC_ALSO_OBEY": ["GPTBot"]}),
+    ],
+    ids=["rule", "too_complex", "unreachable", "crawl_delay", "purpose", "also_obey"],
+)
+def test_the_errors_advice_gets_the_page(web, robots, settings):
+    site = web.site(robots)
+    [error] = crawl([site.url("/page")], settings).logged("ERROR")
+    assert site.fetched == []
+    name, value = re.search(r"(\w+) = (\{.*\})$", error).groups()
+    crawl([site.url("/page")], {**settings, name: ast.literal_eval(value)})
+    assert site.fetched == ["/page"]
 
 
 def test_a_spiders_own_request_for_robots_txt_does_not_hide_it(web):

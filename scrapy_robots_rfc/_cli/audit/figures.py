@@ -5,18 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..._reporting.reasons import reason_named
 from ..audit_records import host_in
 from .history import HOUR, FileChange, History, Loss
 from .markup import Timeline
-
-# A kind of loss is one colour in the charts. A reason that is not here is of the kind "rule".
-_KINDS = {
-    **dict.fromkeys(("purpose", "nofollow"), "optout"),
-    **dict.fromkeys(("crawl_delay", "obey_crawl_delay"), "slow"),
-    **dict.fromkeys(("max_crawl_delay", "clamp_crawl_delay"), "slow"),
-    "backoff": "throttled",
-    "unreachable": "down",
-}
 
 
 @dataclass(slots=True)
@@ -61,7 +53,7 @@ class Figures:
         self.dropped_by_new_lines = self._dropped_in(list(self._by_new_lines))
 
     def kind_of(self, loss: Loss) -> str:
-        return "changed" if loss in self._by_new_lines else _KINDS.get(loss.reason, "rule")
+        return "changed" if loss in self._by_new_lines else reason_named(loss.reason).kind
 
     def by(
         self, effect: str, key: Callable[[Loss], str], name: Callable[[Loss], str]

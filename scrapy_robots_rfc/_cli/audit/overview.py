@@ -13,7 +13,8 @@ from functools import partial
 from importlib.resources import files
 from operator import attrgetter
 
-from ..._reporting.words import about, cause_of, counted, moment
+from ..._reporting.reasons import cause_of
+from ..._reporting.words import about, counted, moment
 from ..audit_records import host_in
 from ..diffs import diff
 from .figures import Figures, Outages, Sum

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ..._reporting.words import about, cause_of
+from ..._reporting.reasons import cause_of
+from ..._reporting.words import about
 from ..audit_records import Record, effect_in, rule_of_in, seconds_in, unix_time
 from ..terminal import table
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from ..._admission.requests import is_same_address
 from ..._core.changes import Difference
-from ..._reporting.words import about, cause_of, moment
+from ..._reporting.reasons import cause_of
+from ..._reporting.words import about, moment
 from ..audit_records import Record, is_override, rule_of_in, unix_time
 from ..inputs import Target
 

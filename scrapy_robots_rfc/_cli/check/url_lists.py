@@ -12,7 +12,7 @@ from scrapy.http.request import NO_CALLBACK
 
 from ... import RobotsForbidden
 from ..._core.text import describe
-from ..._reporting.words import cause_of
+from ..._reporting.reasons import cause_of
 from ..inputs import (
     Target,
     is_url,
