@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_twisted import blockon
 from scrapy.crawler import CrawlerRunner
-from twisted.internet.task import deferLater
+from twisted.internet.defer import Deferred, maybeDeferred
 
 from scrapy_robots_rfc._crawl.parts import forget_hosts
 from tests.spiders import LOSS, SETTINGS, Recorder
@@ -54,13 +54,19 @@ def on_reactor(start):
     """Call `start` on the reactor, and wait for the Deferred that it returns."""
     from twisted.internet import reactor
 
-    done = deferLater(reactor, 0, start)
-    if clock.current:  # a crawl that hangs would pass years in the test's time-out
-        done.addTimeout(LONGEST_VIRTUAL_CRAWL, reactor, _hangs)
+    def begin(_):
+        running = maybeDeferred(start)
+        if clock.current:  # a crawl that hangs would pass years in the test's time-out
+            running.addTimeout(LONGEST_VIRTUAL_CRAWL, reactor, _hangs)
+        return running
+
+    # The caller may have been resumed within Twisted's loop over its timers, which reads the clock
+    # once. If the clock has gone back since, that loop would fire new timers early. So we leave it.
+    loop, done = reactor._asyncioEventloop, Deferred().addCallback(begin)
+    loop.call_soon(done.callback, None)
     if "PYTEST_CURRENT_TEST" in os.environ:
         return blockon(done)
-    loop = reactor._asyncioEventloop  # in a benchmark
-    return loop.run_until_complete(done.asFuture(loop))
+    return loop.run_until_complete(done.asFuture(loop))  # in a benchmark
 
 
 def _hangs(result, seconds):
