@@ -61,11 +61,10 @@ class PoliteQueue:
         self._run = secrets.token_hex(4)
         most_open = max(min(open_file_limit() // 16, _MOST_OPEN_QUEUES), 2)
         classes = downstream_queue_cls, start_queue_cls
-        self._stored = StoredQueues(crawler, key, classes, most_open)
+        self._stored = StoredQueues(crawler, key, classes, most_open, self._report_damage)
         for name, priorities in (startprios or {}).items():
             lane = _lane_named(name)
-            for damage in self._stored.resume(name, lane.queues, priorities):
-                self._report_damage(damage)
+            self._stored.resume(name, lane.queues, priorities)
             if lane.queues:
                 self._by_name[name] = lane
                 self._lanes.grow(lane, -min(lane.queues)[0], sum(map(len, lane.queues.values())))
@@ -102,8 +101,6 @@ class PoliteQueue:
                     return request
             except Unloadable as fault:
                 self._keep_unloadable(lane, fault)
-            except Damaged as damage:
-                self._report_damage(damage)
             finally:
                 if queues := lane.queues:
                     self._lanes.shrink(lane, sum(map(len, queues.values())), -min(queues)[0])

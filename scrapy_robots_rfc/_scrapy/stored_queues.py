@@ -9,7 +9,7 @@ import hashlib
 import re
 import secrets
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,33 +43,31 @@ class StoredQueues:
     """Makes, fills and empties the queues of each lane: one for each rank."""
 
     def __init__(
-        self, crawler: Crawler, folder: str, classes: tuple[Any, Any], most_open: int
+        self,
+        crawler: Crawler,
+        folder: str,
+        classes: tuple[Any, Any],
+        most_open: int,
+        on_damage: Callable[[Damaged], None],
     ) -> None:
+        self._on_damage = on_damage
         self._crawler = crawler
         self._folder = folder  # empty for queues in memory
         self._classes = classes  # for other requests, and for start requests
         self._files = _OpenFiles(crawler, most_open)
 
-    def resume(self, lane: str, queues: Queues, priorities: Iterable[int]) -> list[Damaged]:
-        """Fill `queues` with what an earlier run has left of a lane. Return what is unreadable."""
-        damage = []
+    def resume(self, lane: str, queues: Queues, priorities: Iterable[int]) -> None:
+        """Fill `queues` with what an earlier run has left of a lane."""
         for rank in [(priority, start) for priority in priorities for start in (False, True)]:
             queue_class = self._classes[rank[1]]
             is_stock = queue_class and queue_class.__module__ == "scrapy.squeues"
             if not queue_class or (is_stock and not Path(self._path(lane, rank)).exists()):
                 continue
-            try:
-                queue = self._new_queue(lane, rank)
-            except OSError:  # such as too many open files: going on would lose the lane
-                raise
-            except Exception as error:
-                damage.append(_set_aside(self._path(lane, rank), error))
-                continue
+            queue = self._new_queue(lane, rank)
             if len(queue):
                 queues[rank] = queue
             else:
                 queue.close()
-        return damage
 
     def push(self, lane: str, queues: Queues, request: Request) -> None:
         is_start = bool(self._classes[1] and request.meta.get("is_start_request"))
@@ -92,20 +90,29 @@ class StoredQueues:
         queues[fault.rank].push_data(fault.data)
 
     def pop(self, queues: Queues) -> Request | None:
-        """Take a lane's next request. A queue on disk may raise `Unloadable` or `Damaged`."""
+        """Take a lane's next request. A queue on disk may raise `Unloadable`."""
         rank = min(queues)
         try:
             request: Request | None = queues[rank].pop()
             return request
+        except Damaged as damage:
+            self._on_damage(damage)
+            return None
         finally:
             if not len(queues[rank]):
                 queues.pop(rank).close()
 
     def _new_queue(self, lane: str, rank: Rank) -> Any:
         queue_class, path = self._classes[rank[1]], self._path(lane, rank)
-        if self._folder:
+        if not self._folder:
+            return build_from_crawler(queue_class, self._crawler, path)
+        try:
             return _DiskQueue(self._files, queue_class, path, rank)
-        return build_from_crawler(queue_class, self._crawler, path)
+        except OSError:  # such as too many open files: going on would lose the lane
+            raise
+        except Exception as error:  # a killed run may have left files here, and no note of them
+            self._on_damage(_set_aside(path, error))
+            return _DiskQueue(self._files, queue_class, path, rank)
 
     def _path(self, lane: str, rank: Rank) -> str:
         name = _folder_for(lane) if self._folder else lane

@@ -65,6 +65,19 @@ def test_a_queue_that_was_found_damaged_swallows_no_more_requests(web, tmp_path,
     assert sum("-damaged-" in line for line in result.logged("ERROR")) == 1
 
 
+@pytest.mark.virtual
+def test_a_queue_file_that_a_killed_run_left_unlisted_swallows_no_requests(web, tmp_path):
+    site, settings = web.site(rules("Crawl-delay: 250")), {"JOBDIR": str(tmp_path)}
+    crawl(site.urls(5), settings | {"CLOSESPIDER_TIMEOUT": 5})
+    (tmp_path / "requests.queue" / "active.json").unlink()
+    [path] = tmp_path.glob("requests.queue/*/0s/info.json")
+    path.write_bytes(b"")
+    site.pages["/robots.txt"] = ""
+    result = crawl(site.urls(3, "/new"), settings, errors=True)
+    assert set(site.urls(3, "/new")) <= set(result.ok)
+    assert sum("-damaged-" in line for line in result.logged("ERROR")) == 1
+
+
 def assert_each_request_ended_visibly(run, site, urls):
     result = run.finish(errors=True)
     assert INJECTED in run.log
