@@ -30,6 +30,10 @@ class BadBody(Exception):
     """A body that is not the whole file as plain text."""
 
 
+class StoppedBody(BadBody):
+    """A body whose download was stopped by a signal handler of the user's."""
+
+
 def decoded(body: bytes, header: str) -> bytes:
     """Return the plain body. One that is too long is cut somewhere past the size limit."""
     names = [name for name in re.split(r"[\s,]+", header.lower()) if name not in ("", "identity")]

@@ -28,7 +28,7 @@ from twisted.internet import error as twisted_error
 from .._clock import Clock
 from .._core import answers
 from .._core.answers import Answer
-from .._core.bodies import BadBody
+from .._core.bodies import BadBody, StoppedBody
 from .._core.errors import InternalError, Interruption
 from .._core.headers import (
     date_in,
@@ -85,6 +85,7 @@ class Attempts:
             "HTTPCACHE_IGNORE_MISSING"
         )
         self._running = 0
+        self._overrules_stops = False
 
     async def make(
         self, fetch: Fetch, url: str, timeout: float, may_follow: MayFollow | None = None
@@ -172,13 +173,14 @@ class Attempts:
             return _answer_for(error, request, hop), hop
 
     async def _download(self, hop: Hop) -> tuple[Request, Response | Exception]:
-        """A lack of sockets, or an API's rate limit, says nothing of the site, so we try again."""
+        """Try again after what says nothing of the site, such as a lack of sockets."""
         assert self._crawler.engine
         fetch, waited = hop.fetch, 0.0
         while True:
             if fetch.stopped:
                 raise fetch.stopped
             request = self._downloads.stacks.request_for(hop)
+            may_be_stopped = not self._overrules_stops
             try:
                 return request, await self._crawler.engine.download_async(request)
             except Interruption:
@@ -186,6 +188,9 @@ class Attempts:
             except Exception as error:  # the network's, or another middleware's
                 if fetch.stopped:
                     raise fetch.stopped from None
+                if may_be_stopped and isinstance(error, (StopDownload, StoppedBody)):
+                    self._overrule_stops()
+                    continue
                 shortage = None if hop.cache_only else _shortage_behind(error)
                 if not (
                     shortage or (hop.api_status in _API_IS_BUSY and waited < _LONGEST_API_WAIT)
@@ -207,6 +212,12 @@ class Attempts:
             self._on_shortage(f"{problem} {outcome} {_SHORTAGE_ADVICE}", False)
             await fetch.sleep(1)
             waited += 1
+
+    def _overrule_stops(self) -> None:
+        """A user's signal handler that cuts pages short would cost us every site's rules."""
+        if not self._overrules_stops:
+            self._overrules_stops = True
+            self._engine.overrule_stops(HOP, but=_count_bytes)
 
     def _retry_after(self, response: Response, fetch: Fetch) -> float | None:
         """Return the wait that a response asks for, as far as we heed it.

@@ -298,7 +298,7 @@ def bounded(response: Response, hop: Hop) -> Response:
     body, codings = b"", response.headers.pop("Content-Encoding", None)
     if answers.has_rules(response.status) and not is_challenge(response.headers):
         if "download_stopped" in response.flags and hop.received <= bodies.WIRE_LIMIT:
-            raise BadBody("a signal handler stopped the download")
+            raise bodies.StoppedBody("a signal handler stopped the download")
         body = response.body
         if codings:
             body = bodies.decoded(body, b",".join(codings).decode("latin-1"))

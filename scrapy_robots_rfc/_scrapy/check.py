@@ -6,6 +6,7 @@ crawl warns and goes on without that bound. "a|b" is a name that differs between
 We replace these methods, each on one instance and never on its class:
 
 - in every crawl, the handlers' `download_request_async` and the engine's `_slot.close`;
+- once a signal handler has stopped a download of robots.txt, the signals' `send_catch_log`;
 - with RedisHostQueue, the engine's `_slot.remove_request` and the scheduler's `enqueue_request`;
 - in `scrapy shell`, the engine's `open_spider_async`, since `Robots` may open the spider first;
 - with HTTP/2 before Scrapy 2.18, the pool's `put_connection` and a connection's `data_received`.

@@ -94,6 +94,22 @@ class Engine:
         """Whether a signal is worth sending. Even to nobody, that takes several loop turns."""
         return bool(list(getAllReceivers(self._crawler.signals.sender, signal)))
 
+    def overrule_stops(self, key: str, but: Callable[..., None]) -> None:
+        """Let no receiver `but` that one stop the download of a request with `key` in its meta.
+
+        The others still get the signals. Download handlers look for `StopDownload` in the results.
+        """
+        send = self._crawler.signals.send_catch_log
+
+        def send_and_overrule(signal: object, **arguments: Any) -> Any:
+            results = send(signal, **arguments)
+            may_stop = signal in (signals.headers_received, signals.bytes_received)
+            if may_stop and key in arguments["request"].meta:
+                return [result for result in results if result[0] is but]
+            return results
+
+        self._crawler.signals.send_catch_log = send_and_overrule
+
     def keep_active(self, request: Request) -> None:
         """Count a request that has left the downloader as still in it, until `release`."""
         self.downloader.active.add(request)

@@ -81,6 +81,7 @@ class Handlers:
                     self._set_limits(limits, "")
 
     def _set_limits(self, holder: Any, prefix: str) -> None:
+        """Set the limits on httpx's pool or on its `Limits`, whose names differ by `prefix`."""
         most, idle = f"{prefix}max_connections", f"{prefix}max_keepalive_connections"
         setattr(holder, most, self._widened(getattr(holder, most)))
         setattr(holder, idle, min(getattr(holder, idle) or self._most_idle(), self._most_idle()))

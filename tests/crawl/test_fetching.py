@@ -144,12 +144,28 @@ def test_an_answer_counts_though_a_middleware_drops_it(web, robots, fetched):
     assert sorted(site.fetched) == fetched
 
 
-def test_stopped_by_another_signal_handler(web):
+@pytest.mark.parametrize("fail", [False, True])
+@pytest.mark.parametrize("signal", ["headers_received", "bytes_received"])
+def test_a_signal_handler_stops_pages_and_not_the_rules(web, signal, fail):
+    def stop():
+        raise StopDownload(fail=fail)
+
+    sites = [web.site(Reply([b"User-agent: *\n", b"Disallow: /shut"])) for _ in range(3)]
+    urls = [site.url(path) for site in sites for path in ("/open", "/shut")]
+    result = crawl(urls, NO_HOLD, signals={getattr(signals, signal): stop})
+    assert [site.fetched for site in sites] == [["/open"]] * 3
+    assert result.stats["robotstxt/forbidden/reason/rule"] == 3
+    stopped = [error.response for error in result.errors if isinstance(error, StopDownload)]
+    assert [r.flags for r in stopped or result.responses] == [["download_stopped"]] * 3
+
+
+def test_an_endless_file_is_still_cut_off_once_a_handlers_stop_is_overruled(web):
     def stop():
         raise StopDownload(fail=False)
 
-    site = web.site(SHUT)
-    assert try_both(site, signals={signals.headers_received: stop}).reasons == ["unreachable"] * 2
+    site = web.site(Reply(itertools.chain([SHUT.encode()], itertools.repeat(b"#\n" * 32768))))
+    site.pages["/robots.txt"] = in_turn(SHUT, site.pages["/robots.txt"])
+    assert try_both(site, signals={signals.headers_received: stop}).reasons == ["rule"]
 
 
 @pytest.mark.parametrize(("hops", "fetched"), [(5, ["/open"]), (6, ["/open", "/shut"])])
