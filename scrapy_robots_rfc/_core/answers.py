@@ -31,7 +31,7 @@ class Answer:
     error: BaseException | None = None
     absent: bool = False  # the name does not resolve, or the port is closed
     is_port_closed: bool = False  # nothing listens at that address
-    proxied: bool = False  # so `error` may be the proxy's and not the site's
+    may_be_our_side: bool = False  # a proxy, an API or a middleware may have failed, not the site
     is_permanent: bool = False  # a download API says that to ask again is of no use
     is_challenge: bool = False  # a bot filter has answered
     max_age: float | None = None

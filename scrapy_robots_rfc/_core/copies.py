@@ -49,7 +49,7 @@ def hold_for(answer: Answer, hold: float, closed_ports: int) -> float:
         return hold
     if not answer.is_port_closed:
         return min(hold, UNKNOWN_NAME_HOLD)
-    is_dead_list = closed_ports > MANY_CLOSED_PORTS and not answer.proxied
+    is_dead_list = closed_ports > MANY_CLOSED_PORTS and not answer.may_be_our_side
     return min(hold, DEAD_LIST_HOLD) if is_dead_list else hold
 
 

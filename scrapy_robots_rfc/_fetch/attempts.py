@@ -107,7 +107,7 @@ class Attempts:
             if not self._running:
                 self._crawler.signals.disconnect(_count_bytes, signals.bytes_received)
         fetch.is_slow = answer.status is None and self._clock.now() - began > PATIENCE
-        fetch.wants_another_cause = answer.proxied
+        fetch.wants_another_cause = answer.may_be_our_side
         return answer
 
     async def from_httpcache(self, fetch: Fetch, url: str) -> Answer | None:
@@ -237,8 +237,10 @@ class Attempts:
         status, headers = response.status, response.headers
         wait = None if answers.has_rules(status) else self._retry_after(response, hop.fetch)
         if problem := answers.problem_in(status, headers, bool(wait)):
-            proxied = status == 407 or bool(proxy_error_in(status, headers))
-            return Answer(hop.url, status, problem=problem, proxied=proxied, retry_after=wait)
+            may_be_our_side = status == 407 or bool(proxy_error_in(status, headers))
+            return Answer(
+                hop.url, status, problem=problem, may_be_our_side=may_be_our_side, retry_after=wait
+            )
         source = "httpcache" if hop.cache_only else "site"
         was_redirected = response.url != hop.url and not hop.relayed  # as a browser follows itself
         if was_redirected and _leads_to_internal_host(hop.fetch.origin, response.url):
@@ -303,12 +305,12 @@ def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
         is_permanent = hop.api_status == 521 or (hop.api_status < 500 and hop.api_status != 429)
         problem = printable(hop.api_error, 200)
         return Answer(
-            hop.url, problem=problem, error=error, proxied=True, is_permanent=is_permanent
+            hop.url, problem=problem, error=error, may_be_our_side=True, is_permanent=is_permanent
         )
     if hop.failed_in_middleware and not hop.relayed:
         # Like a proxy's failure, this is no news for other workers, and may depend on the cause.
         problem = f"{answers.BY_A_MIDDLEWARE} {describe(error)}"
-        return Answer(hop.url, problem=problem, error=error, proxied=True)
+        return Answer(hop.url, problem=problem, error=error, may_be_our_side=True)
     if hop.relayed:  # its message may quote the endpoint's URL, with a key in it
         problem = f"{type(shown).__name__}, through another endpoint"
     else:
@@ -319,7 +321,7 @@ def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
         error=error,
         absent=isinstance(shown, (*_PORT_CLOSED, *_UNKNOWN_NAME)),
         is_port_closed=isinstance(shown, _PORT_CLOSED),
-        proxied=has_proxy or hop.relayed,
+        may_be_our_side=has_proxy or hop.relayed,
     )
 
 

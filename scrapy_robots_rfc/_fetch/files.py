@@ -326,7 +326,7 @@ class Files(Generic[File]):
             store.save_copy(key, StoredCopy(answer.for_a_store(), now - copy.fetched))
         # One worker's dead proxy is no outage for the others. And a worker in report mode holds
         # nothing, so its giving up must not end their hold.
-        elif not answer.proxied and fetch.options.enforces and self.shares_outages:
+        elif not answer.may_be_our_side and fetch.options.enforces and self.shares_outages:
             is_short = outage.hold_ends < outage.since + fetch.hold
             times = now - outage.since, copy.until - now
             store.save_outage(key, StoredOutage(*times, outage.attempts, outage.problem, is_short))
