@@ -159,13 +159,14 @@ def test_a_signal_handler_stops_pages_and_not_the_rules(web, signal, fail):
     assert [r.flags for r in stopped or result.responses] == [["download_stopped"]] * 3
 
 
-def test_an_endless_file_is_still_cut_off_once_a_handlers_stop_is_overruled(web):
+def test_a_huge_file_is_still_cut_off_once_a_handlers_stop_is_overruled(web):
     def stop():
         raise StopDownload(fail=False)
 
-    site = web.site(Reply(itertools.chain([SHUT.encode()], itertools.repeat(b"#\n" * 32768))))
-    site.pages["/robots.txt"] = in_turn(SHUT, site.pages["/robots.txt"])
+    megabytes = itertools.repeat(b"#\n" * 2**19, 100)
+    site = web.site(in_turn(SHUT, Reply(itertools.chain([SHUT.encode()], megabytes))))
     assert try_both(site, signals={signals.headers_received: stop}).reasons == ["rule"]
+    assert next(megabytes, None)
 
 
 @pytest.mark.parametrize(("hops", "fetched"), [(5, ["/open"]), (6, ["/open", "/shut"])])
