@@ -26,7 +26,18 @@ class Host:
         for _ in range(pages):
             self.answer()
 
+    def crawl(self, refuses, pages, took=0.01):
+        """Ask a site for new pages until it has answered so many."""
+        while pages:
+            page, sent = object(), self._send(0, None)
+            if refuses(page, sent):
+                self.refuse(page, took=took, sent=sent)
+            else:
+                self.answer(page, took, sent)
+                pages -= 1
+
     def strike(self, page):
+        """Refuse a page while the host works."""
         self.refuse(page)
         self.answer()
 

@@ -73,6 +73,37 @@ def test_a_limit_that_is_lowered_is_found_again():
     assert median(len(run.refused) / run.sent for run in runs) <= 0.1
 
 
+def test_a_limit_that_falls_to_a_tenth_draws_few_refusals():
+    def site():
+        loose, tight = token_bucket(20, 20), token_bucket(2, 2)
+        return lambda page, now: (loose if page < 250 else tight)(page, now)
+
+    assert median(len(crawl(site(), 500, seed).refused) for seed in SEEDS) <= 130
+
+
+def test_a_host_that_refuses_most_requests_at_random_costs_little_more_time_than_in_stock():
+    ratios = []
+    for seed in SEEDS:
+        stock, ours = (crawl(flaky(0.6, seed), 500, seed, s) for s in (True, False))
+        ratios.append(ours.seconds / stock.seconds)
+    assert median(ratios) <= 1.75
+
+
+def test_a_limiter_that_gives_way_to_random_refusals_loses_no_page_and_is_left_behind():
+    def site(seed):
+        limiter, noise = token_bucket(2, 2), flaky(0.2, seed)
+        return lambda page, now: (limiter if page < 150 else noise)(page, now)
+
+    runs = [crawl(site(seed), 500, seed) for seed in SEEDS]
+    assert median(run.pages for run in runs) >= 495
+    assert median(run.seconds for run in runs) <= 450
+
+
+def test_heavy_noise_does_not_let_a_limiter_be_flooded():
+    runs = [crawl(either(token_bucket(5, 5), flaky(0.3, seed)), 500, seed) for seed in SEEDS]
+    assert median(len(run.refused) / run.sent for run in runs) <= 0.44
+
+
 @pytest.mark.parametrize("work", [0.15, 2])
 def test_refusals_that_overtake_slow_pages_are_still_noise(work):
     """A gateway answers at once for a dead backend, while the others take their time."""

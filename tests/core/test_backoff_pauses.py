@@ -29,9 +29,10 @@ def test_a_shorter_retry_after_does_not_cut_a_longer_one_short():
     assert host.refuse("b", retry_after=5, sent=0).pause == pytest.approx(40, abs=0.1)
 
 
-def test_an_answer_that_was_in_flight_ends_neither_retry_after_nor_its_probe():
+@pytest.mark.parametrize("handled", [False, True])
+def test_an_answer_that_was_in_flight_ends_neither_retry_after_nor_its_probe(handled):
     host = Host()
-    host.refuse("a", retry_after=40, took=1)
+    host.refuse("a", retry_after=40, took=1, handled=handled)
     host.answer(sent=0.5, took=3)
     assert host.backoff.is_stopped(40)
     assert host.backoff.probing
@@ -77,7 +78,9 @@ def test_a_probe_whose_status_the_spider_handles_lets_the_others_go():
 def test_retry_after_on_a_broken_page_pauses_the_host_but_needs_no_probe():
     host = Host()
     host.strike("broken")
+    host.refuse("a")
     assert host.refuse("broken", retry_after=5).pause == pytest.approx(5)
+    host.answer(sent=host.last_sent)
     assert host.backoff.is_slowing(host.now + 4)
     assert not host.backoff.is_slowing(host.now + 6)
 
@@ -104,8 +107,11 @@ def test_a_host_that_keeps_asking_for_a_moment_is_asked_ever_more_seldom():
     assert 40 < max(pauses) < 90
 
 
-def test_the_last_pause_ends_with_the_hold():
-    assert Host(hold=70).waits_for("a") == pytest.approx(70, abs=0.1)
+@pytest.mark.parametrize("hold", [0.9, 70])
+def test_the_last_pause_ends_with_the_hold(hold):
+    setbacks = Host(hold=hold).go_down(hold)
+    assert sum(setback.pause for setback in setbacks) == pytest.approx(hold, abs=0.2)
+    assert Host(hold=hold).waits_for("a") == pytest.approx(hold, abs=0.1)
 
 
 def test_refusals_that_were_in_flight_do_not_lengthen_the_pause():
@@ -139,8 +145,40 @@ def test_a_pause_is_logged_anew_only_after_a_quiet_while(handled):
     assert logged == [True, False, True]
 
 
-def test_a_refusal_that_pauses_nothing_is_not_logged():
-    assert not Host().refuse("a").new_episode
+def test_a_refusal_that_pauses_nothing_is_not_logged_and_hides_no_later_pause():
+    host = Host()
+    assert not host.refuse("a").new_episode
+    host.answer()
+    assert [setback.new_episode for setback in host.go_down(10)].count(True) == 1
+
+
+def test_half_a_second_of_retry_after_is_logged_though_the_spider_handles_it():
+    assert Host().refuse("a", retry_after=0.5, handled=True).new_episode
+
+
+def test_a_few_broken_pages_do_not_put_off_the_pause_for_an_outage():
+    host = Host(answers=100)
+    for page in range(4):
+        host.strike(page)
+    assert any(host.refuse(page).pause for page in "abc")
+
+
+def test_a_new_host_is_paused_only_at_its_fourth_refused_page():
+    host = Host(answers=0)
+    assert [host.refuse(page).pause > 0 for page in range(4)] == [False, False, False, True]
+
+
+@pytest.mark.parametrize(("refusals_take", "is_paused"), [(1, True), (0.1, False)])
+def test_an_answer_that_left_beside_the_refusals_ends_their_pause_if_it_is_far_slower(
+    refusals_take, is_paused
+):
+    host = Host()
+    host.refuse("a", took=1)
+    for page in "bc":
+        host.refuse(page, took=0.05, sent=host.now + 0.05 - refusals_take)
+    assert host.is_slowed
+    host.answer(sent=0.5)
+    assert host.is_slowed == is_paused
 
 
 def test_a_host_is_remembered_for_some_minutes_after_its_pause():
@@ -200,6 +238,12 @@ def test_a_host_that_has_never_answered_is_down_until_it_does():
     assert host.refuse("a").goes_last  # another page may show that the host works
     assert host.backoff.is_down
     host.answer()
+    assert not host.backoff.is_down
+
+
+def test_a_host_that_has_answered_is_not_down_within_its_hold():
+    host = Host()
+    host.go_down(60)
     assert not host.backoff.is_down
 
 

@@ -4,7 +4,9 @@ import pytest
 
 from scrapy_robots_rfc._core.backoff import Backoff, Refusal
 from scrapy_robots_rfc._core.options import Options
+from scrapy_robots_rfc._core.streaks import History
 from tests.core.backoff_host import Host
+from tests.core.backoff_model import token_bucket
 
 
 def test_the_example_in_the_modules_docstring():
@@ -217,11 +219,33 @@ def test_a_brief_outage_late_in_a_crawl_costs_its_page_one_strike():
     assert free == 5  # a page that never had a strike gets one more
 
 
-def test_a_page_that_times_out_while_others_are_answered_is_not_waited_for():
+@pytest.mark.parametrize(("answer_took", "refusal_took"), [(0.01, 2), (5, 30)])
+def test_a_page_that_times_out_while_others_are_answered_is_not_waited_for(
+    answer_took, refusal_took
+):
     host = Host()
-    host.now = 10
+    host.now = 100
+    host.answer(took=answer_took)
+    assert host.refuse("broken", sent=host.now - refusal_took).retries_used == 1
+
+
+def test_a_host_whose_pages_often_time_out_is_paused_later_but_still_paused():
+    host = Host()
+    host.now = 100
     host.answer()
-    assert host.refuse("broken", sent=8).retries_used == 1
+    for page in range(30):
+        host.refuse(page, sent=70)
+    paused = [host.refuse(f"new {page}").pause > 0 for page in range(12)]
+    assert not any(paused[:6])
+    assert paused[-1]
+
+
+def test_a_host_with_very_many_broken_pages_does_not_fill_the_memory():
+    history = History(0, 0)
+    for page in range(110_000):
+        history.refused(1, page, 0, has_retry_after=False)
+    assert 0 not in history.pages
+    assert 50_000 in history.pages
 
 
 @pytest.mark.parametrize(("answer_took", "refusal_took"), [(0.01, 0.5), (5, 9)])
@@ -251,9 +275,17 @@ def test_an_answer_gives_no_strike_to_a_page_that_left_after_it():
     host.refuse("before", took=1)
     host.refuse("after", sent=0.9)
     host.answer(sent=0.5)
+    host.refuse("new")
     assert host.refuse("before").retries_used
-    host.refuse("new")  # the streak goes on
     assert not host.refuse("after").retries_used
+
+
+def test_a_page_gets_its_strike_from_an_answer_that_left_while_it_was_in_flight():
+    host = Host()
+    host.refuse("a", took=1)
+    host.answer(sent=0.9)
+    host.refuse("b")
+    assert host.refuse("a").retries_used
 
 
 def test_a_page_that_has_worked_since_its_refusal_is_waited_for_like_any_other():
@@ -325,3 +357,23 @@ def test_behind_a_limiter_no_page_is_waited_for_beyond_the_hold():
     host.answer("down")
     host.strike("a")
     assert host.waits_for("a") < 21
+
+
+@pytest.mark.parametrize(("rate", "least", "most"), [(1, 5, 15), (200, 0.3, 1)])
+def test_behind_a_limiter_a_struck_page_gets_a_moment_and_a_few_requests_time(rate, least, most):
+    host = Host()
+    host.crawl(token_bucket(rate, 5), pages=200, took=0.1 / rate)
+    host.strike("a")
+    assert least < host.waits_for("a", took=0.1 / rate) < most
+
+
+def test_after_a_wait_in_vain_a_real_outage_does_not_bring_back_the_wait_for_windows():
+    host = Host()
+    host.go_down(10)
+    host.answer("down")
+    host.waits_for("broken")
+    host.answer()
+    host.go_down(1)
+    host.answer("down")
+    host.strike("a")
+    assert host.waits_for("a") < 15
