@@ -34,13 +34,14 @@ from .options import Options
 from .streaks import History, HoldAccount, RefusedPage, Streak
 from .throttle import Throttle
 
-PAGES_TO_GIVE_UP = 100  # different ones, in a streak that has outlasted the hold
+PAGES_TO_GIVE_UP = 100  # a streak past the hold gives its host up at this many different pages
 
-# The first pause of a streak, and the longest.
+# The first pause of a streak, and the longest, in seconds.
 _PAUSES = 0.25, 30.0
 _PAUSES_WITH_RETRY_AFTER = 1.0, 60.0
 _REPEATS_BEFORE_A_PAUSE = 2  # stock Scrapy retries a page as often, with no pause
-_BRIEF_OUTAGE = 2.0  # a shorter one may have been chance after all, so its pages get a strike
+# An outage of fewer seconds than this may have been chance after all, so its pages get a strike.
+_BRIEF_OUTAGE = 2.0
 
 _WAIT_FOR_A_LIMITER, _REQUESTS_TO_WAIT = 0.5, 8  # see `_patience_for_a_limiter`
 _MOST_STRIKES = 6  # a page with as many is never waited for
@@ -67,7 +68,7 @@ class Setback(NamedTuple):
     retries_used: int = 1  # of RETRY_TIMES: 0 is a free retry, and more pays for earlier free ones
     new_episode: bool = False
     dropping: float = 0.0  # for how long the host is given up, if this refusal decided that
-    goes_last: bool = False  # the retry must let another page show whether the host works
+    goes_last: bool = False  # the retry queues last, so that another page can test the host
 
 
 class PauseState:
@@ -128,7 +129,8 @@ class Backoff(PauseState):
         self._history = History(answers, last_answer)
         self._hold = HoldAccount()
         self._throttle = Throttle(answers)
-        # Outages that come again and again may be a limiter's windows, so their lengths matter.
+        # A limiter with a quota for each window of time looks like an outage that comes again and
+        # again. The lengths of past outages then tell how long the next one will last.
         self._last_outage = self._longest_outage = 0.0
 
     def not_before(self, last_sent: float) -> float:
@@ -145,7 +147,7 @@ class Backoff(PauseState):
         was_quiet = refusal.sent > self._stopped_until + _QUIET
         was_dropping = now < self.dropping_until
         asked = min(refusal.retry_after or 0, DAY)
-        if refusal.handled:  # only its Retry-After counts
+        if refusal.handled:  # such a response says nothing of the host, except in its Retry-After
             self.ended(refusal.sent)
             if asked := min(asked, options.max_crawl_delay):
                 self.pause(now, asked, options)
@@ -161,7 +163,8 @@ class Backoff(PauseState):
         else:
             used, dropping = history.pages[refusal.page].charge(is_free), 0.0
         pause = max(self.paused_until - now, 0.0)
-        # If retries kept their priority, a few broken pages could be all that we ever probe with.
+        # While the host may be down, a free retry queues last. If it kept its priority, a few
+        # broken pages could be all that we ever probe with.
         needs_probe = is_repeat or not history.answers or history.is_beyond_chance(streak.refusals)
         return Setback(pause, used, was_quiet and pause > 0, dropping, not used and needs_probe)
 
@@ -185,12 +188,14 @@ class Backoff(PauseState):
             self.ended(refusal.sent)
             return False
 
-        # The throttle counts a page once in a streak, and only while that may be a limiter's doing.
+        # A page's repeated refusals tell no more of the rate than its first. Nor does a streak
+        # that has outlasted our wait, since a limiter would have let something through by then.
         if refusal.page not in streak.pages and not streak.is_in_vain:
             self._throttle.refused(now, refusal.sent, is_suspect=page.strikes > 0)
         streak.add(now, refusal.page, refusal.sent, is_clean=not page.strikes)
         has_outlasted_hold = now - streak.began >= hold
-        # A page that stays refused when its host has come back does not show that the host is down.
+        # A page left over from an outage that has ended may just be broken, so its refusals do not
+        # show that the host is down.
         self.is_down |= (has_outlasted_hold and not page.outage) or not history.answers
 
         if has_outlasted_hold and streak.clean_pages >= PAGES_TO_GIVE_UP:
@@ -201,7 +206,8 @@ class Backoff(PauseState):
             if time_left > 0:
                 self._pause_longer(now, streak, refusal, time_left)
             elif hold and is_new_page and history.is_beyond_chance(streak.refusals):
-                # The hold is over. At this pace, giving the host up takes at most as long again.
+                # The hold is over, but the host still refuses everything. We space its new pages so
+                # that enough of them to give it up take at most one more hold.
                 streak.pause = min(hold / PAGES_TO_GIVE_UP, 1.0)
                 self._wait(now, streak.pause)
         return time_left > 0
@@ -274,18 +280,22 @@ class Backoff(PauseState):
         is_suspect = bool(refused and refused.strikes)
 
         if streak and sent < streak.first_sent:
-            # It left before the refusals began, so it proves nothing. But slow pages mostly do, and
-            # without them the throttle would think that the host serves almost nothing.
+            # This request left before the refused ones, so it does not show that the host works
+            # now. Where pages are slow, most answers are of this kind. The throttle then has to
+            # count them, or it would think that the host serves almost nothing.
             if history.answers_are_slow:
                 self._throttle.answered(now, sent, is_suspect)
             return
         if streak and streak.pause and sent < streak.began and not history.answers_are_slow:
-            # It may have overtaken the refused requests on its way there, so it ends no pause.
+            # This request was in flight beside the refused ones, and may have reached the host
+            # before them. So it does not show that the host is back, and the pause goes on.
             self._throttle.answered(now, sent, is_suspect)
             return
 
         self.is_down = False
-        # If this request left between two refused ones, the host was working all along.
+        # An answer ends an outage only if its request left after the refused ones. If it left
+        # between two of them, the host was working all along, and those before it get a strike.
+        # A streak that we waited for in vain always ends as an outage, so that the hold is charged.
         if streak and (streak.is_in_vain or (streak.is_outage and sent >= streak.last_sent)):
             self._end_outage(now, streak, page)
             return
@@ -313,4 +323,5 @@ class Backoff(PauseState):
             return
         self._throttle.start_afresh(now)
         if not is_suspect and now - outage.began > 2 * self._longest_outage:
-            self._throttle.forget_windows()  # a limiter's window would have ended by now
+            # A limiter's window would have ended long ago, so the earlier outages were no windows.
+            self._throttle.forget_windows()

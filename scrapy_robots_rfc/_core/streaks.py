@@ -1,15 +1,17 @@
 """What back-off remembers of one host: its streak of refusals, its refused pages, and its hold.
 
 A *refusal* is a response such as 429 or 503, and an *answer* is any other. A page is known by a
-hash that stays the same across its retries. backoff.py decides what to make of these records.
+hash that stays the same across its retries. It gets a *strike* when it is refused while the host
+serves other pages. The *hold* is the time for which we wait for a host that refuses everything.
+backoff.py decides what to make of these records.
 """
 
 from dataclasses import dataclass, field
 from math import ceil, inf, log
 
 _CHANCE = 1.2e-4  # a streak that is less likely than this is no longer taken for bad luck
-_LONGEST_BY_CHANCE = 20
-_SLOW_REFUSAL = 1.0  # seconds beyond the time of two answers
+_LONGEST_BY_CHANCE = 20  # so many refusals in a row are never bad luck, however flaky the host
+_SLOW_REFUSAL = 1.0  # a refusal is slow if it takes this many seconds longer than two answers
 _PAGES_REMEMBERED = 100_000
 
 
@@ -17,11 +19,11 @@ _PAGES_REMEMBERED = 100_000
 class Streak:
     """Refusals with no answer to any request that was sent after them."""
 
-    began: float  # when the first came back
-    pages: dict[int, float] = field(default_factory=dict)  # and when each was first sent
+    began: float  # when the first refusal came back
+    pages: dict[int, float] = field(default_factory=dict)  # each with when it was first sent
     refusals: int = 0
     last_refusal: float = -inf
-    clean_pages: int = 0  # those that had no strike, and so speak for the whole host
+    clean_pages: int = 0  # pages that had no strike, whose refusals point to the host itself
     last_clean_sent: float = -inf
     pause: float = 0.0  # the length of our latest pause for it
     is_outage: bool = False  # it is too long to be chance, and went on after a pause
@@ -64,7 +66,7 @@ class RefusedPage:
     strikes: int = 0  # how often it was refused while the host was serving other pages
     free_retries: int = 0
     had_retry_after: bool = False
-    outage: Streak | None = None  # the last one in which it was refused
+    outage: Streak | None = None  # the last outage in which this page was refused
 
     def charge(self, is_free: bool) -> int:
         """Return how many of RETRY_TIMES a retry uses. One that is not free pays for the others."""
@@ -90,6 +92,7 @@ class History:
 
     def is_beyond_chance(self, refusals: int) -> bool:
         """Whether so many refusals in a row are too many, at the host's usual share of them."""
+        # The 1 and the 10 make a host that we know little of count as refusing one in ten.
         share = (self.strikes + 1) / (self.strikes + self.answers + 10)
         return refusals >= min(max(ceil(log(_CHANCE) / log(share)), 2), _LONGEST_BY_CHANCE)
 
@@ -105,7 +108,8 @@ class History:
         """Note a refusal, and return its page's record."""
         page, self._refusal_took = self._page(key), now - sent
         page.had_retry_after |= has_retry_after
-        # A gateway's time-out comes late, and the answers that came meanwhile are proof enough.
+        # A gateway's time-out comes late. If other pages were answered while it was on its way,
+        # the host was working, so the page gets its strike at once.
         is_slow = self._refusal_took > 2 * self._answer_took + _SLOW_REFUSAL
         if is_slow and sent < self.last_answer:
             page.strikes, self.strikes = page.strikes + 1, self.strikes + 1

@@ -18,22 +18,26 @@ from dataclasses import dataclass
 from math import inf
 
 # We slow down once the host has refused `_EXCESS` requests more than the share that we tolerate.
-# Both grow with the noise, so that chance alone seldom gets there.
+# That number is smaller once we have climbed over the limit, where refusals are to be expected,
+# and larger at full speed. The share and the number grow with the noise, so that chance alone
+# seldom slows a host.
 _TOLERATED, _TOLERATED_PER_NOISE = 0.05, 0.4
 _EXCESS, _EXCESS_OVER_THE_LIMIT, _EXCESS_AT_FULL_SPEED = 1.5, 0.5, 4.0
 _EXCESS_PER_NOISE = 25.0
 # Fewer answers than this show no rate, so we accept this many refusals while we wait for more.
 _FEW = 8
-# If this share of the latest requests was refused, we are plainly too fast. Their own rate is then
-# the best guess at the limit, provided that this many of them were answered.
+# If `_PLAINLY_TOO_FAST` of the requests since the refusals began were refused, the rate of their
+# answers is the best guess at the limit, provided that there are `_ENOUGH_LATEST_ANSWERS`.
 _PLAINLY_TOO_FAST, _ENOUGH_LATEST_ANSWERS = 0.6, 3
 
-# A trial runs at this share of the rate served. It is due when the limit has fallen by as much.
+# A trial runs at this share of the rate that the host served. A new trial is due when the limit
+# has fallen to this share of what it was after the last one.
 _TRIAL_RATE = 0.8
-_TRIAL_REQUESTS, _TRIAL_REFUSALS = 30, 12
+_TRIAL_REQUESTS, _TRIAL_REFUSALS = 30, 12  # a trial ends when it reaches either
 _NO_TRIAL, _TRIAL_AT_ONCE = 0.0, inf  # as values of `_limit_tried`
 _LITTLE_NOISE, _MOST_NOISE = 0.02, 0.9
-# Each refusal makes the trials so far count for less, until it is time for a new one.
+# The noise may change, so each refusal multiplies the counts of past trials by `_FADING`. When
+# they hold fewer than `_ENOUGH_TRIED` requests, the next slowing begins with a new trial.
 _FADING, _ENOUGH_TRIED = 0.98, 20
 
 # The climb goes in stages. The rate begins `_DIP` under the limit, reaches it after one stage, and
@@ -85,10 +89,10 @@ class Throttle:
         self._last_answer = -inf
 
         self._cycle = _Count(answers=answers)
-        self._served = self._share_refused = 0.0  # the last cycle's rate, and its refusals
+        self._served = self._share_refused = 0.0  # the last cycle's rate and refused share
         self._excess = 0.0  # refusals beyond the share that we tolerate
-        self._latest = _Count()  # since the first of those
-        self._rate_refused = inf  # our rate at the first of those
+        self._latest = _Count()  # the responses since the excess began
+        self._rate_refused = inf  # our rate when the excess began
 
         self.has_windows = False  # the limit was found from outages that come again and again
         self._quota = 0.0  # the answers between the last two outages
@@ -113,7 +117,9 @@ class Throttle:
         self._latest.refusals += 1
         self._cycle.refusals += 1
         if self._trial:
-            self._excess += 1  # the trial counts it at the next answer, if this is no outage
+            # The trial takes its refusals from here at the next answer, so that those of an
+            # outage are never counted as noise.
+            self._excess += 1
         else:
             self._excess += 1 - self._tolerated
             self._tried.refusals *= _FADING
@@ -123,7 +129,8 @@ class Throttle:
         """Note an answer. The rate changes only then, so an outage does not lower it."""
         self._count_answer(now)
         if not self._is_evidence(sent, is_suspect):
-            # Suspect pages are seldom answered at any rate, so a cycle with them would seem slow.
+            # Suspect pages are seldom answered at any rate. A cycle that included them would make
+            # the host seem slow, so the cycle begins anew.
             if sent >= self._changed_at:
                 self._cycle = _Count(now)
         elif self._trial:
