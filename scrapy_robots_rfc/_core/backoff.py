@@ -182,7 +182,7 @@ class Backoff(PauseState):
         page = history.refused(now, refusal.page, refusal.sent, bool(refusal.retry_after))
         is_suspect = page.strikes > 0 or self._fails_beside_good_pages(streak, refusal.page)
         time_left = self._patience(streak, refusal, page, is_suspect, hold) - (now - streak.began)
-        if time_left <= 0 and streak.pause and not streak.is_in_vain:
+        if time_left <= 0 and streak.pause:
             streak.is_in_vain = self._hold.has_waited_in_vain = True
         if time_left <= 0 and is_suspect:
             self.ended(refusal.sent)

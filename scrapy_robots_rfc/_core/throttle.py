@@ -258,6 +258,6 @@ class Throttle:
     def _climb_to(self, stage: float) -> None:
         if self._trial:
             return
-        if stage > _STAGES or self.limit == inf:
+        if stage > _STAGES:
             stage, self.limit = 0.0, inf
         self._stage, self._rate = stage, self.limit * (1 + _DIP * (stage**4 - 1))
