@@ -145,6 +145,20 @@ def broken_runs(bench):
         yield f"{name}; {fewer_pages(runs)}; {figure('holds more:', holds, '.1f', None, 1.5)}"
 
 
+def many_broken_runs(bench):
+    """3,000 URLs, of which every fifth is broken, in runs that pass for a limiter's windows."""
+    for run, concurrency in (5, 1), (10, 8), (40, 16):
+
+        def new_refuses(seed, run=run):
+            return lambda page, now: page >= 100 and page % (5 * run) < run
+
+        runs = with_stock(new_refuses, 3000, concurrency=concurrency)
+        more = figure(
+            "seconds more:", (ours.seconds - stock.seconds for stock, ours in runs), ".0f"
+        )
+        yield f"runs of {run}, {concurrency} at a time; {fewer_pages(runs)}; {more}"
+
+
 def dead_host(bench):
     """10,000 URLs on a host that refuses everything for good."""
     runs = [crawl(outage(0, inf), 10_000, seed) for seed in SEEDS]
@@ -186,4 +200,4 @@ def describe(side):
 
 if __name__ == "__main__":
     limited = limiters, limiters_with_noise, limiters_after_outages
-    main(__doc__, noise, *limited, outages, broken_runs, dead_host, paired)
+    main(__doc__, noise, *limited, outages, broken_runs, many_broken_runs, dead_host, paired)

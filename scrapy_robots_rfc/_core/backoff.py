@@ -20,8 +20,8 @@ Say that a host has answered 100 pages, and gets one request at a time:
     G 200       The outage is over. Its length is charged to the hold.
     C 200       C was not broken, so the outage was real, and the hold gets that time back.
 
-The last two steps are there because a run of broken pages looks just like an outage. With them, all
-of a host's broken pages together cost one hold, while each real outage gets a whole one.
+The last two steps are there because a run of broken pages looks just like an outage. With them, a
+host's broken pages share one hold, and an outage that has proved real takes nothing from the next.
 
 streaks.py has the records. After a change here, run benchmarks/backoff.py.
 """
@@ -203,11 +203,14 @@ class Backoff(PauseState):
                 self.dropping_until = now + REST_AFTER_GIVING_UP
         elif refusal.sent > self._paused_at:  # one pause covers all requests that were in flight
             self.probing = False
+            may_be_a_window = now - streak.began < self._longest_outage
+            is_spaced = hold and (is_new_page or may_be_a_window)
             if time_left > 0:
                 self._pause_longer(now, streak, refusal, time_left)
-            elif hold and is_new_page and history.is_beyond_chance(streak.refusals):
+            elif is_spaced and history.is_beyond_chance(streak.refusals):
                 # The hold is over, but the host still refuses everything. We space its new pages so
-                # that enough of them to give it up take at most one more hold.
+                # that enough of them to give it up take at most one more hold. Retries are spaced
+                # only while this may be a limiter's window, in which they would all be used up.
                 streak.pause = min(hold / PAGES_TO_GIVE_UP, 1.0)
                 self._wait(now, streak.pause)
         return time_left > 0
@@ -233,7 +236,9 @@ class Backoff(PauseState):
         for_a_limiter = min(self._patience_for_a_limiter(), hold)
         if is_suspect and not self._is_about_the_host(streak, refusal):
             return for_a_limiter
-        return max(hold - self._hold.used, for_a_limiter)
+        # Two long windows use up the hold, and it takes a third to find their rate.
+        for_a_window = min(self._two_windows, hold) if self._throttle.window_rate else 0.0
+        return max(hold - self._hold.used, for_a_limiter, for_a_window)
 
     def _patience_for_a_limiter(self) -> float:
         """Return how long any page is waited for behind a limiter, where good ones get strikes too.
@@ -242,8 +247,12 @@ class Backoff(PauseState):
         """
         if not self._throttle.gap:
             return 0.0
-        windows = 0.0 if self._hold.has_waited_in_vain else 2 * self._longest_outage
-        return _WAIT_FOR_A_LIMITER + _REQUESTS_TO_WAIT / self._throttle.limit + windows
+        return _WAIT_FOR_A_LIMITER + _REQUESTS_TO_WAIT / self._throttle.limit + self._two_windows
+
+    @property
+    def _two_windows(self) -> float:
+        """Twice the longest outage that has ended in time. It may be a window, and come again."""
+        return 0.0 if self._hold.has_waited_in_vain else 2 * self._longest_outage
 
     def _is_about_the_host(self, streak: Streak, refusal: Refusal) -> bool:
         """Whether even a suspect page's refusal is the host's doing.
@@ -277,6 +286,7 @@ class Backoff(PauseState):
         refused = history.answered(now, page, sent)
         if refused and refused.outage:
             self._hold.refund(refused.outage)
+            self._throttle.outage_was_real()
         is_suspect = bool(refused and refused.strikes)
 
         if streak and sent < streak.first_sent:
@@ -321,7 +331,7 @@ class Backoff(PauseState):
             self._longest_outage = max(self._longest_outage, now - outage.began)
             self._throttle.recovered(now, outage.last_refusal, is_suspect)
             return
-        self._throttle.start_afresh(now)
+        self._throttle.recovered_late(now)
         if not is_suspect and now - outage.began > 2 * self._longest_outage:
             # A limiter's window would have ended long ago, so the earlier outages were no windows.
-            self._throttle.forget_windows()
+            self._throttle.forget_windows(now)

@@ -10,6 +10,12 @@ in a *trial*: a few requests well below a rate that the host has just served. If
 refused about as often as the cycle before it, slowing down does not help, and is undone. After
 that, only refusals beyond the noise count.
 
+Some limiters allow a quota of requests in each *window* of time, and look like an outage that comes
+again and again. The answers per second from one such outage to the next are then the limit.
+
+Runs of broken pages can pass for either kind of limiter. But a limiter serves the same rate however
+fast we ask, so if the rate served keeps *falling* as we slow down, we go back to full speed.
+
 So a throttle is in one of three states: at full speed (`gap` is 0), climbing from a limit, or in a
 trial. An *answer* is any response but a refusal. benchmarks/backoff.py measures the constants.
 """
@@ -49,8 +55,12 @@ _LONGEST_STAGE = 150.0  # in seconds
 
 _FIRST_GUESS = 5.0  # requests a second, while nothing is known of a limit
 _LOWEST_RATE = 1 / 60
-# Some limiters allow a quota of requests in each window of time, and then look like an outage.
+# Until a host is slowed, the rate that it serves counts as at least `_FIRST_GUESS`, or on a slower
+# crawl as this share of the rate at which we ask. A few unlucky requests then cost little.
+_LEAST_SHARE_SERVED = 0.7
+_FALL, _MOST_FALLS = 0.75, 3  # a rate has fallen if it is under this share of the lowest so far
 _LONGEST_WINDOW = 600.0
+_RATE_SPREAD = 2  # two windows are alike if their rates are within this factor
 _QUOTA_SPREAD = 3  # one window may serve this many times fewer requests than the one before
 _LONGEST_IDLE = 5.0  # a longer time between two answers is the crawl's doing, not the host's
 
@@ -75,6 +85,22 @@ class _Count:
         return self.answers / max(until - self.since, 1e-3)
 
 
+@dataclass(slots=True)
+class _Falls:
+    """Counts how often the rate that a host serves has fallen to a new low."""
+
+    lowest: float = inf
+    count: int = 0
+
+    @property
+    def are_too_many(self) -> bool:
+        return self.count >= _MOST_FALLS
+
+    def note(self, rate: float) -> None:
+        if rate < self.lowest * _FALL:
+            self.lowest, self.count = rate, self.count + (self.lowest < inf)
+
+
 class Throttle:
     """One host's rate limit, as far as we know one.
 
@@ -93,10 +119,12 @@ class Throttle:
         self._excess = 0.0  # refusals beyond the share that we tolerate
         self._latest = _Count()  # the responses since the excess began
         self._rate_refused = inf  # our rate when the excess began
+        self._falls = _Falls()  # from cycle to cycle, since we last left full speed
 
         self.has_windows = False  # the limit was found from outages that come again and again
-        self._quota = 0.0  # the answers between the last two outages
-        self._recovered_at = -inf
+        self._window = _Count(answers=answers)  # since the last outage ended
+        self._quota = self.window_rate = 0.0  # the answers between the last two outages; their rate
+        self._window_falls = _Falls()  # from window to window, since an outage last proved real
 
         self._trial: _Count | None = None
         self._tried = _Count()  # all trials together
@@ -147,30 +175,47 @@ class Throttle:
         if not self._is_evidence(now, is_suspect):
             self._excess = 0.0
             return
-        ended, self._limit_tried = (last_refusal + now) / 2, _NO_TRIAL
-        cycle, self._cycle = self._cycle, _Count(ended)
-        quota, self._quota = self._quota, cycle.answers
-        is_first, self._recovered_at = self._recovered_at == -inf, now
-        if is_first or (not self.gap and now - cycle.since > _LONGEST_WINDOW):
-            self.has_windows = False  # one outage shows no rate
+        ended = (last_refusal + now) / 2
+        window, self._window, self._cycle = self._window, _Count(ended), _Count(now)
+        quota, self._quota = self._quota, window.answers
+        before, self.window_rate = self.window_rate, window.rate(ended)
+        if rate := self.window_rate:  # it is 0 for the time before the first outage
+            self._window_falls.note(rate)
+        if self._window_falls.are_too_many:
+            self._back_to_full_speed(now)
+            return
+        self._limit_tried = _NO_TRIAL
+        # Outages may also come by chance, so it takes two windows that are alike to show a rate.
+        is_window = self.has_windows or before / _RATE_SPREAD < rate < before * _RATE_SPREAD
+        if not is_window or (not self.gap and now - window.since > _LONGEST_WINDOW):
+            self.has_windows = False
             self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
             return
-        # Outages that come again may be a limit for each window of time. Such a limiter serves
-        # about as many requests before each, unlike a host that merely goes down twice.
-        is_sure = self.has_windows = cycle.answers >= max(_FEW, quota / _QUOTA_SPREAD)
-        self._served = max(cycle.rate(ended), 0.0 if is_sure else min(self.limit, _FIRST_GUESS) / 3)
+        is_sure = self.has_windows = window.answers >= max(_FEW, quota / _QUOTA_SPREAD)
+        self._served = max(rate, 0.0 if is_sure else min(self.limit, _FIRST_GUESS) / 3)
         self._set_limit(now, self._limit_found, is_sure)
 
-    def start_afresh(self, now: float) -> None:
+    def recovered_late(self, now: float) -> None:
         """Go on with care after an outage that outlasted our wait, and so tells of no rate."""
-        self._cycle, self._last_answer = _Count(now), now
-        self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
+        self._window, self._cycle, self._last_answer = _Count(now), _Count(now), now
+        self._window_falls.count += self.has_windows  # a window would have ended in time
+        if self._window_falls.are_too_many:
+            self._back_to_full_speed(now)
+        else:
+            self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
 
-    def forget_windows(self) -> None:
+    def outage_was_real(self) -> None:
+        """Note that a page from an outage has been answered, so that was no run of broken pages."""
+        self._window_falls = _Falls()
+
+    def forget_windows(self, now: float) -> None:
         """Go back to full speed, since what looked like a limiter's windows was broken pages."""
         if self.has_windows:
-            self.has_windows, self._cycle = False, _Count()
-            self._set_limit(self._changed_at, inf, is_sure=False)
+            self._back_to_full_speed(now)
+
+    def _back_to_full_speed(self, now: float) -> None:
+        self.has_windows, self._cycle, self._falls = False, _Count(now), _Falls()
+        self._set_limit(now, inf, is_sure=False)
 
     @property
     def _noise(self) -> float:
@@ -188,10 +233,12 @@ class Throttle:
     def _count_answer(self, now: float) -> None:
         """Count an answer, and leave out of the cycle any time in which the crawl was idle."""
         if not self._excess and self._last_answer > -inf:
-            self._cycle.since += max(now - self._last_answer - self.gap - _LONGEST_IDLE, 0)
+            idle = max(now - self._last_answer - self.gap - _LONGEST_IDLE, 0)
+            self._cycle.since += idle
+            self._window.since += idle
         self._last_answer = now
-        self._cycle.answers += 1
-        self._latest.answers += 1
+        for count in self._cycle, self._window, self._latest:
+            count.answers += 1
 
     def _is_evidence(self, sent: float, is_suspect: bool) -> bool:
         """Whether a request says something about the rate that holds now.
@@ -217,9 +264,10 @@ class Throttle:
         cycle, latest, self._cycle = self._cycle, self._latest, _Count(now)
         is_too_fast = latest.share >= _PLAINLY_TOO_FAST
         if not self.gap:
-            seen = latest
+            seen, self._falls = latest, _Falls()
             self._limit_tried = _NO_TRIAL if is_too_fast else _TRIAL_AT_ONCE
-            served = self._served = max(latest.rate(now), _FIRST_GUESS)
+            least = min(_FIRST_GUESS, latest.rate(now) / (1 - latest.share) * _LEAST_SHARE_SERVED)
+            served = self._served = max(latest.rate(now), least)
         elif is_too_fast and latest.answers >= _ENOUGH_LATEST_ANSWERS:
             seen = latest
             served = self._served = latest.rate(now)
@@ -231,7 +279,11 @@ class Throttle:
             self._served = served * min(max(beyond, 1.0), 2.0) ** 0.4
         self._share_refused = seen.share
         has_fallen = self._limit_found < self._limit_tried * _TRIAL_RATE
-        if has_fallen or (self.gap and self._tried.requests < _ENOUGH_TRIED):
+        if self.gap:
+            self._falls.note(served)
+        if self._falls.are_too_many:
+            self._back_to_full_speed(now)
+        elif has_fallen or (self.gap and self._tried.requests < _ENOUGH_TRIED):
             self._trial, self._changed_at, self._excess = _Count(now), now, 0.0
             self._rate = max(min(served, self._rate) * _TRIAL_RATE, _LOWEST_RATE)
         else:

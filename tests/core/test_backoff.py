@@ -145,10 +145,15 @@ def test_an_outage_that_begins_within_the_last_requests_loses_none(good):
 
 
 @pytest.mark.parametrize(
-    ("pages", "every", "run", "options"),
-    [(1000, 200, 20, {}), (200, 50, 8, {"concurrency": 1, "delay": 1})],
+    ("pages", "every", "run", "options", "holds"),
+    [
+        (1000, 200, 20, {}, 1.5),
+        (200, 50, 8, {"concurrency": 1, "delay": 1}, 2.1),
+        (3000, 25, 5, {"concurrency": 1, "trip": 0.02}, 5),
+        (3000, 40, 8, {"concurrency": 8}, 2),
+    ],
 )
-def test_runs_of_broken_pages_are_no_limiters_windows(pages, every, run, options):
+def test_runs_of_broken_pages_are_no_limiters_windows(pages, every, run, options, holds):
     def refuses(page, now):
         return page % every >= every - run
 
@@ -157,7 +162,8 @@ def test_runs_of_broken_pages_are_no_limiters_windows(pages, every, run, options
         stock, ours = (crawl(refuses, pages, seed, s, **options) for s in (True, False))
         assert ours.pages == stock.pages
         extra.append(ours.seconds - stock.seconds)
-    assert median(extra) <= 1.5 * Options().hold
+    assert median(extra) <= holds * Options().hold
+    assert max(extra) <= 5 * Options().hold
 
 
 def test_two_short_outages_are_no_limiters_windows():
@@ -165,6 +171,37 @@ def test_two_short_outages_are_no_limiters_windows():
         ours = crawl(either(outage(2, 3), outage(8, 3)), 2000, seed)
         assert ours.pages == 2000
         assert ours.seconds <= 2.5 * crawl(broken(0, seed), 2000, seed, stock=True).seconds
+
+
+@pytest.mark.parametrize("share", [0.03, 0.1])
+def test_two_outages_on_a_flaky_host_do_not_leave_it_slow(share):
+    def site(seed):
+        return either(either(outage(3, 5), outage(15, 60)), flaky(share, seed))
+
+    runs = [crawl(site(seed), 2000, seed, concurrency=8) for seed in range(20)]
+    assert median(run.seconds for run in runs) <= 200
+    assert max(run.seconds for run in runs) <= 700
+
+
+def test_a_limiter_is_found_by_a_crawl_that_is_slow_anyway():
+    ours = crawl(token_bucket(0.5, 5), 1000, concurrency=1, delay=1)
+    assert ours.pages == 1000
+    assert len(ours.refused) / ours.sent <= 0.1
+
+
+@pytest.mark.parametrize("seed", [12, 20, 21, 23, 28, 41])
+def test_a_limiters_windows_lose_no_page_though_an_outage_has_used_up_the_hold(seed):
+    assert crawl(either(outage(60 + seed, 100), fixed_window(50, 10)), 1000, seed).pages == 1000
+
+
+def test_a_limiter_that_gets_stricter_again_and_again_is_not_flooded():
+    def site():
+        limiters = [token_bucket(rate, 5) for rate in (8, 4, 2, 1, 0.5)]
+        return lambda page, now: limiters[min(page // 300, 4)](page, now)
+
+    runs = [crawl(site(), 1800, seed) for seed in SEEDS]
+    assert {run.pages for run in runs} == {1800}
+    assert max(len(run.refused) / run.sent for run in runs) <= 0.12
 
 
 def test_a_very_low_limit_that_is_lifted_is_left_behind():

@@ -14,7 +14,7 @@ def outage(host, seconds):
     host.answer("down")
 
 
-def with_windows(quota, seconds, windows=2):
+def with_windows(quota, seconds, windows=3):
     """Return a host that has gone down after each `quota` answers."""
     host = Host(answers=0)
     host.now = 1000
@@ -170,7 +170,7 @@ def test_a_host_is_asked_about_once_a_minute_however_little_it_serves():
 
 
 def test_pauses_of_the_crawl_itself_do_not_lower_a_limiters_rate():
-    host = with_windows(20, 10, windows=1)
+    host = with_windows(20, 10, windows=2)
     for _ in range(20):
         host.now += 20
         host.answer()
@@ -193,7 +193,8 @@ def test_the_retries_of_a_limiters_refusals_bring_the_speed_back_like_other_page
 
 
 @pytest.mark.parametrize(
-    ("quota", "seconds", "earlier"), [(10, 70, [70]), (10, 70, [70, 70]), (40, 10, [10, 130])]
+    ("quota", "seconds", "earlier"),
+    [(10, 70, [70, 70]), (10, 70, [70, 70, 70]), (40, 10, [10, 130, 10])],
 )
 def test_outages_that_come_again_give_the_rate_of_the_pages_between_them(quota, seconds, earlier):
     host = Host(answers=0)
@@ -207,12 +208,20 @@ def test_outages_that_come_again_give_the_rate_of_the_pages_between_them(quota, 
     assert pages_until_full_speed(host) > quota
 
 
+@pytest.mark.parametrize("earlier", [[70], [70, 5]], ids=["one_window", "two_that_differ"])
+def test_outages_that_may_have_come_by_chance_give_no_rate(earlier):
+    host = Host(answers=0)
+    for length in [*earlier, 70]:
+        host.serve(10)
+        outage(host, length)
+    assert host.rate > 2
+
+
 def test_a_host_is_asked_about_once_a_minute_however_long_its_windows_are():
     host = Host(answers=0, hold=3000)
-    host.serve(10)
-    outage(host, 10)
-    host.serve(10)
-    outage(host, 2000)
+    for _ in range(3):
+        host.serve(10)
+        outage(host, 2000)
     assert 50 < 1 / host.rate < 70
 
 
@@ -226,7 +235,7 @@ def test_a_window_of_more_than_ten_minutes_gives_a_rate_if_the_host_is_still_slo
 
 
 def test_a_limiter_with_windows_is_not_asked_again_until_half_of_one_has_passed():
-    host = with_windows(40, 20, windows=1)
+    host = with_windows(40, 20, windows=2)
     host.serve(40)
     began = host.now
     host.go_down(20)
@@ -306,12 +315,14 @@ def test_a_host_that_refuses_one_request_in_thirty_is_never_slowed():
         assert not host.is_slowed
 
 
-def test_random_refusals_do_not_hold_up_a_crawl_that_is_slow_anyway():
-    host = Host()
-    for page in range(40):
+def test_random_refusals_cost_a_crawl_that_is_slow_anyway_only_one_trial():
+    host, ends = Host(), []
+    for page in range(200):
         host.refuse(page, took=1)
         host.answer(took=1)
-    assert host.now < 81
+        ends.append(host.now)
+    assert ends[39] < 100
+    assert ends[-1] - ends[39] < 321
 
 
 def test_a_noisy_host_is_not_slowed_when_its_share_of_refusals_rises_a_little():
