@@ -147,12 +147,12 @@ def broken_runs(bench):
 
 def many_broken_runs(bench):
     """3,000 URLs, of which every fifth is broken, in runs that pass for a limiter's windows."""
+
+    def in_runs_of(run, seed):
+        return lambda page, now: page >= 100 and page % (5 * run) < run
+
     for run, concurrency in (5, 1), (10, 8), (40, 16):
-
-        def new_refuses(seed, run=run):
-            return lambda page, now: page >= 100 and page % (5 * run) < run
-
-        runs = with_stock(new_refuses, 3000, concurrency=concurrency)
+        runs = with_stock(partial(in_runs_of, run), 3000, concurrency=concurrency)
         more = figure(
             "seconds more:", (ours.seconds - stock.seconds for stock, ours in runs), ".0f"
         )

@@ -98,7 +98,9 @@ class _Falls:
 
     def note(self, rate: float) -> None:
         if rate < self.lowest * _FALL:
-            self.lowest, self.count = rate, self.count + (self.lowest < inf)
+            if self.lowest < inf:  # the first rate has nothing to fall from
+                self.count += 1
+            self.lowest = rate
 
 
 class Throttle:
@@ -178,8 +180,9 @@ class Throttle:
         ended = (last_refusal + now) / 2
         window, self._window, self._cycle = self._window, _Count(ended), _Count(now)
         quota, self._quota = self._quota, window.answers
-        before, self.window_rate = self.window_rate, window.rate(ended)
-        if rate := self.window_rate:  # it is 0 for the time before the first outage
+        rate = window.rate(ended)
+        before, self.window_rate = self.window_rate, rate
+        if rate:  # it is 0 for the time before the first outage
             self._window_falls.note(rate)
         if self._window_falls.are_too_many:
             self._back_to_full_speed(now)
@@ -189,7 +192,7 @@ class Throttle:
         is_window = self.has_windows or before / _RATE_SPREAD < rate < before * _RATE_SPREAD
         if not is_window or (not self.gap and now - window.since > _LONGEST_WINDOW):
             self.has_windows = False
-            self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
+            self._go_on_with_care(now)
             return
         is_sure = self.has_windows = window.answers >= max(_FEW, quota / _QUOTA_SPREAD)
         self._served = max(rate, 0.0 if is_sure else min(self.limit, _FIRST_GUESS) / 3)
@@ -198,11 +201,12 @@ class Throttle:
     def recovered_late(self, now: float) -> None:
         """Go on with care after an outage that outlasted our wait, and so tells of no rate."""
         self._window, self._cycle, self._last_answer = _Count(now), _Count(now), now
-        self._window_falls.count += self.has_windows  # a window would have ended in time
+        if self.has_windows:  # a window would have ended in time, so this counts against them
+            self._window_falls.count += 1
         if self._window_falls.are_too_many:
             self._back_to_full_speed(now)
         else:
-            self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
+            self._go_on_with_care(now)
 
     def outage_was_real(self) -> None:
         """Note that a page from an outage has been answered, so that was no run of broken pages."""
@@ -212,6 +216,10 @@ class Throttle:
         """Go back to full speed, since what looked like a limiter's windows was broken pages."""
         if self.has_windows:
             self._back_to_full_speed(now)
+
+    def _go_on_with_care(self, now: float) -> None:
+        """Set the limit after an outage that shows no rate."""
+        self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
 
     def _back_to_full_speed(self, now: float) -> None:
         self.has_windows, self._cycle, self._falls = False, _Count(now), _Falls()
