@@ -25,17 +25,19 @@ def test_an_old_and_a_new_worker_keep_one_pace(
     if not (source := os.environ.get(variable)):
         pytest.skip(f"{variable} names no folder with a released package")
     released, workers = Path(source).resolve(), {}
+    names = sorted(["old", "new"], key=first.__ne__)
     if store == "redis":
         settings = {"ROBOTSTXT_RFC_REDIS_URL": request.getfixturevalue("server").url}
     else:
         settings = {"ROBOTSTXT_RFC_STATE_FILE": tmp_path / "state.db"}
 
     def robots(hit):
-        wait_until(lambda: sum("Spider opened" in one.log for one in workers.values()) == 2)
+        # This runs in the server's thread, so it must not walk `workers` while the test adds one.
+        wait_until(lambda: all(n in workers and "Spider opened" in workers[n].log for n in names))
         return rules("Crawl-delay: 0.2", "Disallow: /shut")
 
     site = web.site(robots)
-    for name in sorted(["old", "new"], key=first.__ne__):
+    for name in names:
         workers[name] = launch(
             [*site.urls(10, f"/{name}"), site.url("/shut")],
             settings,
