@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import count, pairwise
+from itertools import chain, count, pairwise, repeat
 from urllib.parse import urlsplit
 
 
@@ -37,8 +37,8 @@ def redirect(location, status=302):
 
 def in_turn(*replies):
     """Answer with each reply once, and then with the last for good."""
-    left = list(replies)
-    return lambda hit: left.pop(0) if len(left) > 1 else left[0]
+    left = chain(replies, repeat(replies[-1]))  # `next` is one step, so threads can share it
+    return lambda hit: next(left)
 
 
 def rules(*lines):
@@ -54,6 +54,17 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
+
+
+def reserve_port(host="127.0.0.1"):
+    """Return a socket that keeps a port from other test workers, and refuses connections.
+
+    A server can still bind that port by its number, if it sets SO_REUSEADDR.
+    """
+    reserved = socket.socket()
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind((host, 0))
+    return reserved
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -130,7 +141,7 @@ class Site(ThreadingHTTPServer):
 
 class Web:
     def __init__(self):
-        self._sites = []
+        self._sites, self._reserved = [], []
         self._numbers = count(2)
 
     def new_host(self):
@@ -144,11 +155,12 @@ class Web:
 
     def dead_url(self, path="/"):
         """Return a URL whose port refuses connections."""
-        with socket.socket() as probe:
-            probe.bind((self.new_host(), 0))
-            return "http://{}:{}{}".format(*probe.getsockname(), path)
+        self._reserved.append(reserve_port(self.new_host()))
+        return "http://{}:{}{}".format(*self._reserved[-1].getsockname(), path)
 
     def close(self):
         for site in self._sites:
             if not site.closed.is_set():
                 site.stop()
+        for reserved in self._reserved:
+            reserved.close()

@@ -1,7 +1,6 @@
 """A Redis that is far away, fails over, is a cluster, or has had its clock set back."""
 
 import json
-import socket
 import time
 
 import pytest
@@ -10,7 +9,7 @@ from tests.crawling import crawl
 from tests.crowd import fetched_from, urls_of
 from tests.faults.spiders import ALL_QUEUED, Announcer
 from tests.slow_link import SlowLink
-from tests.web import Reply, gaps, rules, wait_until
+from tests.web import Reply, gaps, reserve_port, rules, wait_until
 
 KEYS = "robotstxt_rfc:v1:"
 HOUR = 3600
@@ -49,10 +48,10 @@ def test_a_worker_left_on_a_replica_finds_the_new_primary(web, start_redis, laun
 
 
 def test_a_cluster_works_or_is_refused_at_start(web, start_redis):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        bus = str(probe.getsockname()[1])
-    node, site = start_redis("--cluster-enabled", "yes", "--cluster-port", bus), web.site()
-    node.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384))
+    with reserve_port() as reserved:
+        bus = str(reserved.getsockname()[1])
+        node, site = start_redis("--cluster-enabled", "yes", "--cluster-port", bus), web.site()
+        node.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384))
     wait_until(lambda: b"cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO"))
     refusal = None
     try:

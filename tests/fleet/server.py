@@ -2,17 +2,18 @@
 
 import socket
 import subprocess
+import weakref
 
 import redis
 
-from tests.web import wait_until
+from tests.web import reserve_port, wait_until
 
 
 class RedisServer:
     def __init__(self, folder, *options):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        reserved = reserve_port()  # kept past `stop`, since a test may start the server again
+        weakref.finalize(self, reserved.close)
+        self.port = reserved.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url)
         self._command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]

@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import signal
-import socket
 import sys
 import time
 from pathlib import Path
@@ -17,7 +16,7 @@ from scrapy_robots_rfc._stores.protocol import LEASE, StoreError
 from scrapy_robots_rfc._stores.redis.script import SCRIPT
 from scrapy_robots_rfc._stores.redis.store import RedisStore
 from tests.stores.helpers import BODY, DOWN, KEYS, ORIGIN, RedisBackEnd, Worker, copy
-from tests.web import wait_until
+from tests.web import reserve_port, wait_until
 
 
 def about(seconds):
@@ -37,10 +36,10 @@ def refusal(url):
     return raised.value
 
 
+@pytest.fixture
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    with reserve_port() as reserved:
+        yield reserved.getsockname()[1]
 
 
 def version_1(body, **changed):
@@ -63,9 +62,9 @@ def version_1(body, **changed):
         ("redis://127.0.0.1:{port}?retry=3", "cannot use Redis at 127.0.0.1:"),
     ],
 )
-def test_a_bad_url_is_refused(start_redis, url, cause):
+def test_a_bad_url_is_refused(start_redis, free_port, url, cause):
     port = start_redis("--requirepass", "other").port
-    assert cause in str(refusal(url.format(port=port, dead=free_port())))
+    assert cause in str(refusal(url.format(port=port, dead=free_port)))
 
 
 def test_a_server_that_quotes_the_password_is_not_quoted(start_redis):
@@ -88,8 +87,8 @@ def test_options_in_the_url_do_not_change_the_replies(server, new):
 
 
 @pytest.mark.parametrize("database", [0, 1])
-def test_a_cluster_is_refused(start_redis, database):
-    node = start_redis("--cluster-enabled", "yes", "--cluster-port", str(free_port()))
+def test_a_cluster_is_refused(start_redis, free_port, database):
+    node = start_redis("--cluster-enabled", "yes", "--cluster-port", str(free_port))
     url = f"redis://127.0.0.1:{node.port}/{database}"
     assert "Redis Cluster" in str(refusal(url))
     node.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384))
