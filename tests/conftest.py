@@ -3,6 +3,7 @@ import os
 from inspect import signature
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests import loopback
 from tests.crowd import crowd
@@ -17,6 +18,10 @@ clock.install()
 loopback.confine()
 for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
     del os.environ[name]
+
+# Hypothesis times each example by the wall clock, so a stall on a busy machine would fail a test.
+settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("untimed")
 
 
 @pytest.fixture(autouse=True)
