@@ -74,7 +74,8 @@ def test_4xx_and_useless_redirects_give_no_rules(web, reply):
 )
 def test_failures_let_nothing_through(web, reply):
     site = web.site(reply)
-    timeout = {"ROBOTSTXT_RFC_TIMEOUT": 0.5} if reply is HANG else {}
+    # The request has to reach the site before it times out, even on a machine that stalls.
+    timeout = {"ROBOTSTXT_RFC_TIMEOUT": 2} if reply is HANG else {}
     result = try_both(site, {"DOWNLOAD_FAIL_ON_DATALOSS": False, **timeout})
     assert result.reasons == ["unreachable"] * 2
     assert site.paths == ["/robots.txt"]

@@ -50,7 +50,8 @@ def test_sites_see_the_same_requests_as_with_robots_txt_off(web, tmp_path, varia
         "state file": {"ROBOTSTXT_RFC_STATE_FILE": tmp_path / "state"},
     }.get(variant, {})
     off, _, _ = seen(web, {"ADDONS": {}, **media("off")})
-    on, sites, result = seen(web, {**REPORT, "ROBOTSTXT_RFC_TIMEOUT": 0.5, **ours, **media("on")})
+    # The time-out is for the site that hangs, but the others have to answer within it.
+    on, sites, result = seen(web, {**REPORT, "ROBOTSTXT_RFC_TIMEOUT": 2, **ours, **media("on")})
     assert on == off
     assert [len(hits) for hits in on] == [7] * 5 + [3]
     assert [site.paths.count("/robots.txt") for site in sites] == [1] * 6

@@ -62,7 +62,8 @@ def test_running_out_of_descriptors_is_waited_out(web, launch, settings):
 
 
 def test_a_lasting_shortage_opens_no_site(web, launch):
-    settings = {"ROBOTSTXT_RFC_TIMEOUT": 1, "ROBOTSTXT_RFC_UNREACHABLE": "allow"}
+    # The robots.txt of the site that links to this one has to arrive within the time-out.
+    settings = {"ROBOTSTXT_RFC_TIMEOUT": 2, "ROBOTSTXT_RFC_UNREACHABLE": "allow"}
     site, process = starved(launch, web, 100, {**settings, "RETRY_ENABLED": False})
     failed = process.finish(errors=True)["failed"]
     assert ["Too many open files" in failed[url] for url in both(site)] == [True, True]

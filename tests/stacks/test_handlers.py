@@ -16,7 +16,8 @@ from tests.web import HANG, Reply, gaps, rules, wait_until
 
 PACKAGE = "scrapy.core.downloader.handlers"
 HTTP2 = {"DOWNLOAD_HANDLERS": {"https": f"{PACKAGE}.http2.H2DownloadHandler"}}
-QUICK = {**NO_HOLD, "ROBOTSTXT_RFC_TIMEOUT": 0.5}
+# The fetch has to get under way in this time, and the file of a `Watch` has to arrive in it.
+QUICK = {**NO_HOLD, "ROBOTSTXT_RFC_TIMEOUT": 2}
 HAS_HTTPX = any(map(importlib.util.find_spec, ["httpx", "httpx2"]))
 
 

@@ -267,7 +267,7 @@ def test_a_pause_does_not_hold_a_worker_that_would_not_keep_so_long_a_one(new):
     a = new()
     new().announce_pause("h", 15)
     assert a.take_turn("h", 0, 0.5, 16) == about(15)
-    assert a.take_turn("h", 0, 0.5, 14) == 0
+    assert a.take_turn("h", 0, 0.5, 13) == 0  # as in `about`, Redis's clock may run on for 2 s
 
 
 def test_a_pause_is_extended_and_never_shortened(new):

@@ -160,7 +160,7 @@ def test_a_restart_between_batches_goes_unnoticed(server, new):
 
 
 def test_a_frozen_server_times_out_and_its_late_replies_are_not_misread(server, new):
-    a = new(server.url + "?socket_timeout=0.3")
+    a = new(server.url + "?socket_timeout=2")  # it also limits the calls that must succeed
     new().use("slow", 15)
     server.process.send_signal(signal.SIGSTOP)
     with pytest.raises(StoreError, match="Timeout"):
