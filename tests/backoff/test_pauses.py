@@ -1,9 +1,10 @@
 """What pauses a host, for how long, and which requests keep the pause."""
 
+import threading
 import time
 
 import pytest
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.exceptions import CloseSpider
 
 from tests.backoff.sites import (
@@ -242,11 +243,20 @@ def late(seconds):
 @pytest.mark.parametrize("length", [2, 100], ids=["late", "cut"])
 def test_retry_after_holds_from_the_headers_whatever_becomes_of_the_body(web, length):
     reply = Reply(late(1.5), 429, {"Retry-After": 3, "Content-Length": length})
-    site = web.site("", {"/first": in_turn(reply, "ok"), "*": Reply(after=0.5)})
+    heard = threading.Event()
+
+    def headers_received(headers):
+        if "Retry-After" in headers:
+            heard.set()
+
+    # The one page that leaves beside the first keeps its place until the crawl has those headers.
+    site = web.site("", {"/first": in_turn(reply, "ok"), "*": lambda hit: heard.wait(60) and "ok"})
     settings = {"CONCURRENT_REQUESTS_PER_DOMAIN": 2, "DOWNLOAD_DELAY": 0.02}
-    assert len(crawl([site.url("/first"), *site.urls(5)], settings).ok) == 6
+    watch = {signals.headers_received: headers_received}
+    assert len(crawl([site.url("/first"), *site.urls(5)], settings, signals=watch).ok) == 6
     began = next(hit.time for hit in site.hits if hit.path == "/first")
-    assert [hit.path for hit in site.hits if 0.45 < hit.time - began < 3] == []
+    early = [hit.path for hit in page_hits(site) if hit.time - began < 3]
+    assert sorted(early) in (["/first"], ["/first", "/p0"])
 
 
 def test_retry_after_on_a_good_answer_is_no_pause(web):

@@ -1,9 +1,12 @@
 """Processes that share Redis or a state file keep one copy, one pace and one pause."""
 
 import time
+from contextlib import closing
 
 import pytest
 
+from scrapy_robots_rfc._stores.redis.store import RedisStore
+from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 from tests.backoff.sites import (
     ONE_AT_A_TIME,
     dated_refusal,
@@ -13,11 +16,8 @@ from tests.backoff.sites import (
     refusing,
 )
 from tests.crawling import crawl
+from tests.stores.helpers import Worker
 from tests.web import Reply, gaps, in_turn, rules, wait_until
-
-# A host with no delay takes no turns, so word of its pause needs a moment to arrive.
-IN_TRANSIT = 0.5
-
 
 # `crawl` forgets what the process knew of each host, so a second call is as good as a restart.
 # Redis has a clock of its own, which cannot be virtual.
@@ -45,15 +45,11 @@ def test_three_processes_keep_one_pace(web, launch, store):
 
 
 @pytest.mark.parametrize(
-    ("robots", "form", "slack"),
-    [
-        (rules("Crawl-delay: 0.1"), refusal, 0),
-        ("", refusal, IN_TRANSIT),
-        ("", dated_refusal, IN_TRANSIT),
-    ],
+    ("robots", "form"),
+    [(rules("Crawl-delay: 0.1"), refusal), ("", refusal), ("", dated_refusal)],
     ids=["delayed", "undelayed", "undelayed_date"],
 )
-def test_no_worker_sends_inside_anothers_retry_after(web, launch, store, robots, form, slack):
+def test_no_worker_sends_inside_anothers_retry_after(web, launch, store, robots, form):
     workers, refused = [], []
 
     def rules_for_both(hit):
@@ -61,16 +57,20 @@ def test_no_worker_sends_inside_anothers_retry_after(web, launch, store, robots,
         return robots
 
     def page(hit):
-        if not refused and hit.path[1] == "0" and sum(p[1] == "1" for p in site.fetched) >= 2:
-            refused.append(hit)
+        from_the_other = sum(path[1] == "1" for path in site.fetched)
+        if not refused and hit.path[1] == "0" and from_the_other >= 2:
+            refused.append(time.monotonic())
             return form(3)
+        if not robots and hit.path[1] == "1" and from_the_other == 2:
+            # A host with no delay takes no turns, so word of its pause needs a moment to arrive.
+            wait_until(lambda: "Requests wait, because" in workers[1].log, 20)
         return Reply(after=0 if robots else 0.1)
 
     site = web.site(rules_for_both, {"*": page})
     workers += [launch(site.urls(20, f"/{n}-"), store | ONE_AT_A_TIME) for n in range(2)]
     assert [len(worker.finish()["ok"]) for worker in workers] == [20, 20]
-    since = {hit.path: hit.time - refused[0].time for hit in site.hits}
-    assert [hit.path for hit in site.hits if slack < hit.time - refused[0].time < 3] == []
+    since = {hit.path: hit.time - refused[0] for hit in site.hits}
+    assert [hit.path for hit in site.hits if 0 < hit.time - refused[0] < 3] == []
     assert max(since[path] for path in since if path[1] == "1") >= 3  # it had more to send
 
 
@@ -80,7 +80,9 @@ def test_a_restart_after_a_kill_keeps_the_pause(web, launch, store, port):
     again = site if port == "same_port" else web.site(host=site.host)
     first = launch([site.url("/a")], store)
     wait_until(lambda: site.fetched)
-    time.sleep(1)  # the answer has to reach the store
+    [(setting, place)] = store.items()
+    with closing(Worker((RedisStore if "REDIS" in setting else SqliteStore)(place, 300))) as other:
+        wait_until(other.new_pauses)  # the answer has to reach the store
     first.kill()
     assert launch([again.url("/b")], store).finish()["ok"] == [again.url("/b")]
     refused = page_hits(site)[0].time
