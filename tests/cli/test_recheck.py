@@ -262,6 +262,8 @@ def test_pages_keep_to_the_projects_autothrottle(recheck, site):
     shop = site("", {"*": Reply(after=0.05)})
     settings = "ENABLED=1", "START_DELAY=0.4", "TARGET_CONCURRENCY=0.1"  # ten times the latency
     options = [part for one in settings for part in ("-s", f"AUTOTHROTTLE_{one}")]
+    # That delay counts from sending, so a page that the site sees late must hold up the next.
+    options += ["-s", "CONCURRENT_REQUESTS_PER_DOMAIN=1"]
     assert recheck(shop.urls(3), "--pages", *options)[0] == 0
     assert min(gaps(shop.hits[1:])) >= 0.15  # Scrapy varies a delay by half
 

@@ -170,7 +170,7 @@ def test_a_longer_delay_of_our_own_is_served_without_the_lease(web, server):
 
     looking = LoopingCall(look)
     watch = {signals.spider_opened: lambda: looking.start(0.05) and None}
-    crawl(site.urls(3), using(server, DOWNLOAD_DELAY=2), signals=watch)
+    crawl(site.urls(3), using(server, DOWNLOAD_DELAY=3), signals=watch)
     looking.stop()
-    assert min(gaps(site.hits)) >= 1  # 2 s, with jitter
+    assert min(gaps(site.hits)) >= 1  # 3 s from sending, less what a late arrival takes off
     assert free.count(True) > free.count(False)

@@ -107,7 +107,7 @@ def test_redis_restarts_under_three_workers(web, start_redis, fleet):
     wait_until(lambda: all("Lost Redis" in worker.log for worker in workers))
     ours.start()
     wait_until(lambda: all("is back." in worker.log for worker in workers))
-    rejoined = time.monotonic() + 2 * DELAY
+    back = time.monotonic()
     for n, worker in enumerate(workers):
         result = worker.finish()
         assert len(result["ok"]) == 40
@@ -115,6 +115,9 @@ def test_redis_restarts_under_three_workers(web, start_redis, fleet):
         assert worker.log.count("Lost Redis") == 1
         assert min(gaps(hit for hit in site.hits if sender(hit) == n)) >= DELAY
     assert len(set(site.paths)) == len(site.paths) == 121
+    # A worker's first request since then may have left on a turn that it took while it was alone.
+    since = [hit for hit in site.hits if hit.time > back]
+    rejoined = max(next((hit.time for hit in since if sender(hit) == n), back) for n in range(3))
     assert min(gaps(hit for hit in site.hits if hit.time > rejoined)) >= DELAY
 
 
