@@ -143,7 +143,10 @@ class Backoff(PauseState):
 
     # A refusal
 
-    def refused(self, now: float, refusal: Refusal, options: Options) -> Setback:
+    def refused(self, now: float, refusal: Refusal, options: Options, delay: float = 0) -> Setback:
+        """Note a refusal. `delay` is what the host's requests wait anyway, as for a Crawl-delay."""
+        self._throttle.delay = delay
+        self._throttle.leave_out_idle_time(now, refusal.sent, self.paused_until)
         was_quiet = refusal.sent > self._stopped_until + _QUIET
         was_dropping = now < self.dropping_until
         asked = min(refusal.retry_after or 0, DAY)
@@ -281,6 +284,7 @@ class Backoff(PauseState):
 
     def answered(self, now: float, page: int, sent: float) -> None:
         """Note a response that is no refusal."""
+        self._throttle.leave_out_idle_time(now, sent, self.paused_until)
         self.ended(sent)
         streak, history = self._streak, self._history
         refused = history.answered(now, page, sent)

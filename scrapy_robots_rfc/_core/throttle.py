@@ -13,6 +13,8 @@ that, only refusals beyond the noise count.
 Some limiters allow a quota of requests in each *window* of time, and look like an outage that comes
 again and again. The answers per second from one such outage to the next are then the limit.
 
+Time in which the crawl has no request for the host is *idle*, and counts for no cycle or window.
+
 Runs of broken pages can pass for either kind of limiter. But a limiter serves the same rate however
 fast we ask, so if the rate served keeps *falling* as we slow down, we go back to full speed.
 
@@ -56,13 +58,13 @@ _LONGEST_STAGE = 150.0  # in seconds
 _FIRST_GUESS = 5.0  # requests a second, while nothing is known of a limit
 _LOWEST_RATE = 1 / 60
 # Until a host is slowed, the rate that it serves counts as at least `_FIRST_GUESS`, or on a slower
-# crawl as this share of the rate at which we ask. A few unlucky requests then cost little.
+# crawl as this share of the rate at which we can ask. A few unlucky requests then cost little.
 _LEAST_SHARE_SERVED = 0.7
 _FALL, _MOST_FALLS = 0.75, 3  # a rate has fallen if it is under this share of the lowest so far
 _LONGEST_WINDOW = 600.0
 _RATE_SPREAD = 2  # two windows are alike if their rates are within this factor
 _QUOTA_SPREAD = 3  # one window may serve this many times fewer requests than the one before
-_LONGEST_IDLE = 5.0  # a longer time between two answers is the crawl's doing, not the host's
+_IDLE_AFTER = 1.0  # if a request could have left for this many seconds, the crawl had none to send
 
 
 @dataclass(slots=True)
@@ -114,7 +116,8 @@ class Throttle:
         self.limit = self._rate = inf  # in requests a second
         self._stage = self._stages_per_answer = 0.0
         self._changed_at = -inf  # when a limit was last set, or a trial begun
-        self._last_answer = -inf
+        self._last_response = inf  # before the first, no time counts as idle
+        self.delay = 0.0  # what the crawl waits between two requests even at full speed
 
         self._cycle = _Count(answers=answers)
         self._served = self._share_refused = 0.0  # the last cycle's rate and refused share
@@ -139,6 +142,14 @@ class Throttle:
         """The least time between the sending of two requests."""
         return 1 / self._rate
 
+    def leave_out_idle_time(self, now: float, sent: float, paused_until: float) -> None:
+        """Begin with this at each response. A host that was asked nothing has not been slow."""
+        could_leave = max(self._last_response, paused_until) + max(self.gap, self.delay)
+        idle = max(sent - could_leave - _IDLE_AFTER, 0.0)
+        self._cycle.since += idle
+        self._window.since += idle
+        self._last_response = now
+
     def refused(self, now: float, sent: float, is_suspect: bool) -> None:
         if not self._is_evidence(sent, is_suspect):
             return
@@ -157,7 +168,7 @@ class Throttle:
 
     def answered(self, now: float, sent: float, is_suspect: bool) -> None:
         """Note an answer. The rate changes only then, so an outage does not lower it."""
-        self._count_answer(now)
+        self._count_answer()
         if not self._is_evidence(sent, is_suspect):
             # Suspect pages are seldom answered at any rate. A cycle that included them would make
             # the host seem slow, so the cycle begins anew.
@@ -166,14 +177,14 @@ class Throttle:
         elif self._trial:
             self._go_on_with_trial(now, self._trial)
         elif self._is_refused_too_often() and sent > self._latest.since:
-            self._slow_down(now)
+            self._slow_down(now, now - sent)
         else:
             self._excess = max(self._excess - self._tolerated, 0.0)
             self._climb_to(self._stage + max(self._stages_per_answer, self.gap / _LONGEST_STAGE))
 
     def recovered(self, now: float, last_refusal: float, is_suspect: bool) -> None:
         """Note the first answer after an outage."""
-        self._count_answer(now)
+        self._count_answer()
         if not self._is_evidence(now, is_suspect):
             self._excess = 0.0
             return
@@ -200,7 +211,7 @@ class Throttle:
 
     def recovered_late(self, now: float) -> None:
         """Go on with care after an outage that outlasted our wait, and so tells of no rate."""
-        self._window, self._cycle, self._last_answer = _Count(now), _Count(now), now
+        self._window, self._cycle = _Count(now), _Count(now)
         if self.has_windows:  # a window would have ended in time, so this counts against them
             self._window_falls.count += 1
         if self._window_falls.are_too_many:
@@ -238,13 +249,7 @@ class Throttle:
     def _tolerated(self) -> float:
         return self._noise + (_TOLERATED + _TOLERATED_PER_NOISE * self._noise) * (1 - self._noise)
 
-    def _count_answer(self, now: float) -> None:
-        """Count an answer, and leave out of the cycle any time in which the crawl was idle."""
-        if not self._excess and self._last_answer > -inf:
-            idle = max(now - self._last_answer - self.gap - _LONGEST_IDLE, 0)
-            self._cycle.since += idle
-            self._window.since += idle
-        self._last_answer = now
+    def _count_answer(self) -> None:
         for count in self._cycle, self._window, self._latest:
             count.answers += 1
 
@@ -267,14 +272,17 @@ class Throttle:
         most += _EXCESS_PER_NOISE * self._noise * (1 - self._noise)
         return self._excess > (max(most, _FEW) if seen.answers < _FEW else most)
 
-    def _slow_down(self, now: float) -> None:
+    def _slow_down(self, now: float, answer_took: float) -> None:
         """End the cycle, work out what rate the host served, and begin a trial or set a limit."""
         cycle, latest, self._cycle = self._cycle, self._latest, _Count(now)
         is_too_fast = latest.share >= _PLAINLY_TOO_FAST
         if not self.gap:
             seen, self._falls = latest, _Falls()
             self._limit_tried = _NO_TRIAL if is_too_fast else _TRIAL_AT_ONCE
-            least = min(_FIRST_GUESS, latest.rate(now) / (1 - latest.share) * _LEAST_SHARE_SERVED)
+            # A crawl that has had little work for this host has asked more slowly than it can.
+            asked = latest.rate(now) / (1 - latest.share)
+            can_ask = max(asked, 1 / max(self.delay + answer_took, 1e-3))
+            least = min(_FIRST_GUESS, can_ask * _LEAST_SHARE_SERVED)
             served = self._served = max(latest.rate(now), least)
         elif is_too_fast and latest.answers >= _ENOUGH_LATEST_ANSWERS:
             seen = latest

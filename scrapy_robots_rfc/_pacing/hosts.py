@@ -225,7 +225,8 @@ class Host:
     def refused(self, waiter: Waiter, now: float, refusal: Refusal) -> Setback:
         backoff = self._pace.get_backoff()
         before = backoff.paused_until
-        setback = backoff.refused(now, refusal, self.options)
+        delay = max(self.delay, self._hosts.slot_delay(self.name))
+        setback = backoff.refused(now, refusal, self.options, delay)
         # Without Retry-After, our first pauses are short guesses, so other workers are not told.
         if backoff.paused_until > before and (refusal.retry_after or setback.pause >= 1):
             self.announce_pause()

@@ -148,7 +148,8 @@ def crawl(
         in_flight, probe = in_flight - 1, None if probe is request else probe
         if refused:
             out.refused.append((sent, now))
-            setback = None if stock else backoff.refused(now, Refusal(page, 503, sent), options)
+            refusal = Refusal(page, 503, sent)
+            setback = None if stock else backoff.refused(now, refusal, options, delay)
             retries += setback.retries_used if setback else 1
             if retries <= RETRY_TIMES:
                 rank += 1000 if setback and setback.goes_last else 1

@@ -52,11 +52,16 @@ def media_settings(folder):
 
 
 class Walker(scrapy.Spider):
+    """A target is a URL, a request, or a number of seconds to wait before the next target."""
+
     name = "walker"
 
     async def start(self):
         for target in self.targets:
-            yield self.ask(target)
+            if isinstance(target, int):
+                await asyncio.sleep(target)
+            else:
+                yield self.ask(target)
 
     def ask(self, target):
         request = scrapy.Request(target) if isinstance(target, str) else target
@@ -210,6 +215,18 @@ def one_site(new_refuses, pages, chained=False, settings=None, **options):
     def scene(side):
         urls = side.site(new_refuses(), **options).urls(pages, "/")
         side.crawl([chain(urls)] if chained else urls, settings=settings)
+
+    return scene
+
+
+def in_batches(new_refuses, batches, size, every, then):
+    """Return the scene of one site whose pages come in batches, and after the last all at once."""
+
+    def scene(side):
+        urls, targets = side.site(new_refuses()).urls(batches * size + then, "/"), []
+        for first in range(0, batches * size, size):
+            targets += [*urls[first : first + size], every]
+        side.crawl(targets + urls[batches * size :])
 
     return scene
 

@@ -15,6 +15,7 @@ from tests.virtual.pairs import (
     HOLD,
     after_those_in_flight,
     broken_pages,
+    in_batches,
     one_site,
     pair,
     play,
@@ -58,6 +59,34 @@ def test_noise_costs_no_page_and_little_time(trouble, share, status):
 def test_the_median_time_under_noise_is_near_stocks():
     pairs = [pair(one_site(partial(flaky, 0.05, seed), 150), seed) for seed in range(3)]
     assert median(ours.seconds / stock.seconds for stock, ours in pairs) <= 1.5
+
+
+@pytest.mark.parametrize(
+    ("share", "seed", "batches"),
+    [(0.2, 1, (30, 1, 30)), (0.2, 4, (8, 5, 60)), (0.1, 0, (10, 20, 120))],
+    ids=["singly", "in fives", "in twenties"],
+)
+def test_a_flaky_host_that_was_seldom_asked_is_not_taken_for_a_slow_one(share, seed, batches):
+    stock, ours = pair(in_batches(partial(flaky, share, seed), *batches, then=100), seed)
+    assert set(ours.got) >= set(stock.got)
+    assert ours.seconds <= stock.seconds + 60
+
+
+def test_a_limiter_is_met_near_its_rate_after_the_crawl_was_idle():
+    ours = play(in_batches(partial(token_bucket, 5, 5), 5, 40, 120, then=200), seed=2)
+    assert len(ours.got) == 400
+    assert ours.seconds <= 5 * 120 + 1.25 * 200 / 5
+
+
+@pytest.mark.parametrize(
+    "delay",
+    [{"robots": rules("Crawl-delay: 3")}, {"settings": {"DOWNLOAD_DELAY": 3}}],
+    ids=["Crawl-delay", "DOWNLOAD_DELAY"],
+)
+def test_a_limiter_is_found_under_a_delay(delay):
+    ours = play(one_site(partial(token_bucket, 0.2, 5), 200, **delay))
+    assert len(ours.got) == 200
+    assert len(ours.refused) <= 20
 
 
 def test_one_refusal_pauses_nothing():
