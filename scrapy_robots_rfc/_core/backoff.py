@@ -34,7 +34,7 @@ from .options import Options
 from .streaks import History, HoldAccount, RefusedPage, Streak
 from .throttle import Throttle
 
-PAGES_TO_GIVE_UP = 100  # a streak past the hold gives its host up at this many different pages
+PAGES_TO_GIVE_UP = 100  # a streak past the hold gives its host up at this many new pages
 
 # The first pause of a streak, and the longest, in seconds.
 _PAUSES = 0.25, 30.0
@@ -195,13 +195,14 @@ class Backoff(PauseState):
         # that has outlasted our wait, since a limiter would have let something through by then.
         if refusal.page not in streak.pages and not streak.is_in_vain:
             self._throttle.refused(now, refusal.sent, is_suspect=page.strikes > 0)
-        streak.add(now, refusal.page, refusal.sent, is_clean=not page.strikes)
+        streak.add(now, refusal.page, refusal.sent, is_clean=not page.strikes, is_new=is_new_page)
         has_outlasted_hold = now - streak.began >= hold
         # A page left over from an outage that has ended may just be broken, so its refusals do not
         # show that the host is down.
         self.is_down |= (has_outlasted_hold and not page.outage) or not history.answers
 
-        if has_outlasted_hold and streak.clean_pages >= PAGES_TO_GIVE_UP:
+        # Retries queue last, so the broken pages of a working host can come in one long row.
+        if has_outlasted_hold and streak.new_pages >= PAGES_TO_GIVE_UP:
             if now >= self.dropping_until:
                 self.dropping_until = now + REST_AFTER_GIVING_UP
         elif refusal.sent > self._paused_at:  # one pause covers all requests that were in flight
@@ -218,6 +219,10 @@ class Backoff(PauseState):
                 self._wait(now, streak.pause)
         return time_left > 0
 
+    def _is_wide(self, streak: Streak) -> bool:
+        """Whether so many different pages were refused that they are unlikely all to be broken."""
+        return self._history.is_beyond_chance(streak.clean_pages)
+
     def _fails_beside_good_pages(self, streak: Streak, page: int) -> bool:
         """Whether a page is refused again, while those that were in flight with it have worked.
 
@@ -225,7 +230,7 @@ class Backoff(PauseState):
         But if several pages fail on a host that has had no strike, an outage is as likely.
         """
         history = self._history
-        if page not in streak.pages or history.is_beyond_chance(streak.clean_pages):
+        if page not in streak.pages or self._is_wide(streak):
             return False
         may_be_broken = streak.clean_pages < 2 or history.strikes > 0
         return may_be_broken and streak.last_clean_sent < history.last_answer
@@ -239,8 +244,10 @@ class Backoff(PauseState):
         for_a_limiter = min(self._patience_for_a_limiter(), hold)
         if is_suspect and not self._is_about_the_host(streak, refusal):
             return for_a_limiter
-        # Two long windows use up the hold, and it takes a third to find their rate.
-        for_a_window = min(self._two_windows, hold) if self._throttle.window_rate else 0.0
+        # One long window can use up the hold, and it takes three to find their rate. The second
+        # is waited for only if its streak is wide, or two broken pages would cost two holds.
+        may_be_a_window = self._throttle.window_rate or self._is_wide(streak)
+        for_a_window = min(self._two_windows, hold) if may_be_a_window else 0.0
         return max(hold - self._hold.used, for_a_limiter, for_a_window)
 
     def _patience_for_a_limiter(self) -> float:
@@ -264,7 +271,7 @@ class Backoff(PauseState):
         """
         if refusal.retry_after and (refusal.status == 429 or self._history.retry_after_has_helped):
             return True
-        return self._history.is_beyond_chance(streak.clean_pages)
+        return self._is_wide(streak)
 
     def _pause_longer(self, now: float, streak: Streak, refusal: Refusal, most: float) -> None:
         """Begin the streak's next pause, unless it may still be chance."""
@@ -325,10 +332,18 @@ class Backoff(PauseState):
             self._hold.refund(outage)
         else:
             self._hold.charge(now, outage)
+        # If only a few pages were refused, and it is another that works, they are probably broken.
+        # The streak was long only because the crawl had nothing else for this host. A throttle that
+        # has found windows must still hear of it, since that is how it learns that it was wrong.
+        is_few = not self._history.is_beyond_chance(len(outage.pages))
+        is_doubtful = is_few and answered not in outage.pages and not self._throttle.has_windows
         for page in filter(None, map(self._history.pages.get, outage.pages)):
             page.outage = outage
-            if self._last_outage < _BRIEF_OUTAGE:
+            if is_doubtful or self._last_outage < _BRIEF_OUTAGE:
                 page.strikes += 1
+        if is_doubtful:
+            self._throttle.forget_refusals(now)
+            return
 
         is_suspect = outage.clean_pages < len(outage.pages) / 2
         if not outage.is_in_vain:

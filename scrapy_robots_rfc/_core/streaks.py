@@ -25,6 +25,7 @@ class Streak:
     last_refusal: float = -inf
     clean_pages: int = 0  # pages that had no strike, whose refusals point to the host itself
     last_clean_sent: float = -inf
+    new_pages: int = 0  # pages that had never been refused before
     pause: float = 0.0  # the length of our latest pause for it
     is_outage: bool = False  # it is too long to be chance, and went on after a pause
     is_in_vain: bool = False  # we have waited for as long as we may, and it has not ended
@@ -43,8 +44,9 @@ class Streak:
         """How many of the refusals were for a page that the streak already had."""
         return self.refusals - len(self.pages)
 
-    def add(self, now: float, page: int, sent: float, is_clean: bool) -> None:
+    def add(self, now: float, page: int, sent: float, is_clean: bool, is_new: bool) -> None:
         self.refusals, self.last_refusal = self.refusals + 1, now
+        self.new_pages += is_new
         if page not in self.pages:
             self.pages[page] = sent
             if is_clean:
@@ -56,7 +58,7 @@ class Streak:
         if not pages:
             return None
         count, last = len(pages), max(pages.values())
-        return Streak(now, pages, refusals=count, clean_pages=count, last_clean_sent=last)
+        return Streak(now, pages, count, clean_pages=count, last_clean_sent=last, new_pages=count)
 
 
 @dataclass(slots=True)

@@ -206,7 +206,11 @@ class Throttle:
             self._go_on_with_care(now)
             return
         is_sure = self.has_windows = window.answers >= max(_FEW, quota / _QUOTA_SPREAD)
-        self._served = max(rate, 0.0 if is_sure else min(self.limit, _FIRST_GUESS) / 3)
+        # A window of few answers shows little, so we go down by steps. Only a limiter serves the
+        # same few each time, so only then does one step follow from the last.
+        is_same_quota = abs(window.answers - quota) <= quota / 4
+        step = min(self.limit if is_same_quota else inf, _FIRST_GUESS) / 3
+        self._served = max(rate, 0.0 if is_sure else step)
         self._set_limit(now, self._limit_found, is_sure)
 
     def recovered_late(self, now: float) -> None:
@@ -222,6 +226,10 @@ class Throttle:
     def outage_was_real(self) -> None:
         """Note that a page from an outage has been answered, so that was no run of broken pages."""
         self._window_falls = _Falls()
+
+    def forget_refusals(self, now: float) -> None:
+        """Begin a new cycle, since what looked like an outage was probably a few broken pages."""
+        self._cycle, self._excess = _Count(now), 0.0
 
     def forget_windows(self, now: float) -> None:
         """Go back to full speed, since what looked like a limiter's windows was broken pages."""

@@ -5,7 +5,7 @@ tests/virtual/test_backoff.py plays the same sites with real Scrapy.
 
 import heapq
 import random
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import count
@@ -59,6 +59,38 @@ def fixed_window(quota, seconds):
         return served[now // seconds] > quota
 
     return refuses
+
+
+def sliding_window(quota, seconds):
+    served = deque([-inf] * quota, quota)
+
+    def refuses(page, now):
+        if now - served[0] < seconds:
+            return True
+        served.append(now)
+        return False
+
+    return refuses
+
+
+def flapping(up, down, seed):
+    """Work and refuse everything by turns, each for a half to one and a half times so long."""
+    rng, is_down, until = random.Random(seed), True, None
+
+    def refuses(page, now):
+        nonlocal is_down, until
+        until = now if until is None else until
+        while now >= until:
+            is_down = not is_down
+            until += (down if is_down else up) * rng.uniform(0.5, 1.5)
+        return is_down
+
+    return refuses
+
+
+def broken_section(seed):
+    """Four in five of the pages from 200 to 600 are broken."""
+    return lambda page, now: 200 < page < 600 and luck(seed, page) < 0.8
 
 
 def outage(begins, seconds):

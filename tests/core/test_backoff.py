@@ -9,10 +9,12 @@ from scrapy_robots_rfc._core.backoff import Backoff, Refusal
 from scrapy_robots_rfc._core.options import Options
 from tests.core.backoff_model import (
     broken,
+    broken_section,
     crawl,
     either,
     fixed_window,
     flaky,
+    flapping,
     outage,
     token_bucket,
 )
@@ -181,6 +183,28 @@ def test_two_outages_on_a_flaky_host_do_not_leave_it_slow(share):
     runs = [crawl(site(seed), 2000, seed, concurrency=8) for seed in range(20)]
     assert median(run.seconds for run in runs) <= 200
     assert max(run.seconds for run in runs) <= 700
+
+
+def test_a_mostly_broken_section_does_not_slow_its_host_for_hours():
+    runs = [crawl(broken_section(seed), 1000, seed) for seed in range(20)]
+    assert max(run.seconds for run in runs) <= 1800
+
+
+def test_a_host_is_not_given_up_when_the_retries_of_its_broken_pages_come_together():
+    for seed in range(20):
+        stock, ours = (
+            crawl(either(broken_section(seed), flaky(0.05, seed)), 1000, seed, s, concurrency=1)
+            for s in (True, False)
+        )
+        assert (ours.dropped, ours.pages >= stock.pages) == (0, True)
+
+
+def test_a_host_that_goes_down_again_and_again_loses_no_page_and_is_not_slowed_for_hours():
+    runs = [
+        crawl(flapping(100, 60, seed), 1000, seed, concurrency=1, delay=1) for seed in range(20)
+    ]
+    assert {run.pages for run in runs} == {1000}
+    assert max(run.seconds for run in runs) <= 2 * 1000 * (100 + 60) / 100
 
 
 def test_a_limiter_is_found_by_a_crawl_that_is_slow_anyway():

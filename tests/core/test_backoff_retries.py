@@ -135,9 +135,19 @@ def test_an_answer_that_left_before_the_refusals_does_not_end_their_pause():
 @pytest.mark.parametrize(("times", "is_held"), [([0, 0.2, 0.4, 1], False), ([0, 1, 2, 3], True)])
 def test_the_pages_of_a_brief_outage_get_a_strike(times, is_held):
     backoff = Backoff(answers=50)
-    retries_used(backoff, 1, times)
+    for now in times:
+        for page in 1, 3, 4:
+            retries_used(backoff, page, [now])
     backoff.answered(5.1, 2, 5)
     assert (retries_used(backoff, 1, [10, 60]) == 0) == is_held
+
+
+def test_a_page_that_was_refused_alone_for_long_gets_a_strike_when_another_works():
+    backoff = Backoff(answers=50)
+    retries_used(backoff, 1, [0, 1, 2, 3])
+    backoff.answered(5.1, 2, 5)
+    assert not backoff.is_slowing(5.1)
+    assert retries_used(backoff, 1, [10]) > 0
 
 
 @pytest.mark.parametrize("then_answered", [["good"], ["good", "waited for"], ["waited for"]])

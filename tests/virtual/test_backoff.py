@@ -8,7 +8,14 @@ from statistics import median
 import pytest
 import scrapy
 
-from tests.core.backoff_model import broken, fixed_window, flaky, outage, token_bucket
+from tests.core.backoff_model import (
+    broken,
+    fixed_window,
+    flaky,
+    outage,
+    sliding_window,
+    token_bucket,
+)
 from tests.crawling import STOCK_QUEUE
 from tests.virtual.pairs import (
     ATTEMPTS,
@@ -70,6 +77,24 @@ def test_a_flaky_host_that_was_seldom_asked_is_not_taken_for_a_slow_one(share, s
     stock, ours = pair(in_batches(partial(flaky, share, seed), *batches, then=100), seed)
     assert set(ours.got) >= set(stock.got)
     assert ours.seconds <= stock.seconds + 60
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_broken_pages_that_come_one_at_a_time_do_not_slow_their_host(seed):
+    stock, ours = pair(in_batches(partial(broken, 0.1, seed), 30, 1, 20, then=100), seed)
+    assert set(ours.got) == set(stock.got)
+    assert ours.seconds <= stock.seconds + 60
+
+
+def test_many_broken_pages_in_a_chain_share_the_hold():
+    stock, ours = pair(one_site(partial(broken, 0.3, 1), 400, chained=True))
+    assert set(ours.got) == set(stock.got)
+    assert ours.seconds <= stock.seconds + 1.5 * HOLD
+
+
+def test_a_quota_whose_window_is_nearly_as_long_as_the_hold_loses_no_page():
+    stock, ours = pair(one_site(partial(sliding_window, 100, HOLD - 10), 500))
+    assert (len(stock.got), len(ours.got)) == (100, 500)
 
 
 def test_a_limiter_is_met_near_its_rate_after_the_crawl_was_idle():
