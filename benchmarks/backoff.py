@@ -20,10 +20,12 @@ loopback.confine()
 
 from tests.core.backoff_model import (
     broken,
+    broken_section,
     crawl,
     either,
     fixed_window,
     flaky,
+    flapping,
     outage,
     token_bucket,
 )
@@ -159,6 +161,20 @@ def many_broken_runs(bench):
         yield f"runs of {run}, {concurrency} at a time; {fewer_pages(runs)}; {more}"
 
 
+def mostly_broken_section(bench):
+    """1,000 URLs, with 400 in a row of which four in five are broken."""
+    runs = with_stock(broken_section, 1000)
+    more = figure("seconds more:", (ours.seconds - stock.seconds for stock, ours in runs), ".0f")
+    yield f"{fewer_pages(runs)}; {more}"
+
+
+def repeated_outages(bench):
+    """1,000 URLs at one a second, on a host that is up for about 100 s and then down for 60."""
+    runs = [crawl(flapping(100, 60, seed), 1000, seed, concurrency=1, delay=1) for seed in SEEDS]
+    yield figure("lost:", (1000 - run.pages for run in runs), ".0f", None, 0)
+    yield figure("seconds:", (run.seconds for run in runs), ".0f")
+
+
 def dead_host(bench):
     """10,000 URLs on a host that refuses everything for good."""
     runs = [crawl(outage(0, inf), 10_000, seed) for seed in SEEDS]
@@ -200,4 +216,5 @@ def describe(side):
 
 if __name__ == "__main__":
     limited = limiters, limiters_with_noise, limiters_after_outages
-    main(__doc__, noise, *limited, outages, broken_runs, many_broken_runs, dead_host, paired)
+    in_runs = broken_runs, many_broken_runs, mostly_broken_section
+    main(__doc__, noise, *limited, outages, repeated_outages, *in_runs, dead_host, paired)
