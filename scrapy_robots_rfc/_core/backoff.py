@@ -34,7 +34,8 @@ from .options import Options
 from .streaks import History, HoldAccount, RefusedPage, Streak
 from .throttle import Throttle
 
-PAGES_TO_GIVE_UP = 100  # a streak past the hold gives its host up at this many new pages
+# A streak past the hold gives its host up at this many pages. Retries from earlier do not count.
+PAGES_TO_GIVE_UP = 100
 
 # The first pause of a streak, and the longest, in seconds.
 _PAUSES = 0.25, 30.0
@@ -174,6 +175,8 @@ class Backoff(PauseState):
     def _current_streak(self, now: float) -> Streak:
         """Return the streak that a refusal belongs to. A host that was given up starts afresh."""
         if self._streak and self._streak.began < self.dropping_until <= now:
+            for page in self._streak.pages:
+                self._history.pages.pop(page, None)
             self._streak, self._hold = None, HoldAccount()
         self._streak = self._streak or Streak(now)
         return self._streak
@@ -332,19 +335,14 @@ class Backoff(PauseState):
             self._hold.refund(outage)
         else:
             self._hold.charge(now, outage)
-        # If only a few pages were refused, and it is another that works, they are probably broken.
-        # The streak was long only because the crawl had nothing else for this host. A throttle that
-        # has found windows must still hear of it, since that is how it learns that it was wrong.
-        is_few = not self._history.is_beyond_chance(len(outage.pages))
-        is_doubtful = is_few and answered not in outage.pages and not self._throttle.has_windows
         for page in filter(None, map(self._history.pages.get, outage.pages)):
             page.outage = outage
-            if is_doubtful or self._last_outage < _BRIEF_OUTAGE:
+            if self._last_outage < _BRIEF_OUTAGE:
                 page.strikes += 1
-        if is_doubtful:
+
+        if answered not in outage.pages and self._may_be_a_few_broken_pages(outage):
             self._throttle.forget_refusals(now)
             return
-
         is_suspect = outage.clean_pages < len(outage.pages) / 2
         if not outage.is_in_vain:
             self._longest_outage = max(self._longest_outage, now - outage.began)
@@ -354,3 +352,14 @@ class Backoff(PauseState):
         if not is_suspect and now - outage.began > 2 * self._longest_outage:
             # A limiter's window would have ended long ago, so the earlier outages were no windows.
             self._throttle.forget_windows(now)
+
+    def _may_be_a_few_broken_pages(self, outage: Streak) -> bool:
+        """Whether an outage that another page has ended should leave the host's rate alone.
+
+        A broken page makes a long streak if the crawl has nothing else for its host. A brief streak
+        is more likely a limiter's doing, unless it is brief because we stopped waiting.
+        """
+        if self._throttle.has_windows:  # each outage tells the throttle whether that still holds
+            return False
+        is_brief = self._last_outage < _BRIEF_OUTAGE and not outage.is_in_vain
+        return not is_brief and not self._history.is_beyond_chance(len(outage.pages))

@@ -25,7 +25,7 @@ class Streak:
     last_refusal: float = -inf
     clean_pages: int = 0  # pages that had no strike, whose refusals point to the host itself
     last_clean_sent: float = -inf
-    new_pages: int = 0  # pages that had never been refused before
+    new_pages: int = 0  # pages that are no retries from an earlier streak
     pause: float = 0.0  # the length of our latest pause for it
     is_outage: bool = False  # it is too long to be chance, and went on after a pause
     is_in_vain: bool = False  # we have waited for as long as we may, and it has not ended

@@ -6,7 +6,7 @@ much as TCP CUBIC does. From one such slowing to the next is a *cycle*. It begin
 refusal, so behind a rate limiter its answers per second are that limiter's rate.
 
 Random refusals and broken pages come at any rate. We call their share the *noise*, and measure it
-in a *trial*: a few requests well below a rate that the host has just served. If the trial is
+in a *trial*: a few requests well below the rate that the host seems to serve. If the trial is
 refused about as often as the cycle before it, slowing down does not help, and is undone. After
 that, only refusals beyond the noise count.
 
@@ -117,7 +117,7 @@ class Throttle:
         self._stage = self._stages_per_answer = 0.0
         self._changed_at = -inf  # when a limit was last set, or a trial begun
         self._last_response = inf  # before the first, no time counts as idle
-        self.delay = 0.0  # what the crawl waits between two requests even at full speed
+        self.delay = 0.0  # what requests wait even at full speed, as of the last refusal
 
         self._cycle = _Count(answers=answers)
         self._served = self._share_refused = 0.0  # the last cycle's rate and refused share

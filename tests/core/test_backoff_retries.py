@@ -142,12 +142,12 @@ def test_the_pages_of_a_brief_outage_get_a_strike(times, is_held):
     assert (retries_used(backoff, 1, [10, 60]) == 0) == is_held
 
 
-def test_a_page_that_was_refused_alone_for_long_gets_a_strike_when_another_works():
+def test_a_page_that_was_refused_alone_for_long_slows_nothing_and_is_still_held():
     backoff = Backoff(answers=50)
     retries_used(backoff, 1, [0, 1, 2, 3])
     backoff.answered(5.1, 2, 5)
     assert not backoff.is_slowing(5.1)
-    assert retries_used(backoff, 1, [10]) > 0
+    assert retries_used(backoff, 1, [10]) == 0
 
 
 @pytest.mark.parametrize("then_answered", [["good"], ["good", "waited for"], ["waited for"]])

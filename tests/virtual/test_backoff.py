@@ -86,6 +86,12 @@ def test_broken_pages_that_come_one_at_a_time_do_not_slow_their_host(seed):
     assert ours.seconds <= stock.seconds + 60
 
 
+@pytest.mark.parametrize(("rate", "burst", "every"), [(0.5, 5, 1), (0.1, 3, 2)])
+def test_pages_that_come_one_at_a_time_are_not_lost_to_a_limiter(rate, burst, every):
+    ours = play(in_batches(partial(token_bucket, rate, burst), 150, 1, every, then=0), seed=1)
+    assert len(ours.got) == 150
+
+
 def test_many_broken_pages_in_a_chain_share_the_hold():
     stock, ours = pair(one_site(partial(broken, 0.3, 1), 400, chained=True))
     assert set(ours.got) == set(stock.got)
@@ -211,6 +217,16 @@ def test_a_dead_host_is_given_up_with_an_error():
     assert ours.stat("robotstxt/backoff/hosts_given_up") == 1
     [error] = ours.logged("ERROR")
     assert ours.web.all_sites[0].host in error
+
+
+def test_a_dead_host_is_given_up_again_when_the_same_pages_are_asked_for_again():
+    def scene(side):
+        requests = [scrapy.Request(url, dont_filter=True) for url in side.site(dead()).urls(120)]
+        side.crawl([*requests, 900] * 3)
+
+    ours = play(scene)
+    assert ours.stat("robotstxt/backoff/hosts_given_up") == 3
+    assert len(ours.page_hits) <= 3 * 120
 
 
 def test_many_refusals_do_not_give_a_host_up_before_its_hold_is_over():
