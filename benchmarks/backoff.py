@@ -70,6 +70,10 @@ def fewer_pages(runs):
     return figure("fewer pages than stock:", (a.pages - b.pages for a, b in runs), ".0f", None, 0)
 
 
+def seconds_more(runs):
+    return figure("seconds more:", (ours.seconds - stock.seconds for stock, ours in runs), ".0f")
+
+
 def noise(bench):
     """Answers that are refused at random, and pages that are broken for good."""
     for pages in (1000, 10_000):
@@ -155,17 +159,13 @@ def many_broken_runs(bench):
 
     for run, concurrency in (5, 1), (10, 8), (40, 16):
         runs = with_stock(partial(in_runs_of, run), 3000, concurrency=concurrency)
-        more = figure(
-            "seconds more:", (ours.seconds - stock.seconds for stock, ours in runs), ".0f"
-        )
-        yield f"runs of {run}, {concurrency} at a time; {fewer_pages(runs)}; {more}"
+        yield f"runs of {run}, {concurrency} at a time; {fewer_pages(runs)}; {seconds_more(runs)}"
 
 
 def mostly_broken_section(bench):
     """1,000 URLs, with 400 in a row of which four in five are broken."""
     runs = with_stock(broken_section, 1000)
-    more = figure("seconds more:", (ours.seconds - stock.seconds for stock, ours in runs), ".0f")
-    yield f"{fewer_pages(runs)}; {more}"
+    yield f"{fewer_pages(runs)}; {seconds_more(runs)}"
 
 
 def repeated_outages(bench):

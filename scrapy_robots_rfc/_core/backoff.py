@@ -249,8 +249,8 @@ class Backoff(PauseState):
             return for_a_limiter
         # One long window can use up the hold, and it takes three to find their rate. The second
         # is waited for only if its streak is wide, or two broken pages would cost two holds.
-        may_be_a_window = self._throttle.window_rate or self._is_wide(streak)
-        for_a_window = min(self._two_windows, hold) if may_be_a_window else 0.0
+        expects_windows = self._throttle.window_rate or self._is_wide(streak)
+        for_a_window = min(self._two_windows, hold) if expects_windows else 0.0
         return max(hold - self._hold.used, for_a_limiter, for_a_window)
 
     def _patience_for_a_limiter(self) -> float:

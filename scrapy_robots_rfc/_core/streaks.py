@@ -58,7 +58,9 @@ class Streak:
         if not pages:
             return None
         count, last = len(pages), max(pages.values())
-        return Streak(now, pages, count, clean_pages=count, last_clean_sent=last, new_pages=count)
+        return Streak(
+            now, pages, refusals=count, clean_pages=count, last_clean_sent=last, new_pages=count
+        )
 
 
 @dataclass(slots=True)

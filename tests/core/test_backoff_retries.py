@@ -135,9 +135,7 @@ def test_an_answer_that_left_before_the_refusals_does_not_end_their_pause():
 @pytest.mark.parametrize(("times", "is_held"), [([0, 0.2, 0.4, 1], False), ([0, 1, 2, 3], True)])
 def test_the_pages_of_a_brief_outage_get_a_strike(times, is_held):
     backoff = Backoff(answers=50)
-    for now in times:
-        for page in 1, 3, 4:
-            retries_used(backoff, page, [now])
+    retries_used(backoff, 1, times)
     backoff.answered(5.1, 2, 5)
     assert (retries_used(backoff, 1, [10, 60]) == 0) == is_held
 

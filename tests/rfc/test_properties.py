@@ -4,7 +4,7 @@ import random
 import re
 from functools import cache
 
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from scrapy_robots_rfc import RobotsTxt
@@ -15,9 +15,7 @@ PIECES = [*"aab//?=$~: é%", "%61", "%2F", "%2f", "%3F", "%2A", "%24", "%25", "%
 texts = st.lists(st.sampled_from([*PIECES, "*", "*"]), max_size=6).map("".join)
 rule_lists = st.lists(st.tuples(st.booleans(), st.sampled_from(["/", "/", ""]), texts), max_size=8)
 path_lists = st.lists(texts.map(lambda text: "/" + text.strip()), min_size=1, max_size=8)
-thorough = settings(
-    max_examples=600, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
-)
+thorough = settings(max_examples=600, database=None)
 
 
 def spelled(text, is_rule):
