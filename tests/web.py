@@ -78,7 +78,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         site = self.server
         hit = Hit(time.monotonic(), self.path, self.headers)
-        site.hits.append(hit)
+        # Chromium asks for this icon by itself. Playwright hides that request from Scrapy and
+        # aborts it, but now and then it gets through as a page moves on, even without the add-on.
+        if not self.path.endswith("/favicon.ico"):
+            site.hits.append(hit)
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         path = urlsplit(self.path).path if "://" in self.path else self.path
         reply = site.pages.get(path, site.pages.get("*", "ok"))

@@ -1,5 +1,6 @@
 """The real scrapy-playwright, with a real Chromium."""
 
+import asyncio
 import json
 import shutil
 
@@ -99,7 +100,7 @@ def test_a_page_that_times_out_on_robots_txt_is_closed(web):
     settings = {
         "ROBOTSTXT_RFC_INHERIT_META": ["playwright"],
         "ROBOTSTXT_RFC_TIMEOUT": 8,
-        "ROBOTSTXT_RFC_HOLD": 20,
+        "ROBOTSTXT_RFC_HOLD": 60,
         "PLAYWRIGHT_MAX_PAGES_PER_CONTEXT": 1,
     }
     assert run([site.url("/shut")], settings).reasons == ["rule"]
@@ -170,7 +171,13 @@ def test_a_page_that_moves_itself_to_a_disallowed_one_is_forbidden(web):
         "/fine": "<script>location = '/open'</script>",
     }
     site = web.site(SHUT, pages)
-    meta = {"playwright_page_methods": [PageMethod("wait_for_timeout", 1000)]}
+
+    async def until_it_has_moved(page):
+        while page.url.endswith(("/at-once", "/later", "/fine")):
+            await asyncio.sleep(0.05)
+        await page.wait_for_load_state()
+
+    meta = {"playwright_page_methods": [PageMethod(until_it_has_moved)]}
     result = run(map(site.url, pages), {"PLAYWRIGHT_ABORT_REQUEST": abort_disallowed}, meta)
     assert sorted(result.ok) == [site.url("/frame"), site.url("/open")]
     assert [error.rule for error in result.errors] == ["Disallow: /shut"] * 2
