@@ -100,7 +100,7 @@ def test_a_page_that_times_out_on_robots_txt_is_closed(web):
     settings = {
         "ROBOTSTXT_RFC_INHERIT_META": ["playwright"],
         "ROBOTSTXT_RFC_TIMEOUT": 8,
-        "ROBOTSTXT_RFC_HOLD": 60,
+        "ROBOTSTXT_RFC_HOLD": 20,
         "PLAYWRIGHT_MAX_PAGES_PER_CONTEXT": 1,
     }
     assert run([site.url("/shut")], settings).reasons == ["rule"]
