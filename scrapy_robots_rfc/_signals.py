@@ -2,6 +2,6 @@
 
 import sys
 
-from ._usage import page
+from ._optouts import page
 
 sys.modules[f"{__name__}.directives"] = page

@@ -13,7 +13,7 @@ PACKAGE = Path(scrapy_robots_rfc.__file__).parent
 # Each may import those before it. A single module stands here if its place is not its package's.
 LAYERS = [
     "_rfc",
-    "_usage",
+    "_optouts",
     "_signals",  # only a name that old pickles use
     "_core",
     "_lint",
@@ -28,11 +28,7 @@ LAYERS = [
     "_reporting",
     "_crawl",
     "_fleet",
-    "_usage.responses",
-    "_usage.evidence",
-    "_usage.zyte",
-    "_usage.checks",
-    "_usage.middlewares",
+    "_usage",
     "_wishes",  # only a path that old settings use
     "_cli",
 ]

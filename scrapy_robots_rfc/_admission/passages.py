@@ -8,9 +8,9 @@ from scrapy import Request
 from .._core.copies import Provenance
 from .._core.decision import Decision
 from .._core.options import Options
+from .._optouts.page import Page
+from .._optouts.tdmrep import TdmRep
 from .._rfc.robots import RobotsTxt
-from .._usage.page import Page
-from .._usage.tdmrep import TdmRep
 from .trips import Trip
 
 

@@ -11,11 +11,11 @@ from .._core.backoff import Refusal, Setback
 from .._core.copies import Copy, Provenance
 from .._core.decision import Decision, Outcome
 from .._fetch.records import FetchListener
+from .._optouts.page import Page
+from .._optouts.tdmrep import TdmRep
 from .._pacing.hosts import Host, Waiter
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Store
-from .._usage.page import Page
-from .._usage.tdmrep import TdmRep
 
 RobotsCopy = Copy[RobotsTxt]
 

@@ -15,13 +15,13 @@ from .._core.errors import GivenUp
 from .._core.text import describe, public_url
 from .._crawl.parts import parts_of
 from .._fetch.records import Fetch, FetchListener
+from .._optouts.tdmrep import TdmRep
 from .._pacing.limits import PATIENCE, Places
 from .._reporting.words import shown
 from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Store, StoreError
 from .._usage.checks import TdmRepFiles
-from .._usage.tdmrep import TdmRep
 from .inputs import target_at
 from .terminal import InputError, complain
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from .._core.decision import Decision
 from .._core.options import Options
+from .._optouts.opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
+from .._optouts.tdmrep import TdmRep
 from .._reporting.reasons import cause_of
-from .._usage.opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
-from .._usage.tdmrep import TdmRep
 
 
 class Judgement(NamedTuple):

@@ -13,11 +13,11 @@ from .._core.changes import Difference, difference
 from .._core.copies import lifetime
 from .._core.options import PREFIX
 from .._crawl.values import host as read_host
+from .._optouts import tdmrep
 from .._reporting.words import about, iso_time, moment
 from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import PREVIOUS, Found, Inspector, StoredCopy, StoredOutage, StoreError
-from .._usage import tdmrep
 from .diffs import diff, lines_in
 from .inputs import quoted
 from .project import Project

@@ -7,13 +7,13 @@ costly to prove that an edit changes no answer, the edit counts as a change.
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import NamedTuple
 
+from .._optouts.hours import REQUEST_RATE, VISIT_TIME, timed_rate_in, visit_time_in
 from .._rfc import lines
 from .._rfc.internal import field_lines, rule_lines, text_of, usage_statements
 from .._rfc.matcher import Matcher
 from .._rfc.others import others_in
 from .._rfc.robots import Policy, RobotsTxt
 from .._rfc.spelling import patterns_of, rooted, split_url
-from .._usage.hours import REQUEST_RATE, VISIT_TIME, timed_rate_in, visit_time_in
 from .text import printable, without_logins
 
 _LINES_NAMED = 3

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Protocol
 
+from .._optouts.opt_outs import OptOut, first_opt_out
 from .._rfc.internal import group_of, statement_for
 from .._rfc.names import ANYONE
 from .._rfc.others import Others, others_in
 from .._rfc.robots import ROBOTS_TARGET, Policy, RobotsTxt, Verdict
 from .._rfc.spelling import target_of
-from .._usage.opt_outs import OptOut, first_opt_out
 from .options import Options
 
 # Each is also the name of the stat that counts it.

@@ -12,9 +12,9 @@ from .._core.errors import Closing, GivenUp
 from .._fetch.downloads import is_asking_from_within
 from .._fetch.files import RobotsFiles
 from .._fetch.records import HOP
+from .._optouts.tdmrep import TdmRep
 from .._rfc.origins import Origin
 from .._scrapy.shell import CrawlThread
-from .._usage.tdmrep import TdmRep
 from .forbidden import Abandoned
 
 

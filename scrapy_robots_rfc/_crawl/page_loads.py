@@ -19,9 +19,9 @@ from .._admission.requests import is_same_address
 from .._admission.trips import Trip
 from .._core.errors import Interruption
 from .._fetch.stacks.browsers import BROWSER, INIT, is_document
+from .._optouts.page import HEADERS
 from .._rfc.origins import Origin, origin_of
 from .._scrapy.downloader import Download
-from .._usage.page import HEADERS
 from .forbidden import Abandoned
 from .parts import Parts
 

@@ -16,13 +16,13 @@ from .._admission.trips import RobotsCopy
 from .._core.copies import Copy
 from .._core.decision import decide
 from .._core.errors import SetupError
+from .._optouts.opt_outs import is_robots_txt
+from .._optouts.tdmrep import can_reserve
 from .._rfc.internal import has_prepared_purposes, prepare_purposes
 from .._rfc.names import Agent, tokens_of
 from .._rfc.purposes import check_purpose
 from .._rfc.robots import Policy, Verdict
 from .._scrapy.shell import open_spider_for_shell
-from .._usage.opt_outs import is_robots_txt
-from .._usage.tdmrep import can_reserve
 from .addon import Addon, installed_addon, setup_errors_shown
 from .parts import Parts
 

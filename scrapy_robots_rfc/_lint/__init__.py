@@ -9,6 +9,7 @@ from typing import NamedTuple
 from urllib.parse import quote_from_bytes
 
 from .._core.text import printable, without_logins
+from .._optouts.hours import VISIT_TIME, timed_rate_in, visit_time_in
 from .._rfc import groups, lines
 from .._rfc.groups import FieldLine, is_license_url, seconds_in
 from .._rfc.matcher import WILDCARD_LIMIT
@@ -28,7 +29,6 @@ from .._rfc.purposes import (
 )
 from .._rfc.robots import RobotsTxt
 from .._rfc.spelling import patterns_of, rooted, split_url
-from .._usage.hours import VISIT_TIME, timed_rate_in, visit_time_in
 
 RFC_SIZE = 500 * 1024  # how much a crawler has to read (RFC 9309 2.5)
 

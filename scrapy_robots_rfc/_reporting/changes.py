@@ -21,11 +21,11 @@ from .._core.decision import Decision, decide
 from .._core.options import Options
 from .._crawl.forbidden import robots_changed
 from .._fetch.records import Fetch
+from .._optouts.hours import VisitingHours
 from .._pacing.hosts import Hosts
 from .._rfc.internal import memory_size, prepare_others, prepare_purposes, prepare_rules, text_of
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import KEEP_COPY, PREVIOUS, Found, StoredCopy
-from .._usage.hours import VisitingHours
 from .stats import Stats
 from .summary import Cause, Causes
 from .words import Once, Say, moment, shown

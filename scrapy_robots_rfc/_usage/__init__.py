@@ -1,6 +1,5 @@
-"""What a site asks beyond Allow and Disallow: purposes, `nofollow` and visiting hours.
+"""The crawl's side of purposes, `nofollow` and visiting hours. `_optouts` has the readers.
 
-page.py, tdmrep.py, hours.py and opt_outs.py are pure readers. checks.py, responses.py and
-middlewares.py apply them to a crawl, which loads those only if one of these options is on.
-evidence.py tells a spider what they found.
+A crawl loads checks.py and middlewares.py only if one of these options is on. evidence.py tells a
+spider what they found.
 """

@@ -20,15 +20,15 @@ from .._core.text import printable
 from .._crawl.parts import Parts
 from .._fetch.files import LARGEST_ON_THE_LOOP, Files
 from .._fetch.records import Fetch, FetchListener
+from .._optouts.hours import TooSlow, VisitingHours
+from .._optouts.opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
+from .._optouts.tdmrep import PATH, SIZE_LIMIT, TdmRep, can_reserve, is_stand_in
 from .._reporting.reasons import cause_of
 from .._reporting.words import Once, about, max_delay_for
 from .._rfc.internal import group_of, has_prepared_purposes, prepare_purposes, text_of
 from .._rfc.origins import origin_of
 from .._rfc.robots import Policy, RobotsTxt
 from .._scrapy.sitemaps import is_for_sitemap
-from .hours import TooSlow, VisitingHours
-from .opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
-from .tdmrep import PATH, SIZE_LIMIT, TdmRep, can_reserve, is_stand_in
 
 # One thread, so that the requests which meet a new file together do not each read it.
 _THREAD = ThreadPoolExecutor(1, "robotstxt-usage")

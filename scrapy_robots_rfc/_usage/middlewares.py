@@ -18,10 +18,10 @@ from .._core.decision import Decision
 from .._core.text import public_url
 from .._crawl.forbidden import RobotsForbidden
 from .._crawl.parts import Parts, parts_of
+from .._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
 from .._reporting.words import shown
 from .._scrapy.sitemaps import is_for_sitemap
 from .checks import HoursCheck, PurposeCheck
-from .opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
 from .responses import Links, lacks_site_headers, page_in
 from .zyte import ZyteHeaders
 

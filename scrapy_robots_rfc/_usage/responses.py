@@ -13,8 +13,8 @@ from w3lib.html import strip_html5_whitespace
 from w3lib.url import canonicalize_url, safe_url_string
 
 from .._admission.passages import judged_as
+from .._optouts.page import HEADERS, ROBOTS_HEADER, Page, PageDirectives
 from .._rfc.names import ANYONE, Agent, tokens_of
-from .page import HEADERS, ROBOTS_HEADER, Page, PageDirectives
 
 _XHTML = "http://www.w3.org/1999/xhtml"
 _TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/@href"

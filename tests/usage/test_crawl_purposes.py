@@ -7,8 +7,8 @@ import pytest
 from scrapy import Request
 
 from scrapy_robots_rfc import request_forbidden
+from scrapy_robots_rfc._optouts.hours import VisitingHours
 from scrapy_robots_rfc._rfc.purposes import Usage
-from scrapy_robots_rfc._usage.hours import VisitingHours
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.usage.crawling import TDMREP, TRAIN, ours, page, pages_of, reserving, site_with
 from tests.web import Reply, in_turn, redirect, rules

@@ -5,7 +5,7 @@ from scrapy import Request
 from scrapy.http import Response, TextResponse, XmlResponse
 
 from scrapy_robots_rfc import page_directives
-from scrapy_robots_rfc._usage.page import PageDirectives
+from scrapy_robots_rfc._optouts.page import PageDirectives
 from tests.usage.helpers import CASES, response_with
 
 TAG = '<meta name="robots" content="nofollow">'

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from scrapy_robots_rfc import RobotsTxt
-from scrapy_robots_rfc._usage.hours import VisitingHours
+from scrapy_robots_rfc._optouts.hours import VisitingHours
 
 MIDNIGHT = 20_000 * 86400
 HOUR = 3600

@@ -11,13 +11,13 @@ from scrapy.http import HtmlResponse, XmlResponse
 
 from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._lint import lint
+from scrapy_robots_rfc._optouts.hours import VisitingHours
+from scrapy_robots_rfc._optouts.opt_outs import OptOut, first_opt_out
+from scrapy_robots_rfc._optouts.page import HEADERS, Page
+from scrapy_robots_rfc._optouts.tdmrep import TdmRep
 from scrapy_robots_rfc._rfc.internal import statement_for
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
-from scrapy_robots_rfc._usage.hours import VisitingHours
-from scrapy_robots_rfc._usage.opt_outs import OptOut, first_opt_out
-from scrapy_robots_rfc._usage.page import HEADERS, Page
 from scrapy_robots_rfc._usage.responses import page_in
-from scrapy_robots_rfc._usage.tdmrep import TdmRep
 from tests.usage.helpers import response_with
 
 URL, US = "https://example.com/a/b", ("AcmeBot",)

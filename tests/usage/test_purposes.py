@@ -7,12 +7,12 @@ import pytest
 from scrapy.http import Response
 
 from scrapy_robots_rfc import RobotsTxt
+from scrapy_robots_rfc._optouts import tdmrep
+from scrapy_robots_rfc._optouts.opt_outs import NOFOLLOW, OptOut, first_opt_out
+from scrapy_robots_rfc._optouts.tdmrep import TdmRep
 from scrapy_robots_rfc._rfc.internal import statement_for
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
-from scrapy_robots_rfc._usage import tdmrep
-from scrapy_robots_rfc._usage.opt_outs import NOFOLLOW, OptOut, first_opt_out
 from scrapy_robots_rfc._usage.responses import page_in
-from scrapy_robots_rfc._usage.tdmrep import TdmRep
 from tests.usage.helpers import response_with
 
 URL, US = "https://example.com/a/b.jpg", ("AcmeBot",)

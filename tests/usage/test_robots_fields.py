@@ -168,7 +168,7 @@ def test_licenses(groups):
 
 def test_the_readers_load_neither_scrapy_nor_an_unused_parser():
     code = (
-        "import sys, scrapy_robots_rfc._usage.opt_outs, scrapy_robots_rfc._usage.hours;"
+        "import sys, scrapy_robots_rfc._optouts.opt_outs, scrapy_robots_rfc._optouts.hours;"
         "print({'scrapy', 'twisted', 'http_sf'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

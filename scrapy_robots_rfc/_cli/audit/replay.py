@@ -12,6 +12,9 @@ from ..._core import changes
 from ..._core.answers import has_rules, is_unreachable
 from ..._core.decision import DELAY_OVERRIDES, Decision, decide
 from ..._core.options import Options
+from ..._optouts.hours import HOURS, TooSlow, VisitingHours
+from ..._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
+from ..._optouts.tdmrep import TdmRep
 from ..._rfc import groups, lines
 from ..._rfc.internal import group_of, ranked_rules, text_of
 from ..._rfc.matcher import WILDCARD_LIMIT
@@ -20,9 +23,6 @@ from ..._rfc.origins import origin_of
 from ..._rfc.purposes import USAGE_FIELDS, Usage, answers_in
 from ..._rfc.robots import Policy, RobotsTxt
 from ..._rfc.spelling import target_of
-from ..._usage.hours import HOURS, TooSlow, VisitingHours
-from ..._usage.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
-from ..._usage.tdmrep import TdmRep
 from ..audit_records import Record, also_obey_in, host_in, is_override, rule_of_in, seconds_in
 from .bodies import Bodies
 

@@ -7,10 +7,10 @@ from ..._admission.trips import Listener, RobotsCopy
 from ..._core.answers import Answer
 from ..._core.copies import Copy
 from ..._fetch.records import Fetch, FetchListener
+from ..._optouts.tdmrep import PATH, TdmRep
 from ..._rfc.internal import has_groups
 from ..._rfc.origins import Origin
 from ..._rfc.robots import RobotsTxt
-from ..._usage.tdmrep import PATH, TdmRep
 from ..terminal import complain
 
 _HTML = re.compile(rb"<(?:!doctype\s+html|html|head|body)\b", re.IGNORECASE)

@@ -14,8 +14,8 @@ from ..._core.decision import decide
 from ..._core.errors import InternalError
 from ..._core.text import describe, public_url
 from ..._fetch.records import Fetch
+from ..._optouts.tdmrep import can_reserve
 from ..._rfc.origins import Origin, origin_of
-from ..._usage.tdmrep import can_reserve
 from ..crawl import Crawl, SiteFiles
 from ..judgements import Judgement, with_purposes
 from ..project import Project
