@@ -1,13 +1,20 @@
 """Runs the cases of a benchmark that are named on the command line, or all of them."""
 
+# ruff: noqa: E402  (the path must be set before the tests load)
+
 import argparse
 import sys
 import tempfile
 from contextlib import ExitStack, closing
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))  # these use the servers of the tests
+# The benchmarks use the servers of this checkout's tests. The checkout then goes to the end of the
+# path, so that PYTHONPATH can name another version of the add-on to measure.
+sys.path.insert(0, str(Path(__file__).parents[1]))
+import_module("tests")
+sys.path.append(sys.path.pop(0))
 
 from tests.crowd import Crowd
 from tests.processes import Process

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import scrapy
 
-from tests.core.backoff_model import broken, fixed_window, flaky, outage, token_bucket
 from tests.crawling import STOCK_QUEUE
 from tests.virtual.pairs import (
     ATTEMPTS,
@@ -17,6 +16,7 @@ from tests.virtual.pairs import (
     media_settings,
     with_files,
 )
+from tests.virtual.troubles import broken, fixed_window, flaky, outage, token_bucket
 from tests.web import Reply, rules
 
 TROUBLES = ["none", "flaky", "flaky", "broken", "broken", "bucket", "window", "outage", "dead"]
