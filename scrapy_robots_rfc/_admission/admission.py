@@ -63,6 +63,7 @@ from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.python.failure import Failure
 
+from .._core.copies import Address
 from .._core.decision import Decision, decide
 from .._core.errors import (
     ApiError,
@@ -252,11 +253,13 @@ class Admission:
         trip.robots = copy.file, copy.provenance
         self.record(trip, decision, copy)
 
-    async def wait_for(self, files: Files[Any], trip: Trip, live: bool) -> Any:
+    async def wait_for(
+        self, files: Files[Any], trip: Trip, live: bool, address: Address | None = None
+    ) -> Any:
         """Wait for the copy of a file that a verdict needs. Raise `GivenUp` for a dropped host."""
         trip.state = State.WAITING_FOR_COPY
         self._before_waiting(trip, 0)
-        copy = await files.wait_for(trip, live)
+        copy = await files.wait_for(trip, live, address)
         if trip.sent_before_copy is not None:
             trip.sent_before_copy = trip.host.sent
         return copy

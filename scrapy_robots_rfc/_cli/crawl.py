@@ -11,11 +11,12 @@ from scrapy.crawler import Crawler
 from .._admission.trips import Listener, Trip
 from .._clock import Sleeper
 from .._core.answers import Answer
+from .._core.copies import FileUrl
 from .._core.errors import GivenUp
 from .._core.text import describe, public_url
 from .._crawl.parts import parts_of
 from .._fetch.records import Fetch, FetchListener
-from .._optouts.tdmrep import TdmRep
+from .._optouts.tdmrep import PATH, TdmRep
 from .._pacing.limits import PATIENCE, Places
 from .._reporting.words import shown
 from .._rfc.origins import Origin
@@ -149,7 +150,7 @@ class Crawl:
         return SiteFiles(copy.file, problem, tdmrep, self.tdmrep_problem(origin), copy.is_denial)
 
     def tdmrep_problem(self, origin: Origin) -> str | None:
-        copy = self._tdmrep.cache.peek(origin)
+        copy = self._tdmrep.cache.peek(FileUrl(origin.name + PATH))
         return copy.outage.problem if copy and copy.outage else None
 
     async def fetch_file(self, source: str) -> tuple[str, Answer]:

@@ -1,4 +1,4 @@
-"""What we know of an origin's robots.txt or tdmrep.json, and when to ask for it again.
+"""What we know of a robots.txt or of a file with opt-outs, and when to ask for it again.
 
 The rules are those of RFC 9309 2.3.1.4 (an unreachable file) and 2.4 (caching).
 """
@@ -70,6 +70,16 @@ class Outage:
         """Whether the site's name does not resolve. A store keeps only the problem's text."""
         is_dns = self.problem.startswith(("CannotResolveHostError", "DNSLookupError"))
         return is_dns and ", through " not in self.problem
+
+
+class FileUrl(NamedTuple):
+    """The URL of a file other than robots.txt. Several origins may share that file."""
+
+    name: str
+
+
+# What a copy is kept under. An origin stands for its robots.txt.
+Address = Origin | FileUrl
 
 
 class Provenance(NamedTuple):
@@ -153,32 +163,32 @@ class Cache(Generic[File]):
         self._copies: OrderedDict[str, Copy[File]] = OrderedDict()
         self._bytes = 0
 
-    def peek(self, origin: Origin) -> Copy[File] | None:
-        """Return an origin's copy, whether or not it is current."""
-        return self._copies.get(origin.name)
+    def peek(self, address: Address) -> Copy[File] | None:
+        """Return a copy, whether or not it is current."""
+        return self._copies.get(address.name)
 
-    def current(self, origin: Origin, live: bool = False) -> Copy[File] | None:
+    def current(self, address: Address, live: bool = False) -> Copy[File] | None:
         """Return a copy that a request can be judged by at once. `live` rules out a replay's."""
-        copy = self._copies.get(origin.name)
+        copy = self._copies.get(address.name)
         if copy is None or self._now() >= copy.until or (live and copy.replayed):
             return None
         if copy.file is None and copy.is_held:
             return None
-        self._copies.move_to_end(origin.name)
+        self._copies.move_to_end(address.name)
         return copy
 
-    def keep(self, origin: Origin, copy: Copy[File]) -> None:
-        if before := self._copies.pop(origin.name, None):
+    def keep(self, address: Address, copy: Copy[File]) -> None:
+        if before := self._copies.pop(address.name, None):
             self._bytes -= before.size
         copy.size = _ENTRY_BYTES + (_OUTAGE_BYTES if copy.outage else 0)
         copy.size += 0 if copy.file is None else self._size_of(copy.file)
         self._bytes += copy.size
         copies = self._copies
-        copies[origin.name] = copy
+        copies[address.name] = copy
         while len(copies) > self._most or (self._bytes > CACHE_BYTES and len(copies) > 1):
             self._bytes -= copies.popitem(last=False)[1].size
 
-    def recount(self, origin: Origin, copy: Copy[File]) -> None:
+    def recount(self, address: Address, copy: Copy[File]) -> None:
         """Count a copy's bytes again, after more of its file was read."""
-        if self._copies.get(origin.name) is copy:
-            self.keep(origin, copy)
+        if self._copies.get(address.name) is copy:
+            self.keep(address, copy)

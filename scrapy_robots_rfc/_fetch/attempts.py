@@ -92,13 +92,14 @@ class Attempts:
     ) -> Answer:
         """Ask the site. The fetch may be left with its host's turn, which the caller gives back."""
         began = self._clock.now()
+        elsewhere = url != fetch.origin.robots_url and origin_of(url) != fetch.origin
         self._running += 1
         if self._running == 1:  # a listener slows every page, so we have one only during attempts
             self._crawler.signals.connect(_count_bytes, signals.bytes_received)
         try:
-            answer, last = await self._follow(Hop(fetch, url, timeout), may_follow)
+            answer, last = await self._follow(Hop(fetch, url, timeout, elsewhere), may_follow)
             if last.passed_renderer and _may_be_meant_for_plain_clients(answer):
-                again = Hop(fetch, url, timeout, rendered=True)
+                again = Hop(fetch, url, timeout, elsewhere, rendered=True)
                 rendered, last = await self._follow(again, may_follow)
                 if rendered.problem or not last.status_is_lost:
                     answer = rendered
@@ -113,7 +114,9 @@ class Attempts:
     async def from_httpcache(self, fetch: Fetch, url: str) -> Answer | None:
         if not self._has_httpcache:
             return None
-        answer, _ = await self._follow(Hop(fetch, url, fetch.options.timeout, cache_only=True))
+        elsewhere = origin_of(url) != fetch.origin
+        hop = Hop(fetch, url, fetch.options.timeout, elsewhere, cache_only=True)
+        answer, _ = await self._follow(hop)
         return None if answer.problem else answer
 
     async def send_robots_parsed(self, fetch: Fetch, robots: RobotsTxt) -> None:
@@ -149,7 +152,7 @@ class Attempts:
             if (
                 url is None
                 or redirects == answers.MAX_REDIRECTS
-                or _leads_to_internal_host(fetch.origin, url)
+                or leads_to_internal_host(fetch.origin, url)
             ):
                 break
             fetch.give_back_turn()
@@ -243,7 +246,7 @@ class Attempts:
             )
         source = "httpcache" if hop.cache_only else "site"
         was_redirected = response.url != hop.url and not hop.relayed  # as a browser follows itself
-        if was_redirected and _leads_to_internal_host(hop.fetch.origin, response.url):
+        if was_redirected and leads_to_internal_host(hop.fetch.origin, response.url):
             return Answer(hop.url, 302, source=source)
         body = None
         if answers.has_rules(status):  # a middleware's own response has not been bounded yet
@@ -262,7 +265,7 @@ def _count_bytes(data: bytes, request: Request, **_: object) -> None:
         raise StopDownload(fail=False)
 
 
-def _leads_to_internal_host(origin: Origin, url: str) -> bool:
+def leads_to_internal_host(origin: Origin, url: str) -> bool:
     """Whether a public site sends us to an address inside the crawler's own network."""
     with suppress(ValueError):
         target = origin_of(url)

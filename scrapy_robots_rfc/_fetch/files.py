@@ -1,6 +1,6 @@
-"""Keeping each origin's copy of one kind of file current, in memory and in the store.
+"""Keeping the copies of one kind of file current, in memory and in the store.
 
-One fetch serves all the requests that wait for an origin's file. It belongs to none of them, and
+One fetch serves all the requests that wait for a file. It belongs to none of them, and
 stops once the last has gone. With a store, one worker asks the site and the others read its answer.
 
 The request that starts a fetch is its cause. While the file is unreachable, the fetch makes more
@@ -24,6 +24,7 @@ from .._core.copies import (
     DAY,
     DEAD_LIST_HOLD,
     MANY_CLOSED_PORTS,
+    Address,
     Cache,
     Copy,
     File,
@@ -44,6 +45,7 @@ from .records import Fetch, FetchListener
 LARGEST_ON_THE_LOOP = 64 * 1024  # a larger file is read in a thread
 _LARGEST_SHARED = 16 * 1024  # hosts that serve the same file up to this size share one parsed copy
 
+_QUICK_HOLD = 3.0  # time for three attempts, after a failure that is not waited for
 _SHORTEST_TIMEOUT = 5.0  # for an attempt near the end of the hold
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 0.5  # while another worker fetches the file
 _SAME_TIME = 0.1  # a time that comes back from the store may have moved by this much
@@ -52,8 +54,6 @@ _SAME_TIME = 0.1  # a time that comes back from the store may have moved by this
 class Files(Generic[File]):
     """One crawler's copies of one kind of file, and the fetches that are running for them."""
 
-    path: str
-    store_suffix = ""  # what follows the origin in the store's keys
     longest_hold = inf
     shares_outages = True
     doubts_denials = False  # whether a 403 is asked about again sooner than a 404
@@ -68,7 +68,7 @@ class Files(Generic[File]):
         self._listener = listener
         self._ttl = ttl
         self.cache: Cache[File] = Cache(most, self._size_of, self._clock.now)
-        self.fetches: dict[str, Fetch] = {}  # by origin
+        self.fetches: dict[str, Fetch] = {}  # by the name of their address
         # Is awaited with the old copy, the new one, and whether this crawler fetched that itself.
         self.on_new_copy: Callable[[Fetch, Copy[File], Copy[File], bool], Awaitable[None]] | None
         self.on_new_copy = None
@@ -87,7 +87,11 @@ class Files(Generic[File]):
         raise NotImplementedError
 
     def _ask(self, fetch: Fetch, timeout: float) -> Awaitable[Answer]:
-        return self._attempts.make(fetch, fetch.origin.name + self.path, timeout)
+        return self._attempts.make(fetch, fetch.url, timeout)
+
+    def _is_waited_for(self, answer: Answer) -> bool:
+        """Whether a failure may be an outage. Any other gets only a few quick attempts."""
+        return True
 
     async def _learn_delay(self, fetch: Fetch, file: File, copy: Copy[File]) -> None:
         """Tell the host of a file's delay, before anything else can leave for it."""
@@ -101,16 +105,22 @@ class Files(Generic[File]):
         """Wait out no outage, and tell the store of none, since that would end the others' hold."""
         self.longest_hold, self.shares_outages = 0.0, False
 
-    async def wait_for(self, waiter: Waiter, live: bool = False) -> Copy[File]:
-        """Fetch a request's copy. `live` rules out one that is good only for an offline replay."""
+    async def wait_for(
+        self, waiter: Waiter, live: bool = False, address: Address | None = None
+    ) -> Copy[File]:
+        """Fetch a request's copy. `live` rules out one that is good only for an offline replay.
+
+        Without an `address`, the file is the robots.txt of the request's origin.
+        """
+        address = address or waiter.origin
         while True:
             if waiter.stopped:
                 raise waiter.stopped
-            fetch = self.fetches.get(waiter.origin.name)
+            fetch = self.fetches.get(address.name)
             if fetch is None or fetch.stopped:
                 options = waiter.host.options
                 hold = min(options.hold, self.longest_hold) if options.enforces else 0.0
-                fetch = self.fetches[waiter.origin.name] = Fetch(self._clock, waiter, hold)
+                fetch = self.fetches[address.name] = Fetch(self._clock, waiter, hold, address)
                 self._running += 1
                 self._clock.start(self._run(fetch, self._attempts.is_replay and not live))
             fetch.waiters[waiter] = None
@@ -135,7 +145,7 @@ class Files(Generic[File]):
     # One fetch
 
     async def _run(self, fetch: Fetch, is_replay: bool) -> None:
-        url = fetch.origin.name + self.path
+        url = fetch.url
         try:
             try:
                 if self.may_be_local and (local := fetch.options.robots_file):
@@ -143,8 +153,8 @@ class Files(Generic[File]):
                 else:
                     copy = await (self._replay if is_replay else self._try_within_hold)(fetch)
             finally:  # before the announcement, whose receivers may ask about this origin
-                if self.fetches.get(fetch.origin.name) is fetch:
-                    del self.fetches[fetch.origin.name]
+                if self.fetches.get(fetch.address.name) is fetch:
+                    del self.fetches[fetch.address.name]
             if fetch.has_new_file and copy.file is not None:
                 await self._announce(fetch, copy.file)
             fetch.result = copy
@@ -166,23 +176,23 @@ class Files(Generic[File]):
         assert copy.file
         await self._learn_delay(fetch, copy.file, copy)
         self._tell(fetch, local, copy)
-        self.cache.keep(fetch.origin, copy)
+        self.cache.keep(fetch.address, copy)
         return copy
 
     async def _replay(self, fetch: Fetch) -> Copy[File]:
         """Nothing reaches the site in an offline replay, so a cache miss must not block it."""
-        url = fetch.origin.name + self.path
+        url = fetch.url
         answer = await self._attempts.from_httpcache(fetch, url) or Answer(url, source="httpcache")
         copy = await self._read(answer, self._clock.now())
         copy.replayed = True
         self._tell(fetch, answer, copy)
-        self.cache.keep(fetch.origin, copy)
+        self.cache.keep(fetch.address, copy)
         return copy
 
     async def _try_within_hold(self, fetch: Fetch) -> Copy[File]:
         """Try until there is a file, or until the hold is over (RFC 9309 2.3.1.4)."""
         # The cache may drop the origin while we wait, so the copy is carried along.
-        copy = self.cache.peek(fetch.origin)
+        copy = self.cache.peek(fetch.address)
         if copy is None or copy.replayed:
             copy = Copy()
         while True:
@@ -190,7 +200,7 @@ class Files(Generic[File]):
                 copy = await self._renew_through_store(fetch, copy)
             elif await self._is_due(fetch, copy):
                 copy, _ = await self._attempt(fetch, copy)
-            self.cache.keep(fetch.origin, copy)
+            self.cache.keep(fetch.address, copy)
             if not (copy.outage and copy.is_held):
                 return copy
             if fetch.hold_ends is None:
@@ -210,7 +220,7 @@ class Files(Generic[File]):
             # The waiters take turns as the cause, so that one dead proxy cannot fail them all.
             fetch.retries += 1
             if waiters := list(fetch.waiters):
-                fetch.cause = waiters[fetch.retries % len(waiters)]
+                fetch.change_cause(waiters[fetch.retries % len(waiters)])
         try:
             answer = await self._answer(fetch, timeout)
             if answer.is_denial and self.doubts_denials:
@@ -239,21 +249,24 @@ class Files(Generic[File]):
             if fetch.cause.host.is_given_up():
                 raise
             problem = "it redirects to a host that refuses us"
-            answer = Answer(fetch.origin.name + self.path, problem=problem)
+            answer = Answer(fetch.url, problem=problem)
         if answer.is_port_closed:
-            self._closed_ports[fetch.origin.name] = True
+            self._closed_ports[fetch.address.name] = True
         elif self._closed_ports:
-            self._closed_ports.pop(fetch.origin.name, None)
+            self._closed_ports.pop(fetch.address.name, None)
         return answer
 
     async def _after_failure(
         self, fetch: Fetch, copy: Copy[File], answer: Answer, began: float
     ) -> Copy[File]:
-        url = fetch.origin.name + self.path
+        url = fetch.url
         if copy.file is None and (cached := await self._attempts.from_httpcache(fetch, url)):
             copy = replace(await self._read(cached, began), fetched=-inf)
             self._tell(fetch, cached, copy)
         hold = hold_for(answer, fetch.hold, len(self._closed_ports))
+        fetch.is_outage |= self._is_waited_for(answer)
+        if not fetch.is_outage:
+            hold = min(hold, _QUICK_HOLD)
         return copy.failed(answer, began, self._clock.now(), hold)
 
     async def _read(self, answer: Answer, fetched: float) -> Copy[File]:
@@ -276,7 +289,7 @@ class Files(Generic[File]):
 
     async def _renew_through_store(self, fetch: Fetch, copy: Copy[File]) -> Copy[File]:
         """Return a current copy, from an attempt of our own or of another worker's."""
-        store, key, poll_in = self._hosts.store, fetch.origin.name + self.store_suffix, _FIRST_POLL
+        store, key, poll_in = self._hosts.store, fetch.address.name, _FIRST_POLL
         assert store
         while True:
             claim = store.look_up(key, self._ttl, fetch.wake)
@@ -312,7 +325,7 @@ class Files(Generic[File]):
             ends = since + (min(fetch.hold, DEAD_LIST_HOLD) if outage.absent else fetch.hold)
             seen = Outage(since, ends, outage.attempts, outage.problem)
             copy = replace(copy, until=now + outage.retry_in, outage=seen)
-            news.append(Answer(fetch.origin.name + self.path, problem=outage.problem, source=kind))
+            news.append(Answer(fetch.url, problem=outage.problem, source=kind))
         for answer in news:
             self._tell(fetch, answer, copy)
         if self.on_new_copy and copy.file is not old.file:
@@ -348,7 +361,6 @@ def parse_robots(body: bytes | None) -> tuple[RobotsTxt, str | None]:
 class RobotsFiles(Files[RobotsTxt]):
     """The copies of robots.txt."""
 
-    path = "/robots.txt"
     doubts_denials = may_be_local = True
 
     async def prepare(self, origin: Origin, copy: Copy[RobotsTxt], tokens: tuple[str, ...]) -> None:

@@ -11,7 +11,7 @@ from scrapy import Request
 from .._clock import Clock, Sleeper
 from .._core.answers import Answer
 from .._core.bodies import WIRE_LIMIT
-from .._core.copies import Copy
+from .._core.copies import Address, Copy, FileUrl
 from .._core.errors import Interruption
 from .._pacing.hosts import Turn, Waiter
 from .._stores.protocol import Found
@@ -20,7 +20,7 @@ HOP = "_robotstxt_rfc_hop"  # the meta key that marks a request as one of ours, 
 
 
 class Fetch(Sleeper):
-    """Getting one origin's file for all the requests that need it, in one or more attempts."""
+    """Getting one file for all the requests that need it, in one or more attempts."""
 
     result: Copy[Any] | Interruption | None = None
     turn: Turn | None = None  # kept until the file has been read, since that may bring a delay
@@ -30,16 +30,27 @@ class Fetch(Sleeper):
     retries = 0
     most_waiters = 0  # at any one time, for the stat of held requests
     has_new_file = False
+    is_outage = False  # an attempt has failed in a way that is waited for
     is_slow = False  # its last request hung, so the next gets a socket after other fetches do
     wants_another_cause = False  # the cause's proxy failed, and another request may have another
 
-    def __init__(self, clock: Clock, cause: Waiter, hold: float = 0.0) -> None:
+    def __init__(
+        self, clock: Clock, cause: Waiter, hold: float = 0.0, address: Address | None = None
+    ) -> None:
+        """Without an `address`, the file is the robots.txt of the cause's origin."""
         self._clock = clock
         self.cause = cause  # the request whose agent, proxy and download stack the fetch uses
-        self.origin = cause.origin
+        self.origin = cause.origin  # the site on whose word we fetch. The file may be elsewhere.
+        self.address = address = address or cause.origin
+        self.url = address.name if isinstance(address, FileUrl) else address.robots_url
         self.options = cause.host.options
         self.hold = hold
         self.waiters: dict[Waiter, None] = {}
+
+    def change_cause(self, cause: Waiter) -> None:
+        """The waiters for a licence may be of several origins, each with credentials of its own."""
+        self.cause = cause
+        self.origin = cause.origin
 
     def stop(self, error: Exception) -> None:
         super().stop(error)
@@ -59,7 +70,7 @@ class Hop:
     fetch: Fetch
     url: str
     timeout: float
-    elsewhere: bool = False  # it goes to another origin than the one whose file we want
+    elsewhere: bool = False  # it goes to another origin than that of the fetch's cause
     cache_only: bool = False  # only HTTPCACHE may answer it
     rendered: bool = False  # it is to go through the browser or renderer that its cause uses
     cookie: bytes | None = None

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from .._admission.trips import RobotsCopy, Trip
 from .._clock import Clock
 from .._core.answers import Answer
-from .._core.copies import DAY, FIRST_DENIAL_LASTS, Copy
+from .._core.copies import DAY, FIRST_DENIAL_LASTS, Copy, FileUrl
 from .._core.decision import Decision, decide
 from .._core.errors import GivenUp
 from .._core.options import PREFIX
@@ -146,7 +146,9 @@ class PurposeCheck:
         self, hours: HoursCheck | None, trip: Trip, robots: RobotsCopy, may_fetch: bool
     ) -> TdmRep | None:
         """Return the tdmrep.json that a request would be judged by, and fetch it as one would."""
-        if copy := self._tdmrep.cache.current(trip.origin, not robots.replayed):
+        if copy := self._tdmrep.cache.current(
+            FileUrl(trip.origin.name + PATH), not robots.replayed
+        ):
             return copy.file
         if hours and may_fetch:
             decision = _decide_on_file(trip, robots, trip.origin.name + PATH)
@@ -157,7 +159,6 @@ class PurposeCheck:
 class TdmRepFiles(Files[TdmRep]):
     """The copies of tdmrep.json. Unlike robots.txt, this file and its redirects need a verdict."""
 
-    path = store_suffix = PATH
     # Requests wait only for three attempts, since most sites have no such file, and some answer
     # every path that they do not know with an error.
     longest_hold = 3.0
@@ -174,9 +175,11 @@ class TdmRepFiles(Files[TdmRep]):
         if not can_reserve(trip.host.options.purpose):
             return None
         live = not robots.replayed
-        copy = self.cache.current(trip.origin, live)
+        copy = self.cache.current(FileUrl(trip.origin.name + PATH), live)
         if copy is None and _decide_on_file(trip, robots, trip.origin.name + PATH).passes:
-            copy = await self._admission.wait_for(self, trip, live)
+            copy = await self._admission.wait_for(
+                self, trip, live, FileUrl(trip.origin.name + PATH)
+            )
         trip.tdmrep = (copy.file, copy.provenance) if copy else None
         return copy.file if copy else None
 
