@@ -101,6 +101,8 @@ class _Handler(BaseHTTPRequestHandler):
         for chunk in [body] if length else body:
             self.wfile.write(chunk)
 
+    do_POST = do_GET
+
     def log_message(self, *args):
         pass
 

@@ -4,6 +4,7 @@
     python -m tests.released.freeze released job audit redis
 
 For f58dcb1, the second release, the names are job_2, audit_2, redis_2 and state_file_2.
+For 508db3d, the third, they end in _3, and there are also queue_3 and evidence_3.
 
 A job is named after the Scrapy that wrote it, so run `job` under the oldest and the newest.
 """
@@ -12,22 +13,30 @@ import json
 import shutil
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 import scrapy
 
+from tests.fleet.jobs import KEY, host_queue
 from tests.fleet.server import RedisServer
 from tests.processes import Process
 from tests.released.world import (
+    EVIDENCE_ROBOTS,
+    EVIDENCE_URLS,
     FROZEN,
     FROZEN_2,
+    FROZEN_3,
     JOB_RETRY,
     JOB_STARTS,
     SHOP_RULES,
+    Buyer,
     Disguise,
     Shopper,
+    Witness,
     named_sites,
+    pages,
 )
 from tests.web import HANG, Reply, Web, in_turn, rules, wait_until
 
@@ -44,18 +53,19 @@ PAGES_2 = {
     "/closed": Reply("", 429, {"Retry-After": 600}),
     "/noai": Reply("", 200, {"X-Robots-Tag": "noai"}),
 }
+JOB_ROBOTS = {
+    "seed.test": "",
+    "shop.test": rules("Crawl-delay: 250"),
+    "news.test": rules("Crawl-delay: 250"),
+    "down.test": Reply("", 503, {"Retry-After": 100}),
+    "hung.test": HANG,
+    "busy.test": "",
+    "till.test": "",
+}
 
 
 def job(start, web, scratch, folder=FROZEN, retried=()):
-    robots = {
-        "seed.test": "",
-        "shop.test": rules("Crawl-delay: 250"),
-        "news.test": rules("Crawl-delay: 250"),
-        "down.test": Reply("", 503, {"Retry-After": 100}),
-        "hung.test": HANG,
-        "busy.test": "",
-    }
-    proxy, settings = named_sites(web, robots, Disguise)
+    proxy, settings = named_sites(web, JOB_ROBOTS, Disguise)
     proxy.pages["/retry"] = Reply("", 503, {"Retry-After": 100})
     settings["JOBDIR"] = scratch / "job"
     crawl = start([*JOB_STARTS, *retried, "http://seed.test/"], settings, Shopper)
@@ -82,12 +92,12 @@ def audit(start, web, scratch):
         server.stop()
 
 
-def audit_2(start, web, scratch):
+def audit_2(start, web, scratch, folder=FROZEN_2):
     """Two runs in one file: one that enforces a purpose, and one in report mode."""
     proxy, settings = named_sites(web, ROBOTS_2)
     proxy.pages |= PAGES_2 | {"/once": in_turn(Reply("", 503, {"Retry-After": 1}), "ok")}
     settings |= {
-        "ROBOTSTXT_RFC_AUDIT_FILE": FROZEN_2 / "audit.jsonl",
+        "ROBOTSTXT_RFC_AUDIT_FILE": folder / "audit.jsonl",
         "ROBOTSTXT_RFC_AUDIT_ALLOWED": True,
     }
     paths = ["shop.test/shut", "down.test/", "slow.test/", "press.test/", "busy.test/closed"]
@@ -117,6 +127,75 @@ def fill_store_2(start, web, store_settings):
     start(urls, settings | store_settings | {"ROBOTSTXT_RFC_PURPOSE": "mining"}).finish()
 
 
+def audit_3(start, web, scratch):
+    """The runs of `audit_2`, and then two that see a change and obey another crawler's rules."""
+    audit_2(start, web, scratch, FROZEN_3)
+    edited = rules("Disallow: /shut") + "User-agent: GPTBot\nDisallow: /ai\n"
+    for robots in rules(), edited:
+        _, settings = named_sites(web, {"edit.test": robots})
+        settings |= {
+            "ROBOTSTXT_RFC_AUDIT_FILE": FROZEN_3 / "audit.jsonl",
+            "ROBOTSTXT_RFC_STATE_FILE": scratch / "state.sqlite",
+            "ROBOTSTXT_RFC_CACHE_TTL": 0.001,
+            "ROBOTSTXT_RFC_ALSO_OBEY": "GPTBot",
+        }
+        start(["http://edit.test/shut", "http://edit.test/ai"], settings).finish()
+
+
+def fill_store_3(start, web, store_settings):
+    """Also leave a previous copy, a denial, a challenge, and an outage of our own DNS."""
+    challenge = Reply("<html>", 200, {"cf-mitigated": "challenge"})
+    robots = {"edit.test": rules(), "deny.test": Reply(status=403), "wall.test": challenge}
+    _, settings = named_sites(web, robots)
+    settings |= store_settings | {"ROBOTSTXT_RFC_HOLD": 0}
+    settings["DOWNLOAD_HANDLERS"] = {"https": "tests.released.world.NoSuchName"}
+    start([*(f"http://{host}/" for host in robots), "https://lost.test/"], settings).finish()
+    robots["edit.test"] = rules("Disallow: /shut")
+    start(["http://edit.test/"], settings | {"ROBOTSTXT_RFC_CACHE_TTL": 0.001}).finish()
+    fill_store_2(start, web, store_settings)
+
+
+def queue_3(start, web, scratch):
+    """A job whose only worker was killed, with requests queued, lent, and unloadable."""
+    server = RedisServer(scratch)
+    client = server.client
+    proxy, settings = named_sites(web, JOB_ROBOTS, Disguise)
+    proxy.pages["/order"] = HANG
+    readers = {
+        b"string": lambda key: [client.get(key)],
+        b"set": lambda key: sorted(client.smembers(key)),
+        b"hash": lambda key: [text for pair in client.hgetall(key).items() for text in pair],
+        b"zset": lambda key: [
+            text
+            for member, score in client.zrange(key, 0, -1, withscores=True, score_cast_func=bytes)
+            for text in (score, member)
+        ],
+    }
+    try:
+        client.zadd(KEY, {b"not a request": 0})
+        crawl = start([*JOB_STARTS, "http://seed.test/"], settings | host_queue(server), Buyer)
+        wait_until(lambda: "Only waiting" in crawl.log or len(pages(proxy)) == 2)
+        time.sleep(2)
+        crawl.kill()
+        keys = {
+            key.decode(): {
+                "type": client.type(key).decode(),
+                "latin1": [text.decode("latin-1") for text in readers[client.type(key)](key)],
+            }
+            for key in sorted(client.keys("recorder:*"))
+        }
+        dump = {"time": client.time()[0], "sent": pages(proxy), "keys": keys}
+    finally:
+        server.stop()
+    (FROZEN_3 / "queue.json").write_text(json.dumps(dump, indent=1) + "\n")
+
+
+def evidence_3(start, web, scratch):
+    _, settings = named_sites(web, EVIDENCE_ROBOTS)
+    settings["ROBOTSTXT_RFC_PURPOSE"] = "ai-train"
+    start(EVIDENCE_URLS, settings, Witness, out=FROZEN_3 / "evidence.jsonl").finish()
+
+
 def redis(start, web, scratch, folder=FROZEN, fill=fill_store):
     server = RedisServer(scratch)
     client = server.client
@@ -143,6 +222,10 @@ def state_file_2(start, web, scratch):
     fill_store_2(start, web, {"ROBOTSTXT_RFC_STATE_FILE": FROZEN_2 / "state.sqlite"})
 
 
+def state_file_3(start, web, scratch):
+    fill_store_3(start, web, {"ROBOTSTXT_RFC_STATE_FILE": FROZEN_3 / "state.sqlite"})
+
+
 WRITERS = {
     "job": job,
     "audit": audit,
@@ -151,11 +234,18 @@ WRITERS = {
     "audit_2": audit_2,
     "redis_2": partial(redis, folder=FROZEN_2, fill=fill_store_2),
     "state_file_2": state_file_2,
+    "job_3": partial(job, folder=FROZEN_3, retried=[JOB_RETRY]),
+    "audit_3": audit_3,
+    "redis_3": partial(redis, folder=FROZEN_3, fill=fill_store_3),
+    "state_file_3": state_file_3,
+    "queue_3": queue_3,
+    "evidence_3": evidence_3,
 }
 
 
 def main(source, *names):
-    FROZEN_2.mkdir(parents=True, exist_ok=True)
+    for folder in FROZEN_2, FROZEN_3:
+        folder.mkdir(parents=True, exist_ok=True)
     for name in names:
         web = Web()
         with tempfile.TemporaryDirectory() as scratch:

@@ -3,16 +3,20 @@
 Stored URLs cannot hold a port that changes, so one loopback proxy plays every named site.
 """
 
+import json
 import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from scrapy import Request, version_info
+from scrapy.exceptions import CannotResolveHostError
 
 from tests.spiders import Recorder
+from tests.web import Reply
 
 FROZEN = Path(__file__).with_name("frozen")
 FROZEN_2 = FROZEN / "f58dcb1"  # the second release
+FROZEN_3 = FROZEN / "508db3d"  # the third
 SHOP_RULES = b"User-agent: *\r\nDisallow: /shut\r\nCrawl-delay: 2\r\n# caf\xe9\r\n"
 JOB_HOSTS = ["shop.test", "news.test", "down.test", "hung.test"]
 JOB_STARTS = [f"http://{host}/start{n}" for host in JOB_HOSTS for n in range(3)]
@@ -20,6 +24,13 @@ JOB_LINKS = [
     f"http://shop.test/{path}" for path in ("link", "shut", "urgent", "item", "slot", "shut/exempt")
 ]
 JOB_RETRY = "http://busy.test/retry"  # in the second release's job: refused once, and waiting
+JOB_ORDERS = ["http://news.test/order", "http://till.test/order"]  # POSTs: queued, and on the wire
+EVIDENCE_ROBOTS = {
+    "shop.test": "User-agent: *\nAllow: /a\nContent-Signal: ai-train=yes\n",
+    "bare.test": Reply(status=404),
+    "deny.test": Reply(status=403),
+}
+EVIDENCE_URLS = [f"http://{host}/a" for host in EVIDENCE_ROBOTS]
 
 
 def paused_job(folder, release=FROZEN):
@@ -37,7 +48,20 @@ class ViaProxy:
         return cls(crawler.settings["TEST_PROXY"])
 
     def process_request(self, request):
-        request.meta["proxy"] = self.proxy
+        if request.url.startswith("http:"):
+            request.meta["proxy"] = self.proxy
+
+
+class NoSuchName:
+    """A download handler for a machine whose DNS is broken."""
+
+    lazy = False
+
+    async def download_request(self, request):
+        raise CannotResolveHostError("DNS lookup failed")
+
+    async def close(self):
+        pass
 
 
 class Disguise:
@@ -75,3 +99,21 @@ class Shopper(Recorder):
             "shut/exempt": {"meta": {"dont_obey_robotstxt": True}},
         }.items():
             yield Request(f"http://shop.test/{path}", self.parse, errback=self.failed, **options)
+
+
+class Buyer(Shopper):
+    async def start(self):
+        async for request in super().start():
+            yield request
+        for url in JOB_ORDERS:
+            yield Request(url, self.parse, "POST", body=b"n=1", errback=self.failed, priority=-1)
+
+
+class Witness(Recorder):
+    """Writes each response's evidence to the file `out`."""
+
+    def parse(self, response, **kwargs):
+        from scrapy_robots_rfc import evidence  # of the release that this process has loaded
+
+        with Path(self.out).open("a") as file:
+            print(json.dumps(evidence(response)), file=file)
