@@ -138,9 +138,9 @@ class Worker:
             order.given = self.sites.now()
             meta = {"robotstxt_user_agent": order.agent}
             meta |= {"download_slot": order.slot} if order.slot else {}
-            end = partial(self._end, order)
+            meta |= {"order": self.orders.index(order)}
             request = scrapy.Request(
-                order.url, end, errback=end, meta=meta, priority=order.priority
+                order.url, self._parse, errback=self._failed, meta=meta, priority=order.priority
             )
             if order.direct:
                 self._tasks.append(asyncio.ensure_future(self._download(order, request)))
@@ -159,6 +159,12 @@ class Worker:
             download.cancel()
             order.ends.append((self.sites.now(), "cancelled"))
             download.add_done_callback(_check_cancelled)
+
+    def _parse(self, response):
+        self._end(self.orders[response.meta["order"]], response)
+
+    def _failed(self, failure):
+        self._end(self.orders[failure.request.meta["order"]], failure)
 
     def _end(self, order, result):
         order.ends.append((self.sites.now(), _name_of(getattr(result, "value", result))))

@@ -12,6 +12,7 @@ from math import inf
 import scrapy
 from scrapy import signals
 from scrapy.crawler import CrawlerRunner
+from scrapy.exceptions import DontCloseSpider
 from twisted.internet.defer import gatherResults
 
 from tests.crawling import base_settings, forget_hosts, on_reactor, recording_logs
@@ -19,12 +20,14 @@ from tests.virtual.web import VirtualWeb
 from tests.web import Reply
 
 ATTEMPTS = 3  # that Scrapy makes at a page
+BATCH = 50  # of targets that are fed from spider_idle
 CONCURRENT_REQUESTS = 16
 HOLD = 120
 ROUND_TRIP = 0.16
 ROUNDING = 0.005
 
 STOCK = {"ADDONS": {}, "ROBOTSTXT_OBEY": True}
+TEMPLATE = {"DOWNLOAD_DELAY": 1, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}  # of `scrapy startproject`
 SETTINGS = {
     "CONCURRENT_ITEMS": 1,  # Scrapy starts that many tasks for each response
     "CONCURRENT_REQUESTS_PER_DOMAIN": CONCURRENT_REQUESTS,
@@ -68,20 +71,94 @@ class Walker(scrapy.Spider):
         return request.replace(callback=self.parse, errback=self.failed)
 
     def parse(self, response):
-        self.side.got.append(response.url)
+        self.side.note(self.crawler, response.url, "ok")
         if files := response.meta.get("files"):
             yield {"file_urls": files}
         yield from self._go_on(response.request)
 
     def failed(self, failure):
-        error = failure.value
-        end = error.response.status if hasattr(error, "response") else type(error).__name__
-        self.side.failures.append((failure.request.url, getattr(error, "reason", end)))
+        self.side.note(self.crawler, failure.request.url, _name_of(failure.value))
         yield from self._go_on(failure.request)
 
     def _go_on(self, request):
         if urls := request.meta.get("then"):
             yield self.ask(chain(urls))
+
+
+def _name_of(error):
+    end = error.response.status if hasattr(error, "response") else type(error).__name__
+    return getattr(error, "reason", end)
+
+
+class LazyWalker(Walker):
+    """Has the `start()` that Scrapy's docs give for a long list."""
+
+    async def start(self):
+        async for request in super().start():
+            if self.crawler.engine.needs_backout():
+                await self.crawler.signals.wait_for(signals.scheduler_empty)
+            yield request
+
+
+class IdleWalker(Walker):
+    """Hands over a batch of targets each time that the crawl has run dry."""
+
+    async def start(self):
+        self._left = list(self.targets)
+        self.crawler.signals.connect(self._feed, signals.spider_idle)
+        return
+        yield
+
+    def _feed(self):
+        if not self._left:
+            return
+        for target in self._left[:BATCH]:
+            self.crawler.engine.crawl(self.ask(target))
+        del self._left[:BATCH]
+        raise DontCloseSpider
+
+
+class DirectWalker(Walker):
+    """Gets a page's `direct` URLs in its callback, with `engine.download_async()`."""
+
+    async def parse(self, response):
+        await asyncio.gather(*map(self._download, response.meta.get("direct", ())))
+        for result in super().parse(response):
+            yield result
+
+    async def _download(self, url):
+        try:
+            response = await self.crawler.engine.download_async(scrapy.Request(url))
+        except Exception as error:
+            self.side.note(self.crawler, url, _name_of(error))
+        else:
+            self.side.note(self.crawler, url, "ok" if response.status == 200 else response.status)
+
+
+FEEDS = {
+    "start": Walker,
+    "lazy start": LazyWalker,
+    "spider_idle": IdleWalker,
+    "media": Walker,
+    "download_async": DirectWalker,
+}
+
+
+def fed_by(feed, side, targets):
+    """Return the targets for the spider of a feed.
+
+    Media and direct downloads begin with a page, so there a healthy site lists the plain URLs.
+    """
+    key = {"media": "files", "download_async": "direct"}.get(feed)
+    if key is None:
+        return targets
+    urls = [target for target in targets if isinstance(target, str)]
+    index = side.site(host="index.test")
+    lists = [
+        scrapy.Request(index.url(f"/{first}"), meta={key: urls[first : first + 10]})
+        for first in range(0, len(urls), 10)
+    ]
+    return lists + [target for target in targets if not isinstance(target, str)]
 
 
 class Login:
@@ -126,7 +203,20 @@ class Side:
         forget_hosts()
         self.got = []  # the URLs of pages and files
         self.failures = []  # each a URL, with its status, our reason, or the error's name
+        self.outcomes = []  # for both of those: the crawler, the URL, when it ended, and how
         self.crawlers, self.records, self.seconds = [], [], 0.0
+
+    @property
+    def now(self):
+        """The seconds since this side began."""
+        return time.monotonic() - self.began
+
+    def note(self, crawler, url, end):
+        self.outcomes.append((crawler, url, time.monotonic(), end))
+        if end == "ok":
+            self.got.append(url)
+        else:
+            self.failures.append((url, end))
 
     def site(self, refuses=None, robots="", refusal=None, **options):
         """Add a site whose pages answer `refusal` when `refuses(path, now)` says so.
@@ -142,6 +232,12 @@ class Side:
             return ROUND_TRIP / 2 * (self._rng.uniform(0.5, 1.5) if self._varies else 1)
 
         return self.web.site(robots, {"*": page}, **{"latency": one_way} | options)
+
+    def serve(self, answer, robots="", **options):
+        """Add a site whose pages get `answer(hit)`, or "ok" where that is false."""
+        site = self.site(robots=robots, **options)
+        site.pages["*"] = lambda hit: answer(hit) or "ok"
+        return site
 
     def crawl(self, *targets, settings=None, spider=Walker):
         """Run a crawler for each list of targets, side by side in one process."""
@@ -163,8 +259,9 @@ class Side:
         crashes = [logging.Formatter().format(one) for one in records if _is_a_crash(one)]
         assert not (crashes and self.is_ours), crashes[0]
 
-    def _note_files(self, item):
-        self.got += [file["url"] for file in item["files"]]
+    def _note_files(self, item, spider):
+        for file in item["files"]:
+            self.note(spider.crawler, file["url"], "ok")
 
     @property
     def hits(self):

@@ -21,6 +21,7 @@ from tests.web import Reply
 
 HANDLERS = {"DOWNLOAD_HANDLERS": {"http": f"{__name__}.Handler", "https": f"{__name__}.Handler"}}
 REFUSED = Reply(status=None)  # as a reply, this stands for a port on which nothing listens
+TLS_ERROR = Reply(status=None)  # Scrapy raises the same error as for a server that hangs up
 
 current = None  # the `VirtualWeb` that handlers download from
 
@@ -37,6 +38,7 @@ class Hit:
     sent: float
     reply: Reply | None = None
     read: float = inf  # when the crawler had the whole reply
+    ended: float = inf  # when the crawler had the headers or an error, or gave up
 
     @property
     def url(self):
@@ -84,11 +86,17 @@ class VirtualSite:
 
 
 class VirtualWeb:
-    """Make one inside `virtual_time`. It is the web of every crawl until it is closed."""
+    """Make one inside `virtual_time`. It is the web of every crawl until it is closed.
+
+    Names resolve at once, unless `network` is set to a `Network`. `downloads` has a hit for each
+    request that left a crawler, including those that reached no site.
+    """
 
     def __init__(self):
         global current
         self._sites, self._numbers, self._answers = {}, count(2), set()
+        self.network = None
+        self.downloads = []
         current = self
 
     def new_host(self):
@@ -124,35 +132,45 @@ class VirtualWeb:
         current = None
         for answer in self._answers:
             answer.cancel()
+        if self.network:
+            self.network.close()
 
     async def exchange(self, request, crawler):
         """Return a request's hit once its reply has come, or raise as a handler would."""
         proxy, url = request.meta.get("proxy"), urlsplit(request.url)
-        address = urlsplit(proxy) if proxy else url
-        site = self._sites.get((address.scheme, address.hostname, address.port or 0))
-        if site is None or site.stopped:
-            await asyncio.sleep(0.001)
-            if address.hostname.startswith("127.") or site:
-                raise exceptions.DownloadConnectionRefusedError("Connection refused")
-            raise exceptions.CannotResolveHostError(f"no results for {address.hostname}")
         headers = Message()
         for name, values in request.headers.items():
             for value in values:
                 headers[name.decode()] = value.decode("latin-1")
         path = request.url if proxy else url._replace(scheme="", netloc="", fragment="").geturl()
         hit = Hit(inf, path or "/", headers, request, crawler, time.monotonic())
+        self.downloads.append(hit)
+        try:
+            await self._deliver(hit, urlsplit(proxy) if proxy else url)
+        finally:
+            hit.ended = time.monotonic()
+        return hit
+
+    async def _deliver(self, hit, address):
+        timeout = hit.request.meta.get("download_timeout") or 180
+        site = self._sites.get((address.scheme, address.hostname, address.port or 0))
+        if self.network:
+            await self.network.connect(address.hostname, site is not None, timeout)
+        if site is None or site.stopped:
+            await asyncio.sleep(0.001)
+            if address.hostname.startswith("127.") or site:
+                raise exceptions.DownloadConnectionRefusedError("Connection refused")
+            raise exceptions.CannotResolveHostError(f"no results for {address.hostname}")
         # A server finishes the work that its client has given up on.
         answer = asyncio.ensure_future(site.answer(hit))
         self._answers.add(answer)
         answer.add_done_callback(self._answers.discard)
-        timeout = request.meta.get("download_timeout") or 180
-        if not (await asyncio.wait([answer], timeout=timeout))[0]:
+        if not (await asyncio.wait([answer], timeout=hit.sent + timeout - time.monotonic()))[0]:
             raise exceptions.DownloadTimeoutError(f"took longer than {timeout} seconds")
         if answer.result() is REFUSED:
             raise exceptions.DownloadConnectionRefusedError("Connection refused")
         if hit.reply.status is None:
             raise exceptions.DownloadFailedError("the server hung up")
-        return hit
 
 
 class Handler:
