@@ -3,7 +3,6 @@
 JOBDIR and shared queues store those marks, so each key carries the version of its format.
 """
 
-import zlib
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
@@ -11,7 +10,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from .._fetch.stacks.relays import carries
+from .._fetch.stacks.relays import RELAYED, carries, checksum_of, relayed_url
 from .._rfc.origins import Origin, origin_at, origin_of
 from .._rfc.spelling import target_of
 from .identity import AGENT, Identity
@@ -20,8 +19,7 @@ from .trips import Sender, State, Trip
 DONT_OBEY = "dont_obey_robotstxt"
 
 _HANDED_BACK = "_robotstxt_rfc_handed_back_v1"
-_RELAYED = "_robotstxt_rfc_site_v1"
-MARKS = frozenset({_HANDED_BACK, _RELAYED})  # those that `read_marks` is needed for
+MARKS = frozenset({_HANDED_BACK, RELAYED})  # those that `read_marks` is needed for
 
 _START = "is_start_request"
 _REDIRECTS = "redirect_urls"
@@ -39,7 +37,7 @@ def site_of(request: Request) -> Origin | None:
     A bad address gives None here, and the middleware reports it.
     """
     try:
-        if _RELAYED in request.meta and (url := _relayed_url(request)):
+        if RELAYED in request.meta and (url := relayed_url(request)):
             return origin_of(url)
         parts = urlparse_cached(request)
         return origin_at(parts.scheme, parts.netloc)
@@ -83,12 +81,12 @@ def read_marks(trip: Trip) -> None:
         if is_start:
             meta[_START] = is_start
         trip.was_handed_back = True
-    if _relayed_url(request) is None:
-        meta.pop(_RELAYED, None)
+    if relayed_url(request) is None:
+        meta.pop(RELAYED, None)
         return
-    trip.url, checksum, trip.outcome, trip.override = meta[_RELAYED]
+    trip.url, checksum, trip.outcome, trip.override = meta[RELAYED]
     trip.is_counted = trip.outcome is not None
-    meta[_RELAYED] = [trip.url, checksum, None, None]  # a retry is counted anew
+    meta[RELAYED] = [trip.url, checksum, None, None]  # a retry is counted anew
 
 
 def mark_handed_back(request: Request) -> Request:
@@ -113,7 +111,7 @@ def mark_if_relayed(trip: Trip, successor: Request, identity: Identity) -> None:
     is_second_try = trip.sent is not None or trip.outcome == "forbidden"  # counted as a retry is
     counted = (None, None) if is_second_try else (trip.outcome, trip.override)
     meta = successor.meta
-    meta[_RELAYED] = [trip.url, _checksum(successor), *counted]
+    meta[RELAYED] = [trip.url, checksum_of(successor), *counted]
     if trip.exemption == DONT_OBEY:
         meta[DONT_OBEY] = True
     else:  # a middleware sets this key to skip the API's robots.txt, and not the site's
@@ -136,16 +134,3 @@ def _stands_for(trip: Trip, successor: Request) -> bool:
         return False
     # A login page that is told where to go next has a callback of its own.
     return successor.callback == request.callback
-
-
-def _relayed_url(request: Request) -> str | None:
-    """Return the site's URL that a request to an API stands for, if it is marked with one.
-
-    Redirects and spiders copy meta to other requests, so the mark holds its request's checksum.
-    """
-    mark = request.meta.get(_RELAYED)
-    return str(mark[0]) if mark and mark[1] == _checksum(request) else None
-
-
-def _checksum(request: Request) -> int:
-    return zlib.crc32(request.body, zlib.crc32(request.url.encode()))

@@ -11,6 +11,11 @@ def public_url(url: str) -> str:
     return _USERINFO.sub(r"\1", url)
 
 
+def without_query(url: str) -> str:
+    """Return a URL without its login, query string and fragment, which may each hold a token."""
+    return public_url(re.split(r"[?#]", url, maxsplit=1)[0])
+
+
 def without_logins(text: str) -> str:
     """Remove the user name and password from each URL in a text."""
     return re.sub(r"(?<=://)[^\s/?#]*@", "", text)

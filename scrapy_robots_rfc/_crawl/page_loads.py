@@ -19,6 +19,7 @@ from .._admission.requests import is_same_address
 from .._admission.trips import Trip
 from .._core.errors import Interruption
 from .._fetch.stacks.browsers import BROWSER, INIT, is_document
+from .._fetch.stacks.logins import LOADED_BY
 from .._optouts.page import HEADERS
 from .._rfc.origins import Origin, origin_of
 from .._scrapy.downloader import Download
@@ -143,6 +144,7 @@ class PageLoads:
             return None  # the page itself has its verdict
         load = page.replace(url=url, method="GET", body=b"")
         load.headers["Referer"] = page.url
+        load.meta[LOADED_BY] = page.url
         with self._admission.lookup(load, origin) as trip:
             trip.tokens = tokens
             if not (trip.exemption or await self._has_copy(load, origin)):

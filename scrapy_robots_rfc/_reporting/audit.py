@@ -21,7 +21,7 @@ from .._core.copies import Copy
 from .._core.decision import Decision
 from .._core.errors import SetupError
 from .._core.options import PREFIX
-from .._core.text import describe, public_url, without_logins
+from .._core.text import describe, public_url, without_logins, without_query
 from .._fetch.records import Fetch
 from .._pacing.hosts import Host
 from .._scrapy.sitemaps import is_for_sitemap
@@ -55,6 +55,12 @@ def _expand(template: str, spider: object) -> str:
         return str(getattr(spider, found[1]))
 
     return re.sub(r"%\((\w+)\)s", value, template)
+
+
+def _refusal_in(grounds: Mapping[str, object]) -> Mapping[str, object]:
+    """The page with a nofollow link is a referer, and so is recorded without its query string."""
+    page = grounds.get("page")
+    return {**grounds, "page": without_query(page)} if isinstance(page, str) else grounds
 
 
 def _ends_mid_line(path: Path) -> bool:
@@ -165,7 +171,7 @@ class AuditLog(Listener):
             sha256=copy.digest if copy else None,
             **({"tdmrep": tdmrep.digest} if tdmrep else {}),
             **({"rule_of": decision.rule_of} if decision.rule_of else {}),
-            **({"refusal": decision.grounds.to_record()} if decision.grounds else {}),
+            **({"refusal": _refusal_in(decision.grounds.to_record())} if decision.grounds else {}),
         )
 
     def exempted(self, trip: Trip) -> None:
@@ -190,7 +196,7 @@ class AuditLog(Listener):
         if setback.pause:
             record = {
                 "host": host.name,
-                "url": public_url(trip.url),
+                "url": without_query(trip.url),
                 "status": refusal.status,
                 "retry_after": min(refusal.retry_after, 1e12) if refusal.retry_after else None,
                 "pause": round(setback.pause, 3),
@@ -218,7 +224,7 @@ class AuditLog(Listener):
         referer, options = trip.request.headers.get("Referer"), trip.host.options
         where = {
             "url": public_url(trip.url),
-            "referer": public_url(referer.decode("latin-1")) if referer else None,
+            "referer": without_query(referer.decode("latin-1")) if referer else None,
         }
         terms: dict[str, object] = {"max_crawl_delay": options.delay_limit}
         if not options.enforces:

@@ -189,3 +189,16 @@ def test_a_page_that_moves_itself_to_a_disallowed_one_is_forbidden(web):
 def test_a_crawl_that_judges_no_loads_says_so_once(web, predicate):
     [warning] = run(web.site().urls(2), {"PLAYWRIGHT_ABORT_REQUEST": predicate}).logged("WARNING")
     assert "is not judged" in warning
+
+
+def test_a_third_party_that_a_page_loads_from_gets_no_credentials(web):
+    other = web.site()
+    site = web.site("", {"/": f'<img src="{other.url("/pixel")}">'})
+    settings = {
+        "PLAYWRIGHT_ABORT_REQUEST": abort_disallowed,
+        "DEFAULT_REQUEST_HEADERS": {"Authorization": "Bearer secret", "X-Api-Key": "secret"},
+    }
+    run([site.url("/")], settings)
+    assert other.paths == ["/robots.txt", "/pixel"]
+    assert "secret" not in str(other.hits[0].headers)
+    assert site.hits[0].headers["X-Api-Key"] == "secret"

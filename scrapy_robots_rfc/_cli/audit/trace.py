@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..._admission.requests import is_same_address
 from ..._core.changes import Difference
+from ..._core.text import without_query
 from ..._reporting.reasons import cause_of
 from ..._reporting.words import about, moment
 from ..audit_records import Record, is_override, rule_of_in, unix_time
@@ -54,7 +55,7 @@ class Trace:
             answers[kind, has_failed] = self._event(number, record)
         elif kind == "change" and record["origin"] == self._origin:
             self._events.append(self._event(number, record))
-        elif kind in ("request", "withdrawn", "backoff") and self._is_ours(record["url"]):
+        elif kind in ("request", "withdrawn", "backoff") and self._is_ours(kind, record["url"]):
             self._events += [*self._answers.pop(run, {}).values(), self._event(number, record)]
             self.has_verdict |= kind == "request"
 
@@ -64,8 +65,12 @@ class Trace:
         found = self._events if self.has_verdict else self._events + unused
         return sorted(found, key=lambda event: event.number)
 
-    def _is_ours(self, url: str | None) -> bool:
-        return url is not None and is_same_address(url, self._url)
+    def _is_ours(self, kind: str, url: str | None) -> bool:
+        if url is None:
+            return False
+        if kind == "backoff" and is_same_address(url, without_query(self._url)):
+            return True  # a pause is recorded without its query string
+        return is_same_address(url, self._url)
 
     def _event(self, number: int, record: Record) -> Event:
         kept = {key: value for key, value in record.items() if key != "body"}

@@ -10,12 +10,16 @@ from functools import partial
 from typing import Any
 
 from scrapy import Request
+from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
+from scrapy.utils.python import to_unicode
 
+from ..._rfc.origins import origin_of
 from ..._scrapy.downloader import Download
 from ..._scrapy.engine import proxy_meta
 from ..records import HOP, Hop
+from . import logins
 from .base import Stack, only
 from .browsers import Playwright, Splash
 from .impersonate import Impersonate
@@ -33,8 +37,6 @@ _OWN_META = {
     "download_maxsize": 0,
     "download_warnsize": 0,
 }
-_HARMLESS_HEADERS = {"accept", "accept-encoding", "accept-language", "from", "user-agent"}
-_FTP_LOGIN = ("ftp_user", "ftp_password", "ftp_passive")
 
 
 class Stacks:
@@ -52,14 +54,19 @@ class Stacks:
         self._off = {key: value for stack in self._stacks for key, value in stack.off.items()}
         known = {"proxy", "bindaddress", *self._keys}
         self._other_stacks = [key for key in inherited if key not in known]
-        defaults = map(str.lower, settings.getdict("DEFAULT_REQUEST_HEADERS"))
-        self._private_headers = set(defaults) - _HARMLESS_HEADERS - {"proxy-authorization"}
+        self._private_defaults = [
+            name
+            for name in map(to_unicode, settings.getdict("DEFAULT_REQUEST_HEADERS"))
+            if not (logins.is_harmless(name) or logins.is_for_a_proxy(name))
+        ]
 
     def request_for(self, hop: Hop) -> Request:
         cause: Request = hop.fetch.cause.request
         given = cause.meta
         meta = proxy_meta(cause)
-        for key in self._inherited if hop.elsewhere else (*self._inherited, *_FTP_LOGIN):
+        hop.elsewhere = origin_of(hop.url) != logins.home_of(cause)
+        shares_login = logins.may_share_login(cause, hop.url)
+        for key in (*self._inherited, "ftp_passive", *(logins.LOGIN_META if shares_login else ())):
             if key in given:  # copied, because a middleware may write into the value
                 meta[key] = copy(given[key]) if isinstance(given[key], (dict, list)) else given[key]
         meta.update(self._off)
@@ -68,10 +75,15 @@ class Stacks:
                 meta.update(stack.inherit(given, hop))
         meta.update(_OWN_META, download_timeout=hop.timeout, dont_cache=not hop.cache_only)
         meta[HOP] = hop
-        headers: dict[Any, Any] = {"Cookie": hop.cookie} if hop.cookie else {}
-        for name in (b"User-Agent", b"Proxy-Authorization") if cause.headers else ():
-            if name in cause.headers:
+        # A header without a value keeps Scrapy from adding its default. To remove that later would
+        # be too late if a middleware has copied the headers into a request to an API.
+        headers: dict[str, Any] = dict.fromkeys(self._private_defaults if hop.elsewhere else ())
+        for name in map(to_unicode, cause.headers):
+            is_for_the_route = name.lower() == "user-agent" or logins.is_for_a_proxy(name)
+            if is_for_the_route or (shares_login and not logins.is_pages_own(name)):
                 headers[name] = cause.headers.getlist(name)
+        if hop.cookie:
+            headers["Cookie"] = hop.cookie
         return Request(hop.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
 
     def mark(self, successor: Request, request: Request) -> None:
@@ -87,15 +99,24 @@ class Stacks:
         headers, meta = request.headers, request.meta
         hop.stacks = [stack for stack in self._stacks if stack.takes(meta)]
         hop.relayed = request.url != hop.url and carries(request, hop.url)
+        if hop.elsewhere:
+            for name in self._private_headers(request, hop):
+                headers.pop(name, None)
         headers.pop("Cookie", None)
         if hop.cookie:
             headers["Cookie"] = hop.cookie
         if not (hop.stacks and any(stack.decodes_bodies for stack in hop.stacks)):
             headers["Accept-Encoding"] = "gzip"
-        if hop.elsewhere:
-            # A relayed request's Authorization is for the endpoint, and so stays.
-            for name in (*self._private_headers, *(() if hop.relayed else ("authorization",))):
-                headers.pop(name, None)
+
+    def _private_headers(self, request: Request, hop: Hop) -> list[str]:
+        if hop.relayed:  # what a middleware has added is for its endpoint, and so stays
+            return self._private_defaults
+        has_proxy = bool(request.meta.get("proxy"))
+        return [
+            name
+            for name in map(to_unicode, request.headers)
+            if not (logins.is_harmless(name) or (has_proxy and logins.is_for_a_proxy(name)))
+        ]
 
     def queue_of(self, request: Request) -> str | None:
         """Name the API or browser in whose own queue a request will wait, if there is one."""
@@ -108,4 +129,12 @@ class Stacks:
         """Add the stacks to a download. They change a copy, so HTTPCACHE's key stays the same."""
         for stack in hop.stacks:
             send = partial(stack.download, send)
+        if hop.elsewhere and not hop.relayed:
+            send = partial(_send_to_plain_url, send, hop.url)
         return send
+
+
+async def _send_to_plain_url(send: Download, url: str, request: Request) -> Response:
+    """Leave out a key that a middleware has added to the URL of each request."""
+    is_changed = request.url != url and origin_of(request.url) == origin_of(url)
+    return await send(request.replace(url=url) if is_changed else request)

@@ -60,7 +60,7 @@ class Impersonate(Stack):
 
 
 def _connection(meta: Meta, hop: Hop) -> dict[str, Any]:
-    args = only(meta.get(_ARGS), _KEPT_ARGS if hop.elsewhere else {*_KEPT_ARGS, "cert"})
+    args = only(meta.get(_ARGS), _KEPT_ARGS if hop.elsewhere else {*_KEPT_ARGS, "auth", "cert"})
     options = {}
     for option, value in (meta.get(_OPTIONS) or {}).items():
         name = str(getattr(option, "name", option)).upper()

@@ -1,11 +1,14 @@
 """Recognising a request that a middleware has sent to a renderer or an API in place of its site."""
 
 import base64
+import zlib
 from urllib.parse import unquote, urlsplit
 
 from scrapy import Request
 
 from ..._scrapy.engine import is_sent_to_splash
+
+RELAYED = "_robotstxt_rfc_site_v1"  # the meta key that holds the site's URL in such a request
 
 
 def carries(request: Request, url: str) -> bool:
@@ -23,6 +26,19 @@ def carries(request: Request, url: str) -> bool:
         return True
     forms = base64.b64encode(url.encode()), base64.urlsafe_b64encode(url.encode())
     return any(form.rstrip(b"=").decode() in unquote(sent) for form in forms)
+
+
+def relayed_url(request: Request) -> str | None:
+    """Return the site's URL that a request to an API stands for, if it is marked with one.
+
+    Redirects and spiders copy meta to other requests, so the mark holds its request's checksum.
+    """
+    mark = request.meta.get(RELAYED)
+    return str(mark[0]) if mark and mark[1] == checksum_of(request) else None
+
+
+def checksum_of(request: Request) -> int:
+    return zlib.crc32(request.body, zlib.crc32(request.url.encode()))
 
 
 def _plain(text: str) -> str:

@@ -10,10 +10,12 @@ from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.misc import load_object
 
 from ..._core.bodies import BadBody
+from ..._core.headers import value_of
 from ..._pacing.hosts import Waiter
 from ..._scrapy.downloader import Download
 from ..records import HOP, Hop
 from .base import Meta, Stack, only
+from .logins import is_login
 
 _MANUAL, _AUTOMAP, _DEFAULTS = "zyte_api", "zyte_api_automap", "zyte_api_default_params"
 _RETRY_POLICY = "zyte_api_retry_policy"
@@ -50,8 +52,8 @@ class Zyte(Stack):
         for key in self.keys:
             if isinstance(meta.get(key), dict):
                 meta[key] = only(meta[key], _KEPT)
-        if agent := _own_user_agent(cause.get(_MANUAL)):
-            meta[_MANUAL]["customHttpRequestHeaders"] = agent
+        if headers := _own_headers(cause.get(_MANUAL), hop):
+            meta[_MANUAL]["customHttpRequestHeaders"] = headers
         return meta
 
     def takes(self, meta: Meta) -> bool:
@@ -104,10 +106,13 @@ class Zyte(Stack):
         key, defaults = self.key_and_defaults(meta)
         kept = {**only(defaults, _KEPT), **only(meta.get(key), _KEPT)}
         params = {name: value for name, value in kept.items() if value}  # None unsets a default
-        headers = _own_user_agent(meta.get(key)) or _own_user_agent(defaults)
-        agent = (request.headers.get("User-Agent") or b"").decode("latin-1")
-        if key == _AUTOMAP and not headers and agent not in ("", default_settings.USER_AGENT):
-            headers = [{"name": "User-Agent", "value": agent}]  # as the package maps it for pages
+        headers = _own_headers(meta.get(key), meta[HOP]) or _own_headers(defaults, meta[HOP])
+        if key == _AUTOMAP and not headers:  # as the package maps them for pages
+            headers = [
+                {"name": name, "value": value}
+                for name, value in _plain_headers(request)
+                if _is_kept(name, meta[HOP]) and value not in ("", default_settings.USER_AGENT)
+            ]
         if headers:
             params["customHttpRequestHeaders"] = headers
         if cookie := meta[HOP].cookie:
@@ -119,10 +124,19 @@ def _is_on(value: Any) -> bool:
     return bool(value) or value == {}
 
 
-def _own_user_agent(params: Any) -> list[dict[str, str]]:
+def _own_headers(params: Any, hop: Hop) -> list[dict[str, str]]:
     headers = params.get("customHttpRequestHeaders") if isinstance(params, dict) else None
     listed = headers if isinstance(headers, list) else []
-    return [header for header in listed if header.get("name", "").lower() == "user-agent"]
+    return [header for header in listed if _is_kept(header.get("name", ""), hop)]
+
+
+def _is_kept(header: str, hop: Hop) -> bool:
+    return header.lower() == "user-agent" or (is_login(header) and not hop.elsewhere)
+
+
+def _plain_headers(request: Request) -> list[tuple[str, str]]:
+    headers = request.headers
+    return [(name.decode("latin-1"), value_of(headers, name.decode("latin-1"))) for name in headers]
 
 
 def _cookies(header: bytes, request: Request) -> list[dict[str, Any]]:

@@ -1,0 +1,60 @@
+"""Credentials go to the origin that the spider sent them to, and nowhere else.
+
+Our request to that origin gets the login of its cause. We also ask origins that the spider never
+named: a redirect's target, or a host that a page loads from. Any header may hold a key, so such a
+request keeps only the headers that we know to be harmless.
+"""
+
+import re
+from contextlib import suppress
+
+from scrapy import Request
+
+from ..._rfc.origins import Origin, origin_of
+from .relays import relayed_url
+
+# The meta key of a request that a browser makes for a page. It holds that page's URL.
+LOADED_BY = "_robotstxt_rfc_loaded_by"
+LOGIN_META = ("http_user", "http_pass", "http_auth_domain", "ftp_user", "ftp_password")
+
+_HARMLESS = re.compile(r"accept(-encoding|-language)?|from|user-agent|sec-(ch|fetch)-.*")
+# These steer a proxy, which does not pass them on.
+_FOR_A_PROXY = re.compile(r"(proxy|zyte|x-crawlera|x-oxylabs|x-brd|x-su)-.*")
+# These say what is wanted of one page, and could spoil the answer for another file.
+_PAGES_OWN = re.compile(
+    r"(accept|content|if|sec-fetch|x-http-method|x-method).*|cache-control|connection|cookie|expect"
+    r"|origin|pragma|range|referer|te|transfer-encoding|upgrade|x-requested-with"
+)
+_LOGIN = re.compile(r"(?!proxy-).*(auth|token|key|secret|session).*")
+
+
+def is_harmless(header: str) -> bool:
+    return bool(_HARMLESS.fullmatch(header.lower()))
+
+
+def is_for_a_proxy(header: str) -> bool:
+    return bool(_FOR_A_PROXY.fullmatch(header.lower()))
+
+
+def is_pages_own(header: str) -> bool:
+    return bool(_PAGES_OWN.fullmatch(header.lower()))
+
+
+def is_login(header: str) -> bool:
+    """Whether a header's name suggests a login."""
+    return bool(_LOGIN.fullmatch(header.lower()))
+
+
+def home_of(request: Request) -> Origin | None:
+    """Return the origin that the spider meant a request, and so its credentials, for."""
+    with suppress(ValueError):
+        return origin_of(request.meta.get(LOADED_BY) or relayed_url(request) or request.url)
+    return None
+
+
+def may_share_login(cause: Request, url: str) -> bool:
+    """Whether our request for `url` gets the cause's own headers and login.
+
+    If a middleware has sent the cause to an API, those may be for the API and not for the site.
+    """
+    return relayed_url(cause) is None and home_of(cause) == origin_of(url)
