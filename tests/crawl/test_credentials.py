@@ -108,9 +108,10 @@ def test_an_apis_own_login_does_not_go_to_the_site(web):
 
 
 def test_the_audit_log_has_no_query_of_a_referer_or_a_pause(web, tmp_path):
-    links = '<a href="/shut?page=2">.</a><a rel="nofollow" href="/other">.</a>'
+    links = '<a href="/shut?page=2">.</a><a href="/next?token=secret">.</a>'
+    nofollow = '<meta name="robots" content="nofollow"><a href="/other">.</a>'
     busy = Reply("", 429, {"Retry-After": 5})
-    site = web.site(SHUT, {"/start?token=secret": in_turn(busy, links)})
+    site = web.site(SHUT, {"/start?token=secret": in_turn(busy, links), "*": nofollow})
     log = tmp_path / "log"
     settings = {"ROBOTSTXT_RFC_AUDIT_FILE": log, "ROBOTSTXT_RFC_OBEY_NOFOLLOW": True}
     crawl([site.url("/start?token=secret")], settings)
@@ -119,5 +120,5 @@ def test_the_audit_log_has_no_query_of_a_referer_or_a_pause(web, tmp_path):
     assert {(r["type"], r["url"], r.get("referer")) for r in records[2:]} == {
         ("backoff", site.url("/start"), None),
         ("request", site.url("/shut?page=2"), site.url("/start")),
-        ("request", site.url("/other"), site.url("/start")),
+        ("request", site.url("/other"), site.url("/next")),
     }
