@@ -44,6 +44,10 @@ def _purpose_option(parser: _Options) -> None:
     _repeatable(parser, "--purpose", "NAME", about)
 
 
+def _field_option(parser: _Options) -> None:
+    _single(parser, "--field", "NAME", "the field or column with the URLs (default: url)")
+
+
 def _spider_options(parser: _Options) -> None:
     _single(parser, "--spider", "NAME", "use this spider's agent and settings")
     _repeatable(parser, "-a", "NAME=VALUE", "pass an argument to the spider that --spider names")
@@ -54,8 +58,9 @@ def _check_options(parser: _Options) -> None:
     _single(parser, "--file", "FILE", about)
     about = "list only the verdicts that differ from those of this older robots.txt (file or URL)"
     _single(parser, "--against", "OLD", about)
-    about = "read URLs from a list with one on each line, a sitemap or a feed; - is standard input"
+    about = "read URLs from a list, table, JSON file, sitemap or audit log; - is standard input"
     _repeatable(parser, "--urls", "FILE|URL", about)
+    _field_option(parser)
     about = "check as this crawler name or User-Agent; repeat it to compare several"
     _repeatable(parser, "--agent", "NAME", about)
     about = "exit with 0 only if every URL gets this verdict (default: allow)"
@@ -66,7 +71,7 @@ def _check_options(parser: _Options) -> None:
 
 
 def _recheck_options(parser: _Options) -> None:
-    _single(parser, "--field", "NAME", "the field or column with the URL (default: url)")
+    _field_option(parser)
     _flag(parser, "--pages", "fetch the pages too, to find opt-outs in their headers and meta tags")
     _single(parser, "--keep", "FILE", "copy the records that are still allowed to this file")
     _repeatable(parser, "--agent", "NAME", "check as this crawler name or User-Agent")
@@ -100,7 +105,7 @@ def _state_options(parser: _Options) -> None:
 _SUBCOMMANDS = {
     "check": ("[URL ...]", "Say whether URLs may be fetched, and by which rule", _check_options),
     "recheck": (
-        "FILE|- ...",
+        "FILE|URL|- ...",
         "Say which pages of a stored dataset may still be used",
         _recheck_options,
     ),

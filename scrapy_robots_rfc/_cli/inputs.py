@@ -31,6 +31,7 @@ _LOCAL = re.compile(r"[\d.]+|\[.*|(?:.*\.)?localhost", re.IGNORECASE)
 _FILE_WORDS = frozenset({"robots", "sitemap", "txt", "urls", "xml"})
 # This matches more than a valid login, since an unescaped password is often why a URL is invalid.
 _MAYBE_LOGIN = re.compile(r"\A(\w+://|)[^/:@]*:(?!//).*@")
+_BEFORE_A_URL = re.compile(r"(?<![\s,;|])([\s,;|]+)(?=(?:https?|ftp)://)", re.IGNORECASE)
 _AUDIT_RECORD = re.compile(
     rb'(?m)^(?:\xef\xbb\xbf)?[ \t]*\{\s*"v": ?\d+,\s*"type": ?"(?:run|robots|request)"'
 )
@@ -42,6 +43,12 @@ class Target(NamedTuple):
     shown: str  # as it was typed, but without a login
     request: Request
     origin: Origin
+
+
+class LineTooLong(InputError):
+    def __init__(self, message: str, start: str) -> None:
+        super().__init__(message)
+        self.start = start  # of a line of text
 
 
 def name_of(path: str) -> str:
@@ -63,43 +70,13 @@ def open_file(path: str) -> io.BufferedReader:
         raise InputError(f"cannot read {name_of(path)}: {error.strerror}{hint}") from None
 
 
-class _PaddedGzip(io.RawIOBase):
-    """Reads a gzip file, and ignores any bytes after it, which `GzipFile` takes for damage."""
-
-    def __init__(self, file: io.BufferedReader) -> None:
-        self._gzip = gzip.GzipFile(fileobj=file)
-
-    def readable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return self._gzip.fileno()
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            return self._gzip.readinto1(buffer)
-        except gzip.BadGzipFile as error:
-            has_read_a_header = self._gzip.mtime is not None
-            if has_read_a_header and str(error).startswith("Not a gzipped file"):
-                return 0
-            raise
-
-
 @contextmanager
-def unpacked(
-    file: io.BufferedReader, name: str, padded: bool = False
-) -> Iterator[io.BufferedReader]:
-    """Undo gzip, if the content is in it. Standard input and downloads have no suffix to go by.
-
-    A script that writes a sitemap may print more after it, which `padded` forgives. In a log, such
-    bytes would be records that we must not skip.
-    """
+def unpacked(file: io.BufferedReader, name: str) -> Iterator[io.BufferedReader]:
+    """Undo gzip, if the content is in it. Standard input and downloads have no suffix to go by."""
     with file:
         try:
             if not file.peek(1).startswith(_GZIP_START):
                 yield file
-            elif padded:
-                yield io.BufferedReader(_PaddedGzip(file))
             else:
                 yield cast(io.BufferedReader, gzip.GzipFile(fileobj=file))
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -113,7 +90,8 @@ def numbered_lines(
     while line := file.readline(limit := most_mib * MIB):
         number += 1
         if len(line) == limit:
-            raise InputError(f"{name}: line {number} is longer than {most_mib} MiB")
+            start = line[:100] if isinstance(line, str) else ""
+            raise LineTooLong(f"{name}: line {number} is longer than {most_mib} MiB", start)
         yield number, line
 
 
@@ -185,16 +163,34 @@ def target_at(url: str) -> Target:
     return Target(public_url(url), request, origin)
 
 
+def urls_in(text: str) -> list[str]:
+    """Split a field that may hold several URLs, as Scrapy's CSV feeds join a list with commas."""
+    first, *rest = _BEFORE_A_URL.split(text.strip())
+    urls = [first] if first else []
+    for separator, url in zip(rest[::2], rest[1::2], strict=True):
+        # In /compare?pages=http://a,http://b the comma parts two values of one URL's query.
+        is_inside = urls and urls[-1].count("://") > 1 and not re.search(r"\s", separator)
+        if is_inside and urls[-1].split("/", 3)[:3] != url.split("/", 3)[:3]:
+            urls[-1] += separator + url
+        else:
+            urls.append(url)
+    return urls
+
+
 def target_for(text: str, paths: bool) -> Target:
     """Read a URL, with or without its scheme, or a bare path if `paths`. Raise ValueError."""
-    if re.search("[\0\ud800-\udfff]", text):
+    if len(text) > MIB:
+        raise ValueError("it is longer than 1 MiB")
+    if re.search("[\0\ud800-\udfff\ufffd]", text):
         raise ValueError("it is not UTF-8 text")
-    if re.search(r"\s\w+://", text):
+    if len(urls_in(text)) > 1:
         raise ValueError("it holds a second URL")
+    if re.search("[\t\r\n]", text):  # Scrapy would drop those, and join what stands around them
+        raise ValueError("it holds a tab or a line end")
     if not text.startswith("/"):
         return target_at(_with_scheme(text))
     if not paths:
-        raise ValueError("a bare path needs --file")
+        raise ValueError("it lacks its scheme and host; a bare path needs --file, in `check`")
     return target_at(NO_HOST + text)._replace(shown=text)
 
 

@@ -155,6 +155,8 @@ def test_control_characters_are_escaped(scrapy, tmp_path):
         (["check", "-s", "ROBOTSTXT_RFC_CACHE_TTL=x", "http://127.0.0.1/"], "CACHE_TTL must be"),
         (["check", "-L", "bogus", "http://127.0.0.1/"], "bogus"),
         (["check", "--file", "robots.txt", "http://a.test/ http://b.test/"], "a second URL"),
+        (["check", "--file", "robots.txt", "http://a.test/,http://b.test/"], "a second URL"),
+        (["check", "--file", "robots.txt", "http://a.test/x.pdf\t200"], "holds a tab"),
         (["check", "--file", "robots.txt", "a/@bob"], '"a/@bob" is not a URL'),
         (["check", "--file", "http://u:secret@a.test/", "/"], "http://a.test/ is a URL"),
         (["audit", "http://a.test/log"], "is a URL, and a file is needed here"),

@@ -1,4 +1,4 @@
-"""The files that `recheck` reads, as Scrapy and people save them, and what `--keep` writes."""
+"""The files that `check` and `recheck` read, as people save them, and what `--keep` writes."""
 
 import gzip
 import io
@@ -6,11 +6,18 @@ import json
 from pathlib import Path
 
 import pytest
-from scrapy.exporters import CsvItemExporter, JsonItemExporter, JsonLinesItemExporter
+from scrapy.exporters import (
+    CsvItemExporter,
+    JsonItemExporter,
+    JsonLinesItemExporter,
+    XmlItemExporter,
+)
 
+from scrapy_robots_rfc._cli.reading import files, objects
 from scrapy_robots_rfc._cli.recheck.datasets import Dataset
 from scrapy_robots_rfc._cli.recheck.kept import KeptFile
 from scrapy_robots_rfc._cli.terminal import InputError
+from tests.web import rules
 
 A, B = "http://a.test/1", "http://b.test/2"
 ITEMS = [
@@ -34,12 +41,12 @@ def read(content, **options):
     """Return the URLs, and the lines of the bad rows."""
     bad = []
     records = dataset(content, **options).records(lambda line, why: bad.append(line))
-    return [record.url for record in records], bad
+    return [url for record in records for url in record.urls], bad
 
 
 def kept(*datasets, name="kept"):
     """Return what is written if all but `B` is allowed."""
-    records = (record for one in datasets for record in one.records() if record.url != B)
+    records = (record for one in datasets for record in one.records() if B not in record.urls)
     KeptFile(name, list(datasets)).write(records)
     return Path(name).read_bytes()
 
@@ -94,13 +101,98 @@ def test_files_as_people_save_them(head, row):
     assert read(content) == ([A, B, A], [])
     assert kept(dataset(content)) == head + first + first.rstrip(b"\r\n")
     kept(dataset(content), dataset(content, "more"))
-    assert [record.url for record in Dataset("kept", "url").records()] == [A] * 4
+    assert [record.urls for record in Dataset("kept", "url").records()] == [[A]] * 4
 
 
 @pytest.mark.parametrize("head", ["", "url\n", "# name, url\n", "# from a, b\n"])
-def test_a_comma_in_a_list_of_urls_belongs_to_the_url(head):
-    urls = [f"{A}?fields=id,url", f"{B},2"]
+@pytest.mark.parametrize(
+    "urls",
+    [
+        [f"{A}?fields=id,url", f"{B},2", A],
+        [f"{A}/map/52.5,13.4,9/x.pdf", f"{B}/w_300,h_200/x.jpg"],
+        [f"{A}.jsp;jsessionid=1", f"{B};jsessionid=2"],
+        [f"{A}/Washington,_D.C."],
+        [f"{A}?pages=http://c.test,http://d.test", A],
+    ],
+)
+def test_a_separator_in_a_list_of_urls_belongs_to_the_url(head, urls):
     assert read(head + "\n".join(urls)) == (urls, [])
+
+
+@pytest.mark.parametrize("title", ["", "Our pages\n\n"])
+@pytest.mark.parametrize("separator", ",;|\t")
+@pytest.mark.parametrize("cell", ["200", "text/html", "2026/03/04", '"a"', f"{A}/b"])
+def test_a_table_without_a_header_is_no_list(title, separator, cell):
+    with pytest.raises(InputError, match=r"seems to have columns.* Add a header"):
+        read(f"{title}{A}{separator}{cell}\n{B}?a=1{separator}{cell}\n")
+    with pytest.raises(InputError, match="seems to have columns"):
+        read(f"{title}{A}.pdf{separator}{cell}\n")
+
+
+def test_a_header_of_one_column_settles_that_commas_belong_to_the_urls():
+    assert read(f"url\n{A},1\n{B},2\n") == ([f"{A},1", f"{B},2"], [])
+
+
+def test_a_row_with_columns_among_others_is_named():
+    assert read(f'{A}\n{A} 2026 200\n{A}\t1\n{A} # note\n"{B} c"') == ([A, f"{B} c"], [2, 3, 4])
+    assert read(f"url,n\n{A};1\n{A}\t1\n{A} b,1\n{B}\n") == ([f"{A} b", B], [2, 3])
+
+
+@pytest.mark.parametrize("kind", [JsonLinesItemExporter, CsvItemExporter, JsonItemExporter])
+def test_a_field_with_several_urls(kind):
+    proxied = [f"{A}?u=http://c.test/{n}" for n in (1, 2)]
+    lists = [[f"{A}/w_1,h_2/a", A], [A, B], [], proxied]
+    items = [{"name": "x", "image_urls": urls} for urls in lists]
+    feed = dataset(exported(kind, items, 0), field="image_urls")
+    assert [record.urls for record in feed.records()] == lists
+    assert kept(feed) == exported(kind, [items[0], *items[2:]], 0)
+
+
+def test_urls_in_a_list_of_objects_and_an_empty_url():
+    assert read(json.dumps({"images": [{"url": A}, {"url": B}]}), field="images.url")[0] == [A, B]
+    assert read(f'{{"url": []}}\n{{"url": ""}}\n{{"url": ["{A}", 1]}}') == ([], [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(ITEMS),
+        json.dumps(ITEMS, indent=0),
+        json.dumps(ITEMS[:1]) + json.dumps(ITEMS[1:]) + "\n[]\n",
+        "\ufeff[" + ",\r\n".join(map(json.dumps, ITEMS)) + "]\r\n",
+    ],
+    ids=["one line", "indent 0", "appended", "no line for brackets"],
+)
+def test_an_array_in_any_layout(text):
+    assert read(text) == ([item["url"] for item in ITEMS], [])
+    assert json.loads(kept(dataset(text))) == ITEMS[::2]
+
+
+@pytest.mark.parametrize(("indent", "line"), [(None, 1), (2, 3)])
+def test_an_array_of_urls(indent, line):
+    assert read(json.dumps([A, None, B], indent=indent)) == ([A, B], [line])
+
+
+@pytest.mark.parametrize("indent", [None, 0])
+def test_the_size_of_an_array_that_is_read_whole(monkeypatch, indent):
+    monkeypatch.setattr(files, "LONGEST_RECORD_MIB", 1)
+    monkeypatch.setattr(objects, "_LONGEST", 2**20)
+    assert len(read(json.dumps(ITEMS * 5, indent=indent))[0]) == 15
+    with pytest.raises(InputError, match=r"JSON array of over 64 MiB .* JSON Lines"):
+        read(json.dumps(ITEMS * 6, indent=indent))
+
+
+def test_both_commands_judge_a_table_by_its_urls(scrapy, web):
+    site = web.site(rules("Disallow: /*.pdf$"))
+    pdf, page = site.url("/x.pdf"), site.url("/a")
+    rows = ["file_urls;n\n", f"{page},{pdf};1\n", f"{page};2\n", ";3\n", f"{page},http://;4\n"]
+    Path("t.csv").write_text("".join(rows))
+    status, out, _ = scrapy("robots", "check", "--urls", "t.csv", "--field", "file_urls")
+    verdicts = [line.split()[0] for line in out.splitlines()]
+    assert (status, verdicts) == (2, ["allow", "disallow", "allow", "allow"])
+    status, _, err = scrapy("robots", "recheck", "t.csv", "--field", "file_urls", "--keep", "k")
+    assert (status, 't.csv, line 5: "http://" is not a URL' in err) == (2, True)
+    assert Path("k").read_text() == rows[0] + rows[2] + rows[3]
 
 
 def test_a_later_crawl_may_have_appended_other_columns():
@@ -152,11 +244,14 @@ def test_a_page_that_opted_out_in_a_crawl_of_the_second_release_was_never_stored
     ("name", "content", "says"),
     [
         ("data", f"link,title\n{A},x\n", 'no column "url" in its header, "link,title"'),
-        ("data.csv", f"{A},x\n{B},y\n", "--field names the column"),
+        ("data", f"Our pages\nuri;type\n{A};x\n", "--field names the column"),
+        ("data.csv", f"{A},x/y\n{B},y/z\n", "Add a header"),
+        ("data", f"WARC/1.0\r\nWARC-Target-URI: {A}\r\n\r\n{B}\r\n", "is a WARC file"),
+        ("data", "\n<!DOCTYPE html>\n<a href=x>", "is an HTML page"),
         ("data", f"url\n{A}".encode("utf-16"), "not UTF-8"),
         ("data", b"PK\x03\x04", "not UTF-8"),
-        ("data", "<items><item>", "is XML"),
-        ("data", f'[{{"url": "{A}"}}]', "one record on each line"),
+        ("data", exported(XmlItemExporter, [{"url": A}], 0), "is an XML feed"),
+        ("data", f'[{{"url": "{A}"}}', "array is broken .it is cut short"),
         ("data", f'{{\n  "url": "{A}"\n}}', "one record on each line"),
         ("data", '{"type": "run", "run": "1", "time": "", "v": 99}', "version 99"),
         ("data", gzip.compress(A.encode(), mtime=0)[:-4], "damaged gzip"),

@@ -6,7 +6,8 @@ import json
 import pytest
 
 from scrapy_robots_rfc._cli.check import url_lists
-from scrapy_robots_rfc._cli.check.sitemaps import parse_sitemap
+from scrapy_robots_rfc._cli.reading import sources
+from scrapy_robots_rfc._cli.reading.sitemaps import SIZE_LIMIT, parse_sitemap
 from scrapy_robots_rfc._cli.terminal import InputError
 from tests.web import Reply, gaps, redirect, rules
 
@@ -53,6 +54,10 @@ ATOM = """<feed xml:base="https://a.test/x/"><link href="x"/><entry xml:base="y/
         CLEAN.decode().replace("UTF-8", "ISO-8859-1").encode("latin-1"),
         b"\xef\xbb\xbf\n\xef\xbb\xbf<!-- a\n<b> --> <!-- c -->\n" + CLEAN,
         ("\n\ufeff<!-- a -->" + CLEAN.decode().replace("UTF-8", "UTF-16")).encode("utf-16"),
+        urlset("https://a.test/é?a&b"),
+        urlset("https://a.test/<!-- & -->é?a&b"),
+        RSS.replace(">t<", ">Q&A&nbsp;<").encode(),
+        ATOM.replace("&amp;", "&").encode(),
         RSS.encode(),
         RDF.encode(),
         ATOM.encode(),
@@ -68,19 +73,44 @@ def test_sitemaps_as_they_are_written(body):
 @pytest.mark.parametrize(
     ("body", "says"),
     [
-        (b"\n\n" + urlset("https://a.test/?a&b"), "line 5 is not a sitemap: broken XML"),
+        (b"<urlset>" + b"<a:b/>" * 500 + b"<url></urlset>", "broken XML"),
+        (b"\n\n" + urlset("https://a.test/?a<b"), "line 5 is not a sitemap: broken XML"),
         (CLEAN[:-12], "broken XML"),
         (b"<!-- \n -->" + RSS.encode()[:-3], "line 2 is not a sitemap: broken XML"),
         (b"<!-- " + CLEAN, "broken XML"),
-        (b"<!DOCTYPE html><html>", "it has <html>"),
+        (b"<!doctype html><html><div id=app>", "is an HTML page"),
+        (b"<!-- a --><br /><b>Warning</b>", "is an HTML page"),
+        (b"<Error><Code>AccessDenied</Code></Error>", "XML with <error>"),
         (b'<!DOCTYPE urlset [<!ENTITY a "b">]><urlset/>', "entities"),
-        (CLEAN.replace(b"UTF-8", b"nope"), "encoding"),
         (b"<urlset>" + b"<a>" * 99, "nested"),
     ],
 )
 def test_what_is_no_sitemap_is_refused(body, says):
     with pytest.raises(InputError, match=says):
         parse_sitemap(body, "s")
+
+
+def test_a_bare_ampersand_changes_no_url():
+    urls = [f"https://a.test/?{query}" for query in ("a=1&b=2", "a&copy=1&reg;b", "a&&amp=&#top")]
+    assert [url for _, url in parse_sitemap(urlset(*urls), "s").locations] == urls
+
+
+def test_recheck_reads_sitemaps_and_indexes(scrapy, web, tmp_path):
+    site = web.site(rules("Disallow: /shut"))
+    site.pages |= {"/a.xml": urlset(site.url("/shut")), "/b.xml": urlset(site.url("/b"))}
+    (tmp_path / "index.xml").write_bytes(index(site.url("/a.xml"), site.url("/shut.xml")))
+    (tmp_path / "c.xml").write_bytes(urlset(site.url("/c")))
+    status, out, err = scrapy("robots", "recheck", "c.xml", site.url("/b.xml"), "index.xml")
+    assert [line.split()[:2] for line in out.splitlines()] == [
+        ["allowed", site.url("/c")],
+        ["allowed", site.url("/b")],
+        ["refused", site.url("/shut")],
+    ]
+    assert (status, "shut.xml is skipped" in err) == (2, True)
+    assert site.paths == ["/robots.txt", "/b.xml", "/a.xml"]
+    for source in "c.xml", site.url("/b.xml"):
+        status, out, err = scrapy("robots", "recheck", source, "--keep", "kept")
+        assert (status, out, "--keep copies" in err) == (2, "", True)
 
 
 def test_files_and_standard_input(check, tmp_path):
@@ -127,11 +157,11 @@ def test_a_downloaded_feed(check, web):
 
 
 def test_an_index_may_be_full(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(url_lists, "_MOST_SITEMAPS", 3)
+    monkeypatch.setattr(sources, "_MOST_SITEMAPS", 3)
     (tmp_path / "full").write_bytes(index(*(f"https://a.test/{n}" for n in range(3))))
     (tmp_path / "more").write_bytes(index("https://a.test/3"))
-    sources = ["https://a.test/index.xml", str(tmp_path / "full"), str(tmp_path / "more")]
-    list(url_lists.UrlLists([], sources, paths=False).local())
+    files = ["https://a.test/index.xml", str(tmp_path / "full"), str(tmp_path / "more")]
+    list(url_lists.UrlLists([], files, paths=False).local())
     [line] = capsys.readouterr().err.splitlines()
     assert "more brings the number of sitemaps above 3" in line
 
@@ -171,7 +201,7 @@ def test_a_sitemap_is_subject_to_the_live_robots_txt(check, web, tmp_path):
 
 
 def test_limits(check, web, tmp_path):
-    large = gzip.compress(b"<urlset>" + b" " * url_lists.SIZE_LIMIT, 1)
+    large = gzip.compress(b"<urlset>" + b" " * SIZE_LIMIT, 1)
     (tmp_path / "large.gz").write_bytes(large)
     site = web.site("", {"/large.gz": large, "*": lambda hit: index(site.url(hit.path + "x"))})
     (tmp_path / "many.xml").write_bytes(index(*site.urls(50_001)))

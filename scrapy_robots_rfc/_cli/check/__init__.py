@@ -31,14 +31,12 @@ def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     stdin_once([opts.file, opts.against, *opts.urls])
     opts.urls = list(map(url_or_path, opts.urls))
     opts.against = opts.against and url_or_path(opts.against)
-    lists = UrlLists(urls, opts.urls, paths=opts.file is not None)
+    lists = UrlLists(urls, opts.urls, paths=opts.file is not None, field=opts.field)
     check = _Check(opts, project, lists)
     check.run()
-    if not check.judged and not lists.bad_input:
-        raise InputError(f"{', '.join(map(name_of, opts.urls))} holds no URL")
     if opts.against is not None and check.judged:
         complain(f"{check.changed} of {check.judged} verdicts change")
-    return 2 if lists.bad_input else int(check.unexpected)
+    return 2 if lists.bad_input or not check.judged else int(check.unexpected)
 
 
 def _parse_file(path: str) -> RobotsTxt:

@@ -7,24 +7,26 @@ of its records changes how much memory it takes, or how often a site is asked.
 
 import argparse
 import os
-import re
 import signal
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
+from scrapy.crawler import Crawler
 from scrapy.settings import Settings
 
 from ..._core.options import PREFIX
 from ..._crawl.addon import NO_OPTIONAL_MIDDLEWARES
 from ..._reporting.words import counted
-from ..crawl import SIDE_BY_SIDE
-from ..inputs import Target, quoted, stdin_once, target_for
+from ..crawl import SIDE_BY_SIDE, Crawl
+from ..inputs import is_url, stdin_once
 from ..project import Project
+from ..reading.files import UrlFile
+from ..reading.records import UrlRecord
+from ..reading.sources import Sources
 from ..terminal import InputError, complain, progress
 from .asking import Asker
-from .datasets import AUDIT_LOG, Dataset, DatasetRecord
+from .datasets import Dataset
 from .kept import KeptFile
 from .report import Sums, print_results
 from .results import REFUSED, UNKNOWN
@@ -35,7 +37,6 @@ from .worksheet import SavedResults, Worksheet
 _WITH_PAGES = {"EXTENSIONS_BASE": {"scrapy.extensions.throttle.AutoThrottle": 0}}
 # Without requests for pages the cache can be small, since `Asker` keeps the files that it needs.
 _WITHOUT_PAGES = {NO_OPTIONAL_MIDDLEWARES: True, PREFIX + "CACHE_SIZE": 2 * SIDE_BY_SIDE}
-_MOST_NAMED = 100  # bad rows of one file; with the wrong --field, every row is bad
 
 
 class _Stopped(Exception):
@@ -47,49 +48,44 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
         raise InputError("give at least one FILE")
     if len(opts.agent) > 1:
         raise InputError("a dataset has one agent; ROBOTSTXT_RFC_ALSO_OBEY adds others' rules")
-    if not (field := "url" if opts.field is None else opts.field.strip()):
-        raise InputError("--field is empty")
+    if opts.keep is not None and any(map(is_url, paths)):
+        raise InputError("--keep copies the records of files, so download the URL first")
+    sources = Sources(opts.field, paths=False)
     stdin_once(paths)
     project = Project(settings, opts, _WITH_PAGES if opts.pages else _WITHOUT_PAGES)
     try:
-        return _Recheck(opts, project).run(list(dict.fromkeys(paths)), field)
+        return _Recheck(opts, project, sources).run(list(dict.fromkeys(paths)))
     except sqlite3.Error as error:
         where = "in TMPDIR or beside the state file"
         raise InputError(f"cannot write a working file, {where} ({error})") from None
 
 
-def _target_for(url: str) -> Target:
-    if url.startswith("/"):
-        raise ValueError("it lacks its scheme or host")
-    if re.search("[\t\r\n]", url):  # Scrapy would drop those, and join what stands around them
-        raise ValueError("it holds a tab or a line end")
-    return target_for(url, paths=False)
-
-
 class _Recheck:
     """One run of the command."""
 
-    def __init__(self, opts: argparse.Namespace, project: Project) -> None:
+    def __init__(self, opts: argparse.Namespace, project: Project, sources: Sources) -> None:
+        self._sources = sources
         self._opts = opts
         self._project = project
         self._sheet = Worksheet()
         self._records: dict[Dataset, int] = {}  # how many each has, those with a bad URL included
         self._total = 0
-        self._bad_rows = 0  # of the file that is being read
-        self._bad_input = False
         self._signal = 0  # the number of the signal that has asked us to stop
         self._remarks: list[str] = []  # to print after the results
 
-    def run(self, paths: list[str], field: str) -> int:
+    def run(self, paths: list[str]) -> int:
         datasets = []
         for path in paths:
+            if is_url(path):
+                self._sources.download_later(path)
+                continue
             with self._reading():
-                datasets.append(Dataset(path, field))
+                datasets.append(Dataset(path, self._sources.field))
         kept = None if self._opts.keep is None else KeptFile(self._opts.keep, datasets)
         for dataset in datasets:
-            with self._reading():
-                self._read(dataset)
-        if not self._sheet.urls:
+            with self._reading(), dataset.opened() as file:
+                self._records[dataset] = self._read(file)
+        if not (self._sheet.urls or self._sources.needs_network):
             return 2
         if not self._project.config.options.anywhere("purpose"):
             complain("no purpose is set, so opt-outs of AI use are not read; see --purpose")
@@ -112,7 +108,7 @@ class _Recheck:
             return 128 + self._signal
         if saved:
             saved.remove()
-        if self._bad_input:
+        if self._sources.bad_input or not self._sheet.urls:
             return 2
         return 3 if summary.by_status[UNKNOWN] else 1 if summary.by_status[REFUSED] else 0
 
@@ -126,33 +122,17 @@ class _Recheck:
         except InputError as error:
             if self._opts.keep is not None:
                 raise
-            self._bad_input = True
-            complain(str(error))
+            self._sources.name_bad_input(str(error))
 
-    def _read(self, dataset: Dataset) -> None:
-        before, self._bad_rows = self._total, 0
-        for record in dataset.records(partial(self._bad_row, dataset)):
+    def _read(self, file: UrlFile) -> int:
+        """Put a file's URLs on the worksheet, and return the number of its records."""
+        before = self._total
+        for targets in self._sources.targets_in(file):
             self._total += 1
-            try:
-                self._sheet.add(record.url, _target_for(record.url))
-            except ValueError as error:
-                self._bad_row(dataset, record.line, f"{quoted(record.url)} is not a URL: {error}")
+            for url, target in targets:
+                self._sheet.add(url, target)
             progress.show(f"read {self._total:,} records")
-        self._records[dataset] = self._total - before
-        if self._bad_rows > _MOST_NAMED:
-            complain(f"{dataset.name}: {self._bad_rows - _MOST_NAMED:,} more bad rows")
-        if dataset.layout.format == AUDIT_LOG and not dataset.has_allowed_requests:
-            complain(
-                f"{dataset.name} has no allowed request. A crawl records those only with"
-                " ROBOTSTXT_RFC_AUDIT_ALLOWED = True"
-            )
-        elif self._total == before and not self._bad_rows:
-            complain(f"{dataset.name} holds no URL")
-
-    def _bad_row(self, dataset: Dataset, line: int, why: str) -> None:
-        self._bad_input, self._bad_rows = True, self._bad_rows + 1
-        if self._bad_rows <= _MOST_NAMED:
-            complain(f"{dataset.name}, line {line}: {why}")
+        return self._total - before
 
     # Asking
 
@@ -171,7 +151,15 @@ class _Recheck:
             origins = f"{asker.origins_done:,} of {sheet.origins:,} origins"
             self._tick(f"checked {sheet.settled:,} of {sheet.pages:,} pages, {origins}")
 
-        self._project.run_in_crawl(partial(asker.run, tick=tick))
+        async def ask(crawler: Crawler) -> None:
+            crawl = Crawl(crawler)
+            async for file in self._sources.downloads(crawler):
+                with self._reading():
+                    self._read(file)
+                tick()
+            await asker.run(crawl, tick)
+
+        self._project.run_in_crawl(ask)
         if sheet.settled < sheet.pages:
             raise InputError("Scrapy has closed the crawl early; -L INFO shows why")
         if asker.stored_answers:
@@ -217,14 +205,14 @@ class _Recheck:
 
     # Keeping
 
-    def _allowed_records(self, kept: KeptFile) -> Iterator[DatasetRecord]:
+    def _allowed_records(self, kept: KeptFile) -> Iterator[UrlRecord]:
         seen = written = 0
         for dataset, count in self._records.items():
             before = seen
             for record in dataset.records():
                 seen += 1
                 self._tick(f"went through {seen:,} of {self._total:,} records for --keep")
-                if self._sheet.allows(record.url):
+                if all(map(self._sheet.allows, record.urls)):
                     written += 1
                     yield record
             if seen - before != count:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 
 from ..._admission.identity import AGENT
 from ..._admission.trips import Listener, RobotsCopy
@@ -38,8 +37,7 @@ class Asker(Listener):
         self.origins_done = 0
         self.stored_answers = 0  # those that the state file or Redis gave in place of the site
 
-    async def run(self, crawler: Crawler, tick: Callable[[], None]) -> None:
-        crawl = Crawl(crawler)
+    async def run(self, crawl: Crawl, tick: Callable[[], None]) -> None:
         crawl.events.add(self)
         prepare_for_visits(crawl)
         await crawl.side_by_side(partial(self._ask, crawl), self._sheet.all_origins(), tick)

@@ -11,18 +11,20 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from ..inputs import STDIN
-from ..terminal import InputError
-from .datasets import (
+from ..reading.records import (
     AUDIT_LOG,
     CSV,
     JSON,
     JSON_LINES,
+    SITEMAP,
+    SITEMAP_INDEX,
     TEXT,
     URL_LIST,
-    Dataset,
-    DatasetRecord,
     Layout,
+    UrlRecord,
 )
+from ..terminal import InputError
+from .datasets import Dataset
 
 # The formats that a name promises. Nothing is converted, so the inputs must have one of them.
 _FORMATS = {
@@ -45,6 +47,10 @@ class KeptFile:
         for dataset in datasets:
             if path.exists() and os.path.samestat(path.stat(), dataset.stat):
                 raise InputError(f"--keep {name} would overwrite the input {dataset.name}")
+            if dataset.layout.format in (SITEMAP, SITEMAP_INDEX):
+                raise InputError(
+                    f"--keep copies stored records, and {dataset.name} is a sitemap or a news feed"
+                )
         filled = [one for one in datasets if not one.is_empty]
         self._layout = _common_layout(filled or datasets)
         promised = _FORMATS.get(Path(name.lower().removesuffix(".gz")).suffix)
@@ -58,7 +64,7 @@ class KeptFile:
         except OSError as error:
             raise self._failure(error) from None
 
-    def write(self, records: Iterable[DatasetRecord]) -> None:
+    def write(self, records: Iterable[UrlRecord]) -> None:
         """Write to a temporary name, and rename the file once it is whole and on the disk."""
         part = self._path.with_name(f".{secrets.token_hex(4)}.part")
         try:
@@ -98,7 +104,7 @@ def _common_layout(datasets: list[Dataset]) -> Layout:
     return first.layout
 
 
-def _texts(layout: Layout, records: Iterable[DatasetRecord]) -> Iterator[str]:
+def _texts(layout: Layout, records: Iterable[UrlRecord]) -> Iterator[str]:
     yield (last := layout.head)
     if layout.format == JSON:
         yield "["
