@@ -11,8 +11,10 @@ of those has a *place*. A *trip* is one request's way through the downloader:
     ENTERED              `enter`: the downloader has it, and middlewares before ours run.
       WAITING_FOR_COPY   `judge`, in our middleware, if its origin has no current copy.
     JUDGED               The other middlewares run. HTTPCACHE may answer, and then nothing waits.
+                         If one of them fetches pages itself, `take_early_turn` comes first.
       WAITING_FOR_TURN   `enqueue`, after the last middleware, if its host is paced. It may be
                          first in line and find the delay over, and then goes straight on.
+                         Also during `engine.pause()`, and while pages are ahead of their files.
       WAITING_FOR_PLACE  `enqueue`, if CONCURRENT_REQUESTS pages are downloading.
     IN_SLOT              Scrapy's slot keeps the user's own delay and concurrency.
     SENT                 `download`, if a *last look* finds that its verdict and turn still hold.
@@ -40,7 +42,7 @@ What each promise rests on:
   one crawler's own. So the host keeps the delay, and the slot only shows it.
 - *No allowed URL is lost to a short outage.* A fetch holds its requests while it tries again. A
   page that gets an error while its whole host is down uses up none of its retries. At close, a
-  waiting request goes back to the scheduler.
+  waiting request goes back to the scheduler, and one that cannot is finished first.
 - *We fetch what stock Scrapy fetches, in comparable time.* A request on a host that asks for
   nothing waits only for the first fetch, and one stray 503 pauses nothing (_core/backoff.py).
 """
@@ -58,7 +60,6 @@ from weakref import WeakSet
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers, Response
-from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.python.failure import Failure
@@ -83,8 +84,11 @@ from .._rfc.origins import Origin
 from .._scrapy.downloader import Download, Enter
 from .._scrapy.engine import Engine
 from . import requests
+from .engine_pause import EnginePause
 from .identity import Identity
 from .lanes import QueueControl
+from .media import MediaBacklog
+from .own_fetching import OwnFetching
 from .passages import PASSAGES, UNDER_WAY, Passage
 from .retries import Retries, page_of
 from .trips import Listener, RobotsCopy, Sender, State, Trip
@@ -99,13 +103,10 @@ Check = Callable[[Trip, Decision, RobotsCopy], Awaitable[Decision]]
 Wrapper = Callable[[Trip, Download, Request], Awaitable[Response]]
 
 _WORTH_HANDING_BACK = 1.0  # the shortest wait for which a request goes back to our queue
-# At close, no scheduler can take a direct download back, so it gets this long to leave.
-_CLOSING_GRACE = 0.4
+_CLOSING_GRACE = 0.4  # how long a lookup may still wait at close
 _STUCK_AT_CLOSE = 5.0  # how long a closing crawl waits for requests that other middlewares hold
-
-
-def _is_fetched(result: object) -> bool:
-    return isinstance(result, Response) and "cached" not in result.flags
+# The same for a direct download, which would be lost. It counts only while nothing else moves.
+_DIRECT_STUCK_AT_CLOSE = 60.0
 
 
 class Admission:
@@ -131,17 +132,24 @@ class Admission:
         self._events = events
         self.retries = Retries(crawler, self._clock)
         self._arrivals = count()
-        self._handed_back_at_close: WeakSet[Request] = WeakSet()
+        self._has_handed_back_at_close = False
         self._cancelled_in_slot: WeakSet[Request] = WeakSet()
         self.trips: dict[Request | Trip, Trip] = {}  # by request; a lookup is its own key
         UNDER_WAY[run] = self.trips
         self.room = WaitingRoom()
         self.places = Places()  # among the CONCURRENT_REQUESTS pages that may download
+        self.media = MediaBacklog(engine, self.places, robots.fetches)
         self.queue_control = QueueControl(engine, self._clock, robots)
+        self.own_fetching = OwnFetching(self._clock, events)
+        self._engine_pause = EnginePause(engine, self._clock)
         self.last_landing = -inf
         self.is_closing = False
         self.checks: list[Check] = []
         self._wrapper: Wrapper | None = None
+
+    @property
+    def is_paused(self) -> bool:
+        return bool(self._engine.state.paused)
 
     # 1. Entering the downloader
 
@@ -149,12 +157,11 @@ class Admission:
         engine = self._engine
         if request is engine.just_popped:
             sender, engine.just_popped = Sender.OUR_QUEUE, None
-        # Media requests have NO_CALLBACK. Any other direct download looks like a scheduled one,
-        # until we hand it back at close and the engine sends it straight here again.
-        elif request.callback is NO_CALLBACK or request in self._handed_back_at_close:
-            sender = Sender.DIRECT
-        else:
+        elif request is engine.just_scheduled:
             sender = Sender.SCHEDULER
+        else:
+            sender = Sender.DIRECT
+        engine.just_scheduled = None
         if (origin := requests.site_of(request)) is None:
             return to_middlewares(request)
         given = request
@@ -165,8 +172,10 @@ class Admission:
             requests.read_marks(trip)
         if sender is Sender.OUR_QUEUE:
             self.queue_control.entered(trip)
-        elif sender is Sender.DIRECT and (outer := requests.outer_of(trip, self.trips.values())):
-            self._nest(trip, outer)
+        elif sender is Sender.DIRECT:
+            self.own_fetching.make_way_for(trip)
+            if outer := requests.outer_of(trip, self.trips.values()):
+                self._nest(trip, outer)
         trip.deferred = to_middlewares(request)
         return trip.deferred.addBoth(self._leave, trip, given)
 
@@ -259,7 +268,11 @@ class Admission:
         """Wait for the copy of a file that a verdict needs. Raise `GivenUp` for a dropped host."""
         trip.state = State.WAITING_FOR_COPY
         self._before_waiting(trip, 0)
+        was_paused = self.is_paused
         copy = await files.wait_for(trip, live, address)
+        if self._is_stopped_by_pause(trip, was_paused):
+            trip.sent_before_copy = None  # after a wait of any length, an expired copy will not do
+            await self._engine_pause.wait_out(trip)
         if trip.sent_before_copy is not None:
             trip.sent_before_copy = trip.host.sent
         return copy
@@ -296,6 +309,20 @@ class Admission:
 
     # 3. The host's turn, a place among the downloads, and the slot
 
+    async def take_early_turn(self, trip: Trip) -> Request | None:
+        """Wait for a turn before the other middlewares run (own_fetching.py). End as `judge`."""
+        is_offline_replay = trip.verdict_until == -inf
+        if not trip.host.delay or is_offline_replay:
+            return None
+        try:
+            await self._wait_until_clear(trip)
+        except Exception as error:
+            return self._turn_back(trip, error)
+        self.places.leave(trip, self._engine.concurrency)
+        trip.state = State.JUDGED
+        self.own_fetching.took_turn(trip)
+        return None
+
     async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
         """Wait until a request may leave, and pass it to its slot.
 
@@ -304,6 +331,8 @@ class Admission:
         """
         if (trip := self.trips.get(request)) is None:
             return await to_slot(request)
+        if trip.turn:
+            self.own_fetching.not_fetched(trip)
         slots = self._engine.slots
         while True:
             try:
@@ -331,6 +360,7 @@ class Admission:
 
     async def _wait_until_clear(self, trip: Trip) -> None:
         host = trip.host
+        was_paused = self._engine.state.paused
         while True:
             if not self._verdict_holds(trip, self._clock.now()):
                 await self._judge(trip, again=True)
@@ -340,17 +370,41 @@ class Admission:
                 await host.take_turn(trip, partial(self._before_waiting, trip))
             if self.room.inside:
                 self.room.leave(trip)
+                self.media.discard(trip)
             # As in Scrapy, a direct download counts against the limit but does not wait for it.
             limit = 0 if trip.sender is Sender.DIRECT else self._engine.concurrency
             while not self.places.take(trip, limit):
                 trip.state, may_have_waited = State.WAITING_FOR_PLACE, True
                 await trip.sleep()
-            if not may_have_waited or self._verdict_holds(trip, self._clock.now()):
+            if may_have_waited and self._is_stopped_by_pause(trip, was_paused):
+                self._step_aside(trip)
+                await self._engine_pause.wait_out(trip)
+            elif self.media.by_host and self.media.holds_back(trip):
+                self._step_aside(trip)
+                await self.media.wait(trip)
+            elif not may_have_waited or self._verdict_holds(trip, self._clock.now()):
                 trip.state = State.IN_SLOT
                 if trip in self.queue_control.watched:
                     self.queue_control.moved_on(trip)
                 return
-            self._give_up_turn_and_place(trip)
+            else:
+                self._give_up_turn_and_place(trip)
+
+    def _is_stopped_by_pause(self, trip: Trip, was_paused: bool) -> bool:
+        """Whether `engine.pause()` came while a request from the scheduler waited for us.
+
+        If the pause came before that wait, the request goes on as in Scrapy. A middleware may have
+        paused the engine until this very request is answered.
+        """
+        is_scheduled = trip.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER)
+        return is_scheduled and self.is_paused and not was_paused
+
+    def _step_aside(self, trip: Trip) -> None:
+        """Let others go first, for a time that nobody knows."""
+        self._give_up_turn_and_place(trip)
+        trip.state = State.WAITING_FOR_TURN
+        trip.sent_before_copy = None
+        self._before_waiting(trip, 0)
 
     def _before_waiting(self, trip: Trip, seconds: float) -> None:
         """Let the engine start another request while this one waits, or raise `HandBack`.
@@ -363,6 +417,8 @@ class Admission:
                 self.queue_control.rest(trip.host.name, seconds)
                 raise HandBack
             self.queue_control.waits(trip)
+        elif trip.sender is Sender.DIRECT:
+            self.media.add(trip)
         if trip.sender is not Sender.LOOKUP and trip not in self.room.inside:
             # Another scheduler would go on until its whole backlog waits in memory, so the room
             # limits its requests. Our queue gives out only about one for each waiting host.
@@ -377,7 +433,7 @@ class Admission:
             await trip.sleep_until(self._clock.now() + trip.redirect_after)
         except Closing:
             # A POST cannot go back to the scheduler, so the scheduler gets its redirect instead.
-            if trip.can_go_back or trip.sender is Sender.DIRECT:
+            if trip.can_go_back:
                 raise
 
     def _give_up_turn_and_place(self, trip: Trip) -> None:
@@ -463,9 +519,8 @@ class Admission:
             self._cancelled_in_slot.add(trip.request)
         if trip.stopped and trip.is_cancelled and isinstance(result, Failure):
             result = self._turn_back(trip, trip.stopped)
-        is_ours_to_pace = trip.host.delay and not (trip.exemption or trip.has_nested)
-        if is_ours_to_pace and trip.sent is None and _is_fetched(result):
-            self._events.not_paced(trip)
+        if trip.sent is None:
+            self.own_fetching.left(trip, result)
         self._end(trip, result)
         if isinstance(result, Request):
             requests.mark_if_relayed(trip, result, self._identity)
@@ -497,7 +552,7 @@ class Admission:
         if (origin := requests.final_origin(ended, response)) is None:
             return response
         request = ended.request
-        sender = Sender.DIRECT if ended.sender is Sender.DIRECT else Sender.SCHEDULER
+        sender = Sender.SCHEDULER if ended.can_go_back else Sender.DIRECT
         trip = self._begin(request, response.url, origin, sender)
         trip.tokens, trip.sent, trip.page = ended.tokens, ended.sent, ended.page
         self._engine.keep_active(request)  # or the crawl would look idle while it waits
@@ -520,6 +575,7 @@ class Admission:
             trip.on_retry(result)
         if trip.state is not State.LANDED or trip.turn:
             self.room.leave(trip)
+            self.media.discard(trip)
             self._give_up_turn_and_place(trip)
             self.queue_control.moved_on(trip)
         trip.state = State.ENDED
@@ -539,9 +595,9 @@ class Admission:
                 raise Abandoned from None
             if not trip.can_go_back:
                 self._events.abandoned(trip)
-                raise Abandoned(was_sent=trip.sent is not None) from None
+                raise Abandoned from None
             if isinstance(error, Closing):
-                self._handed_back_at_close.add(trip.request)
+                self._has_handed_back_at_close = True
             return requests.mark_handed_back(trip.request)
         if isinstance(error, (Interruption, IgnoreRequest, CancelledError)):
             raise error
@@ -554,13 +610,16 @@ class Admission:
     # Closing the crawl
 
     def close(self) -> None:
-        """End every wait. A fetch stops when its last request has gone."""
+        """End every wait but those of direct downloads, which no later run could send.
+
+        A fetch stops when its last request has gone.
+        """
         if self.is_closing:
             return
         self.is_closing = True
         for trip in reversed(list(self.trips.values())):  # schedulers pop the newest first
             self._stop_for_close(trip)
-        self._cancel_stuck_timer = self._clock.call_later(_STUCK_AT_CLOSE, self._free_stuck_trips)
+        self._look_for_stuck_trips(self._clock.now())
 
     def closed(self) -> None:
         UNDER_WAY.pop(self._run, None)
@@ -575,16 +634,30 @@ class Admission:
 
         if trip.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER):
             stop()
-        else:
+        elif trip.sender is Sender.LOOKUP:
             self._clock.call_later(_CLOSING_GRACE, stop)
 
-    def _free_stuck_trips(self) -> None:
+    def _look_for_stuck_trips(self, last_moved: float) -> None:
+        look = partial(self._free_stuck_trips, last_moved)
+        self._cancel_stuck_timer = self._clock.call_later(_STUCK_AT_CLOSE, look)
+
+    def _free_stuck_trips(self, last_moved: float) -> None:
         """Cancel the requests that other middlewares still hold, or the crawl might never close.
 
         A middleware may hold a page until a login returns, which a closing crawl never sends.
         """
-        for trip in list(self.trips.values()):
-            is_held = trip.state in (State.ENTERED, State.JUDGED) and trip.deferred
-            if is_held and trip.deferred and (trip.host.is_paced() or self._handed_back_at_close):
+        now = self._clock.now()
+        held = [
+            trip
+            for trip in self.trips.values()
+            if trip.state in (State.ENTERED, State.JUDGED) and trip.deferred
+        ]
+        last_moved = now if len(held) < len(self.trips) else max(last_moved, self.last_landing)
+        self._look_for_stuck_trips(last_moved)
+        for trip in held:
+            if trip.sender is Sender.DIRECT and now < last_moved + _DIRECT_STUCK_AT_CLOSE:
+                continue
+            if trip.deferred and (trip.host.is_paced() or self._has_handed_back_at_close):
+                trip.stop(Closing())
                 trip.is_cancelled = True
                 trip.deferred.cancel()

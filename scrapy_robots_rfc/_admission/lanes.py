@@ -6,6 +6,7 @@ scheduler, which is on disk under JOBDIR, and costs the other hosts nothing.
 """
 
 import heapq
+from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -35,7 +36,10 @@ _PATIENCE_WITH_MIDDLEWARES = 0.25
 # While a host's request waits for its turn, the queue gives out another only if that has a higher
 # priority. Once more than this many wait, the lowest goes back to the queue.
 _MOST_OUT_FOR_A_HOST = 4
-ENOUGH_BACKLOG = 500  # with this many requests waiting and none that can leave, `start()` is held
+# A lazy `start()` is held once this many of its requests in a row have joined a backlog.
+ENOUGH_BACKLOG = 500
+# If others of its requests could leave in between, it goes on until this many wait in the queue.
+MOST_BACKLOG = 20_000
 
 
 @dataclass(slots=True, eq=False)
@@ -90,7 +94,7 @@ class Lanes:
         self._slot_load = slot_load
         self._awake: OrderedDict[str, _Heap] = OrderedDict()  # by slot, in the order of their turns
         # By host and origin. A host has thousands of lanes if a spider gives each request a slot.
-        self._asleep: dict[str, dict[Origin | None, _Heap]] = {}
+        self.asleep: dict[str, dict[Origin | None, _Heap]] = {}
         self._new: OrderedDict[Lane, None] = OrderedDict()
         self._new_goes_first = False
         self._tickets = count()
@@ -130,7 +134,7 @@ class Lanes:
 
     def wake(self, host: str, only_the_best: bool) -> bool:
         """Wake a host's lanes, or the best one of each origin. Return whether any was asleep."""
-        woke, heaps = False, self._asleep.get(host)
+        woke, heaps = False, self.asleep.get(host)
         if heaps is None:
             return False
         for heap in heaps.values():
@@ -142,12 +146,12 @@ class Lanes:
                     if only_the_best:
                         break
         if not any(heaps.values()):
-            del self._asleep[host]
+            del self.asleep[host]
         return woke
 
     def backlog(self, host: str, origin: Origin | None = None) -> int:
         """Count the requests in a host's sleeping lanes, or in those of one of its origins."""
-        lanes = {entry[2] for heap in self._asleep.get(host, {}).values() for entry in heap}
+        lanes = {entry[2] for heap in self.asleep.get(host, {}).values() for entry in heap}
         return sum(lane.size for lane in lanes if origin in (None, lane.origin))
 
     def _next_awake(self) -> Lane | None:
@@ -198,7 +202,7 @@ class Lanes:
         return lane.size > 0 and lane.ticket is None and lane not in self._new
 
     def _put_to_sleep(self, lane: Lane) -> None:
-        heap = self._asleep.setdefault(lane.host, {}).setdefault(lane.origin, [])
+        heap = self.asleep.setdefault(lane.host, {}).setdefault(lane.origin, [])
         heapq.heappush(heap, (-lane.priority, next(self._tickets), lane))
 
     def _wake_lane(self, lane: Lane) -> None:
@@ -209,6 +213,33 @@ class Lanes:
             heapq.heappop(heap)
         lane.ticket = next(self._tickets)
         heapq.heappush(heap, (-lane.priority, lane.ticket, lane))
+
+
+class StartBound:
+    """Decides when a lazy `start()` has filled the queue enough.
+
+    The queue's size alone cannot tell. One page may have put a long backlog there, and to hold
+    `start()` for that would save no memory and leave the other hosts without work.
+    """
+
+    def __init__(self) -> None:
+        self.in_a_row = 0  # its latest requests, which all joined a backlog and are still there
+        # The queue's size at each of its requests that found it grown, since its pages' links count
+        # too. A size is forgotten once the queue is smaller again.
+        self._sizes: list[int] = []
+
+    def yielded(self, size: int, has_backlog: bool) -> None:
+        """Note a request from `start()`. `size` is the queue's, with that request in it."""
+        self.in_a_row = self.in_a_row + 1 if has_backlog else 0
+        self._sizes[bisect_left(self._sizes, size) :] = [size]
+
+    def left_queue(self) -> None:
+        self.in_a_row -= 1
+
+    def is_reached(self, size: int) -> bool:
+        if self.in_a_row >= ENOUGH_BACKLOG:
+            return True
+        return size >= MOST_BACKLOG and bisect_right(self._sizes, size) >= ENOUGH_BACKLOG
 
 
 class QueueControl(Listener):
@@ -225,6 +256,7 @@ class QueueControl(Listener):
         # The requests that have just caused an origin's first fetch, and when they did.
         self._first_fetches: OrderedDict[Waiter, float] = OrderedDict()
         self.resting: dict[str, Cancel] = {}  # hosts that `rest` keeps in the queue
+        self.start_bound = StartBound()
         self._to_look_at_again: set[str] = set()  # hosts
         self._cancel_tick: Cancel | None = None
 
@@ -236,11 +268,20 @@ class QueueControl(Listener):
     def backlog(self, host: str, origin: Origin | None = None) -> int:
         return sum(queue.backlog(host, origin) for queue in self.queues)
 
+    def start_yielded(self, has_backlog: bool) -> None:
+        self.start_bound.yielded(sum(queue.size for queue in self.queues), has_backlog)
+
     def is_backed_up(self, waiting_outside: int) -> bool:
-        """Whether many requests wait, and none of the queue's could leave now."""
+        """Whether `start()` should be held: enough requests wait, and none could leave now."""
+        in_lanes = 0
         for queue in self.queues:
-            waiting_outside += queue.size
-        if waiting_outside < ENOUGH_BACKLOG:
+            if queue.is_shared:
+                waiting_outside += queue.size
+            else:
+                in_lanes += queue.size
+        if waiting_outside < ENOUGH_BACKLOG and (
+            in_lanes < ENOUGH_BACKLOG or not self.start_bound.is_reached(in_lanes)
+        ):
             return False
         # To choose takes time, and is of no use while no request of this crawl waits for anything.
         may_block = bool(self.watched or self.resting or self._fetches)

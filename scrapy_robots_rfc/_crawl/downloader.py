@@ -34,7 +34,11 @@ class PoliteDownloader(HookedDownloader):
 
     def _is_full(self, requests: int) -> bool:
         """Requests that wait for a host, and our own for robots.txt, do not count."""
-        waiting = len(self._admission.room.inside)
-        if 0 < self.total_concurrency <= requests - waiting - len(self._file_requests):
+        admission = self._admission
+        waiting = len(admission.room.inside)
+        requests -= waiting + len(self._file_requests)
+        if admission.media.by_host or admission.media.held_pages:
+            requests += admission.media.review()
+        if 0 < self.total_concurrency <= requests:
             return True
-        return self._admission.queue_control.is_backed_up(waiting)
+        return admission.queue_control.is_backed_up(waiting)

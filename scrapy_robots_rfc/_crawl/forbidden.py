@@ -36,6 +36,5 @@ class RobotsForbidden(IgnoreRequest):
 class Abandoned(IgnoreRequest):
     """A request that no scheduler can take back was still waiting when the crawl closed."""
 
-    def __init__(self, was_sent: bool = False) -> None:
-        fate = "Sent, but not followed up" if was_sent else "Not sent"
-        super().__init__(f"{fate}: the crawl closed while this request waited for its host")
+    def __init__(self) -> None:
+        super().__init__("Not sent: the crawl closed while this request waited")

@@ -53,9 +53,13 @@ class RobotsTxtMiddleware:
             trip.url = request.url  # an earlier middleware has changed it in place
         trip.tokens = self._parts.identity.tokens(request)
         handed_back = await self._admission.judge(trip)
-        if self._sitemap_start and handed_back is None:
-            return self._sitemap_start.response_for(trip, request)
-        return handed_back
+        if handed_back is not None:
+            return handed_back
+        if self._sitemap_start and (response := self._sitemap_start.response_for(trip, request)):
+            return response
+        if self._admission.own_fetching.is_seen:
+            return await self._admission.take_early_turn(trip)
+        return None
 
     async def robot_parser(
         self, request: Request, spider: Spider | None = None

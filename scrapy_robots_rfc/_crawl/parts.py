@@ -218,6 +218,7 @@ class Parts(Listener):
             return
         self.engine.opened(on_closing=self._closing)
         has_our_queue = bool(self.admission.queue_control.queues)
+        self.engine.follow_scheduler(has_our_queue)
         self.log.opened(self.identity.tokens(), options.project, has_our_queue)
         self.log.not_retried(self.admission.retries.not_retried(options.backoff_codes()))
         if self._preview:
@@ -226,6 +227,7 @@ class Parts(Listener):
 
     def _closing(self) -> None:
         self.admission.close()
+        self._progress.closing()
         self._summary.closing()
         if self.next_run:
             self.next_run.closing()

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _JUDGED, _EXEMPT, _KEPT = "rfc1", "rfc1-exempt", "rfc1-kept"
+_START = "is_start_request"  # the meta key
 
 _MOST_OPEN_QUEUES = 256  # each holds one or two files
 _FAULTS_AT_ONCE = 100  # after which the event loop gets a turn
@@ -55,7 +56,8 @@ class PoliteQueue:
         self._parts = parts = parts_of(crawler)
         self._engine = parts.engine
         self._options = parts.config.options
-        self._lanes = parts.admission.queue_control.new_queue()
+        self._control = parts.admission.queue_control
+        self._lanes = self._control.new_queue()
         self._by_name: dict[str, Lane] = {}
         self._kept: dict[str, Queues] = {}  # lanes for the next run, which this one does not serve
         self._run = secrets.token_hex(4)
@@ -86,6 +88,8 @@ class PoliteQueue:
         self._stored.push(lane.name, lane.queues, request)
         self._by_name[lane.name] = lane
         self._lanes.grow(lane, request.priority)
+        if self._lanes.asleep and request.meta.get(_START):
+            self._control.start_yielded(has_backlog=lane.size > 1)
 
     def peek(self) -> Request | None:
         lane = self._lanes.choose()
@@ -98,6 +102,8 @@ class PoliteQueue:
             try:
                 if request := self._stored.pop(lane.queues):
                     self._engine.just_popped = request
+                    if self._control.start_bound.in_a_row and request.meta.get(_START):
+                        self._control.start_bound.left_queue()
                     return request
             except Unloadable as fault:
                 self._keep_unloadable(lane, fault)
@@ -108,7 +114,7 @@ class PoliteQueue:
                     self._lanes.shrink(self._by_name.pop(lane.name), 0, 0)
             # A host's other lanes are woken when its request moves on. This one could not be
             # loaded, so we wake them here.
-            self._parts.admission.queue_control.wake(lane.host)
+            self._control.wake(lane.host)
         self._engine.wake()
         return None
 

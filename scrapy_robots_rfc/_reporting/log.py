@@ -167,8 +167,9 @@ class Log(Listener):
         if self._first("not paced"):
             self.say(
                 logging.WARNING,
-                "A downloader middleware has fetched %s itself, as those for Selenium do. The"
-                " add-on cannot delay such requests, so the Crawl-delay of %g s is not kept. This"
+                "A downloader middleware that comes before ours has fetched %s itself, so"
+                " neither the rules nor the Crawl-delay of %g s were kept. Give it a higher number"
+                " in DOWNLOADER_MIDDLEWARES than robots.txt's, which is 100 by default. This"
                 " warning is not repeated, but robotstxt/crawl_delay/hosts_not_paced counts such"
                 " hosts.",
                 *(shown(trip.url), trip.host.delay),

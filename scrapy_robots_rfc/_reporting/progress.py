@@ -1,7 +1,8 @@
-"""The log line that tells a polite crawl from a hung one."""
+"""The log lines that tell a polite crawl from a hung one, and say how long a stop takes."""
 
 import logging
 from collections import Counter
+from math import inf
 
 from .._admission.admission import Admission
 from .._clock import Cancel
@@ -27,6 +28,7 @@ class Progress:
         self._clock = hosts.clock
         self._fetches = fetches
         self._cancel: Cancel | None = None
+        self._said_to_end = -inf  # when the log last said that the stop would be over
 
     def start(self, interval: float) -> None:
         self._interval = interval
@@ -35,6 +37,42 @@ class Progress:
     def stop(self) -> None:
         if self._cancel:
             self._cancel()
+
+    def closing(self) -> None:
+        self.stop()
+        self._cancel = self._clock.call_later(_LOOK_AGAIN, self._look_at_stop)
+
+    def _look_at_stop(self) -> None:
+        """Say how long the stop takes, and again if more files or a pause make it much longer."""
+        self._cancel = self._clock.call_later(_LOOK_AGAIN, self._look_at_stop)
+        counts = {host: len(trips) for host, trips in self._admission.media.by_host.items()}
+        if not counts:
+            return
+        now = self._clock.now()
+        host = max(counts, key=lambda host: self._time_for(host, counts[host]))
+        left = self._time_for(host, counts[host])
+        if now + left > self._said_to_end + max(left / 4, _FIRST_LINE_AFTER):
+            self._said_to_end = now + left
+            self._say(
+                logging.INFO,
+                "Finishing %d download(s) before the crawl stops, since no later run could send"
+                " them. %s The slowest host is %s (%d, %s).",
+                sum(counts.values()),
+                f"That takes about {about(left)}." if left else "How long that takes is not known.",
+                *(host.name, counts[host], self._reason_to_wait(host, counts[host])),
+            )
+
+    def _time_for(self, host: Host, count: int) -> float:
+        """Estimate how long a host takes to let that many requests leave."""
+        now = self._clock.now()
+        first = host.delay_left()
+        if backoff := host.backoff:
+            first = max(first, backoff.paused_until - now)
+        trip = next(iter(self._admission.media.by_host[host]))
+        if (fetch := self._fetches.get(trip.origin.name)) and fetch.hold_ends is not None:
+            first = max(first, fetch.hold_ends - now)
+        first = max(first, trip.not_before - self._clock.utc())
+        return first + (count - 1) * max(host.delay, self._hosts.slot_delay(host.name))
 
     def _look(self) -> None:
         counts = self._waiting()
@@ -54,7 +92,7 @@ class Progress:
     def _waiting(self) -> Counter[str]:
         """Count the waiting requests of each host, unless the crawl is downloading."""
         admission, queues = self._admission, self._admission.queue_control
-        if admission.places.holders:
+        if admission.places.holders or admission.is_paused:
             return Counter()
         if self._clock.now() - admission.last_landing < _BETWEEN_DOWNLOADS:
             return Counter()

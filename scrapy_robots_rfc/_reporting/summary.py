@@ -171,8 +171,8 @@ class Summary(Listener):
         if abandoned := totals["abandoned"]:
             self._say(
                 logging.WARNING,
-                "The crawl closed while %d media or other downloads that no later run can send were"
-                " waiting for their host, such as %s. They failed, so items may lack those files.",
+                "The crawl closed while a downloader middleware still held %d download(s) that no"
+                " later run can send, such as %s. They failed, so items may lack those files.",
                 *(abandoned, self._abandoned_sample),
             )
         if kept := totals["kept"]:

@@ -6,6 +6,7 @@ crawl warns and goes on without that bound. "a|b" is a name that differs between
 We replace these methods, each on one instance and never on its class:
 
 - in every crawl, the handlers' `download_request_async` and the engine's `_slot.close`;
+- with a scheduler or a queue of the user's, the scheduler's `next_request`;
 - once a signal handler has stopped a download of robots.txt, the signals' `send_catch_log`;
 - with RedisHostQueue, the engine's `_slot.remove_request` and the scheduler's `enqueue_request`;
 - in `scrapy shell`, the engine's `open_spider_async`, since `Robots` may open the spider first;
@@ -46,6 +47,8 @@ _SENDING = ("handlers.download_request_async",)
 _COUNTING = ("active", "total_concurrency", "get_slot_key")
 # To end every wait at a stop, and to have the engine ask for a request as soon as one may leave:
 _ENGINE = ("_slot.close", "_slot.nextcall.schedule")
+# To keep waiting requests back during a pause, and pages from running ahead of their files:
+_HOLDING = ("paused", "scraper.slot.active")
 # To learn that a request's callback and items are done, so that Redis may forget the request:
 _FLEET = ("_slot.remove_request",)
 
@@ -123,7 +126,7 @@ def check_downloader(instance: Any) -> None:
 
 
 def check_engine(engine: Any) -> None:
-    _require("ExecutionEngine", engine, _ENGINE)
+    _require("ExecutionEngine", engine, _ENGINE + _HOLDING)
 
 
 def check_engine_for_fleet(engine: Any) -> None:

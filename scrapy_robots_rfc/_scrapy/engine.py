@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 from pydispatch.dispatcher import getAllReceivers  # type: ignore[import-untyped]
 from scrapy import Request, signals, version_info
+from scrapy.core.scheduler import Scheduler
 from scrapy.utils.request import request_httprepr
 
 from .check import check_engine_for_fleet, slots_of
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # Scrapy 2.18+
+
+
+class _NotOpened:
+    paused = False
 
 
 class Engine:
@@ -30,6 +35,8 @@ class Engine:
     # The request that our queue gave out last. The engine passes each request from the scheduler
     # to the downloader in one step, so the downloader can tell by this where a request comes from.
     just_popped: Request | None = None
+    just_scheduled: Request | None = None  # the same for any other scheduler or queue
+    state: Any = _NotOpened  # Scrapy's engine, from which `paused` is read without a call
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler: Any = crawler
@@ -45,6 +52,7 @@ class Engine:
 
         Scrapy sends no signal between the order to close and the end of the last download.
         """
+        self.state = self._crawler.engine
         slot = self._crawler.engine._slot
         close, self._schedule = slot.close, slot.nextcall.schedule
 
@@ -54,6 +62,29 @@ class Engine:
             return close()
 
         slot.close = close_after_us
+
+    def follow_scheduler(self, has_our_queue: bool) -> None:
+        """Note each request that the scheduler gives out. Any other is a direct download."""
+        scheduler = self._scheduler()
+        if has_our_queue and type(scheduler) is Scheduler:
+            return  # `just_popped` says it all
+        next_request = scheduler.next_request
+
+        def note_next_request() -> Request | None:
+            request: Request | None = next_request()
+            self.just_scheduled = request
+            return request
+
+        scheduler.next_request = note_next_request
+
+    def _scheduler(self) -> Any:
+        engine = self._crawler.engine
+        return engine.scheduler if version_info >= (2, 19) else engine._slot.scheduler
+
+    def requests_in_scraper(self) -> Collection[Request]:
+        """Return the requests whose callbacks or items are not done yet."""
+        slot = self._crawler.engine.scraper.slot
+        return slot.active if slot else ()
 
     @property
     def concurrency(self) -> int:
@@ -84,8 +115,7 @@ class Engine:
 
     def intercept_scheduler(self, enqueue: Callable[[Request], bool]) -> Callable[[Request], bool]:
         """Have requests for the scheduler go to `enqueue`. Return the scheduler's own method."""
-        engine = self._crawler.engine
-        scheduler = engine.scheduler if version_info >= (2, 19) else engine._slot.scheduler
+        scheduler = self._scheduler()
         own: Callable[[Request], bool] = scheduler.enqueue_request
         scheduler.enqueue_request = enqueue
         return own

@@ -4,7 +4,6 @@ import json
 
 import pytest
 from scrapy import Request
-from scrapy.exceptions import IgnoreRequest
 
 from tests.backoff.sites import ONE_AT_A_TIME, refusal, refusing
 from tests.cli.conftest import scrapy
@@ -61,16 +60,16 @@ def test_one_sigint_ends_a_pause_and_a_resume_loses_nothing(web, launch, tmp_pat
     assert len(site.fetched) == 21
 
 
-def test_a_direct_download_in_a_pause_fails_at_close(web):
-    site, errors = refusing(web, refusal(100)), []
+@pytest.mark.virtual
+def test_a_direct_download_in_a_pause_is_finished_at_close(web):
+    site, statuses = refusing(web, refusal(100)), []
 
     class Spider(Recorder):
         async def parse(self, response):
-            try:
-                await self.crawler.engine.download_async(Request(site.url("/inline")))
-            except IgnoreRequest as error:
-                errors.append(error)
+            inline = await self.crawler.engine.download_async(Request(site.url("/inline")))
+            statuses.append(inline.status)
 
     result = crawl([web.site().url("/")], {"CLOSESPIDER_TIMEOUT": 2}, Spider)
-    assert site.fetched == ["/inline"]
-    assert len(errors) == result.stats["robotstxt/abandoned"] == 1
+    assert (site.fetched, statuses) == (["/inline"] * 2, [200])
+    assert site.hits[-1].time - site.hits[-2].time >= 100
+    assert "robotstxt/abandoned" not in result.stats

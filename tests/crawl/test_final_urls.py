@@ -53,13 +53,11 @@ def test_the_crawl_stays_open_while_its_verdict_waits_out_an_outage(web):
 
 
 @pytest.mark.virtual
-@pytest.mark.parametrize(("method", "sent", "abandoned"), [("GET", 2, None), ("POST", 1, 1)])
-def test_a_stop_during_its_verdict_repeats_only_what_is_safe(
-    web, tmp_path, method, sent, abandoned
-):
+@pytest.mark.parametrize(("method", "sent"), [("GET", 2), ("POST", 1)])
+def test_a_stop_during_its_verdict_repeats_only_what_is_safe(web, tmp_path, method, sent):
     site, target = web.site(), web.site(in_turn(HANG, ""))
     settings = moving_to(target.url("/b")) | {"JOBDIR": str(tmp_path)}
     first = crawl([Request(site.url("/a"), method=method)], settings | {"CLOSESPIDER_TIMEOUT": 5})
-    crawl([], settings)
-    assert (site.paths.count("/a"), first.stats.get("robotstxt/abandoned")) == (sent, abandoned)
-    assert [str(error)[:5] for error in first.errors] == ["Sent,"] * (abandoned or 0)
+    second = crawl([], settings)
+    assert site.paths.count("/a") == sent
+    assert (first.ok + second.ok, first.errors) == ([target.url("/b")], [])

@@ -88,21 +88,6 @@ def test_dead_hosts_starve_nobody(web):
     assert result.errors == []  # so the chain did not have to wait for their hold to end
 
 
-def test_waiting_media_starves_nobody_and_no_item_looks_complete(web, tmp_path):
-    slow, items = web.site(NEVER), []
-    fast = chain(web, lambda n: "".join(f'<img src="{url}">' for url in slow.urls(5, f"/{n}-")))
-    settings = {
-        "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
-        "FILES_STORE": str(tmp_path),
-    }
-    scraped = {signals.item_scraped: lambda item: items.append(item)}
-    result = reaches_the_end([], fast, settings, signals=scraped, errors=True)
-    assert slow.paths == ["/robots.txt"]
-    assert [item["files"] for item in items] == [[]] * 45
-    assert result.stats["robotstxt/abandoned"] == 45
-    assert "45 media" in result.logged("WARNING")[0]
-
-
 def test_media_keeps_the_delay(web, tmp_path):
     slow = web.site(rules("Crawl-delay: 0.2"))
     slow.pages["/"] = "".join(f'<img src="{url}">' for url in slow.urls(4))

@@ -8,7 +8,7 @@ import tracemalloc
 
 import pytest
 from scrapy import Request
-from scrapy.exceptions import CloseSpider, IgnoreRequest
+from scrapy.exceptions import CloseSpider
 
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.spiders import Recorder
@@ -137,22 +137,6 @@ def test_a_backlog_stays_on_disk(web, tmp_path):
 
     crawl([], {"JOBDIR": str(tmp_path)}, Spider)
     assert used[0] < 5000 * 1000
-
-
-def test_an_inline_download_fails_at_close(web):
-    site, errors = web.site(NEVER), []
-
-    class Spider(Recorder):
-        async def parse(self, response):
-            try:
-                await self.crawler.engine.download_async(Request(site.url("/inline")))
-            except IgnoreRequest as error:
-                errors.append(str(error))
-
-    result = crawl([web.site().url("/")], {"CLOSESPIDER_TIMEOUT": 1.5}, Spider)
-    assert len(errors) == result.stats["robotstxt/abandoned"] == 1
-    assert "the crawl closed" in errors[0]
-    assert site.fetched == []
 
 
 def test_a_cancelled_download_leaks_no_turn(web):
