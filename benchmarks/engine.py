@@ -133,7 +133,7 @@ def cache_ours(files):
         for url in urls:
             robots.policy(AGENT).allows(url)
         copy = Copy(time.monotonic() + 86400, robots, digest, time.monotonic())
-        cache.keep(Origin(origin, origin.removeprefix("https://")), copy)
+        cache.keep(Origin(origin, origin.removeprefix("https://")), "acmebot", copy)
     return cache
 
 

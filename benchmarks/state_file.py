@@ -15,7 +15,7 @@ from pathlib import Path
 
 from scrapy_robots_rfc._core.answers import Answer
 from scrapy_robots_rfc._core.copies import DAY
-from scrapy_robots_rfc._stores.protocol import StoredCopy
+from scrapy_robots_rfc._stores.protocol import Key, StoredCopy
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 
 FULL_BATCH = 500
@@ -55,12 +55,14 @@ def start_up_time(path):
 def measure(path, origins, bodies):
     def save_copy(n):
         body = bodies[n % len(bodies)] + b"\n# %d\n" % n
-        store.save_copy(origin(n), StoredCopy(Answer(origin(n) + "/robots.txt", 200, body), 0))
+        store.save_copy(
+            Key(origin(n), "acmebot"), StoredCopy(Answer(origin(n) + "/robots.txt", 200, body), 0)
+        )
 
     store = SqliteStore(path, 300)
     cpu_per_call(store, save_copy, range(origins), FULL_BATCH)
     with store.batch():
-        found = (store.look_up(origin(n), DAY) for n in range(origins))
+        found = (store.look_up(Key(origin(n), "acmebot"), DAY) for n in range(origins))
         kept = sum(reply().copy is not None for reply in found)
     store.close()
     print(f"Mean body: {statistics.mean(map(len, bodies)):,.0f} bytes")
@@ -69,7 +71,7 @@ def measure(path, origins, bodies):
 
     store = SqliteStore(path, 300)
     calls = {
-        "look_up": lambda n: store.look_up(origin(n), DAY),
+        "look_up": lambda n: store.look_up(Key(origin(n), "acmebot"), DAY),
         "save_copy": save_copy,
         "take_turn": lambda n: store.take_turn(f"site-{n}.example", 1, 0.5),
         "give_back_turn": lambda n: store.give_back_turn(f"site-{n}.example", 1, True),

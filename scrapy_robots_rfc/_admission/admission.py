@@ -3,10 +3,10 @@
 Theory of operation
 -------------------
 
-Each *origin* has a robots.txt, of which we keep a *copy*. One *fetch* gets it for all the requests
-that need it. Each *host* owns its pace: while it has a Crawl-delay or is backing off, only the
-request that has its *turn* may leave. At most CONCURRENT_REQUESTS pages download at once, and each
-of those has a *place*. A *trip* is one request's way through the downloader:
+Each *origin* has a robots.txt, of which we keep a *copy* for each agent. One *fetch* gets it for
+all the requests that need it. Each *host* owns its pace: while it has a Crawl-delay or is backing
+off, only the request that has its *turn* may leave. At most CONCURRENT_REQUESTS pages download at
+once, and each of those has a *place*. A *trip* is one request's way through the downloader:
 
     ENTERED              `enter`: the downloader has it, and middlewares before ours run.
       WAITING_FOR_COPY   `judge`, in our middleware, if its origin has no current copy.
@@ -79,10 +79,11 @@ from .._core.headers import proxy_error_in, retry_after_in
 from .._crawl.forbidden import Abandoned, RobotsForbidden, request_forbidden
 from .._fetch.files import Files, RobotsFiles
 from .._pacing.hosts import PAGE, REFRESHED_PAGE, Hosts
-from .._pacing.limits import Places, WaitingRoom
+from .._pacing.limits import WAITING_ROOM, Places, WaitingRoom, room_for
 from .._rfc.origins import Origin
 from .._scrapy.downloader import Download, Enter
 from .._scrapy.engine import Engine
+from .._scrapy.scheduler import SchedulerWatch
 from . import requests
 from .engine_pause import EnginePause
 from .identity import Identity
@@ -137,6 +138,7 @@ class Admission:
         self.trips: dict[Request | Trip, Trip] = {}  # by request; a lookup is its own key
         UNDER_WAY[run] = self.trips
         self.room = WaitingRoom()
+        self._scheduler = SchedulerWatch(crawler)
         self.places = Places()  # among the CONCURRENT_REQUESTS pages that may download
         self.media = MediaBacklog(engine, self.places, robots.fetches)
         self.queue_control = QueueControl(engine, self._clock, robots)
@@ -184,7 +186,7 @@ class Admission:
         trip.outer, trip.sender, outer.has_nested = outer, outer.sender, True
         trip.outcome, trip.override, trip.is_counted = outer.outcome, outer.override, True
         outer.outcome = outer.override = None
-        self.room.enter(outer, only_if_not_full=outer.sender is Sender.SCHEDULER)
+        self.room.enter(outer, self._room_for(outer))
         if trip.sender is Sender.OUR_QUEUE:
             self.queue_control.entered(trip)
             self.queue_control.moved_on(outer)
@@ -195,6 +197,7 @@ class Admission:
         tokens = self._identity.tokens(request)
         trip = self._begin(request, request.url, origin, Sender.LOOKUP)
         trip.tokens = tokens
+        trip.agent = self._identity.agent(request)
         try:
             yield trip
         finally:
@@ -237,7 +240,10 @@ class Admission:
                 self._events.exempted(trip)
             return
         robots, host, trip.sent_before_copy = self._robots, trip.host, None
-        if (copy := robots.cache.current(trip.origin, again)) is None:
+        if not trip.agent:
+            request, identity = trip.request, self._identity
+            trip.agent = identity.agent(request) if request.headers else identity.usual_agent
+        if (copy := robots.cache.current(trip.origin, trip.agent, again)) is None:
             if again and trip.origin.name not in robots.fetches:
                 trip.rank = REFRESHED_PAGE, *trip.rank[1:]
             trip.sent_before_copy = 0
@@ -246,10 +252,11 @@ class Admission:
             await robots.prepare(trip.origin, copy, trip.tokens)
         decision = decide(host.options, copy.file, trip.tokens, trip.url)
         if decision.policy and (decision.delay or host.delay):
-            host.learn_delay(trip.origin.name, copy.digest, decision.delay)
+            host.learn_delay(f"{trip.origin.name} {trip.agent}", copy.digest, decision.delay)
         for check in self.checks:
             decision = await check(trip, decision, copy)
-            if (newer := robots.cache.current(trip.origin)) and newer.digest != copy.digest:
+            newer = robots.cache.current(trip.origin, trip.agent)
+            if newer and newer.digest != copy.digest:
                 await self._judge(trip, again)  # the file changed while the check waited
                 return
         has_waited, trip.state = trip.state is State.WAITING_FOR_COPY, State.JUDGED
@@ -420,14 +427,22 @@ class Admission:
         elif trip.sender is Sender.DIRECT:
             self.media.add(trip)
         if trip.sender is not Sender.LOOKUP and trip not in self.room.inside:
-            # Another scheduler would go on until its whole backlog waits in memory, so the room
-            # limits its requests. Our queue gives out only about one for each waiting host.
-            self.room.enter(trip, only_if_not_full=trip.sender is Sender.SCHEDULER)
+            self.room.enter(trip, self._room_for(trip))
             self._engine.wake()
+
+    def _room_for(self, trip: Trip) -> float:
+        """Return how many requests may already wait, if this one is to be replaced while it does.
+
+        Our queue gives out only about one request for each waiting host. Another scheduler would
+        go on until its whole backlog waits in memory.
+        """
+        if trip.sender is not Sender.SCHEDULER:
+            return inf
+        return room_for(self._engine.concurrency, self._scheduler.outlives_a_kill(trip.request))
 
     async def _wait_to_redirect(self, trip: Trip) -> None:
         trip.state = State.WAITING_TO_REDIRECT
-        self.room.enter(trip, only_if_not_full=True)
+        self.room.enter(trip, min(self._room_for(trip), WAITING_ROOM))
         self._engine.wake()
         try:
             await trip.sleep_until(self._clock.now() + trip.redirect_after)

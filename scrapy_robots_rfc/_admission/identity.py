@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, Protocol
 from weakref import WeakSet
 
@@ -68,3 +69,30 @@ class Identity:
         if header is not self._last[0]:
             self._last = header, _tokens_in("USER_AGENT", header or ANYONE)
         return self._last[1]
+
+    def agent(self, request: Request) -> str:
+        """Name the agent for which a request's robots.txt is fetched and kept.
+
+        A site may answer by the User-Agent header, which the fetch takes from the request.
+        """
+        own = request.headers.get(b"User-Agent")
+        if own is None or own.decode("latin-1") == request.meta.get(_SET_LATER):
+            return self.usual_agent
+        self._with_own_header.add(request)
+        return self._agent_with(own)
+
+    @cached_property
+    def usual_agent(self) -> str:
+        """The `agent` of a request that has no User-Agent header of its own."""
+        header = self._default_header or getattr(
+            self._crawler.spider, "user_agent", self._user_agent
+        )
+        return self._agent_with(header)
+
+    def _agent_with(self, header: Any) -> str:
+        # The crawl's own name for itself counts too, since a later middleware or a browser may
+        # send a header that we do not see.
+        named = getattr(self._crawler.spider, AGENT, None) or self._configured
+        tokens = _tokens_in(f"The spider's {AGENT}", named) if named else ()
+        tokens += _tokens_in("USER_AGENT", header or ANYONE)
+        return ",".join(dict.fromkeys(map(str.lower, tokens)))

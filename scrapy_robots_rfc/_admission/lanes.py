@@ -298,7 +298,7 @@ class QueueControl(Listener):
 
     def entered(self, trip: Trip) -> None:
         """Note a request that our queue has just given out, before it is asked for the next."""
-        if trip.exemption or self._cache.current(trip.origin):
+        if trip.exemption or self._cache.current(trip.origin, agent=None):
             if trip.host.is_paced():
                 self._watch(trip)
             return
@@ -376,7 +376,7 @@ class QueueControl(Listener):
             if self._blocks(trip, lane):
                 return Readiness.BLOCKED
         origin = lane.origin
-        if origin is None or self._cache.current(origin) or origin.name in self._fetches:
+        if origin is None or self._cache.current(origin, None) or origin.name in self._fetches:
             return Readiness.READY
         return Readiness.NEW
 
@@ -403,7 +403,7 @@ class QueueControl(Listener):
 
     def _needs_copy(self, trip: Trip) -> bool:
         if trip.state is State.ENTERED and not trip.exemption:
-            return not self._cache.current(trip.origin)
+            return not self._cache.current(trip.origin, agent=None)
         return trip.state is State.WAITING_FOR_COPY
 
     def may_start_fetch(self) -> bool:

@@ -150,7 +150,9 @@ class Crawl:
         return SiteFiles(copy.file, problem, tdmrep, self.tdmrep_problem(origin), copy.is_denial)
 
     def tdmrep_problem(self, origin: Origin) -> str | None:
-        copy = self._tdmrep.cache.peek(FileUrl(origin.name + PATH))
+        copy = self._tdmrep.cache.peek(
+            FileUrl(origin.name + PATH), self._parts.identity.usual_agent
+        )
         return copy.outage.problem if copy and copy.outage else None
 
     async def fetch_file(self, source: str) -> tuple[str, Answer]:

@@ -87,7 +87,9 @@ class Project:
             final = crawler.settings
             crawler.addons.load_settings(final)  # an add-on may set the User-Agent
             self.config = Config.read(final)
-            own_agent = Identity(final, SimpleNamespace(spider=self._spider)).tokens()
+            identity = Identity(final, SimpleNamespace(spider=self._spider))
+            own_agent = identity.tokens()
+            self.fetching_agent = identity.usual_agent  # whose stored copies a crawl uses
             settings.setdict(_enforcing(final), _ABOVE_COMMAND_LINE)
         except Exception as error:
             raise _setup_failure(error) from None

@@ -13,11 +13,10 @@ from .._core.changes import Difference, difference
 from .._core.copies import lifetime
 from .._core.options import PREFIX
 from .._crawl.values import host as read_host
-from .._optouts import tdmrep
 from .._reporting.words import about, iso_time, moment
 from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
-from .._stores.protocol import PREVIOUS, Found, Inspector, StoredCopy, StoredOutage, StoreError
+from .._stores.protocol import Found, Inspector, Key, StoredCopy, StoredOutage, StoreError
 from .diffs import diff, lines_in
 from .inputs import quoted
 from .project import Project
@@ -76,23 +75,22 @@ class _State:
     def overview(self) -> Fields:
         store = self._store
         outages = self._read(sorted(store.unreachable()))
-        replaced = sorted(name.removesuffix(PREVIOUS) for name in store.origins(PREVIOUS))
-        changes = ((name, self._change(name, found)) for name, found in self._read(replaced))
+        replaced = self._read(sorted(store.changed()))
+        changes = ((key, self._change(key, found)) for key, found in replaced)
         return {
             **self._head,
             "paused": [{"host": host, **_pause(s)} for host, s in sorted(store.pauses().items())],
             "unreachable": [
-                {"url": _url_of(name), **_outage(found.outage), "has_copy": bool(found.copy)}
-                for name, found in outages
+                {**_named(key), **_outage(found.outage), "has_copy": bool(found.copy)}
+                for key, found in outages
                 if found.outage
             ],
-            "changed": [{"url": _url_of(name), **change} for name, change in changes if change],
+            "changed": [{**_named(key), **change} for key, change in changes if change],
         }
 
     def of(self, host: str) -> Fields:
         seconds = self._store.pauses().get(host)
-        names = sorted({name.removesuffix(PREVIOUS) for name in self._names_for(host)})
-        files = [self._file(name, found) for name, found in self._read(names)]
+        files = [self._file(key, found) for key, found in self._read(sorted(self._keys_of(host)))]
         return {
             **self._head,
             "host": host,
@@ -103,7 +101,7 @@ class _State:
 
     def clear(self, host: str) -> Fields:
         before = self.of(host)
-        self._store.clear(host, self._names_for(host))
+        self._store.clear(host, self._keys_of(host))
         counts = {
             "copies": sum(bool(file["copy"]) for file in before["files"]),
             "outages": sum(bool(file["outage"]) for file in before["files"]),
@@ -111,40 +109,41 @@ class _State:
         }
         return {"store": self._store.name, "host": host, "cleared": counts}
 
-    def _read(self, names: list[str]) -> Iterator[tuple[str, Found]]:
-        return zip(names, self._store.read(names), strict=True)
+    def _read(self, keys: list[Key]) -> Iterator[tuple[Key, Found]]:
+        return zip(keys, self._store.read(keys), strict=True)
 
-    def _names_for(self, host: str) -> set[str]:
-        return {name for name in self._store.origins(host) if _host_of(name) == host}
+    def _keys_of(self, host: str) -> set[Key]:
+        return {key for key in self._store.keys_with(host) if _host_of(key) == host}
 
-    def _file(self, name: str, found: Found) -> Fields:
-        change = self._change(name, found)
+    def _file(self, key: Key, found: Found) -> Fields:
+        change = self._change(key, found)
         if change and found.previous and found.copy:
             change["diff"] = diff(found.previous.answer.body, found.copy.answer.body)
         return {
-            "url": _url_of(name),
-            "copy": found.copy and self._copy(name, found.copy),
+            **_named(key),
+            "copy": found.copy and self._copy(key, found.copy),
             "outage": found.outage and _outage(found.outage),
             "change": change,
         }
 
-    def _copy(self, name: str, copy: StoredCopy) -> Fields:
-        answer, is_robots = copy.answer, not name.endswith(tdmrep.PATH)
+    def _copy(self, key: Key, copy: StoredCopy) -> Fields:
+        answer, is_robots = copy.answer, _is_origin(key.address)
         return {
             "fetched": iso_time(time.time() - copy.age),
             "age": round(copy.age, 3),
             "fresh": copy.age < lifetime(self._project.config.cache_ttl, answer.max_age),
             "status": answer.status,
+            "challenge": answer.is_challenge,
             "delay": _parsed(copy).policy(self._tokens).crawl_delay if is_robots else None,
             "sha256": answer.digest,
             "text": None if answer.body is None else "\n".join(lines_in(answer.body)),
         }
 
-    def _change(self, name: str, found: Found) -> Fields | None:
+    def _change(self, key: Key, found: Found) -> Fields | None:
         old, new = found.previous, found.copy
         if not (old and new) or old.answer.digest == new.answer.digest:
             return None
-        also_obey = self._project.options(_host_of(name) or "").also_obey
+        also_obey = self._project.options(_host_of(key) or "").also_obey
         lines = difference(_parsed(old), _parsed(new), self._tokens, also_obey)
         return {
             "seen": iso_time(time.time() - old.age),
@@ -157,15 +156,20 @@ def _parsed(copy: StoredCopy) -> RobotsTxt:
     return RobotsTxt.parse(copy.answer.body or b"")
 
 
-def _host_of(name: str) -> str | None:
+def _host_of(key: Key) -> str | None:
     with suppress(ValueError):  # a damaged name belongs to no host
-        if origin := origin_of(name):
+        if origin := origin_of(key.address):
             return origin.host.rstrip(".")
     return None
 
 
-def _url_of(name: str) -> str:
-    return name if name.endswith(tdmrep.PATH) else f"{name}/robots.txt"
+def _is_origin(address: str) -> bool:
+    return address.count("/") <= 2
+
+
+def _named(key: Key) -> Fields:
+    url = f"{key.address}/robots.txt" if _is_origin(key.address) else key.address
+    return {"url": url, "fetched_by": key.agent or None}
 
 
 def _pause(seconds: float) -> Fields:
@@ -175,6 +179,7 @@ def _pause(seconds: float) -> Fields:
 def _outage(outage: StoredOutage) -> Fields:
     return {
         "problem": outage.problem,
+        "status": outage.status,
         "since": iso_time(time.time() - outage.age),
         "age": round(outage.age, 3),
         "attempts": outage.attempts,
@@ -189,8 +194,10 @@ def _overview_lines(state: Fields) -> Iterator[str]:
     rows = [("paused", one["host"], _pause_text(one)) for one in state["paused"]]
     for one in state["unreachable"]:
         copy = "; the last good copy is used" if one["has_copy"] else ""
-        rows.append(("unreachable", one["url"], _outage_text(one) + copy))
-    rows += [("changed", one["url"], _change_text(one, state["agent"])) for one in state["changed"]]
+        rows.append(("unreachable", _file_text(one), _outage_text(one) + copy))
+    rows += [
+        ("changed", _file_text(one), _change_text(one, state["agent"])) for one in state["changed"]
+    ]
     if not rows:
         yield f"No host is paused, unreachable or recently changed in {state['store']}."
     yield from table([(kind.ljust(11), *rest) for kind, *rest in rows], "<<")
@@ -207,7 +214,7 @@ def _host_lines(state: Fields) -> Iterator[str]:
         yield f"  delay   {state['delay']:g} s between the requests of all workers"
     for file in state["files"]:
         copy, outage, change = file["copy"], file["outage"], file["change"]
-        yield file["url"]
+        yield _file_text(file)
         yield f"  copy    {_copy_text(copy, state['agent']) if copy else 'none'}"
         if outage:
             yield f"  outage  {_outage_text(outage)}"
@@ -227,6 +234,10 @@ def _cleared_lines(state: Fields) -> Iterator[str]:
         yield f"There is nothing to clear for {state['host']} in {state['store']}."
 
 
+def _file_text(file: Fields) -> str:
+    return str(file["url"] + (f" ({file['fetched_by']})" if file["fetched_by"] else ""))
+
+
 def _pause_text(pause: Fields) -> str:
     return f"for {about(pause['seconds'])} more, until {moment(time.time() + pause['seconds'])}"
 
@@ -243,5 +254,6 @@ def _change_text(change: Fields, agent: str) -> str:
 
 def _copy_text(copy: Fields, agent: str) -> str:
     status = f"HTTP {copy['status']}" + (", so no file" if copy["text"] is None else "")
+    status += ", a bot challenge" if copy["challenge"] else ""
     delay = f", Crawl-delay {copy['delay']:g} s for {agent}" if copy["delay"] else ""
     return f"{about(copy['age'])} old, {'fresh' if copy['fresh'] else 'stale'}, {status}{delay}"

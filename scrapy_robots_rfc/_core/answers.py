@@ -1,7 +1,7 @@
 """What an answer for robots.txt means (RFC 9309 2.3.1)."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from urllib.parse import urljoin, urlsplit
 
 from w3lib.url import safe_url_string
@@ -49,11 +49,6 @@ class Answer:
         # AWS WAF sends its challenge as an empty 202.
         is_denial = self.status in DENIALS or (self.status == 202 and not self.body)
         return not self.problem and (is_denial or self.is_challenge)
-
-    def for_a_store(self) -> "Answer":
-        """Return what to store. With no field for it, a challenge is stored as an empty 202."""
-        is_told_by_status = self.status in DENIALS or not self.is_challenge
-        return self if is_told_by_status else replace(self, status=202, body=b"")
 
 
 def has_rules(status: int) -> bool:

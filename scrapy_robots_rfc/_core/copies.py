@@ -32,8 +32,9 @@ CACHE_BYTES = 256 * 1024 * 1024
 _LONGEST_STEP = 30.0  # between two attempts
 _ROUNDING = 0.25  # times that are shared with other processes come back slightly moved
 _FORGET_OUTAGE_AFTER = 60.0  # without an attempt, since the site may have been up meanwhile
-_ENTRY_BYTES = 1300  # a copy, its key and their places in the cache
+_ENTRY_BYTES = 1500  # a copy, its key and their places in the cache
 _OUTAGE_BYTES = 2000
+_MOST_AGENTS = 32  # with a copy of one file, since a spider may make up any number of names
 
 
 def lifetime(ttl: float, max_age: float | None) -> float:
@@ -64,12 +65,7 @@ class Outage:
     error: BaseException | None = None
     is_port_closed: bool = False  # nothing listens at that address
     is_permanent: bool = False  # so the requests fail with `error`, which is a download API's
-
-    @property
-    def is_unknown_name(self) -> bool:
-        """Whether the site's name does not resolve. A store keeps only the problem's text."""
-        is_dns = self.problem.startswith(("CannotResolveHostError", "DNSLookupError"))
-        return is_dns and ", through " not in self.problem
+    is_unknown_name: bool = False  # the site's name does not resolve
 
 
 class FileUrl(NamedTuple):
@@ -141,7 +137,8 @@ class Copy(Generic[File]):
         is_still_held = self.is_held and began - self.until < _FORGET_OUTAGE_AFTER
         if self.outage and (self.file is not None or is_still_held):
             since, attempts = self.outage.since, self.outage.attempts + 1
-        kind = answer.is_port_closed, answer.is_permanent
+        is_unknown_name = answer.absent and not (answer.is_port_closed or answer.may_be_our_side)
+        kind = answer.is_port_closed, answer.is_permanent, is_unknown_name
         outage = Outage(since, since + hold, attempts, answer.problem, answer.error, *kind)
 
         until = now + min(2.0 ** min(attempts - 1, 10), _LONGEST_STEP)
@@ -154,22 +151,30 @@ class Copy(Generic[File]):
 
 
 class Cache(Generic[File]):
-    """One crawler's copies of one kind of file. The least recently used goes first."""
+    """One crawler's copies of one kind of file. The least recently used address goes first.
+
+    A site may give each agent another answer, so a copy serves only the agent that fetched it.
+    """
 
     def __init__(self, most: int, size_of: Callable[[File], int], now: Callable[[], float]) -> None:
         self._most = most
         self._size_of = size_of
         self._now = now
-        self._copies: OrderedDict[str, Copy[File]] = OrderedDict()
+        self._copies: OrderedDict[str, dict[str, Copy[File]]] = OrderedDict()  # and by agent
         self._bytes = 0
 
-    def peek(self, address: Address) -> Copy[File] | None:
+    def peek(self, address: Address, agent: str) -> Copy[File] | None:
         """Return a copy, whether or not it is current."""
-        return self._copies.get(address.name)
+        return self._copies.get(address.name, {}).get(agent)
 
-    def current(self, address: Address, live: bool = False) -> Copy[File] | None:
-        """Return a copy that a request can be judged by at once. `live` rules out a replay's."""
-        copy = self._copies.get(address.name)
+    def current(self, address: Address, agent: str | None, live: bool = False) -> Copy[File] | None:
+        """Return a copy that a request can be judged by at once. `live` rules out a replay's.
+
+        A queue does not know the agent of its next request. With None, it gets the latest copy.
+        """
+        if not (copies := self._copies.get(address.name)):
+            return None
+        copy = next(reversed(copies.values())) if agent is None else copies.get(agent)
         if copy is None or self._now() >= copy.until or (live and copy.replayed):
             return None
         if copy.file is None and copy.is_held:
@@ -177,18 +182,22 @@ class Cache(Generic[File]):
         self._copies.move_to_end(address.name)
         return copy
 
-    def keep(self, address: Address, copy: Copy[File]) -> None:
-        if before := self._copies.pop(address.name, None):
+    def keep(self, address: Address, agent: str, copy: Copy[File]) -> None:
+        kept = self._copies
+        copies = kept[address.name] = kept.pop(address.name, {})
+        if before := copies.pop(agent, None):
             self._bytes -= before.size
+        elif len(copies) >= _MOST_AGENTS:
+            self._bytes -= copies.pop(next(iter(copies))).size
         copy.size = _ENTRY_BYTES + (_OUTAGE_BYTES if copy.outage else 0)
         copy.size += 0 if copy.file is None else self._size_of(copy.file)
         self._bytes += copy.size
-        copies = self._copies
-        copies[address.name] = copy
-        while len(copies) > self._most or (self._bytes > CACHE_BYTES and len(copies) > 1):
-            self._bytes -= copies.popitem(last=False)[1].size
+        copies[agent] = copy
+        while len(kept) > self._most or (self._bytes > CACHE_BYTES and len(kept) > 1):
+            self._bytes -= sum(one.size for one in kept.popitem(last=False)[1].values())
 
     def recount(self, address: Address, copy: Copy[File]) -> None:
         """Count a copy's bytes again, after more of its file was read."""
-        if self._copies.get(address.name) is copy:
-            self.keep(address, copy)
+        for agent, one in list(self._copies.get(address.name, {}).items()):
+            if one is copy:
+                self.keep(address, agent, copy)

@@ -37,7 +37,8 @@ class Lookups:
         `tokens` is the agent that the caller asks about. The crawl keeps only the delay for the
         agent of `cause`. The copy may be empty if the host is given up, or if `is_in_the_way`.
         """
-        copy = self._robots.cache.current(origin) or await self._wait_for(cause, origin)
+        copy = self._robots.cache.current(origin, self._identity.agent(cause))
+        copy = copy or await self._wait_for(cause, origin)
         await self._robots.prepare(origin, copy, tokens or self._identity.tokens(cause))
         return copy
 
@@ -63,7 +64,7 @@ class Lookups:
 
     async def _wait_for(self, cause: Request, origin: Origin) -> RobotsCopy:
         if self.is_in_the_way(cause, origin):
-            return self._robots.cache.peek(origin) or Copy()
+            return self._robots.cache.peek(origin, self._identity.agent(cause)) or Copy()
         if self._admission.is_closing:
             raise Abandoned
         with self._admission.lookup(cause, origin) as trip:

@@ -106,7 +106,7 @@ class _SitemapStart(Listener):
         if request.cookies or "Cookie" in request.headers or "Authorization" in request.headers:
             return None
         answer, digest = self._answers.pop(trip.origin.name, (None, None))
-        copy = self._cache.current(trip.origin)
+        copy = self._cache.current(trip.origin, trip.agent)
         if not (answer and answer.status and copy and copy.digest == digest):
             return None
         # Relative sitemaps go by where a redirect led, but the spider knows the file by its name.

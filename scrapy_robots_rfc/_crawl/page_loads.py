@@ -147,7 +147,7 @@ class PageLoads:
         load.meta[LOADED_BY] = page.url
         with self._admission.lookup(load, origin) as trip:
             trip.tokens = tokens
-            if not (trip.exemption or await self._has_copy(load, origin)):
+            if not (trip.exemption or await self._has_copy(load, origin, trip.agent)):
                 options = trip.host.options
                 # Scrapy retries a page that fails with this error, and the copy may come meanwhile.
                 late = TimeoutError(f"{origin.robots_url} did not come in time")
@@ -158,13 +158,13 @@ class PageLoads:
                 return error
         return None
 
-    async def _has_copy(self, load: Request, origin: Origin) -> bool:
+    async def _has_copy(self, load: Request, origin: Origin, agent: str) -> bool:
         """Wait a little for an origin's copy. Its fetch goes on, for the pages to come."""
-        if self._cache.current(origin):
+        if self._cache.current(origin, agent):
             return True
         if origin not in self._fetching:
             self._fetching[origin] = asyncio.create_task(self._fetch(load, origin))
-        elif (copy := self._cache.peek(origin)) and copy.is_held:
+        elif (copy := self._cache.peek(origin, agent)) and copy.is_held:
             return False
         return bool((await asyncio.wait([self._fetching[origin]], timeout=_LONGEST_WAIT))[0])
 

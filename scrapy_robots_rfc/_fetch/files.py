@@ -1,7 +1,8 @@
 """Keeping the copies of one kind of file current, in memory and in the store.
 
-One fetch serves all the requests that wait for a file. It belongs to none of them, and
-stops once the last has gone. With a store, one worker asks the site and the others read its answer.
+One fetch serves all the requests of one agent that wait for a file. It belongs to none of them, and
+stops once the last has gone. A request of another agent waits for its end, and then starts its own.
+With a store, one worker asks the site and the others of its agent read the answer.
 
 The request that starts a fetch is its cause. While the file is unreachable, the fetch makes more
 attempts and its requests keep waiting, for a time that is called the hold.
@@ -22,7 +23,6 @@ from .._clock import Sleeper
 from .._core.answers import Answer
 from .._core.copies import (
     DAY,
-    DEAD_LIST_HOLD,
     MANY_CLOSED_PORTS,
     Address,
     Cache,
@@ -135,7 +135,7 @@ class Files(Generic[File]):
             if isinstance(fetch.result, Interruption):
                 # Each waiter gets an error of its own, since a shared one would gather tracebacks.
                 raise type(fetch.result)(*fetch.result.args)
-            if not (live and fetch.result.replayed):
+            if fetch.agent == waiter.agent and not (live and fetch.result.replayed):
                 return fetch.result
 
     async def close(self) -> None:
@@ -176,7 +176,7 @@ class Files(Generic[File]):
         assert copy.file
         await self._learn_delay(fetch, copy.file, copy)
         self._tell(fetch, local, copy)
-        self.cache.keep(fetch.address, copy)
+        self.cache.keep(fetch.address, fetch.agent, copy)
         return copy
 
     async def _replay(self, fetch: Fetch) -> Copy[File]:
@@ -186,13 +186,13 @@ class Files(Generic[File]):
         copy = await self._read(answer, self._clock.now())
         copy.replayed = True
         self._tell(fetch, answer, copy)
-        self.cache.keep(fetch.address, copy)
+        self.cache.keep(fetch.address, fetch.agent, copy)
         return copy
 
     async def _try_within_hold(self, fetch: Fetch) -> Copy[File]:
         """Try until there is a file, or until the hold is over (RFC 9309 2.3.1.4)."""
         # The cache may drop the origin while we wait, so the copy is carried along.
-        copy = self.cache.peek(fetch.address)
+        copy = self.cache.peek(fetch.address, fetch.agent)
         if copy is None or copy.replayed:
             copy = Copy()
         while True:
@@ -200,7 +200,7 @@ class Files(Generic[File]):
                 copy = await self._renew_through_store(fetch, copy)
             elif await self._is_due(fetch, copy):
                 copy, _ = await self._attempt(fetch, copy)
-            self.cache.keep(fetch.address, copy)
+            self.cache.keep(fetch.address, fetch.agent, copy)
             if not (copy.outage and copy.is_held):
                 return copy
             if fetch.hold_ends is None:
@@ -219,7 +219,7 @@ class Files(Generic[File]):
             timeout = min(timeout, max(fetch.hold_ends - began, _SHORTEST_TIMEOUT))
             # The waiters take turns as the cause, so that one dead proxy cannot fail them all.
             fetch.retries += 1
-            if waiters := list(fetch.waiters):
+            if waiters := [one for one in fetch.waiters if one.agent == fetch.agent]:
                 fetch.change_cause(waiters[fetch.retries % len(waiters)])
         try:
             answer = await self._answer(fetch, timeout)
@@ -263,11 +263,12 @@ class Files(Generic[File]):
         if copy.file is None and (cached := await self._attempts.from_httpcache(fetch, url)):
             copy = replace(await self._read(cached, began), fetched=-inf)
             self._tell(fetch, cached, copy)
+        return copy.failed(answer, began, self._clock.now(), self._hold_after(fetch, answer))
+
+    def _hold_after(self, fetch: Fetch, answer: Answer) -> float:
         hold = hold_for(answer, fetch.hold, len(self._closed_ports))
         fetch.is_outage |= self._is_waited_for(answer)
-        if not fetch.is_outage:
-            hold = min(hold, _QUICK_HOLD)
-        return copy.failed(answer, began, self._clock.now(), hold)
+        return hold if fetch.is_outage else min(hold, _QUICK_HOLD)
 
     async def _read(self, answer: Answer, fetched: float) -> Copy[File]:
         if len(answer.body or b"") > LARGEST_ON_THE_LOOP:
@@ -289,10 +290,10 @@ class Files(Generic[File]):
 
     async def _renew_through_store(self, fetch: Fetch, copy: Copy[File]) -> Copy[File]:
         """Return a current copy, from an attempt of our own or of another worker's."""
-        store, key, poll_in = self._hosts.store, fetch.address.name, _FIRST_POLL
+        store, poll_in = self._hosts.store, _FIRST_POLL
         assert store
         while True:
-            claim = store.look_up(key, self._ttl, fetch.wake)
+            claim = store.look_up(fetch.key, self._ttl, fetch.wake)
             try:
                 while claim.pending:
                     await fetch.sleep()
@@ -304,7 +305,7 @@ class Files(Generic[File]):
                 # In report mode a request waits for one attempt at most, so for its own.
                 if not found or found.claimed or not fetch.options.enforces:
                     copy, answer = await self._attempt(fetch, copy)
-                    self._save(fetch, key, copy, answer)
+                    self._save(fetch, copy, answer)
                     return copy
                 await fetch.sleep(poll_in)
                 poll_in = min(poll_in * 1.5, _SLOWEST_POLL)
@@ -322,27 +323,32 @@ class Files(Generic[File]):
         # An outage that this crawler has seen for itself comes with its error, so it is kept.
         if (outage := found.outage) and now + outage.retry_in > copy.until + _SAME_TIME:
             since = now - outage.age
-            ends = since + (min(fetch.hold, DEAD_LIST_HOLD) if outage.absent else fetch.hold)
-            seen = Outage(since, ends, outage.attempts, outage.problem)
+            told = Answer(fetch.url, outage.status, problem=outage.problem, source=kind)
+            seen = Outage(
+                since, since + self._hold_after(fetch, told), outage.attempts, outage.problem
+            )
             copy = replace(copy, until=now + outage.retry_in, outage=seen)
-            news.append(Answer(fetch.url, problem=outage.problem, source=kind))
+            news.append(told)
         for answer in news:
             self._tell(fetch, answer, copy)
         if self.on_new_copy and copy.file is not old.file:
             await self.on_new_copy(fetch, old, copy, False)
         return copy
 
-    def _save(self, fetch: Fetch, key: str, copy: Copy[File], answer: Answer) -> None:
+    def _save(self, fetch: Fetch, copy: Copy[File], answer: Answer) -> None:
         store, now, outage = self._hosts.store, self._clock.now(), copy.outage
         assert store
         if outage is None:
-            store.save_copy(key, StoredCopy(answer.for_a_store(), now - copy.fetched))
-        # One worker's dead proxy is no outage for the others. And a worker in report mode holds
-        # nothing, so its giving up must not end their hold.
-        elif not answer.may_be_our_side and fetch.options.enforces and self.shares_outages:
-            is_short = outage.hold_ends < outage.since + fetch.hold
+            store.save_copy(fetch.key, StoredCopy(answer, now - copy.fetched))
+        # Only what the site itself said is shared. This job's DNS, network or proxy may be broken
+        # while that of the others works.
+        elif answer.status is None or answer.may_be_our_side:
+            return
+        # A worker in report mode holds nothing, so its giving up must not end the others' hold.
+        elif fetch.options.enforces and self.shares_outages:
             times = now - outage.since, copy.until - now
-            store.save_outage(key, StoredOutage(*times, outage.attempts, outage.problem, is_short))
+            stored = StoredOutage(*times, outage.attempts, outage.problem, answer.status)
+            store.save_outage(fetch.key, stored)
 
 
 def _parse_robots(body: bytes | None) -> tuple[RobotsTxt, str | None]:
@@ -387,7 +393,7 @@ class RobotsFiles(Files[RobotsTxt]):
         cause = fetch.cause
         await self.prepare(fetch.origin, copy, cause.tokens)
         delay = fetch.options.delay_for(file.policy(cause.tokens).crawl_delay)
-        cause.host.learn_delay(fetch.origin.name, copy.digest, delay)
+        cause.host.learn_delay(f"{fetch.origin.name} {fetch.agent}", copy.digest, delay)
 
     async def _announce(self, fetch: Fetch, file: RobotsTxt) -> None:
         await self._attempts.send_robots_parsed(fetch, file)

@@ -14,7 +14,7 @@ from .._core.bodies import WIRE_LIMIT
 from .._core.copies import Address, Copy, FileUrl
 from .._core.errors import Interruption
 from .._pacing.hosts import Turn, Waiter
-from .._stores.protocol import Found
+from .._stores.protocol import Found, Key
 
 HOP = "_robotstxt_rfc_hop"  # the meta key that marks a request as one of ours, and holds its `Hop`
 
@@ -43,6 +43,8 @@ class Fetch(Sleeper):
         self.origin = cause.origin  # the site on whose word we fetch. The file may be elsewhere.
         self.address = address = address or cause.origin
         self.url = address.name if isinstance(address, FileUrl) else address.robots_url
+        self.agent = cause.agent
+        self.key = Key(address.name, cause.agent)  # in the store
         self.options = cause.host.options
         self.hold = hold
         self.waiters: dict[Waiter, None] = {}

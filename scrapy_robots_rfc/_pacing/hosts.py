@@ -40,6 +40,7 @@ class Waiter(Sleeper):
     """One request, for a page or for a file such as robots.txt, as its host sees it."""
 
     tokens: tuple[str, ...] = ()  # the agent that it speaks for
+    agent = ""  # as the site sees it, which decides whose copies serve it. See `Identity.agent`.
     rank: tuple[int, int, int] = (PAGE, 0, 0)  # its kind, negated priority and order of arrival
     not_before = 0.0  # a Unix time, if the site has visiting hours
     is_for_a_file = False

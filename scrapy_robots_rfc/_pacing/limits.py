@@ -5,11 +5,20 @@ from math import inf
 
 from .._clock import Sleeper
 
-# How many requests may wait outside the scheduler, in memory, where a kill would lose them.
+# How many requests may wait outside the scheduler, in memory.
 WAITING_ROOM = 2_000
 
 MOST_SOCKETS = 1_000
 PATIENCE = 2.0  # the seconds after which a request for a file counts as slow
+
+
+def room_for(concurrency: int, outlives_a_kill: bool) -> int:
+    """Return how many of a scheduler's requests may wait for their hosts, outside it.
+
+    A kill loses those, and the `concurrency` others that are out. If the scheduler would have kept
+    them, that loss is worse than slow hosts that hold up the others.
+    """
+    return min(concurrency, WAITING_ROOM) if outlives_a_kill and concurrency else WAITING_ROOM
 
 
 class Places:
@@ -46,22 +55,23 @@ class WaitingRoom:
     def __init__(self) -> None:
         self.inside: set[Sleeper] = set()
         # These found the room full. They still count, so the engine stops taking new requests.
-        self._outside: OrderedDict[Sleeper, None] = OrderedDict()
+        self._outside: OrderedDict[Sleeper, float] = OrderedDict()  # each with its limit
 
     @property
     def is_full(self) -> bool:
         return len(self.inside) >= WAITING_ROOM
 
-    def enter(self, waiter: Sleeper, only_if_not_full: bool) -> None:
-        if only_if_not_full and self.is_full and waiter not in self.inside:
-            self._outside[waiter] = None
+    def enter(self, waiter: Sleeper, limit: float = inf) -> None:
+        """Let a request in once fewer than `limit` are inside."""
+        if len(self.inside) >= limit and waiter not in self.inside:
+            self._outside[waiter] = limit
         else:
             self.inside.add(waiter)
 
     def leave(self, waiter: Sleeper) -> None:
         self._outside.pop(waiter, None)
         self.inside.discard(waiter)
-        if self._outside and not self.is_full:
+        if self._outside and len(self.inside) < next(iter(self._outside.values())):
             self.inside.add(self._outside.popitem(last=False)[0])
 
 

@@ -25,7 +25,7 @@ from .._optouts.hours import VisitingHours
 from .._pacing.hosts import Hosts
 from .._rfc.internal import memory_size, prepare_others, prepare_purposes, prepare_rules, text_of
 from .._rfc.robots import RobotsTxt
-from .._stores.protocol import KEEP_COPY, PREVIOUS, Found, StoredCopy
+from .._stores.protocol import KEEP_COPY, Found, Key, StoredCopy
 from .stats import Stats
 from .summary import Cause, Causes
 from .words import Once, Say, moment, shown
@@ -76,7 +76,7 @@ class Changes(Listener):
         self._stats = stats
         self._record = record
         self._first = Once().is_first
-        self._by_origin: LRUCache[str, Change] = LRUCache(_BYTES_KEPT, _size_of)
+        self._by_key: LRUCache[Key, Change] = LRUCache(_BYTES_KEPT, _size_of)
         self._lost = Causes()
 
     async def compare(self, fetch: Fetch, old: RobotsCopy, new: RobotsCopy, by_us: bool) -> None:
@@ -90,7 +90,7 @@ class Changes(Listener):
                 size = len(text_of(new.file)) + _bytes_in(found.copy) + _bytes_in(found.previous)
                 differ = partial(difference, tokens=tokens, also_obey=fetch.options.also_obey)
                 if await self._run(size, partial(_is_worth_keeping, found, new.file, differ)):
-                    self._store.save_copy(fetch.origin.name + PREVIOUS, StoredCopy(was, 0.0))
+                    self._store.save_previous(fetch.key, StoredCopy(was, 0.0))
         if old.file is not None:
             if old.digest != new.digest:
                 await self._notice(fetch, old.file, old.digest, new, new.fetched)
@@ -118,7 +118,7 @@ class Changes(Listener):
         change.old_digest, change.seen = old_digest, self._clock.utc() - self._clock.now() + seen
         origin = fetch.origin
         self._first(origin.name, old_digest)  # so that `compare` does not tell of it again
-        self._by_origin[origin.name] = change
+        self._by_key[fetch.key] = change
         self._stats.count("changed")
         message = "%s has changed, as first seen at %s. It %s."
         self._say(logging.INFO, message, origin.robots_url, moment(change.seen), change.difference)
@@ -131,7 +131,7 @@ class Changes(Listener):
         return await self._clock.in_thread(work) if size > _LARGEST_ON_THE_LOOP else work()
 
     def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
-        change = self._by_origin.get(trip.origin.name)
+        change = self._by_key.get(Key(trip.origin.name, trip.agent)) if self._by_key else None
         if change is None or decision.outcome != "forbidden" or not _is_by_robots_txt(decision):
             return
         now = self._clock.utc()
@@ -178,7 +178,7 @@ def _is_worth_keeping(
     """Whether the stored copy, which `new` replaces, is to become the store's previous copy.
 
     A store keeps one previous copy. An edit that concerns only other agents is worth keeping, since
-    spiders with those names may share the store. But it must not push out a previous copy that
+    requests may go by those names, in their meta. But it must not push out a previous copy that
     shows a change for our own agent, of which our later runs have yet to hear.
     """
     assert found.copy

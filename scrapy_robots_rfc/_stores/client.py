@@ -15,7 +15,7 @@ from math import inf
 from typing import Any, Protocol
 
 from .._clock import Cancel, Clock, Sleeper
-from .protocol import LEASE, Found, Pause, Reply, Store, StoredCopy, StoredOutage, StoreLocked
+from .protocol import LEASE, Found, Key, Pause, Reply, Store, StoredCopy, StoredOutage, StoreLocked
 
 POLL_EVERY = 0.025  # how often the store is polled for other workers' pauses
 _POLL_AFTER_USE = 1.0  # polling outlasts a request by this, so the next need not wait for a poll
@@ -42,8 +42,8 @@ class StoreListener(Protocol):
 class Lease:
     """One request to the store for a turn or a claim, and the store's answer."""
 
-    key: str  # the host of a turn, or the origin of a claim
-    renew: Callable[[str], Reply[bool]]
+    key: Any  # the host of a turn, or the `Key` of a claim
+    renew: Callable[[Any], Reply[bool]]
     pending: bool = True  # the store has not answered yet
     until: float = -inf  # when the lease ends, on our clock
     retry_in: float = 0.0  # if we did not get the turn, the seconds until we should ask again
@@ -77,12 +77,12 @@ class StoreClient:
 
     # Copies and outages
 
-    def look_up(self, origin: str, ttl: float, wake: Callable[[], None]) -> Lease:
-        """Ask for an origin's records, and for the claim if a fetch is due.
+    def look_up(self, key: Key, ttl: float, wake: Callable[[], None]) -> Lease:
+        """Ask for a key's records, and for the claim if a fetch is due.
 
         `wake` is called once the lease is no longer pending. Always end with `release_claim`.
         """
-        lease = self._keep_renewed(Lease(origin, self.store.renew_claim))
+        lease = self._keep_renewed(Lease(key, self.store.renew_claim))
 
         def on_reply(found: Found | None, began: float) -> None:
             lease.pending, lease.found = False, found
@@ -90,7 +90,7 @@ class StoreClient:
                 lease.until = began + LEASE
             wake()
 
-        self._send(partial(self.store.look_up, origin, ttl), on_reply)
+        self._send(partial(self.store.look_up, key, ttl), on_reply)
         return lease
 
     def release_claim(self, lease: Lease) -> None:
@@ -98,16 +98,19 @@ class StoreClient:
         if lease.pending or (lease.found and lease.found.claimed):
             self._send(partial(self.store.release_claim, lease.key))
 
-    def save_copy(self, origin: str, copy: StoredCopy) -> None:
+    def save_copy(self, key: Key, copy: StoredCopy) -> None:
         waited = self._stopwatch()
-        self._send(lambda: self.store.save_copy(origin, copy._replace(age=copy.age + waited())))
+        self._send(lambda: self.store.save_copy(key, copy._replace(age=copy.age + waited())))
 
-    def save_outage(self, origin: str, outage: StoredOutage) -> None:
+    def save_previous(self, key: Key, copy: StoredCopy) -> None:
+        self._send(partial(self.store.save_previous, key, copy))
+
+    def save_outage(self, key: Key, outage: StoredOutage) -> None:
         waited = self._stopwatch()
 
         def save() -> None:
             age, retry_in = outage.age + waited(), outage.retry_in - waited()
-            self.store.save_outage(origin, outage._replace(age=age, retry_in=retry_in))
+            self.store.save_outage(key, outage._replace(age=age, retry_in=retry_in))
 
         self._send(save)
 

@@ -1,7 +1,7 @@
 """What every store offers: Redis, or the state file. tests/stores/test_contract.py tests both.
 
 A worker is one crawler that uses a store. It can hold two kinds of lease: a claim, which is the
-right to fetch an origin's robots.txt, and a turn, which is the right to send a host's next request.
+right to fetch a file for an agent, and a turn, which is the right to send a host's next request.
 Every time is a span in seconds, so the clocks of two machines are never compared.
 """
 
@@ -18,9 +18,9 @@ KEEP_OUTAGE = 120.0  # an outage is kept this long past the time of its next att
 LONGEST_PAUSE = 7 * DAY  # one absurd Retry-After must not close a host for good
 NEARLY_DUE = 0.1  # a worker's timer for an outage's next attempt may fire this early
 SHORTEST_WAIT = 0.02  # before a worker that is not first in a host's line asks again
-# To tell what has changed, a store also keeps each origin's previous copy, under the origin's name
-# with this suffix. Earlier releases ignore it and expire it. Its age counts from its replacement.
-PREVIOUS = "#previous"
+# Version 1 of each store did not record who had fetched a copy. Its records count as this agent's,
+# and serve every agent that has none of its own, until they expire.
+ANY_AGENT = ""
 
 T = TypeVar("T")
 # Returns a call's result once its batch has ended. This lets a batch be one round trip.
@@ -35,26 +35,35 @@ class StoreLocked(StoreError):
     """Another process has locked the store. The batch changed nothing, and can be run again."""
 
 
+class Key(NamedTuple):
+    """Names one agent's records of one file. A site may give each agent another answer."""
+
+    address: str  # the origin for robots.txt, and the URL for any other file
+    agent: str
+
+
 class StoredCopy(NamedTuple):
-    answer: Answer  # its url, status, body and max_age are stored; `source` names the store
+    answer: Answer  # its url, status, body, max_age and is_challenge; `source` names the store
     age: float
 
 
 class StoredOutage(NamedTuple):
+    """Failed attempts to which the site itself answered. No other failure is stored."""
+
     age: float  # since the first failure
     retry_in: float  # until the next attempt; negative if that is overdue
     attempts: int
     problem: str
-    absent: bool  # the name does not resolve or the port is closed, so the hold is short
+    status: int  # of the last answer
 
 
 class Found(NamedTuple):
-    """What a store holds for one origin."""
+    """What a store holds under one key."""
 
     copy: StoredCopy | None  # the site's last good answer
     outage: StoredOutage | None  # the failed attempts since then
     claimed: bool  # the caller is now the one worker that may fetch
-    previous: StoredCopy | None = None  # see `PREVIOUS`
+    previous: StoredCopy | None = None  # before the last change, from which its age counts
 
 
 class Pause(NamedTuple):
@@ -66,7 +75,6 @@ class Store(Protocol):
     """One worker's connection. Its constructor raises `StoreError` if the store is unusable.
 
     The methods block. They are called from one thread, and those after `close` inside `batch`.
-    For another file than robots.txt, `origin` is the origin followed by the file's path.
     """
 
     kind: str  # in stats and the audit log: "redis" or "state_file"
@@ -80,22 +88,25 @@ class Store(Protocol):
 
     def close(self) -> None: ...
 
-    def look_up(self, origin: str, ttl: float) -> Reply[Found]:
-        """Read an origin's records, and in the same step claim its fetch if one is due.
+    def look_up(self, key: Key, ttl: float) -> Reply[Found]:
+        """Read a key's records, and in the same step claim its fetch if one is due.
 
         No fetch is due while the copy is fresh under `ttl` and its own max-age, while the outage's
         next attempt is more than `NEARLY_DUE` away, or while another worker has the claim.
         """
 
-    def save_copy(self, origin: str, copy: StoredCopy) -> None:
-        """Keep a copy, which ends the origin's outage."""
+    def save_copy(self, key: Key, copy: StoredCopy) -> None:
+        """Keep a copy, which ends its key's outage."""
 
-    def save_outage(self, origin: str, outage: StoredOutage) -> None: ...
+    def save_previous(self, key: Key, copy: StoredCopy) -> None:
+        """Keep the copy that a changed file has replaced."""
 
-    def renew_claim(self, origin: str) -> Reply[bool]:
+    def save_outage(self, key: Key, outage: StoredOutage) -> None: ...
+
+    def renew_claim(self, key: Key) -> Reply[bool]:
         """Extend our claim by `LEASE`, and say whether it was still ours."""
 
-    def release_claim(self, origin: str) -> None:
+    def release_claim(self, key: Key) -> None:
         """End our claim, if we have it."""
 
     def take_turn(
@@ -127,14 +138,17 @@ class Inspector(Protocol):
 
     name: str
 
-    def origins(self, containing: str) -> set[str]:
-        """Return the names that have a copy or an outage, and contain a text."""
+    def keys_with(self, text: str) -> set[Key]:
+        """Return the keys that have any record, and whose address may contain a text."""
 
-    def unreachable(self) -> set[str]:
-        """Return the names that have an outage."""
+    def unreachable(self) -> set[Key]:
+        """Return the keys that have an outage."""
 
-    def read(self, origins: Sequence[str]) -> Iterator[Found]:
-        """Yield for each origin what `look_up` would return, and claim nothing."""
+    def changed(self) -> set[Key]:
+        """Return the keys that have a previous copy."""
+
+    def read(self, keys: Sequence[Key]) -> Iterator[Found]:
+        """Yield for each key what `look_up` would return, and claim nothing."""
 
     def pauses(self) -> dict[str, float]:
         """Return the seconds left of each running pause, by host."""
@@ -142,7 +156,7 @@ class Inspector(Protocol):
     def delay(self, host: str) -> float | None:
         """Return the gap that workers now keep between a host's turns."""
 
-    def clear(self, host: str, origins: set[str]) -> None:
-        """In one step, remove a host's pause, and the copies and outages with these names."""
+    def clear(self, host: str, keys: set[Key]) -> None:
+        """In one step, remove a host's pause, and all records under these keys."""
 
     def close(self) -> None: ...

@@ -147,7 +147,7 @@ class PurposeCheck:
     ) -> TdmRep | None:
         """Return the tdmrep.json that a request would be judged by, and fetch it as one would."""
         if copy := self._tdmrep.cache.current(
-            FileUrl(trip.origin.name + PATH), not robots.replayed
+            FileUrl(trip.origin.name + PATH), trip.agent, not robots.replayed
         ):
             return copy.file
         if hours and may_fetch:
@@ -175,7 +175,7 @@ class TdmRepFiles(Files[TdmRep]):
         if not can_reserve(trip.host.options.purpose):
             return None
         live = not robots.replayed
-        copy = self.cache.current(FileUrl(trip.origin.name + PATH), live)
+        copy = self.cache.current(FileUrl(trip.origin.name + PATH), trip.agent, live)
         if copy is None and _decide_on_file(trip, robots, trip.origin.name + PATH).passes:
             copy = await self._admission.wait_for(
                 self, trip, live, FileUrl(trip.origin.name + PATH)
@@ -207,7 +207,7 @@ class TdmRepFiles(Files[TdmRep]):
                 return True
             fetch.waits_in, trip.stopped = trip, fetch.stopped  # so that a stop ends this wait
             try:
-                copy = self._robots.cache.current(origin, live=True)
+                copy = self._robots.cache.current(origin, trip.agent, live=True)
                 copy = copy or await self._robots.wait_for(trip, live=True)
             except GivenUp:
                 return False

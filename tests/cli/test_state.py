@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from scrapy_robots_rfc._stores.protocol import StoredOutage
+from scrapy_robots_rfc._stores.protocol import Key, StoredOutage
 from scrapy_robots_rfc._stores.redis.store import RedisStore
 from tests.crawling import crawl
 from tests.fleet.conftest import server, start_redis
@@ -81,7 +81,7 @@ def test_changes_and_outages(web, store, robots, tmp_path, request):
 
     before = contents()
     unreachable, changed = robots("state")[1].splitlines()
-    assert re.match(rf"unreachable  {down.url()}/robots.txt +HTTP 503 for", unreachable)
+    assert re.match(rf"unreachable  {down.url()}/robots.txt \(acmebot\) +HTTP 503 for", unreachable)
     assert re.match(rf'changed +{site.url()}.* s ago: adds "Disallow: /\\x1b\[2J"$', changed)
     assert robots("state", site.host)[1].endswith("     Disallow: /a\n    +Disallow: /\\x1b[2J\n")
     out = robots("state", steady.host)[1]
@@ -91,7 +91,9 @@ def test_changes_and_outages(web, store, robots, tmp_path, request):
     assert (file["copy"], file["outage"]["problem"]) == (None, "HTTP 503")
 
     steady.pages["/robots.txt"] = rules("Disallow: /shut")
-    err = robots("check", site.url("/"), steady.url("/"), steady.url("/shut"), down.url("/"))[2]
+    urls = site.url("/"), steady.url("/"), steady.url("/shut"), down.url("/")
+    assert "a crawl would" not in robots("check", *urls)[2]  # for another agent
+    err = robots("check", *urls, "-s", "USER_AGENT=AcmeBot/2")[2]
     by_copy, by_outage = (line for line in err.splitlines() if "a crawl would" in line)
     assert f"s old, so a crawl would allow {steady.url('/shut')};" in by_copy
     assert f"so a crawl would hold or drop {down.url('/')};" in by_outage
@@ -100,7 +102,7 @@ def test_changes_and_outages(web, store, robots, tmp_path, request):
     for one in site, down:
         robots("state", "--clear", one.host)
     assert robots("state")[1].startswith("No host is paused, unreachable or recently changed")
-    assert [key for key in contents() if "#previous" in str(key)] == []
+    assert [key for key in contents() if "previous" in str(key)] == []
 
 
 @pytest.mark.parametrize("for_one_host", [False, True])
@@ -123,7 +125,9 @@ def test_a_change_for_a_crawler_that_we_also_obey(web, scrapy, tmp_path, for_one
 def test_many_hosts_take_few_round_trips_to_redis(server, scrapy):
     with closing(RedisStore(server.url, 300)) as store, store.batch():
         for n in range(120):
-            store.save_outage(f"http://{n}.test", StoredOutage(0, 60, 1, f"problem {n}", False))
+            store.save_outage(
+                Key(f"http://{n}.test", "a"), StoredOutage(0, 60, 1, f"problem {n}", 503)
+            )
     server.client.config_resetstat()
     out = scrapy("robots", "state", "--json", "-s", f"ROBOTSTXT_RFC_REDIS_URL={server.url}")[1]
     found = {one["url"]: one["problem"] for one in json.loads(out)["unreachable"]}

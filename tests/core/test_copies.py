@@ -41,8 +41,8 @@ def test_the_last_good_copy_outlasts_any_outage():
     later = good.failed(DOWN, 40 * DAY, 40 * DAY, 120)
     assert later.file is good.file
     cache = Cache(1, lambda file: 0, lambda: 40 * DAY)
-    cache.keep(origin := origin_of("http://a.test/"), later)
-    assert cache.current(origin) is later
+    cache.keep(origin := origin_of("http://a.test/"), "acmebot", later)
+    assert cache.current(origin, "acmebot") is later
 
 
 def test_an_outage_that_nobody_watched_gets_a_new_hold():

@@ -53,7 +53,7 @@ def end_leases(server):
         server.client.zadd(f"{OURS}workers", {worker: 0})
     server.client.delete(f"{OURS}heard")
     for kind in ("turn", "fetch"):
-        for key in server.client.keys(f"robotstxt_rfc:v1:{kind}:*"):
+        for key in server.client.keys(f"robotstxt_rfc:v?:{kind}:*"):
             server.client.delete(key)
 
 

@@ -28,9 +28,9 @@ def test_a_copy_survives_restarts_and_every_key_expires(web, server):
         assert sorted(result.reasons) == ["rule", "unreachable"]
     assert site.paths == down.paths == ["/robots.txt"]
     keys = [key for key in server.client.keys() if b"probe" not in key]  # noqa: SIM118
-    assert sorted(key.decode().removeprefix("robotstxt_rfc:v1:") for key in keys) == [
-        f"copy:{site.url()}",
-        f"outage:{down.url()}",
+    assert sorted(key.decode().split(":", 2)[2] for key in keys) == [
+        f"copy:{site.url()} acmebot",
+        f"outage:{down.url()} acmebot",
         f"turn:{site.host}",
         f"turn:{down.host}",
     ]
@@ -60,7 +60,7 @@ def test_an_expired_copy_serves_only_during_an_outage(web, server, robots, reaso
 
 
 @pytest.mark.parametrize(
-    "junk", [b"\x80\x04junk", "[]", "{}", version_1("", v=2), version_1(SHUT)[:-9], None]
+    "junk", [b"\x80\x04junk", "[]", "{}", version_1("", v=3), version_1(SHUT)[:-9], None]
 )
 def test_unreadable_entries_are_fetched_anew(web, server, junk):
     site = web.site(SHUT + "Crawl-delay: 0.1")

@@ -131,6 +131,6 @@ def test_a_slow_host_starves_nobody_and_a_stop_returns_its_requests(web, server,
 
     slow.pages["/robots.txt"] = ""
     server.client.delete(
-        f"robotstxt_rfc:v1:copy:{slow.url()}", f"robotstxt_rfc:v1:turn:{slow.host}"
+        f"robotstxt_rfc:v2:copy:{slow.url()} acmebot", f"robotstxt_rfc:v1:turn:{slow.host}"
     )
     assert sorted(launch([], scrapy_redis(server)).finish()["ok"]) == sorted(slow.urls(300))

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from scrapy import Request
 
 from scrapy_robots_rfc import robots_changed
 from tests.crawling import crawl
@@ -73,9 +74,9 @@ def test_new_bytes_are_no_change_and_hide_none(web, stored):
     assert runs(web, stored, *files)[1] == [[0, 0]] * 3 + [[1, 1]] * 4
 
 
-def test_a_spider_is_told_of_a_change_that_another_agent_fetched(web, stored):
+def test_a_change_is_kept_for_the_other_names_that_an_agent_s_requests_go_by(web, stored):
     site, found = runs(web, stored, OLD, OLD + "User-agent: OtherBot\nDisallow: /p/")
-    result = crawl([site.url("/p/1")], stored | {"ROBOTSTXT_USER_AGENT": "OtherBot"})
+    result = crawl([Request(site.url("/p/1"), meta={"robotstxt_user_agent": "OtherBot"})], stored)
     assert (found[1], counts(result), site.paths.count("/robots.txt")) == ([0, 0], [1, 1], 2)
 
 

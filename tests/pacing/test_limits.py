@@ -2,7 +2,6 @@
 
 from math import inf
 
-from scrapy_robots_rfc._pacing import limits
 from scrapy_robots_rfc._pacing.limits import PATIENCE, Places, Sockets, WaitingRoom
 
 
@@ -28,11 +27,10 @@ def test_one_that_leaves_the_line_frees_no_place():
     assert (places.holders, c.woken) == ({a}, False)
 
 
-def test_the_waiting_room_takes_the_next_when_one_leaves(monkeypatch):
-    monkeypatch.setattr(limits, "WAITING_ROOM", 1)
+def test_the_waiting_room_takes_the_next_when_one_leaves():
     room, (a, b) = WaitingRoom(), (Asker() for _ in range(2))
     for one in (a, b):
-        room.enter(one, only_if_not_full=True)
+        room.enter(one, limit=1)
     assert room.inside == {a}
     room.leave(a)
     assert room.inside == {b}

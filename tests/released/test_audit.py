@@ -1,4 +1,4 @@
-"""Audit logs of versions 1 and 2 verify, and can be appended to."""
+"""Audit logs of versions 1 to 3 verify, and can be appended to."""
 
 import base64
 import gzip
@@ -9,7 +9,7 @@ import shutil
 import pytest
 
 from tests.crawling import crawl
-from tests.released.world import FROZEN, FROZEN_2
+from tests.released.world import FROZEN, FROZEN_2, FROZEN_3
 from tests.web import rules
 
 DROPPED = ["http://down.test/", "http://shop.test/shut", "http://slow.test/"]
@@ -38,6 +38,13 @@ def test_every_record_of_version_2_reproduces(scrapy):
     rows = [line.split() for line in out.splitlines()]
     assert ["4", "s", "shop.test", "2", "2", "s"] in rows  # what the delay would take
     assert [row[1] for row in rows if "purpose" in row] == ["press.test", "bare.test", "bare.test"]
+
+
+def test_every_record_of_version_3_reproduces(scrapy):
+    status, out, _ = scrapy("robots", "audit", FROZEN_3 / "audit.jsonl")
+    assert status == 0
+    assert "9 dropped, 0 exempt, 5 recorded as allowed. Enforcing would drop 1 more." in out
+    assert "Disallow: /ai (line 4) for GPTBot" in out
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 from tests.crawling import crawl
 from tests.released.world import (
     FROZEN_2,
+    FROZEN_3,
     JOB_HOSTS,
     JOB_LINKS,
     JOB_RETRY,
@@ -58,10 +59,11 @@ def test_requests_come_back_as_the_spider_made_them(job):
     assert order.index("http://shop.test/urgent") < order.index("http://shop.test/link")
 
 
-def test_a_job_of_the_second_release_resumes_with_its_retry(web, tmp_path):
+@pytest.mark.parametrize("release", [FROZEN_2, FROZEN_3], ids=lambda folder: folder.name)
+def test_a_job_of_a_later_release_resumes_with_its_retry(web, tmp_path, release):
     robots = dict.fromkeys([*JOB_HOSTS, "seed.test", "busy.test"], RULES)
     proxy, settings = named_sites(web, robots, Disguise)
-    settings["JOBDIR"] = str(paused_job(tmp_path, FROZEN_2))
+    settings["JOBDIR"] = str(paused_job(tmp_path, release))
     result = crawl([*JOB_STARTS, JOB_RETRY, "http://seed.test/"], settings, Shopper)
     assert sorted(pages(proxy)) == sorted(result.ok) == sorted([*ALLOWED, JOB_RETRY])
     assert [failure.request.url for failure in result.crawler.spider.failures] == [SHUT]

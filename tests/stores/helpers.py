@@ -3,17 +3,20 @@
 import json
 
 from scrapy_robots_rfc._core.answers import Answer
-from scrapy_robots_rfc._stores.protocol import StoredCopy, StoredOutage, StoreLocked
+from scrapy_robots_rfc._stores.protocol import Key, StoredCopy, StoredOutage, StoreLocked
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 
 ORIGIN = "https://a.test"
+KEY = Key(ORIGIN, "acmebot")
+OTHER = Key("https://b.test", "acmebot")
 BODY = b"User-agent: *\nDisallow: /caf\xe9\n\x00\n"
-DOWN = StoredOutage(age=5, retry_in=50, attempts=3, problem="HTTP 503", absent=False)
+DOWN = StoredOutage(age=5, retry_in=50, attempts=3, problem="HTTP 503", status=503)
 KEYS = "robotstxt_rfc:v1:"
+RECORDS = "robotstxt_rfc:v2:"
 
 
-def copy(body=BODY, age=0, status=200, url=ORIGIN + "/robots.txt", max_age=None):
-    return StoredCopy(Answer(url, status, body, max_age=max_age), age)
+def copy(body=BODY, age=0, status=200, url=ORIGIN + "/robots.txt", max_age=None, **more):
+    return StoredCopy(Answer(url, status, body, max_age=max_age, **more), age)
 
 
 class Worker:

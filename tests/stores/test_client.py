@@ -11,7 +11,7 @@ from scrapy_robots_rfc._clock import AsyncioClock
 from scrapy_robots_rfc._stores.client import StoreClient
 from scrapy_robots_rfc._stores.protocol import LEASE
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
-from tests.stores.helpers import DOWN, ORIGIN, Worker, copy
+from tests.stores.helpers import DOWN, KEY, OTHER, Worker, copy
 
 
 class Locked(AsyncioClock):
@@ -80,15 +80,15 @@ def test_a_lease_counts_from_its_grant_and_not_from_the_request(locked):
 def test_the_wait_lengthens_no_pause_copy_or_outage(locked):
     async def steps(client):
         client.announce_pause("h", 60)
-        client.save_copy(ORIGIN, copy())
-        client.save_outage(ORIGIN, DOWN)
-        lease = client.look_up("https://b.test", 100, lambda: None)
+        client.save_copy(KEY, copy())
+        client.save_outage(KEY, DOWN)
+        lease = client.look_up(OTHER, 100, lambda: None)
         await locked.wait(15)
         locked.lock.rollback()
         await locked.until(lambda: not lease.pending)
 
     locked.run(steps)
-    [pause], found = locked.other_worker.new_pauses(), locked.other_worker.look_up(ORIGIN, 100)
+    [pause], found = locked.other_worker.new_pauses(), locked.other_worker.look_up(KEY, 100)
     assert pause.seconds < 50
     assert found.copy.age > 10
     assert found.outage.retry_in < DOWN.retry_in - 10

@@ -6,8 +6,17 @@ from dataclasses import replace
 import pytest
 
 from scrapy_robots_rfc._core.copies import DAY
-from scrapy_robots_rfc._stores.protocol import LEASE, PREVIOUS, Found
-from tests.stores.helpers import BODY, DOWN, ORIGIN, FileBackEnd, RedisBackEnd, Worker, copy
+from scrapy_robots_rfc._stores.protocol import LEASE, Found
+from tests.stores.helpers import (
+    BODY,
+    DOWN,
+    KEY,
+    OTHER,
+    FileBackEnd,
+    RedisBackEnd,
+    Worker,
+    copy,
+)
 
 
 def about(seconds):
@@ -34,39 +43,51 @@ def skip(back_end):
 
 def test_one_claim_at_a_time(new):
     a, b = new(), new()
-    assert a.look_up(ORIGIN, 100) == Found(None, None, True)
-    assert b.look_up(ORIGIN, 100) == Found(None, None, False)
-    assert a.look_up(ORIGIN, 100).claimed
-    assert b.look_up("https://b.test", 100).claimed
-    b.release_claim(ORIGIN)
-    assert not b.renew_claim(ORIGIN)
-    assert not b.look_up(ORIGIN, 100).claimed
-    a.release_claim(ORIGIN)
-    assert b.look_up(ORIGIN, 100).claimed
+    assert a.look_up(KEY, 100) == Found(None, None, True)
+    assert b.look_up(KEY, 100) == Found(None, None, False)
+    assert a.look_up(KEY, 100).claimed
+    assert b.look_up(OTHER, 100).claimed
+    b.release_claim(KEY)
+    assert not b.renew_claim(KEY)
+    assert not b.look_up(KEY, 100).claimed
+    a.release_claim(KEY)
+    assert b.look_up(KEY, 100).claimed
 
 
 def test_the_previous_copy_is_kept_for_a_week_from_the_change(new, skip):
     a = new()
-    a.save_copy(ORIGIN + PREVIOUS, copy())
+    a.save_previous(KEY, copy())
     skip(7 * DAY - 10)
-    a.save_copy(ORIGIN, copy(b"new"))
-    found = new().look_up(ORIGIN, 100)
+    a.save_copy(KEY, copy(b"new"))
+    found = new().look_up(KEY, 100)
     assert (found.copy.answer.body, found.previous.answer.body) == (b"new", BODY)
     assert found.previous.age == about(7 * DAY - 10)
     skip(20)
-    assert a.look_up(ORIGIN, 100).previous is None
+    assert a.look_up(KEY, 100).previous is None
+
+
+def test_each_agent_has_records_and_a_claim_of_its_own(new):
+    a, b, beta = new(), new(), KEY._replace(agent="betabot")
+    assert a.look_up(KEY, 100).claimed
+    a.save_previous(KEY, copy(b"old"))
+    a.save_copy(KEY, copy())
+    a.save_outage(KEY, DOWN)
+    assert b.look_up(beta, 100) == Found(None, None, True)
+    b.save_copy(beta, copy(b"for beta"))
+    found = a.look_up(KEY, 100)
+    assert (found.copy.answer.body, found.outage.status) == (BODY, 503)
 
 
 def test_a_claim_lasts_a_lease_from_its_last_renewal(new, skip):
     a, b = new(), new()
-    a.look_up(ORIGIN, 100)
+    a.look_up(KEY, 100)
     skip(LEASE - 5)
-    assert a.renew_claim(ORIGIN) is True
+    assert a.renew_claim(KEY) is True
     skip(LEASE - 5)
-    assert not b.look_up(ORIGIN, 100).claimed
+    assert not b.look_up(KEY, 100).claimed
     skip(6)
-    assert a.renew_claim(ORIGIN) is False
-    assert b.look_up(ORIGIN, 100).claimed
+    assert a.renew_claim(KEY) is False
+    assert b.look_up(KEY, 100).claimed
 
 
 @pytest.mark.parametrize(
@@ -77,15 +98,16 @@ def test_a_claim_lasts_a_lease_from_its_last_renewal(new, skip):
         copy(None, status=404),
         copy(url="https://www.a.test/r?é", max_age=3600.0),
         copy(bytes(range(256)) * 2000),
+        copy(b"<html>", is_challenge=True),
     ],
-    ids=["plain", "empty", "missing", "redirected", "large"],
+    ids=["plain", "empty", "missing", "redirected", "large", "challenge"],
 )
 def test_a_fresh_copy_comes_back_whole_and_needs_no_claim(new, saved):
     a, b = new(), new()
-    a.save_copy(ORIGIN, copy(b"an earlier one"))
-    a.save_copy(ORIGIN, saved)
+    a.save_copy(KEY, copy(b"an earlier one"))
+    a.save_copy(KEY, saved)
     answer = replace(saved.answer, source=b.store.kind)
-    assert b.look_up(ORIGIN, 100) == ((answer, about(saved.age)), None, False, None)
+    assert b.look_up(KEY, 100) == ((answer, about(saved.age)), None, False, None)
 
 
 @pytest.mark.parametrize(
@@ -101,45 +123,45 @@ def test_a_fresh_copy_comes_back_whole_and_needs_no_claim(new, saved):
     ],
 )
 def test_a_fetch_is_due_once_the_copy_is_stale(new, age, ttl, max_age, due):
-    new().save_copy(ORIGIN, copy(age=age, max_age=max_age))
-    found = new().look_up(ORIGIN, ttl)
+    new().save_copy(KEY, copy(age=age, max_age=max_age))
+    found = new().look_up(KEY, ttl)
     assert (found.copy.answer.body, found.claimed) == (BODY, due)
 
 
 def test_a_copy_is_kept_for_a_week(new, skip):
     a = new()
-    a.save_copy(ORIGIN, copy())
+    a.save_copy(KEY, copy())
     skip(6 * DAY)
-    assert a.look_up(ORIGIN, DAY).copy.age == about(6 * DAY)
+    assert a.look_up(KEY, DAY).copy.age == about(6 * DAY)
     skip(DAY + 1)
-    assert a.look_up(ORIGIN, DAY).copy is None
+    assert a.look_up(KEY, DAY).copy is None
 
 
 def test_an_outage_keeps_the_last_good_copy_and_its_backoff(new, skip):
     a, b = new(), new()
-    a.save_copy(ORIGIN, copy(age=500))
-    a.save_outage(ORIGIN, DOWN)
-    found = b.look_up(ORIGIN, 100)
+    a.save_copy(KEY, copy(age=500))
+    a.save_outage(KEY, DOWN)
+    found = b.look_up(KEY, 100)
     assert found.copy.answer.body == BODY
-    assert found[1:3] == ((about(5), about(50), 3, "HTTP 503", False), False)
+    assert found[1:3] == ((about(5), about(50), 3, "HTTP 503", 503), False)
     skip(60)
-    assert b.look_up(ORIGIN, 100)[1:3] == ((about(65), about(-10), 3, "HTTP 503", False), True)
+    assert b.look_up(KEY, 100)[1:3] == ((about(65), about(-10), 3, "HTTP 503", 503), True)
     skip(120)
-    assert b.look_up(ORIGIN, 100).outage is None
+    assert b.look_up(KEY, 100).outage is None
 
 
 def test_an_attempt_that_is_all_but_due_is_claimed(new):
-    new().save_outage(ORIGIN, DOWN._replace(retry_in=0.09, absent=True, problem="\x1b[2J\ud800"))
-    found = new().look_up(ORIGIN, 100)
+    new().save_outage(KEY, DOWN._replace(retry_in=0.09, problem="\x1b[2J\ud800"))
+    found = new().look_up(KEY, 100)
     assert found.claimed
-    assert found.outage[3:] == (r"\x1b[2J\ud800", True)
+    assert found.outage[3:] == (r"\x1b[2J\ud800", 503)
 
 
 def test_a_copy_ends_the_outage(new):
     a = new()
-    a.save_outage(ORIGIN, DOWN)
-    a.save_copy(ORIGIN, copy())
-    assert new().look_up(ORIGIN, 100).outage is None
+    a.save_outage(KEY, DOWN)
+    a.save_copy(KEY, copy())
+    assert new().look_up(KEY, 100).outage is None
 
 
 def test_one_turn_at_a_time_and_the_delay_runs_from_its_end(new, skip):
@@ -311,9 +333,9 @@ def test_a_pause_has_bounds(new):
 def test_the_calls_of_a_batch_take_effect_in_order(new):
     store = new().store
     with store.batch():
-        before = store.look_up(ORIGIN, 100)
-        store.save_copy(ORIGIN, copy())
-        after = store.look_up(ORIGIN, 100)
+        before = store.look_up(KEY, 100)
+        store.save_copy(KEY, copy())
+        after = store.look_up(KEY, 100)
         first = store.take_turn("h", 10, 1)
         store.give_back_turn("h", 10, True)
         pauses = store.new_pauses()

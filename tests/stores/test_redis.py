@@ -6,16 +6,26 @@ import re
 import signal
 import sys
 import time
-from pathlib import Path
 from unittest.mock import ANY
 
 import pytest
 import redis
 
-from scrapy_robots_rfc._stores.protocol import LEASE, StoreError
+from scrapy_robots_rfc._stores.protocol import LEASE, Key, StoreError
 from scrapy_robots_rfc._stores.redis.script import SCRIPT
 from scrapy_robots_rfc._stores.redis.store import RedisStore
-from tests.stores.helpers import BODY, DOWN, KEYS, ORIGIN, RedisBackEnd, Worker, copy
+from tests.stores.helpers import (
+    BODY,
+    DOWN,
+    KEY,
+    KEYS,
+    ORIGIN,
+    OTHER,
+    RECORDS,
+    RedisBackEnd,
+    Worker,
+    copy,
+)
 from tests.web import reserve_port, wait_until
 
 
@@ -80,9 +90,9 @@ def test_a_missing_package_is_named(monkeypatch):
 
 def test_options_in_the_url_do_not_change_the_replies(server, new):
     a = new(server.url + "?decode_responses=True&protocol=3")
-    a.save_copy(ORIGIN, copy())
+    a.save_copy(KEY, copy())
     new().announce_pause("h", 60)
-    assert a.look_up(ORIGIN, 100).copy.answer.body == BODY
+    assert a.look_up(KEY, 100).copy.answer.body == BODY
     assert a.new_pauses() == [("h", about(60))]
 
 
@@ -109,7 +119,7 @@ def test_a_user_needs_each_command_and_key_and_a_refusal_leaves_no_socket(server
         assert "cannot use Redis" in str(error)
         assert command.lower() in str(error).lower()
     assert "cannot use Redis" in str(refusal(url_of_user(f"~{KEYS}p*", "+@all")))
-    closing(RedisStore(url_of_user(f"~{KEYS}*", *(f"+{name}" for name in needed)), 1))
+    closing(RedisStore(url_of_user("~robotstxt_rfc:*", *(f"+{name}" for name in needed)), 1))
     assert server.client.keys() == []
 
 
@@ -124,7 +134,7 @@ def test_a_batch_is_one_round_trip(server, new, monkeypatch):
     monkeypatch.setattr(redis.Connection, "send_packed_command", counted)
     with store.batch():
         turns = [store.take_turn(f"h{n}", 1, 1) for n in range(250)]
-        found = [store.look_up(f"https://{n}.test", 100) for n in range(250)]
+        found = [store.look_up(Key(f"https://{n}.test", "acmebot"), 100) for n in range(250)]
         store.new_pauses()
     assert [turn() for turn in turns] == [0] * 250
     assert all(reply().claimed for reply in found)
@@ -175,8 +185,8 @@ def test_a_full_server_names_the_cause(server, new):
 
     def save():
         with store.batch():
-            store.save_copy(ORIGIN, copy())
-            store.release_claim(ORIGIN)
+            store.save_copy(KEY, copy())
+            store.release_claim(KEY)
 
     for call in (save, store.probe):
         with pytest.raises(StoreError, match="maxmemory"):
@@ -206,18 +216,18 @@ def test_a_step_back_of_the_servers_clock_stalls_nothing(server, new):
     a.use("used", 5)
     a.use("queued", 5)
     a.announce_pause("paused", 10)
-    a.save_copy(ORIGIN, copy())
-    a.save_outage(ORIGIN, DOWN)
-    dead.take("held", 5), dead.take("queued", 5), dead.look_up("https://b.test", 100)
+    a.save_copy(KEY, copy())
+    a.save_outage(KEY, DOWN)
+    dead.take("held", 5), dead.take("queued", 5), dead.look_up(OTHER, 100)
     skip(-3600)
-    assert b.look_up(ORIGIN, 100) == ((ANY, 100), None, True, None)
+    assert b.look_up(KEY, 100) == ((ANY, 100), None, True, None)
     assert b.new_pauses() == [("paused", about(10))]
-    assert not b.look_up("https://b.test", 100).claimed
+    assert not b.look_up(OTHER, 100).claimed
     hosts = ["used", "paused", "held", "queued"]
     assert [b.take(host, 5) for host in hosts] == [about(5), about(10), 5, about(10)]
     skip(2 * LEASE + 1)
     assert [b.take(host, 5) for host in hosts] == [0, 0, 0, 0]
-    assert b.look_up("https://b.test", 100).claimed
+    assert b.look_up(OTHER, 100).claimed
 
 
 def test_a_turn_given_back_unused_after_a_step_back_costs_one_delay(server, new):
@@ -253,7 +263,7 @@ def test_pauses_are_still_heard_after_a_step_back(server, new, set_expired):
         b"[]",
         b"{}",
         b"",
-        version_1(BODY, v=2),
+        version_1(BODY, v=3),
         version_1(BODY)[:-9],
         version_1(BODY, fetched=float("nan")),
         json.dumps({"v": 1, "since": 0, "until": 1e12}),
@@ -262,13 +272,14 @@ def test_pauses_are_still_heard_after_a_step_back(server, new, set_expired):
     ids=range(9),
 )
 def test_unreadable_records_count_as_missing(server, new, junk):
-    for name in (f"copy:{ORIGIN}", f"outage:{ORIGIN}", "turn:h", "pause:h"):
+    records = [f"{RECORDS}{kind}:{ORIGIN} acmebot" for kind in ("copy", "outage", "previous")]
+    for name in (*records, KEYS + "turn:h", KEYS + "pause:h"):
         write = server.client.rpush if junk is None else server.client.set
-        write(KEYS + name, "a list" if junk is None else junk)
+        write(name, "a list" if junk is None else junk)
     server.client.zadd(KEYS + "pauses", {junk or "x": 1})
     a = new()
-    assert a.look_up(ORIGIN, 100) == (None, None, True, None)
-    assert not new().look_up(ORIGIN, 100).claimed
+    assert a.look_up(KEY, 100) == (None, None, True, None)
+    assert not new().look_up(KEY, 100).claimed
     assert (a.take("h", 1), a.new_pauses()) == (0, [])
 
 
@@ -280,14 +291,14 @@ def test_every_key_expires_and_ended_pauses_are_removed(server, new):
     a.announce_pause("long", 600)
     a.announce_pause("other", 5)
     a.use("h", 1)
-    a.look_up(ORIGIN, 100)
-    a.save_copy(ORIGIN, copy())
-    a.save_outage(ORIGIN, DOWN)
+    a.look_up(KEY, 100)
+    a.save_copy(KEY, copy())
+    a.save_outage(KEY, DOWN)
     client = server.client
-    assert {key.decode().removeprefix(KEYS): client.ttl(key) for key in client.scan_iter()} == {
-        f"copy:{ORIGIN}": about(7 * 86400),
-        f"outage:{ORIGIN}": about(170),
-        f"fetch:{ORIGIN}": about(LEASE),
+    assert {key.decode().split(":", 2)[2]: client.ttl(key) for key in client.scan_iter()} == {
+        f"copy:{ORIGIN} acmebot": about(7 * 86400),
+        f"outage:{ORIGIN} acmebot": about(170),
+        f"fetch:{ORIGIN} acmebot": about(LEASE),
         "turn:h": about(301),
         "pause:long": about(600),
         "pause:other": about(5),
@@ -297,45 +308,46 @@ def test_every_key_expires_and_ended_pauses_are_removed(server, new):
     assert client.zcard(KEYS + "pauses") == client.zcard(KEYS + "pause_ends") == 2
 
 
-def test_copies_and_outages_are_written_as_version_1(server, new):
+def test_copies_and_outages_are_written_as_version_2(server, new):
     a = new()
-    a.save_copy(ORIGIN, copy(age=30, url="u"))
-    a.save_outage(ORIGIN, DOWN)
+    a.save_copy(KEY, copy(age=30, url="u"))
+    a.save_outage(KEY, DOWN)
     now = time.time()
-    head, _, body = server.client.get(f"{KEYS}copy:{ORIGIN}").partition(b"\n")
+    head, _, body = server.client.get(f"{RECORDS}copy:{ORIGIN} acmebot").partition(b"\n")
     expected = json.loads(version_1(BODY).partition(b"\n")[0]) | {"fetched": about(now - 30)}
+    expected |= {"v": 2, "challenge": False}
     assert (json.loads(head), body) == (expected, BODY)
-    assert json.loads(server.client.get(f"{KEYS}outage:{ORIGIN}")) == {
-        "v": 1,
+    assert json.loads(server.client.get(f"{RECORDS}outage:{ORIGIN} acmebot")) == {
+        "v": 2,
         "since": about(now - 5),
         "until": about(now + 50),
         "attempts": 3,
         "problem": "HTTP 503",
-        "absent": False,
+        "status": 503,
     }
 
 
-def test_a_released_worker_and_a_new_one_keep_one_pace(server, new):
-    script = server.client.register_script(
-        Path(__file__).with_name("released_turn.lua").read_text()
-    )
-    a, skip = new(), RedisBackEnd(server).skip
-
-    def old(action):
-        return script([KEYS + "turn:h"], [action, "old", 10_000, 500, 20_000, 300_000]) / 1000
-
-    assert old("take") == 0
-    assert a.take("h", 0) == 10
-    old("used")
-    assert a.take("h", 0, grace=10) == about(10)
-    skip(10.1)
-    assert old("take") > 0  # the new worker is ahead in line
-    assert a.take("h", 0) == 0
-    assert old("take") == 10
-    a.give_back_turn("h", 15, used=True)
-    assert old("take") == about(15)
-    a.announce_pause("h", 100)
-    skip(15.1)
-    assert old("take") == 0  # it knows no pauses, and erases none
-    old("unused")
-    assert a.take("h", 0) == LEASE
+@pytest.mark.parametrize(
+    ("options", "warns"),
+    [
+        (["--maxmemory", "100mb", "--maxmemory-policy", "volatile-ttl"], True),
+        (["--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru"], True),
+        (["--maxmemory", "100mb"], False),
+        (["--maxmemory-policy", "volatile-lru"], False),  # with no limit it evicts nothing
+        (
+            [
+                "--maxmemory",
+                "9mb",
+                "--maxmemory-policy",
+                "allkeys-lru",
+                "--rename-command",
+                "INFO",
+                "",
+            ],
+            False,
+        ),
+    ],
+)
+def test_a_policy_that_can_evict_our_keys_is_reported(start_redis, closing, caplog, options, warns):
+    worker = Worker(closing(RedisStore(start_redis(*options).url, 300)))
+    assert (f"maxmemory-policy {options[-1]}" in caplog.text, worker.take("h", 1)) == (warns, 0)

@@ -11,16 +11,16 @@ from itertools import pairwise
 import pytest
 
 from scrapy_robots_rfc._core.copies import DAY
-from scrapy_robots_rfc._stores.protocol import LEASE, StoreError, StoreLocked
+from scrapy_robots_rfc._stores.protocol import LEASE, Key, StoreError, StoreLocked
 from scrapy_robots_rfc._stores.sqlite import copies, turns
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
-from tests.stores.helpers import BODY, DOWN, ORIGIN, Clock, Worker, copy
+from tests.stores.helpers import BODY, DOWN, KEY, OTHER, Clock, FileBackEnd, Worker, copy
 
 PRELUDE = """
 import os, sqlite3, sys, time
 from scrapy_robots_rfc._stores.protocol import StoreError
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
-from tests.stores.helpers import ORIGIN, Worker, copy
+from tests.stores.helpers import KEY, KEY, OTHER, Worker, copy
 path = sys.argv[1]
 """
 
@@ -83,7 +83,7 @@ def noise(seed, size=3000):
 def fill(path):
     worker = Worker(SqliteStore(path, 300))
     for n in range(30):
-        worker.save_copy(f"https://{n}.test", copy(noise(n)))
+        worker.save_copy(Key(f"https://{n}.test", "acmebot"), copy(noise(n)))
     worker.close()
 
 
@@ -106,7 +106,7 @@ def foreign(path, journal):
         (lambda path: path.write_text("\n"), "not a state file"),
         (lambda path: foreign(path, "DELETE"), "not a state file"),
         (lambda path: foreign(path, "WAL"), "not a state file"),
-        (lambda path: sql(path, "PRAGMA user_version = 2"), "format 2 is newer"),
+        (lambda path: sql(path, "PRAGMA user_version = 3"), "format 3 is newer"),
         (lambda path: overwrite(path, 0, bytes(50)), "header is corrupt"),
         (lambda path: overwrite(path, 100, noise(0)), "it is corrupt"),
         (lambda path: overwrite(path, 4096 * 30, noise(0, 8192)), "it is corrupt"),
@@ -177,7 +177,7 @@ with tempfile.TemporaryDirectory() as folder:
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [(".", "not a regular file"), ("no/state.db", "folder does not exist"), ("a\0", "null")],
+    [(".", "not a regular file"), ("/dev/null/state.db", "folder cannot be made"), ("a\0", "null")],
 )
 def test_a_bad_path_is_refused(tmp_path, name, cause):
     with pytest.raises(StoreError, match=cause):
@@ -189,7 +189,7 @@ def test_an_empty_file_becomes_a_state_file_and_closing_leaves_no_other(path, ne
     path.touch()
     new().close()
     assert list(files(path)) == [path.name]
-    assert path.read_bytes()[60:72] == b"\0\0\0\1\0\0\0\0RbTx"  # the version, and the id
+    assert path.read_bytes()[60:72] == b"\0\0\0\2\0\0\0\0RbTx"  # the version, and the id
 
 
 def test_processes_that_start_together_on_new_files_keep_one_pace(start):
@@ -216,7 +216,7 @@ while name := input():
 
 HOLDER = """
 a = Worker(SqliteStore(path, 300, lambda: 1000.0, lambda: 1000.0))
-a.look_up(ORIGIN, 100), a.take("held", 5), a.use("used", 15), a.take("used", 15)
+a.look_up(KEY, 100), a.take("held", 5), a.use("used", 15), a.take("used", 15)
 a.announce_pause("paused", 60)
 print(flush=True)
 input()
@@ -230,7 +230,7 @@ def test_after_a_kill_the_delay_and_pause_hold_but_no_lease_does(start, new):
     process.wait()
     clock.now += 1
     b = new(clock)
-    assert b.look_up(ORIGIN, 100).claimed
+    assert b.look_up(KEY, 100).claimed
     assert (b.take("held", 0), b.take("used", 0), b.take("paused", 0)) == (5, 14, LEASE)
     assert b.new_pauses() == [("paused", 59)]
     clock.now += 5
@@ -247,7 +247,7 @@ def test_a_lease_stands_unless_its_holder_is_surely_dead(start, new, monkeypatch
         monkeypatch.setattr(turns, "_pid_scope", lambda: "other")
     b = new(clock)
     for _ in range(3):
-        assert not b.look_up(ORIGIN, 100).claimed
+        assert not b.look_up(KEY, 100).claimed
         assert b.take("held", 0) == 5
         clock.now += 5
 
@@ -284,18 +284,18 @@ def test_a_full_disk_fails_the_whole_batch_and_loses_nothing_earlier(start):
     process = start("""
 import resource
 a = Worker(SqliteStore(path, 300))
-a.save_copy(ORIGIN, copy(b"kept"))
+a.save_copy(KEY, copy(b"kept"))
 limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
 try:
     with a.store.batch():
         a.store.give_back_turn("h", 60, True)
-        a.store.save_copy(ORIGIN, copy(os.urandom(400_000)))
+        a.store.save_copy(KEY, copy(os.urandom(400_000)))
 except StoreError as error:
     print(error)
 resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 a.store.probe()
-print(a.look_up(ORIGIN, 100).copy.answer.body, a.take("h", 0))
+print(a.look_up(KEY, 100).copy.answer.body, a.take("h", 0))
 """)
     cause, after = output(process).splitlines()
     assert "disk" in cause
@@ -319,17 +319,17 @@ def test_a_step_of_the_wall_clock_changes_no_delay_pause_or_lease(new, step):
     a, b = new(wall, steady), new(wall, steady)
     a.use("h", 10)
     a.announce_pause("paused", 60)
-    a.look_up("https://b.test", 100)
-    a.save_copy(ORIGIN, copy())
+    a.look_up(OTHER, 100)
+    a.save_copy(KEY, copy())
     wall.now, steady.now = wall.now + 1 + step, steady.now + 1
     assert b.new_pauses() == [("paused", 59)]
     assert b.take("h", 10) == 9
-    assert not b.look_up("https://b.test", 100).claimed
+    assert not b.look_up(OTHER, 100).claimed
     wall.now, steady.now = wall.now + LEASE, steady.now + LEASE
     assert b.take("h", 10) == 0
-    assert b.look_up("https://b.test", 100).claimed
+    assert b.look_up(OTHER, 100).claimed
     # A step forward looks like the machine's sleep, in which a copy does age.
-    assert b.look_up(ORIGIN, 100).copy.age == 1 + LEASE + max(step, 0)
+    assert b.look_up(KEY, 100).copy.age == 1 + LEASE + max(step, 0)
 
 
 def test_after_a_reboot_the_wall_clock_counts(new):
@@ -347,23 +347,23 @@ def test_by_default_the_monotonic_clock_shows_up_a_step(path, new):
 
 def test_a_body_is_stored_once_and_goes_with_its_last_copy(path, new):
     a = new()
-    for origin in (ORIGIN, "https://b.test"):
+    for origin in (KEY, OTHER):
         a.save_copy(origin, copy())
     assert count(path, "bodies") == 1
-    a.save_copy(ORIGIN, copy(b"changed"))
-    assert a.look_up("https://b.test", 100).copy.answer.body == BODY
-    a.save_copy("https://b.test", copy(None, status=404))
+    a.save_copy(KEY, copy(b"changed"))
+    assert a.look_up(OTHER, 100).copy.answer.body == BODY
+    a.save_copy(OTHER, copy(None, status=404))
     assert count(path, "bodies") == 1
 
 
 @pytest.mark.parametrize("damage", ["x'00'", "x'789c030000000001'", "'text'"])
 def test_a_damaged_body_is_fetched_anew_and_mended(path, new, damage):
     a = new()
-    a.save_copy(ORIGIN, copy())
+    a.save_copy(KEY, copy())
     sql(path, f"UPDATE bodies SET zlib = {damage}")
-    assert a.look_up(ORIGIN, 100) == (None, None, True, None)
-    a.save_copy(ORIGIN, copy())
-    assert a.look_up(ORIGIN, 100).copy.answer.body == BODY
+    assert a.look_up(KEY, 100) == (None, None, True, None)
+    a.save_copy(KEY, copy())
+    assert a.look_up(KEY, 100).copy.answer.body == BODY
 
 
 def test_a_value_of_the_wrong_type_is_a_fault_of_the_store(path, new):
@@ -380,8 +380,8 @@ def test_the_oldest_copies_make_room_and_the_pace_stays(path, new, monkeypatch):
     a.use("h", 10)
     with a.store.batch():
         for n in range(500):
-            a.store.save_copy(f"https://{n}.test", copy(noise(n), age=500 - n))
-    kept = [n for n in range(500) if a.look_up(f"https://{n}.test", DAY).copy]
+            a.store.save_copy(Key(f"https://{n}.test", "acmebot"), copy(noise(n), age=500 - n))
+    kept = [n for n in range(500) if a.look_up(Key(f"https://{n}.test", "acmebot"), DAY).copy]
     assert kept == list(range(500 - len(kept), 500))
     assert len(kept) > 80
     assert a.take("h", 0) == 10
@@ -392,12 +392,31 @@ def test_the_oldest_copies_make_room_and_the_pace_stays(path, new, monkeypatch):
 def test_expired_rows_are_deleted(path, new):
     clock, tables = Clock(1.8e9), ("copies", "bodies", "outages", "claims", "turns", "pauses")
     a = new(clock)
-    a.look_up(ORIGIN, 100)
-    a.save_copy(ORIGIN, copy())
-    a.save_outage(ORIGIN, DOWN)
+    a.look_up(KEY, 100)
+    a.save_copy(KEY, copy())
+    a.save_outage(KEY, DOWN)
     a.use("h", 10)
     a.announce_pause("h", 60)
     assert [count(path, table) for table in tables] == [1] * 6
     clock.now += 8 * DAY
     a.leave_line("h")
     assert [count(path, table) for table in tables] == [0] * 6
+
+
+def test_a_missing_folder_is_made(tmp_path, closing):
+    back_end = FileBackEnd(tmp_path / "new" / "machine" / "state.db")
+    closing(Worker(back_end.store())).save_copy(KEY, copy())
+    assert closing(Worker(back_end.store())).look_up(KEY, 100).copy.answer.body == BODY
+
+
+def test_the_turns_and_pauses_of_a_deleted_file_come_along(tmp_path, closing):
+    back_end = FileBackEnd(tmp_path / "state.db")
+    a = closing(Worker(back_end.store()))
+    a.use("h", 10)
+    a.announce_pause("paused", 60)
+    for path in tmp_path.iterdir():
+        path.unlink()
+    back_end.skip(4)
+    a.new_pauses()
+    b = closing(Worker(back_end.store()))
+    assert (b.take("h", 0), b.new_pauses()) == (6, [("paused", 56)])

@@ -7,7 +7,7 @@ from ..._core.copies import lifetime
 from ..._reporting.words import about, moment
 from ..._rfc.origins import Origin
 from ..._rfc.robots import RobotsTxt
-from ..._stores.protocol import Found, Inspector, StoreError
+from ..._stores.protocol import Found, Inspector, Key, StoreError
 from ..crawl import SiteFiles
 from ..inputs import Target
 from ..project import Project
@@ -40,7 +40,8 @@ class StoredState:
                 by_origin.setdefault(target.origin, []).append(target)
         try:
             pauses = self._store.pauses()
-            records = self._store.read([origin.name for origin in by_origin])
+            agent = self._project.fetching_agent
+            records = self._store.read([Key(origin.name, agent) for origin in by_origin])
             for (origin, targets), found in zip(by_origin.items(), records, strict=True):
                 host = origin.host.rstrip(".")
                 self._remark_once(host, host, self._by_pause(host, pauses.get(host)))

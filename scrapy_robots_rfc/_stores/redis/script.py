@@ -49,10 +49,12 @@ function step.probe()
   end
 end
 
--- KEYS: copy, outage, fetch, previous copy.
+-- KEYS: copy, outage and previous copy; the same in version 1, for any agent; fetch.
 -- `bad_*` is the SHA-1 of a record that the worker could not read.
 function step.look_up(ttl, bad_copy, bad_outage)
-  local copy, outage, claimant, previous = get(KEYS[1], KEYS[2], KEYS[3], KEYS[4])
+  local copy, outage, previous, claimant = get(KEYS[1], KEYS[2], KEYS[3], KEYS[7])
+  previous = previous or get(KEYS[6])
+  if not copy then copy, outage = get(KEYS[4]), outage or get(KEYS[5]) end
   if copy and bad_copy ~= '' and redis.sha1hex(copy) == bad_copy then copy = false end
   if outage and bad_outage ~= '' and redis.sha1hex(outage) == bad_outage then outage = false end
   local fresh = parse(copy, function(head)
@@ -68,25 +70,26 @@ function step.look_up(ttl, bad_copy, bad_outage)
   local claimed = 0
   if not fresh and not waiting then
     if not claimant or claimant == me then
-      redis.call('SET', KEYS[3], me, 'PX', LEASE)
+      redis.call('SET', KEYS[7], me, 'PX', LEASE)
       claimed = 1
-    elseif redis.call('PTTL', KEYS[3]) > LEASE then  -- the clock has stepped back
-      redis.call('PEXPIRE', KEYS[3], LEASE)
+    elseif redis.call('PTTL', KEYS[7]) > LEASE then  -- the clock has stepped back
+      redis.call('PEXPIRE', KEYS[7], LEASE)
     end
   end
   return {now, claimed, copy or '', outage or '', previous or ''}
 end
 
--- KEYS: copy, outage. The server writes the record's times, and the worker gives the `rest`.
+-- KEYS: copy, and any outage that it ends.
+-- The server writes the record's times, and the worker gives the `rest`.
 function step.save_copy(age, rest)
-  local start = string.format('{"v":1,"fetched":%.3f,', (now - age) / 1000)
+  local start = string.format('{"v":2,"fetched":%.3f,', (now - age) / 1000)
   redis.call('SET', KEYS[1], start .. rest, 'PX', KEEP_COPY)
-  redis.call('DEL', KEYS[2])
+  if KEYS[2] then redis.call('DEL', KEYS[2]) end
 end
 
 function step.save_outage(age, retry_in, rest)
   local since, retry = (now - age) / 1000, (now + retry_in) / 1000
-  local start = string.format('{"v":1,"since":%.3f,"until":%.3f,', since, retry)
+  local start = string.format('{"v":2,"since":%.3f,"until":%.3f,', since, retry)
   redis.call('SET', KEYS[1], start .. rest, 'PX', integer(math.max(retry_in, 0) + KEEP_OUTAGE))
 end
 
@@ -138,7 +141,7 @@ function step.clear()
   redis.call('DEL', KEYS[1], unpack(KEYS, 4))
 end
 
--- sqlite/turns.py explains a turn's fields and rules. Add no field: older workers would drop it.
+-- sqlite/turns.py explains a turn's fields and rules.
 local function read_turn(record)
   local turn = parse(record, function(stored)
     -- If the clock has stepped back, stored times lie too far ahead, so each is capped.

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import math
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,10 +16,11 @@ from ..._core.answers import Answer, has_rules
 from ..._core.copies import lifetime
 from ..._core.text import printable
 from ..protocol import (
+    ANY_AGENT,
     LEASE,
     LONGEST_PAUSE,
-    PREVIOUS,
     Found,
+    Key,
     Pause,
     Reply,
     StoredCopy,
@@ -30,7 +33,11 @@ from .script import CLOCK_SLACK, SCRIPT
 if TYPE_CHECKING:
     from .connection import Command, RedisConnection
 
-KEYS = "robotstxt_rfc:v1:"
+logger = logging.getLogger("scrapy_robots_rfc")
+
+KEYS = "robotstxt_rfc:"  # the version of the key's own format follows
+PAUSES = "v1:pauses"
+V1_PREVIOUS = "#previous"  # followed the address in the key of a previous copy
 
 _SETTING = "ROBOTSTXT_RFC_REDIS_URL"
 _LONGEST_SPAN = 1e9  # seconds; Lua's JSON keeps only 14 digits of a time in ms
@@ -46,7 +53,27 @@ def _ms(seconds: float) -> int:
 
 
 def pause_keys(host: str) -> list[str]:
-    return [f"pause:{host}", "pauses", "pause_ends"]
+    return [f"v1:pause:{host}", PAUSES, "v1:pause_ends"]
+
+
+def turn_key(host: str) -> str:
+    return f"v1:turn:{host}"
+
+
+def record_keys(key: Key) -> list[str]:
+    """Return where a key's copy, outage and previous copy are."""
+    if key.agent == ANY_AGENT:
+        copy = f"v1:copy:{key.address}"
+        return [copy, f"v1:outage:{key.address}", copy + V1_PREVIOUS]
+    return [f"v2:{kind}:{key.address} {key.agent}" for kind in ("copy", "outage", "previous")]
+
+
+def keys_to_read(key: Key) -> list[str]:
+    return record_keys(key) + record_keys(key._replace(agent=ANY_AGENT))
+
+
+def _claim_key(key: Key) -> str:
+    return f"v2:fetch:{key.address} {key.agent}"
 
 
 _SCRIPT_ID = _sha1(SCRIPT.encode())
@@ -68,6 +95,12 @@ def connect(url: str) -> RedisConnection:
         ) from None
 
 
+def eviction_policy(memory: dict[str, Any]) -> str | None:
+    """Return the policy by which a server evicts keys, if it ever does, from its INFO."""
+    policy = printable(str(memory.get("maxmemory_policy", "noeviction")))
+    return policy if memory.get("maxmemory") and policy != "noeviction" else None
+
+
 class RedisStore:
     """Owns one worker's identity in Redis, and the commands of its batch."""
 
@@ -86,14 +119,29 @@ class RedisStore:
             self.probe()
         except StoreError as error:
             raise StoreError(f"{_SETTING}: cannot use {self.name} ({error})") from None
+        if policy := self._eviction_policy():
+            logger.warning(
+                "%s has the maxmemory-policy %s. Once it is full it may drop pauses and delays,"
+                " and workers would then be too fast for those hosts. Set it to noeviction.",
+                self.name,
+                policy,
+            )
+
+    def _eviction_policy(self) -> str | None:
+        try:
+            [memory] = self._connection.send([("INFO", "memory")])
+        except StoreError:  # an ACL may forbid the question
+            return None
+        return eviction_policy(memory)
 
     def probe(self) -> None:
         self._connection.close()  # the name may lead to a new primary by now
         self._connection.send([("SCRIPT LOAD", SCRIPT), ("TIME",)])
         # An ACL may forbid one kind of key, so the step names each. That also detects a cluster,
         # which rejects keys of different hash slots even if it is a single node.
-        kinds = ["copy:", "outage:", "fetch:", "turn:", *pause_keys("")]
-        step = self._step("probe", ["probe", *kinds])
+        key = Key("", "probe")
+        kinds = [*keys_to_read(key), _claim_key(key), turn_key(""), *pause_keys("")]
+        step = self._step("probe", ["v1:probe", *kinds])
         self._connection.send([step])
         # Two steps make a transaction, which an ACL may also forbid, as it may the poll for pauses.
         self._connection.send([step, step, self._pauses_after("+inf")])
@@ -130,8 +178,8 @@ class RedisStore:
         """Add a step whose reply is not needed to the batch."""
         self._commands.append(self._step(name, keys, *args))
 
-    def look_up(self, origin: str, ttl: float) -> Reply[Found]:
-        keys = [f"copy:{origin}", f"outage:{origin}", f"fetch:{origin}", f"copy:{origin}{PREVIOUS}"]
+    def look_up(self, key: Key, ttl: float) -> Reply[Found]:
+        keys = [*keys_to_read(key), _claim_key(key)]
 
         def read(reply: list[Any], first: bool = True) -> Found:
             now, claimed, raw_copy, raw_outage, raw_previous = reply
@@ -149,36 +197,38 @@ class RedisStore:
 
         return self._ask(read, self._step("look_up", keys, _ms(ttl), "", ""))
 
-    def save_copy(self, origin: str, copy: StoredCopy) -> None:
-        keys = [f"copy:{origin}", f"outage:{origin}"]
-        self._tell("save_copy", keys, _ms(copy.age), _dump_copy(copy.answer))
+    def save_copy(self, key: Key, copy: StoredCopy) -> None:
+        self._tell("save_copy", record_keys(key)[:2], _ms(copy.age), _dump_copy(copy.answer))
 
-    def save_outage(self, origin: str, outage: StoredOutage) -> None:
+    def save_previous(self, key: Key, copy: StoredCopy) -> None:
+        self._tell("save_copy", record_keys(key)[2:], _ms(copy.age), _dump_copy(copy.answer))
+
+    def save_outage(self, key: Key, outage: StoredOutage) -> None:
         times = _ms(outage.age), _ms(outage.retry_in)
-        self._tell("save_outage", [f"outage:{origin}"], *times, _dump_outage(outage))
+        self._tell("save_outage", record_keys(key)[1:2], *times, _dump_outage(outage))
 
-    def renew_claim(self, origin: str) -> Reply[bool]:
-        return self._ask(bool, self._step("extend_claim", [f"fetch:{origin}"], _ms(LEASE)))
+    def renew_claim(self, key: Key) -> Reply[bool]:
+        return self._ask(bool, self._step("extend_claim", [_claim_key(key)], _ms(LEASE)))
 
-    def release_claim(self, origin: str) -> None:
-        self._tell("extend_claim", [f"fetch:{origin}"], 0)
+    def release_claim(self, key: Key) -> None:
+        self._tell("extend_claim", [_claim_key(key)], 0)
 
     def take_turn(
         self, host: str, delay: float, grace: float, longest_pause: float = LONGEST_PAUSE
     ) -> Reply[float]:
-        keys = [*pause_keys(host), f"turn:{host}"]
+        keys = [*pause_keys(host), turn_key(host)]
         spans = map(_ms, (delay, grace, min(longest_pause, LONGEST_PAUSE)))
         step = self._step("take_turn", keys, self._longest_delay, *spans)
         return self._ask(lambda wait: int(wait) / 1000, step)
 
     def renew_turn(self, host: str) -> Reply[bool]:
-        return self._ask(bool, self._step("renew_turn", [f"turn:{host}"], self._longest_delay))
+        return self._ask(bool, self._step("renew_turn", [turn_key(host)], self._longest_delay))
 
     def give_back_turn(self, host: str, delay: float, used: bool) -> None:
-        self._tell("give_back_turn", [f"turn:{host}"], self._longest_delay, _ms(delay), int(used))
+        self._tell("give_back_turn", [turn_key(host)], self._longest_delay, _ms(delay), int(used))
 
     def leave_line(self, host: str) -> None:
-        self._tell("leave_line", [f"turn:{host}"], self._longest_delay)
+        self._tell("leave_line", [turn_key(host)], self._longest_delay)
 
     def announce_pause(self, host: str, seconds: float) -> None:
         self._tell("announce_pause", pause_keys(host), host, _ms(min(seconds, LONGEST_PAUSE)))
@@ -187,7 +237,7 @@ class RedisStore:
         return self._ask(self._read_pauses, ("TIME",), self._pauses_after(self._last_pause))
 
     def _pauses_after(self, rank: int | str) -> Command:
-        return "ZRANGEBYSCORE", KEYS + "pauses", f"({rank}", "+inf", "WITHSCORES"
+        return "ZRANGEBYSCORE", KEYS + PAUSES, f"({rank}", "+inf", "WITHSCORES"
 
     def _read_pauses(self, time: tuple[int, int], ranked: list[Any]) -> list[Pause]:
         now, pauses = time[0] + time[1] / 1e6, []
@@ -212,7 +262,7 @@ def _dump(**fields: object) -> bytes:
 
 def _load(raw: bytes) -> Any:
     fields = json.loads(raw)
-    if fields["v"] != 1:
+    if fields["v"] not in (1, 2):
         raise ValueError("another version")
     return fields
 
@@ -224,7 +274,13 @@ def _time(value: Any) -> float:
 
 
 def _dump_copy(answer: Answer) -> bytes:
-    head = _dump(max_age=answer.max_age, status=answer.status, url=answer.url, sha256=answer.digest)
+    head = _dump(
+        max_age=answer.max_age,
+        status=answer.status,
+        url=answer.url,
+        sha256=answer.digest,
+        challenge=answer.is_challenge,
+    )
     return head + b"\n" + (answer.body or b"")
 
 
@@ -235,7 +291,15 @@ def load_copy(raw: bytes, now: float, ttl: float) -> StoredCopy | None:
         status, age = int(fields["status"]), now - _time(fields["fetched"])
         max_age = None if fields["max_age"] is None else _time(fields["max_age"])
         rules = body if has_rules(status) else None
-        answer = Answer(str(fields["url"]), status, rules, max_age=max_age, source="redis")
+        is_challenge = bool(fields.get("challenge"))
+        answer = Answer(
+            str(fields["url"]),
+            status,
+            rules,
+            is_challenge=is_challenge,
+            max_age=max_age,
+            source="redis",
+        )
         if answer.digest != fields["sha256"]:
             return None
     except _UNREADABLE:
@@ -245,7 +309,14 @@ def load_copy(raw: bytes, now: float, ttl: float) -> StoredCopy | None:
 
 
 def _dump_outage(outage: StoredOutage) -> bytes:
-    return _dump(attempts=outage.attempts, problem=outage.problem, absent=outage.absent)
+    return _dump(attempts=outage.attempts, problem=outage.problem, status=outage.status)
+
+
+def _status_in_v1(problem: str) -> int:
+    """Version 1 has no field for the status, and also kept failures such as a job's own DNS."""
+    if not (match := re.match(r"HTTP (\d{3})", problem)):
+        raise ValueError("not the site's answer")
+    return int(match[1])
 
 
 def load_outage(raw: bytes, now: float) -> StoredOutage | None:
@@ -253,12 +324,13 @@ def load_outage(raw: bytes, now: float) -> StoredOutage | None:
         fields = _load(raw)
         age, retry_in = now - _time(fields["since"]), _time(fields["until"]) - now
         problem = printable(str(fields["problem"]), 300) or "unknown"
-        attempts, absent = max(int(fields["attempts"]), 1), bool(fields["absent"])
+        attempts = max(int(fields["attempts"]), 1)
+        status = int(fields["status"]) if fields["v"] > 1 else _status_in_v1(problem)
     except _UNREADABLE:
         return None
     if age <= -CLOCK_SLACK:
         return None  # the clock has stepped back, and waiting for it would stall the origin
-    return StoredOutage(max(age, 0.0), retry_in, attempts, problem, absent)
+    return StoredOutage(max(age, 0.0), retry_in, attempts, problem, status)
 
 
 def load_pause(raw: bytes, now: float, reader: str) -> Pause | None:

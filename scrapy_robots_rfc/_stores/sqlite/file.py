@@ -11,7 +11,7 @@ from ..._core.text import printable
 from ..protocol import StoreError
 
 APPLICATION_ID = int.from_bytes(b"RbTx", "big")
-VERSION = 1
+VERSION = 2
 # How long one statement waits for another process's lock. The client tries a locked batch again.
 LOCK_WAIT = 0.1
 
@@ -23,23 +23,35 @@ _SCHEMA = {
         pace_offset REAL NOT NULL, age_offset REAL NOT NULL)""",
     "bodies": """TABLE bodies (id INTEGER PRIMARY KEY, sha256 BLOB NOT NULL UNIQUE,
         zlib BLOB NOT NULL)""",
-    "copies": """TABLE copies (origin TEXT NOT NULL UNIQUE, fetched REAL NOT NULL, max_age REAL,
-        status INTEGER, url TEXT, body INTEGER)""",
+    "copies": """TABLE copies (address TEXT NOT NULL, agent TEXT NOT NULL,
+        is_previous INTEGER NOT NULL, fetched REAL NOT NULL, max_age REAL, status INTEGER, url TEXT,
+        body INTEGER, is_challenge INTEGER NOT NULL, UNIQUE (address, agent, is_previous))""",
     "copies_by_age": "INDEX copies_by_age ON copies (fetched)",
     "copies_by_body": "INDEX copies_by_body ON copies (body)",
     "copy_deleted": f"TRIGGER copy_deleted AFTER DELETE ON copies {_DROP_UNUSED_BODY}",
     "copy_replaced": f"TRIGGER copy_replaced AFTER UPDATE ON copies {_DROP_UNUSED_BODY}",
-    "outages": """TABLE outages (origin TEXT PRIMARY KEY, since REAL NOT NULL, until REAL NOT NULL,
-        attempts INTEGER NOT NULL, problem TEXT NOT NULL, absent INTEGER NOT NULL,
-        expires REAL NOT NULL) WITHOUT ROWID""",
-    "claims": """TABLE claims (origin TEXT PRIMARY KEY, worker TEXT NOT NULL,
-        expires REAL NOT NULL) WITHOUT ROWID""",
+    "outages": """TABLE outages (address TEXT, agent TEXT, since REAL NOT NULL,
+        until REAL NOT NULL, attempts INTEGER NOT NULL, problem TEXT NOT NULL,
+        status INTEGER NOT NULL, expires REAL NOT NULL, PRIMARY KEY (address, agent))
+        WITHOUT ROWID""",
+    "claims": """TABLE claims (address TEXT, agent TEXT, worker TEXT NOT NULL,
+        expires REAL NOT NULL, PRIMARY KEY (address, agent)) WITHOUT ROWID""",
     "turns": """TABLE turns (host TEXT PRIMARY KEY, last REAL NOT NULL, previous REAL NOT NULL,
         delay REAL NOT NULL, holder TEXT, line TEXT, expires REAL NOT NULL) WITHOUT ROWID""",
     "pauses": """TABLE pauses (id INTEGER PRIMARY KEY AUTOINCREMENT, host TEXT NOT NULL UNIQUE,
         worker TEXT NOT NULL, expires REAL NOT NULL)""",
 }
-
+# The tables that version 2 has changed, as read from a file of version 1. Their records belong to
+# `ANY_AGENT`. Version 1 also kept failures such as a job's own DNS, which must hold no other job.
+_FROM_VERSION_1 = {
+    "copies": """SELECT replace(origin, '#previous', '') AS address, '' AS agent,
+        origin GLOB '*#previous' AS is_previous, fetched, max_age, status, url, body,
+        0 AS is_challenge FROM main.copies""",
+    "outages": """SELECT origin AS address, '' AS agent, since, until, attempts, problem,
+        CAST(substr(problem, 6, 3) AS INTEGER) AS status, expires FROM main.outages
+        WHERE problem GLOB 'HTTP [0-9][0-9][0-9]*'""",
+    "claims": "SELECT origin AS address, '' AS agent, worker, expires FROM main.claims",
+}
 
 _CLOCK_NOISE = 0.001  # two clocks are never read at quite the same moment
 
@@ -87,7 +99,7 @@ def pragma(db: sqlite3.Connection, name: str) -> int:
 
 
 def open_file(path: Path) -> sqlite3.Connection:
-    """Return a connection to a sound state file, which is made if it is missing or empty."""
+    """Return a connection to a sound state file, which is made or migrated if need be."""
     _check_access(path)
     if path.exists() and path.stat().st_size:
         _check_header(path)
@@ -98,11 +110,15 @@ def open_file(path: Path) -> sqlite3.Connection:
             with db:
                 db.execute("BEGIN IMMEDIATE")
                 if not _has_tables(db):  # another process may have come first
+                    # Jobs may still use this index of a deleted file's log. It must not be ours.
+                    Path(f"{path}-shm").unlink(missing_ok=True)
                     db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                     db.execute(f"PRAGMA user_version = {VERSION}")
                     for definition in _SCHEMA.values():
                         db.execute(f"CREATE {definition}")
         _check_format(db)
+        if pragma(db, "user_version") < VERSION:
+            _migrate(db)
         # With a write-ahead log, readers do not wait for a writer, nor a commit for the disk.
         # It is switched on last, so that the id and version are in the file's own header.
         db.execute("PRAGMA journal_mode = WAL").fetchall()
@@ -114,10 +130,50 @@ def open_file(path: Path) -> sqlite3.Connection:
     return db
 
 
+def _migrate(db: sqlite3.Connection) -> None:
+    """Bring a file of version 1 up to date, in one transaction."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        if pragma(db, "user_version") == VERSION:  # another process has come first
+            return
+        for table, query in _FROM_VERSION_1.items():
+            db.execute(f"CREATE TABLE old_{table} AS {query}")
+            db.execute(f"DROP TABLE {table}")  # with its indexes and triggers, which do not fire
+        kept = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
+        for name, definition in _SCHEMA.items():
+            if name not in kept:
+                db.execute(f"CREATE {definition}")
+        for table in _FROM_VERSION_1:
+            db.execute(f"INSERT OR IGNORE INTO {table} SELECT * FROM old_{table}")
+            db.execute(f"DROP TABLE old_{table}")
+        db.execute(f"PRAGMA user_version = {VERSION}")
+
+
+def identity_of(path: Path) -> list[tuple[int, int] | None]:
+    """Tell which files are at the path of a state file and of its log, if any."""
+    identity: list[tuple[int, int] | None] = []
+    for suffix in ("", "-wal", "-shm"):
+        try:
+            status = os.stat(f"{path}{suffix}")
+        except FileNotFoundError:
+            identity.append(None)
+        else:
+            identity.append((status.st_dev, status.st_ino))
+    return identity
+
+
 def open_to_read(path: Path) -> sqlite3.Connection:
     """Return a connection that leaves an existing state file as it is."""
     _check_header(path)
-    return _connect_to_read(path)
+    db = _connect_to_read(path)
+    try:
+        if pragma(db, "user_version") < VERSION:
+            for table, query in _FROM_VERSION_1.items():
+                db.execute(f"CREATE TEMP VIEW {table} AS {query}")  # it hides the file's table
+    except BaseException:
+        db.close()
+        raise
+    return db
 
 
 def _connect_to_read(path: Path) -> sqlite3.Connection:
@@ -138,8 +194,10 @@ def _has_tables(db: sqlite3.Connection) -> bool:
 
 
 def _check_access(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise StoreError("its folder does not exist")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StoreError(f"its folder cannot be made: {error.strerror}") from None
     if path.exists() and not path.is_file():
         raise StoreError("it is not a regular file")
     # SQLite would silently open an unwritable file for reading, and leave -wal and -shm files.

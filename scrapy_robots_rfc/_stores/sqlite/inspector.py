@@ -7,10 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ..._core.text import describe, printable
-from ..protocol import LEASE, PREVIOUS, Found, StoreError
-from . import copies
+from ..protocol import LEASE, Found, Key, StoreError
 from .file import FileTime, open_file, open_to_read, read_time
-from .store import FAULTS, read_outage
+from .store import FAULTS, read_records
 
 
 class SqliteInspector:
@@ -24,23 +23,22 @@ class SqliteInspector:
                 raise StoreError("there is no such file")
             self._db = open_to_read(self._path)
 
-    def origins(self, containing: str) -> set[str]:
-        query = "SELECT origin FROM (SELECT origin FROM copies UNION SELECT origin FROM outages)"
-        with self._faults():
-            rows = self._db.execute(f"{query} WHERE instr(origin, ?)", (containing,))
-            return {str(origin) for (origin,) in rows}
+    def keys_with(self, text: str) -> set[Key]:
+        return self._keys("copies WHERE instr(address, ?)", text) | self._keys(
+            "outages WHERE instr(address, ?)", text
+        )
 
-    def unreachable(self) -> set[str]:
-        with self._faults():
-            return {str(origin) for (origin,) in self._db.execute("SELECT origin FROM outages")}
+    def unreachable(self) -> set[Key]:
+        return self._keys("outages")
 
-    def read(self, origins: Sequence[str]) -> Iterator[Found]:
-        for origin in origins:
+    def changed(self) -> set[Key]:
+        return self._keys("copies WHERE is_previous")
+
+    def read(self, keys: Sequence[Key]) -> Iterator[Found]:
+        for key in keys:
             with self._faults():
-                db, now = self._db, self._now().age_time
-                copy, previous = (copies.read(db, origin + end, now) for end in ("", PREVIOUS))
-                outage = read_outage(db, origin, now)
-            yield Found(copy, outage, False, previous)
+                found = read_records(self._db, key, self._now().age_time)
+            yield found
 
     def pauses(self) -> dict[str, float]:
         query = "SELECT host, expires - :now FROM pauses WHERE expires > :now"
@@ -53,16 +51,21 @@ class SqliteInspector:
             row = self._db.execute(query, (host, self._now().pace_time)).fetchone()
             return float(row[0]) if row else None
 
-    def clear(self, host: str, origins: set[str]) -> None:
+    def clear(self, host: str, keys: set[Key]) -> None:
         with self._faults(), closing(open_file(self._path)) as db, db:
             db.execute(f"PRAGMA busy_timeout = {LEASE * 1000:.0f}")  # as long as a crawl waits
             db.execute("BEGIN IMMEDIATE")
             db.execute("DELETE FROM pauses WHERE host = ?", (host,))
             for table in ("copies", "outages"):
-                db.executemany(f"DELETE FROM {table} WHERE origin = ?", zip(origins))
+                db.executemany(f"DELETE FROM {table} WHERE address = ? AND agent = ?", keys)
 
     def close(self) -> None:
         self._db.close()
+
+    def _keys(self, rows: str, *values: str) -> set[Key]:
+        with self._faults():
+            found = self._db.execute(f"SELECT address, agent FROM {rows}", values)
+            return {Key(str(address), str(agent)) for address, agent in found}
 
     def _now(self) -> FileTime:
         return read_time(self._db, time.time, time.monotonic)

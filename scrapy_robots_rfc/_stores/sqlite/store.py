@@ -1,6 +1,7 @@
 """The `Store` protocol over the state file. A batch is one transaction."""
 
 import json
+import logging
 import os
 import sqlite3
 import time
@@ -8,17 +9,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..._core.copies import lifetime
 from ..._core.text import describe, printable
 from ..protocol import (
+    ANY_AGENT,
     KEEP_COPY,
     KEEP_OUTAGE,
     LEASE,
     LONGEST_PAUSE,
     NEARLY_DUE,
-    PREVIOUS,
     Found,
+    Key,
     Pause,
     Reply,
     StoredCopy,
@@ -27,8 +30,10 @@ from ..protocol import (
     StoreLocked,
 )
 from . import copies
-from .file import FileTime, open_file, read_time
+from .file import FileTime, identity_of, open_file, read_time
 from .turns import SharedTurn, is_dead, new_worker
+
+logger = logging.getLogger("scrapy_robots_rfc")
 
 # SQLite does not enforce a column's type, so a damaged row can also raise Python's own errors.
 FAULTS = (sqlite3.Error, OSError, OverflowError, TypeError, ValueError)
@@ -36,13 +41,21 @@ _SWEEP_EVERY = 60.0
 _COPIES_PER_SWEEP = 1000  # keeps the lock short when a whole file has expired
 
 
-def read_outage(db: sqlite3.Connection, origin: str, now: float) -> StoredOutage | None:
+def read_records(db: sqlite3.Connection, key: Key, now: float) -> Found:
+    # An outage for any agent has ended for an agent that has since got a copy of its own.
     row = db.execute(
-        "SELECT :now - since, until - :now, attempts, problem, absent FROM outages"
-        " WHERE origin = :origin AND expires > :now",
-        {"now": now, "origin": origin},
+        "SELECT :now - since, until - :now, attempts, problem, status FROM outages"
+        " WHERE address = :address AND expires > :now AND (agent = :agent OR agent = :any AND NOT"
+        " EXISTS (SELECT 1 FROM copies WHERE address = :address AND agent = :agent))"
+        " ORDER BY agent DESC",
+        {"now": now, "any": ANY_AGENT, **key._asdict()},
     ).fetchone()
-    return StoredOutage(row[0], row[1], row[2], row[3], bool(row[4])) if row else None
+    return Found(
+        copies.read(db, key, now),
+        StoredOutage(*row) if row else None,
+        claimed=False,
+        previous=copies.read(db, key, now, is_previous=True),
+    )
 
 
 class SqliteStore:
@@ -59,11 +72,13 @@ class SqliteStore:
     ) -> None:
         self.name = f"the state file {printable(os.fspath(path))}"
         self._connection: sqlite3.Connection | None = None
+        self._identity: object = None  # of the files that the connection has open
         self._worker = new_worker()
         self._longest_delay = longest_delay
         self._clocks = wall_clock, monotonic_clock
         self._batch_time: FileTime | None = None  # set while a batch has the write lock
         self._last_pause = 0  # the id of the newest pause that we have read
+        self._to_bring_along: tuple[float, list[Any], list[Any]] | None = None
         self._next_sweep = float("-inf")
         try:
             self._path = Path(os.path.realpath(os.path.expanduser(path)))
@@ -88,15 +103,50 @@ class SqliteStore:
 
     @property
     def _db(self) -> sqlite3.Connection:
-        self._connection = self._connection or open_file(self._path)
+        if not self._connection:
+            self._connection = open_file(self._path)
+            self._connection.execute("SELECT 1 FROM clock").fetchall()  # which opens the log
+            self._identity = identity_of(self._path)
         return self._connection
+
+    def _follow_path(self) -> None:
+        """Move to the file that is now at the path, since new jobs will look for us there.
+
+        The turns and pauses come along, so that no delay is broken by the move.
+        """
+        if not self._connection or identity_of(self._path) == self._identity:
+            return
+        logger.warning("Opening %s again, since it was deleted or replaced.", self.name)
+        then = read_time(self._db, *self._clocks).pace_time
+        turns = self._db.execute("SELECT * FROM turns WHERE expires > ?", (then,)).fetchall()
+        pauses = self._db.execute("SELECT host, worker, expires FROM pauses").fetchall()
+        self._to_bring_along = then, turns, pauses
+        self.close()
+        self._last_pause = 0
+
+    def _bring_along(self, then: float, turns: list[Any], pauses: list[Any]) -> None:
+        """Write the rows of a deleted file, unless another job has been quicker."""
+        shift = self._begin().pace_time - then  # each file has a time of its own
+        for host, last, before, delay, holder, _, expires in turns:
+            turn = host, last + shift, before + shift, delay, holder, expires + shift
+            self._db.execute("INSERT OR IGNORE INTO turns VALUES (?, ?, ?, ?, ?, NULL, ?)", turn)
+        for host, worker, expires in pauses:
+            self._db.execute(
+                "INSERT OR IGNORE INTO pauses (host, worker, expires) VALUES (?, ?, ?)",
+                (host, worker, expires + shift),
+            )
 
     @contextmanager
     def batch(self) -> Iterator[None]:
         last_pause = self._last_pause
         try:
+            self._follow_path()
+            last_pause = self._last_pause
             with self._db:  # commits, or rolls back
+                if self._to_bring_along:
+                    self._bring_along(*self._to_bring_along)
                 yield
+            self._to_bring_along = None
         except BaseException as error:
             self._last_pause = last_pause  # the pauses that this batch read reached nobody
             if isinstance(error, FAULTS):
@@ -124,52 +174,56 @@ class SqliteStore:
         deleted = copies.delete_oldest(self._db, _COPIES_PER_SWEEP, now.age_time - KEEP_COPY)
         self._next_sweep = now.pace_time + (_SWEEP_EVERY if deleted < _COPIES_PER_SWEEP else 1)
 
-    def look_up(self, origin: str, ttl: float) -> Reply[Found]:
-        now = self._begin().age_time
-        copy, outage = copies.read(self._db, origin, now), read_outage(self._db, origin, now)
-        previous = copies.read(self._db, origin + PREVIOUS, now)
+    def look_up(self, key: Key, ttl: float) -> Reply[Found]:
+        records = read_records(self._db, key, self._begin().age_time)
+        copy, outage = records.copy, records.outage
         fresh = copy and copy.age < lifetime(ttl, copy.answer.max_age)
         waiting = outage and outage.retry_in > NEARLY_DUE
-        found = Found(copy, outage, not fresh and not waiting and self._claim(origin), previous)
+        found = records._replace(claimed=not fresh and not waiting and self._claim(key))
         return lambda: found
 
-    def _claim(self, origin: str) -> bool:
+    def _claim(self, key: Key) -> bool:
         now = self._begin().pace_time
         row = self._db.execute(
-            "SELECT worker FROM claims WHERE origin = ? AND expires > ?", (origin, now)
+            "SELECT worker FROM claims WHERE address = ? AND agent = ? AND expires > ?", (*key, now)
         ).fetchone()
         if row and row[0] != self._worker and not is_dead(row[0]):
             return False
-        claim = origin, self._worker, now + LEASE
-        self._db.execute("REPLACE INTO claims VALUES (?, ?, ?)", claim)
+        claim = *key, self._worker, now + LEASE
+        self._db.execute("REPLACE INTO claims VALUES (?, ?, ?, ?)", claim)
         return True
 
-    def save_copy(self, origin: str, copy: StoredCopy) -> None:
-        copies.write(self._db, origin, copy, self._begin().age_time)
-        self._db.execute("DELETE FROM outages WHERE origin = ?", (origin,))
+    def save_copy(self, key: Key, copy: StoredCopy) -> None:
+        copies.write(self._db, key, copy, self._begin().age_time)
+        self._db.execute("DELETE FROM outages WHERE address = ? AND agent = ?", key)
         copies.evict(self._db)
 
-    def save_outage(self, origin: str, outage: StoredOutage) -> None:
+    def save_previous(self, key: Key, copy: StoredCopy) -> None:
+        copies.write(self._db, key, copy, self._begin().age_time, is_previous=True)
+        copies.evict(self._db)
+
+    def save_outage(self, key: Key, outage: StoredOutage) -> None:
         now = self._begin().age_time
         since, until = now - outage.age, now + outage.retry_in
         problem, expires = printable(outage.problem, 300), max(until, now) + KEEP_OUTAGE
         self._db.execute(
-            "REPLACE INTO outages VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (origin, since, until, outage.attempts, problem, outage.absent, expires),
+            "REPLACE INTO outages VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (*key, since, until, outage.attempts, problem, outage.status, expires),
         )
 
-    def renew_claim(self, origin: str) -> Reply[bool]:
+    def renew_claim(self, key: Key) -> Reply[bool]:
         now = self._begin().pace_time
         renewed = self._db.execute(
-            "UPDATE claims SET expires = ? WHERE origin = ? AND worker = ? AND expires > ?",
-            (now + LEASE, origin, self._worker, now),
+            "UPDATE claims SET expires = ?"
+            " WHERE address = ? AND agent = ? AND worker = ? AND expires > ?",
+            (now + LEASE, *key, self._worker, now),
         ).rowcount
         return lambda: bool(renewed)
 
-    def release_claim(self, origin: str) -> None:
+    def release_claim(self, key: Key) -> None:
         self._begin()
-        claim = origin, self._worker
-        self._db.execute("DELETE FROM claims WHERE origin = ? AND worker = ?", claim)
+        claim = *key, self._worker
+        self._db.execute("DELETE FROM claims WHERE (address, agent, worker) = (?, ?, ?)", claim)
 
     def take_turn(
         self, host: str, delay: float, grace: float, longest_pause: float = LONGEST_PAUSE
