@@ -57,14 +57,18 @@ class Checks:
             assert record.levelno < logging.ERROR or is_loss, logging.Formatter().format(record)
 
     def a_stop_is_prompt(self):
-        """Only pages that are in a downloader slot, and the store's flush, may hold up a stop."""
+        """Only direct downloads, pages in a slot and the store's flush may hold up a stop."""
         for worker in self.fleet.workers:
             slot = 1.5 * max(s.get("delay", 0) for s in worker.settings["DOWNLOAD_SLOTS"].values())
             slot = max(slot, 1.5 * worker.settings.get("DOWNLOAD_DELAY", 0))
             busy_until = worker.stopped
             for hit in (hit for hit in self.pages if hit.worker is worker):
-                assert hit.sent < busy_until + slot + 1, (worker.stopped, hit)
+                if not self.orders[worker, hit.url].direct:
+                    assert hit.sent < busy_until + slot + 1, (worker.stopped, hit)
                 busy_until = max(busy_until, hit.landed)
+            for order in worker.orders:
+                if order.direct and order.ends:
+                    busy_until = max(busy_until, order.ends[0][0])
             if not any(worker.store_hangs):
                 assert worker.closed < busy_until + slot + 3 + self.fleet.store_latency, worker
 

@@ -60,8 +60,6 @@ def nothing_is_lost(world, plan, hits, stock, ours):
     """We get what stock Scrapy got, and everything on a site whose trouble passes."""
     assert set(plan.pages + plan.posts) <= set(ours.got) | {url for url, _ in ours.failures}
     lost, stock_lost = plan.allowed - set(ours.got), plan.allowed - set(stock.got)
-    if world.stops_after and ours.stat("robotstxt/abandoned"):  # no scheduler can keep a file
-        lost -= set(plan.files)
     if not plan.recovers:
         assert lost <= stock_lost, plan.trouble
         return
