@@ -40,13 +40,7 @@ def main():
         page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
         print(f"{file.stat().st_size / 1e6:.1f} MB, drawn after {time.monotonic() - began:.2f} s")
         if picture:
-            top = {
-                "x": 0,
-                "y": 0,
-                "width": 1200,
-                "height": page.locator("#find").bounding_box()["y"],
-            }
-            page.screenshot(path=picture, full_page=True, clip=top)
+            page.screenshot(path=picture, full_page=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ A reason's name is public. It is `RobotsForbidden.reason`, ends a stat's name, a
 audit log.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from .._core.decision import DELAY_OVERRIDES
@@ -68,11 +68,20 @@ def reason_named(name: str) -> Reason:
     return REASONS.get(_OVERRIDDEN.get(name, name), Reason())
 
 
-def cause_of(reason: str, rule: str | None, line: int | None, rule_of: str | None = None) -> str:
-    """Say briefly why a URL was forbidden. `rule_of` is another crawler whose rule that is."""
-    whose = f" for {printable(rule_of, 80)}" if rule_of else ""
+def cause_of(
+    reason: str,
+    rule: str | None,
+    line: int | None,
+    rule_of: str | None = None,
+    show: Callable[[str, int], str] = printable,
+) -> str:
+    """Say briefly why a URL was forbidden. `rule_of` is another crawler whose rule that is.
+
+    `show` shortens and escapes a site's text.
+    """
+    whose = f" for {show(rule_of, 80)}" if rule_of else ""
     if rule is not None and reason not in DELAY_OVERRIDES:
-        return printable(rule, 200) + ("" if line is None else f" (line {line})") + whose
+        return show(rule, 200) + ("" if line is None else f" (line {line})") + whose
     if rule_of:
         return f"the rules{whose} are too many or hold too many wildcards"
-    return reason_named(reason).words or printable(reason, 40)
+    return reason_named(reason).words or show(reason, 40)

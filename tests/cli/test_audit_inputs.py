@@ -13,8 +13,8 @@ AS_VERSION_2 = LOG.replace(b'"v": 1', b'"v": 2')
 
 
 def test_many_logs_are_summed_up(scrapy, tmp_path):
-    (tmp_path / "a.jsonl").write_bytes(AS_VERSION_2)
-    (tmp_path / "b.jsonl.gz").write_bytes(gzip.compress(LOG))
+    (tmp_path / "a.jsonl").write_bytes(AS_VERSION_2.replace(b'"run": "5f', b'"run": "a0'))
+    (tmp_path / "b.jsonl.gz").write_bytes(gzip.compress(LOG.replace(b'"run": "5f', b'"run": "b0')))
     status, out, _ = scrapy("robots", "audit", "a.jsonl", "b.jsonl.gz", "-", stdin=LOG)
     assert out.splitlines() == [
         "robots.txt answers: 6. Requests: 6 dropped, 3 exempt, 3 recorded as allowed.",
@@ -24,6 +24,29 @@ def test_many_logs_are_summed_up(scrapy, tmp_path):
         "All records reproduce.",
     ]
     assert status == 0
+
+
+@pytest.mark.parametrize(
+    "names", [["log", "./log", "log.gz"], ["early", "log"], ["log", "early"], ["twice"]], ids=str
+)
+def test_a_run_counts_once_however_often_it_is_named(scrapy, tmp_path, names):
+    early = b"".join(LOG.splitlines(keepends=True)[:3])
+    copies = {"log": LOG, "log.gz": gzip.compress(LOG), "early": early, "twice": LOG + LOG}
+    for name, content in copies.items():
+        (tmp_path / name).write_bytes(content)
+    status, out, err = scrapy("robots", "audit", *names)
+    assert out.startswith("robots.txt answers: 2. Requests: 2 dropped, 1 exempt, 1 recorded as")
+    assert (status, "each is counted once" in err) == (0, True)
+    assert len(scrapy("robots", "audit", "--urls", *names)[1].split()) == 2
+
+
+def test_the_parts_of_a_rotated_log_and_a_whole_copy_of_a_cut_one_count(scrapy, tmp_path):
+    lines = LOG.splitlines(keepends=True)
+    (tmp_path / "cut.gz").write_bytes(gzip.compress(LOG)[:-4])
+    (tmp_path / "1").write_bytes(b"".join(lines[:4]))
+    (tmp_path / "2").write_bytes(b"".join(lines[4:]))
+    out = scrapy("robots", "audit", "cut.gz", "1", "2", "./2")[1]
+    assert out.startswith("robots.txt answers: 2. Requests: 2 dropped, 1 exempt, 1 recorded as")
 
 
 def test_a_log_that_cannot_be_read_does_not_stop_the_rest(scrapy, tmp_path):

@@ -51,12 +51,12 @@ def page(scrapy, tmp_path):
 
 def test_the_text_and_json_name_the_throttled_hosts(scrapy, logs):
     out = scrapy("robots", "audit", *logs)[1]
-    assert "     7 min  busy.test       3    5 min  429, 503; given up\n" in out
+    assert "     7 min  busy.test       2    5 min  429, 503; given up\n" in out
     [host] = json.loads(scrapy("robots", "audit", "--json", *logs)[1])["throttled"]
     assert host == {
         "host": "busy.test",
         "seconds": 140 + 300,
-        "pauses": 3,
+        "pauses": 2,
         "longest": 300,
         "statuses": [429, 503],
         "given_up": True,
@@ -68,7 +68,7 @@ def test_the_figures(page, logs):
     assert texts("nav a") == [
         "5 requests dropped on 2 hosts",
         "1 request would be dropped on 1 host",
-        "1 file changed new lines dropped 2 requests",
+        "1 file changed 2 newly forbidden that no crawl noticed",
         "1 host throttled us paused for 7 min in all",
         "2 hosts unreachable 1 still down at the last try",
     ]
@@ -82,6 +82,51 @@ def test_the_figures(page, logs):
     assert texts("#changed details .name") == ["https://other.test/robots.txt"]
     assert texts("#unreachable .name") == ["down.test  is back", "gone.test  still down"]
     assert texts(".fault") == []
+
+
+def test_one_pause_that_each_request_in_flight_has_recorded(page, tmp_path):
+    run = Run("prices")
+    for wait in [0.01] * 15 + [5, 0]:
+        run.pause("busy.test", 5)
+        run.time += timedelta(seconds=wait)
+    assert page(run.save(tmp_path))("#throttled li") == [
+        "busy.test 10 s 2 pauses · longest 5 s · HTTP 429"
+    ]
+
+
+def test_the_lines_that_concern_us_come_first(page, tmp_path):
+    others = "".join(f"User-agent: Bot{n}\nDisallow: /\n" for n in range(600))
+    ours = "".join(f"Disallow: /x{n}/\n" for n in range(50))
+    before, after = Run("a", 0), Run("a", 1)
+    before.robots("a.test", OLD)
+    after.robots("a.test", others + rules() + "\n" + ours + "Disallow: /p/\n")
+    after.drop("a.test", "/p/")
+    texts = page(before.save(tmp_path), after.save(tmp_path))
+    assert texts(".change > pre ins")[0] == "+Disallow: /p/"
+    assert texts(".change > pre del") == ["-Disallow: /cart"]
+    assert texts(".change details ins")[0] == "+User-agent: Bot0"
+
+
+def test_blanks_and_half_spaces_are_ordinary_text(page, tmp_path):
+    path = "/a\u200cb"
+    before, after = Run("a", 0), Run("a", 1)
+    before.robots("a.test", OLD)
+    after.robots("a.test", f"{OLD}Disallow: {path}\nAllow:\t/x # a\xa0b \u202e\x1b\n")
+    after.drop("a.test", path)
+    texts = page(before.save(tmp_path), after.save(tmp_path))
+    assert texts("ins") == [f"+Disallow: {path}", "+Allow:\t/x # a\xa0b \\u202e\\x1b"]
+    assert texts("code") == [f"Disallow: {path}"]
+    assert "u200c" not in texts("main")[0]
+
+
+def test_a_site_that_gives_each_agent_its_own_file_has_not_changed(page, tmp_path):
+    logs = []
+    for day, (agent, text) in enumerate([("a", OLD), ("b", NEW)] * 2):
+        run = Run(agent, day)
+        run.robots("a.test", text)
+        run.lines[-1] = json.dumps(json.loads(run.lines[-1]) | {"fetched_as": agent}) + "\n"
+        logs.append(run.save(tmp_path))
+    assert page(*logs)("nav a")[1] == "0 files changed"
 
 
 def test_a_rule_is_summed_over_its_hosts(page, tmp_path):

@@ -58,6 +58,38 @@ def test_a_broad_crawl_gives_a_small_page_that_finds_every_host(browse, tmp_path
     browse(list(fleet(tmp_path, hosts=3000, days=3, drops=0.2)), look)
 
 
+def test_the_search_is_on_a_phones_first_screen_and_finds_what_is_pasted(browse, tmp_path):
+    run = Run("prices")
+    for host in "xn--bcher-kva.test", "shop.test", "shop.test:8443", "myshop.test", "[::1]:8000":
+        run.robots(host, rules(*(f"Disallow: /{n}/" for n in range(9))))
+    for number in range(9):
+        run.drop("shop.test:8443", f"/{number}/")
+    run.pause("shop.test", 30)
+    run.pause("paused.test", 30)
+    wanted = {
+        "https://me:pw@Shop.test.:8443/a?b=http://c/@d": "shop.test",
+        "shop.test?a=1": "shop.test",
+        ":8443": "shop.test",
+        "8443": "shop.test",
+        "http://[::1]:8000/": "::1",
+        "paused": "paused.test",
+        **dict.fromkeys(["https://BÜCHER.test/a", "büch", "xn--bcher"], "bücher.test"),
+    }
+
+    def look(page):
+        assert page.locator("#find input").bounding_box()["y"] < 200
+        for typed, host in wanted.items():
+            page.fill("#find input", typed)
+            assert page.inner_text("#find .name").split()[0] == host, typed
+        page.fill("#find input", "shop.test")
+        facts = page.inner_text("#find li")
+        assert facts.count("1 dropped on https://shop.test:8443: Disallow") == 9
+        assert "Paused for 30 s" in facts
+        assert_it_fits(page)
+
+    browse([run.save(tmp_path)], look, viewport={"width": 360, "height": 640})
+
+
 # The page has a policy that stops scripts too. It is off here, so that the escaping is tested.
 def test_what_a_site_wrote_stays_text(browse, web, tmp_path):
     site = web.site()

@@ -5,17 +5,21 @@ import os
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from scrapy.settings import Settings
 
+from ..._reporting.words import counted
 from ..audit_records import DAMAGE, Record, records_in
 from ..inputs import Target, name_of, quoted, stdin_once, target_for
 from ..terminal import InputError, complain, say, say_json
+from . import output
 from .bodies import Bodies
-from .history import History
+from .events import event_in, judged_in
+from .figures import Figures
+from .ledger import Ledger
 from .overview import overview_page
 from .replay import Mismatch, ReadDifferently, Replay
 from .totals import Totals
@@ -31,12 +35,17 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
         raise InputError("--url goes with neither --urls nor --html")
     if opts.html is not None:
         _check_page_name(opts.html)
-    with tempfile.TemporaryFile() as file:
-        audit = _Audit(opts, Bodies(file))
+    with tempfile.TemporaryFile() as for_bodies, tempfile.TemporaryFile() as for_events:
+        bodies = Bodies(for_bodies)
+        ledger = Ledger(for_events)
+        audit = _Audit(opts, bodies, ledger)
         for path in dict.fromkeys(paths):
             audit.read(path)
-        audit.sum_up()
-        audit.write_page(opts.html)
+        if opts.html is None:
+            audit.sum_up(Totals(ledger))
+        else:
+            audit.sum_up((figures := Figures(ledger, bodies)).totals)
+            audit.write_page(opts.html, figures)
     return audit.status
 
 
@@ -60,23 +69,25 @@ class _Log:
     """What is known of the log that is being read. It joins the sum once it has ended."""
 
     replay: Replay
-    history: History | None
     trace: Trace | None
-    totals: Totals = field(default_factory=Totals)
     withdrawals: Withdrawals = field(default_factory=Withdrawals)
+    new_records: int = 0
+    repeats: int = 0  # of records that were read before
 
 
 class _Audit:
     """One run of the command: the sum of the logs read, and what was wrong with them."""
 
-    def __init__(self, opts: argparse.Namespace, bodies: Bodies) -> None:
+    def __init__(self, opts: argparse.Namespace, bodies: Bodies, ledger: Ledger) -> None:
         self._bodies = bodies
-        self._history = History(bodies) if opts.html else None  # only for the overview page
+        self._ledger = ledger
+        self._has_page = opts.html is not None
         self._as_json: bool = opts.json
         self._only_urls: bool = opts.urls
         self._target = None if opts.url is None else _target_for(opts.url)
         self._traces: list[Trace] = []  # of that URL, one for each log
-        self._totals = Totals()
+        self._logs_with_news = 0
+        self._remarked: set[int] = set()  # hashes of the remarks so far
         self._logs: list[str] = []
         self._unread: list[str] = []
         self._counts: Counter[str] = Counter()
@@ -91,37 +102,43 @@ class _Audit:
         """Verify one log, apart from the others. If it cannot be read to its end, count none."""
         name = name_of(path)
         trace = self._target and Trace(name, self._target)
-        history = self._history and History(self._bodies)
-        log = _Log(Replay(self._bodies), history, trace)
+        log = _Log(Replay(self._bodies), trace)
         try:
             for number, record in records_in(path):
+                repeats = log.repeats
                 if remark := self._check(number, record, log):
-                    self._remark(name, number, *remark)
+                    # A copy of a log is verified too, but its faults need not be told twice.
+                    if log.repeats == repeats or hash(remark) not in self._remarked:
+                        self._remark(name, number, *remark)
+                    self._remarked.add(hash(remark))
         except InputError as error:
             complain(str(error))
             self._unread.append(name)
-        else:
-            self._logs.append(name)
-            self._totals.add(log.totals)
-            self._traces += [trace] if trace else []
-            if self._history and history:
-                self._history.add(history)
+            self._ledger.drop_log()
+            return
+        self._ledger.keep_log()
+        self._logs.append(name)
+        self._logs_with_news += bool(log.new_records)
+        self._traces += [trace] if trace and log.new_records else []
+        if log.repeats:
+            complain(f"{name} repeats {counted(log.repeats, 'record')}; each is counted once")
 
     def _check(self, number: int, record: Record | None, log: _Log) -> tuple[str, str] | None:
         """Count and verify a record. Return the kind and text of a remark, if it needs one."""
         if record is None:
             return "failures", "this line is not a record"
         try:
-            log.totals.count(record)
-            if log.history:
-                log.history.count(record)
-            if log.trace:
+            is_new = self._ledger.is_new(record)
+            log.new_records += is_new
+            log.repeats += not is_new
+            if (event := event_in(record)) and is_new:
+                self._ledger.add(event)
+            if log.trace and (is_new or record["type"] == "run"):
                 log.trace.note(number, record)
-            if earlier := log.withdrawals.taken_back_by(record):
-                log.totals.count_request(earlier, by=-1)
-                if log.history:
-                    log.history.count_request(earlier, by=-1)
-            if self._only_urls and record["type"] == "request" and record["verdict"] == "disallow":
+            if (earlier := log.withdrawals.taken_back_by(record)) and is_new:
+                self._ledger.add(judged_in(earlier, -1))
+            is_dropped = record["type"] == "request" and record["verdict"] == "disallow"
+            if self._only_urls and is_dropped and is_new:
                 say(record["url"])
             log.replay.verify(record)
         except ReadDifferently as difference:
@@ -140,25 +157,25 @@ class _Audit:
             label = "note: " if kind == "notes" else ""
             (complain if self._only_urls else say)(f"{name}:{number}: {label}{text}")
 
-    def write_page(self, path: str) -> None:
-        if not (self._history and self._logs):
+    def write_page(self, path: str, figures: Figures) -> None:
+        if not self._logs:
             return
         counts = {
             "Records that do not reproduce": self._counts["failures"],
             "Logs that could not be read, and are left out": len(self._unread),
         }
         faults = [f"{what}: {count:,}." for what, count in counts.items() if count]
-        page = overview_page(self._totals, self._history, len(self._logs), faults)
+        page = overview_page(figures, self._logs_with_news, faults)
         try:
             Path(path).write_text(page, "utf-8", newline="\n")
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
         say(f"The overview is in {path}.")
 
-    def sum_up(self) -> None:
+    def sum_up(self, totals: Totals) -> None:
         if self._as_json:
             head = {"ok": not self.status, "logs": self._logs, "unread": self._unread}
-            body = self._totals.fields()
+            body = output.fields(totals)
             if self._target:
                 events = [event.fields() for trace in self._traces for event in trace.events()]
                 body = {"url": self._target.shown, "records": events}
@@ -166,9 +183,9 @@ class _Audit:
             return
         if self._only_urls or not self._logs:
             return
+        lines = lines_of(self._traces) if self._target else [output.headline(totals)]
         # The page takes the place of the tables, which may have thousands of rows.
-        tables = islice(self._totals.lines(), 1 if self._history else None)
-        for line in lines_of(self._traces) if self._target else tables:
+        for line in chain(lines, () if self._target or self._has_page else output.tables(totals)):
             say(line)
         if notes := self._counts["notes"]:
             say(f"Older records that this release reads differently: {notes}.")

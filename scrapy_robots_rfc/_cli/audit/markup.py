@@ -1,5 +1,6 @@
 """The building blocks of the overview page. Every string is escaped, unless it is `Html`."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, timezone
@@ -8,9 +9,10 @@ from itertools import pairwise
 from math import ceil
 from typing import TypeVar
 
+from ..._core.changes import Difference
 from ..._core.copies import DAY
 from ..._core.text import printable, without_logins
-from .history import HOUR
+from .totals import HOUR
 
 T = TypeVar("T")
 
@@ -18,6 +20,7 @@ LONGEST_TEXT = 300
 ROWS_SHOWN, ROWS_FOLDED = 8, 100
 _MOST_COLUMNS, _COLUMNS_NUMBERED = 92, 24
 _LABELS_SHOWN = 5
+_LINES_NAMED = 3
 
 
 class Html(str):
@@ -35,8 +38,28 @@ def _markup(content: Content) -> str:
     return "".join(map(_markup, content or ()))
 
 
-def plain(text: str) -> str:
-    return printable(without_logins(text), LONGEST_TEXT)
+def plain(text: str, limit: int | None = LONGEST_TEXT) -> str:
+    """Shorten a text, and escape what could hide or reorder the text around it."""
+    text = without_logins(text)
+    if limit and len(text) > limit:
+        text = text[:limit] + "..."
+    if text.isprintable():
+        return text
+    return "".join(char if _is_ordinary(char) else printable(char) for char in text)
+
+
+def _is_ordinary(char: str) -> bool:
+    """Tabs, blanks of any width and the joiners of many scripts are unprintable to Python."""
+    return char in "\t\u200c\u200d" or unicodedata.category(char) == "Zs"
+
+
+def described(difference: Difference) -> str:
+    parts = []
+    for verb, lines in ("adds", difference.added), ("removes", difference.removed):
+        named = ", ".join(f'"{plain(line, 80)}"' for line in lines[:_LINES_NAMED])
+        more = f" and {len(lines) - _LINES_NAMED:,} more" if lines[_LINES_NAMED:] else ""
+        parts += [f"{verb} {named}{more}"] if lines else []
+    return "; ".join(parts)
 
 
 def tag(selector: str, *content: Content, **attributes: str) -> Html:
@@ -51,6 +74,10 @@ def tag(selector: str, *content: Content, **attributes: str) -> Html:
 def date(unix_time: float, form: str = "%b %Y") -> str:
     time = datetime.fromtimestamp(unix_time, timezone.utc)
     return f"{time.day} {time.strftime(form)}"
+
+
+def span_of_days(times: list[float]) -> str:
+    return " to ".join(dict.fromkeys(date(time, "%b") for time in (times[0], times[-1])))
 
 
 def ranking(

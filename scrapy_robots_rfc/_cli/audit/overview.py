@@ -7,40 +7,44 @@ are. It needs no script, except to search the hosts that the lists leave out.
 import base64
 import hashlib
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.resources import files
-from operator import attrgetter
 
-from ..._reporting.reasons import cause_of
+from ..._core.changes import Difference
+from ..._reporting.tally import Tally
 from ..._reporting.words import about, counted, moment
-from ..audit_records import host_in
 from ..diffs import diff
-from .figures import Figures, Outages, Sum
-from .history import FileChange, History, Loss
-from .markup import Content, Html, Timeline, date, part, plain, ranking, row, tag
-from .totals import Throttled, Totals, stretches
+from .changes import FileChange
+from .figures import FATES, Figures, cost_in_words, kind_of, words_for
+from .markup import Content, Html, Timeline, date, described, part, ranking, row, span_of_days, tag
+from .pauses import Throttled, pauses_in
+from .search import host_index, pause_notes
+from .sites import Outages
+from .totals import Loss
 
 # The kinds of loss, each of which has a colour in overview.css.
 _LEGEND = {
     "rule": "Disallow rule",
-    "changed": "Line that the site has added",
+    "changed": "Allowed before a change",
     "optout": "Opt-out",
     "slow": "Delay too long",
     "throttled": "Host refused us",
     "down": "robots.txt unreachable",
 }
-# For each effect that `effect_in` returns: its section's title, and what became of its requests.
-_EFFECTS = {
-    "disallow": ("What robots.txt cost us", "dropped"),
-    "would_disallow": ("What enforcing would cost", "only reported"),
-    "overridden": ("What our own settings let through", "let through"),
+_TITLES = {
+    "disallow": "What robots.txt cost us",
+    "would_disallow": "What enforcing would cost",
+    "overridden": "What our own settings let through",
 }
-_CHANGES_SHOWN, _CHANGES_FOLDED, _DIFF_LINES = 4, 100, 40
+_CHANGES_SHOWN = 4
+_CHANGES_FOLDED = 100
+_DIFF_LINES = 40
+_SHORT_DIFF = 12  # lines, among which ours are seen at a glance
 
 
-def overview_page(totals: Totals, history: History, logs: int, faults: list[str]) -> str:
+def overview_page(figures: Figures, logs: int, faults: list[str]) -> str:
     """Return the page. `faults` says in sentences what was wrong with the logs."""
     style, script = (
         files(__package__).joinpath(f"overview.{kind}").read_text("utf-8") for kind in ("css", "js")
@@ -48,8 +52,8 @@ def overview_page(totals: Totals, history: History, logs: int, faults: list[str]
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # Should a site's text ever get past `tag`, it still could run nothing and load nothing.
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    page = _Overview(totals, history)
-    hosts = json.dumps(page.host_index(), separators=(",", ":")).replace("<", "\\u003c")
+    page = _Overview(figures)
+    hosts = json.dumps(host_index(figures), separators=(",", ":")).replace("<", "\\u003c")
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
@@ -61,8 +65,23 @@ def overview_page(totals: Totals, history: History, logs: int, faults: list[str]
     )
 
 
-def _cause(loss: Loss) -> str:
-    return cause_of(loss.reason, loss.rule, None, loss.rule_of)
+def _host_of(loss: Loss) -> str:
+    return loss.cause.host
+
+
+def _spider_of(loss: Loss) -> str:
+    return loss.spider
+
+
+def _listing(lines: list[str]) -> Html:
+    if len(lines) > _DIFF_LINES:
+        lines = [*lines[:_DIFF_LINES], f"... {counted(len(lines) - _DIFF_LINES, 'more line')}"]
+    return tag("pre", (tag({"+": "ins", "-": "del"}.get(one[0], "span"), one) for one in lines))
+
+
+def _costliest_first(difference: Difference, cost: Tally[Loss]) -> Difference:
+    by_rule = cost.by(lambda loss: loss.cause.rule)
+    return difference._replace(added=sorted(difference.added, key=lambda line: -by_rule[line]))
 
 
 def _section(name: str, title: str, note: str, *content: Content) -> Html:
@@ -72,35 +91,52 @@ def _section(name: str, title: str, note: str, *content: Content) -> Html:
 class _Overview:
     """Draws the sections, which share one timeline."""
 
-    def __init__(self, totals: Totals, history: History) -> None:
-        self._totals, self._history = totals, history
-        self._timeline = Timeline(history.hours)
-        self._figures = figures = Figures(history, self._timeline)
-        self._throttled, self._outages = totals.throttled(), figures.outages
-        self._changes = [one for one in figures.changes if one[1].difference]
-        self._other_changes = [one for one in figures.changes if not one[1].difference]
+    def __init__(self, figures: Figures) -> None:
+        self._figures = figures
+        self._totals = figures.totals
+        self._sites = figures.sites
+        self._timeline = Timeline(figures.totals.hours)
+        self._changes = [one for one in figures.changes if one.difference]
+        self._other_changes = [one for one in figures.changes if not one.difference]
+        # Whether no host of these logs could have had a pause recorded.
+        self._is_blind_to_pauses = not self._totals.throttled and (
+            self._sites.only_reports or 0 < len(self._sites.unwatched) == len(self._sites.by_host)
+        )
 
     # The top of the page
 
     def header(self, logs: int, faults: list[str]) -> Html:
-        history = self._history
-        hours = history.hours
+        hours = self._totals.hours
+        spiders = self._totals.spiders
         days = dict.fromkeys(map(date, (min(hours), max(hours)) if hours else ()))
-        hosts = {*map(host_in, history.answers), *self._figures.by_host}
         extent = (
             " to ".join(days) or "No dated records",
-            f"{counted(len(history.spiders), 'run')} of"
-            f" {counted(len(set(history.spiders.values())), 'spider')}",
-            counted(len(hosts), "host"),
+            f"{counted(len(spiders), 'run')} of {counted(len(set(spiders.values())), 'spider')}",
+            counted(len(self._sites.by_host), "host"),
             counted(logs, "audit log"),
         )
+        box = tag("input", type="search", placeholder="Find a host or URL", aria_label="Host")
+        search = box, tag("ol"), tag("p.note", role="status")
         return tag(
             "header",
             tag("h1", "robots.txt overview"),
             tag("p.note", " · ".join(extent), " · times are UTC"),
+            tag("div", search, id="find", hidden=""),  # until overview.js shows it
             tag("p.fault", " ".join(faults)) if faults else None,
+            self._mode(),
             tag("nav", self._tiles()),
         )
+
+    def _mode(self) -> Html | None:
+        sites = self._sites
+        if sites.only_reports:
+            scope = "These crawls ran in report mode."
+        elif sites.reported:
+            hosts = f"{len(sites.reported):,} of {counted(len(sites.by_host), 'host')}"
+            scope = f"Report mode was on for {hosts}, in some or all runs."
+        else:
+            return None
+        return tag("p.mode", scope, " That mode drops and delays nothing, and records no pause.")
 
     def _tiles(self) -> Iterator[Html]:
         def tile(target: str, kind: str, number: int, noun: str, what: str, note: str) -> Html:
@@ -110,46 +146,56 @@ class _Overview:
                 return tag("a.none", figure, href=f"#{target}")
             return tag(f"a.{kind}", figure, tag("span.note", note), href=f"#{target}")
 
-        for effect in ("disallow", "would_disallow"):
-            if (total := self._figures.totals[effect]) or effect == "disallow":
-                hosts = {loss.host for loss in self._history.losses if loss.effect == effect}
-                what = "dropped" if effect == "disallow" else "would be dropped"
-                yield tile(
-                    effect, "rule", total, "request", what, f"on {counted(len(hosts), 'host')}"
-                )
-        origins = len({change.edit.origin for _, change in self._changes})
-        note = f"new lines dropped {counted(self._figures.dropped_by_new_lines, 'request')}"
+        figures = self._figures
+        for effect in self._effects():
+            losses = figures.by_effect[effect]
+            note = f"on {counted(len(losses.by(_host_of)), 'host')}"
+            what = "dropped" if effect == "disallow" else "would be dropped"
+            yield tile(effect, "rule", losses.total, "request", what, note)
+        origins = len({change.origin for change in self._changes})
+        note = "" if self._sites.only_reports else cost_in_words(figures.newly_forbidden)
         yield tile("changed", "changed", origins, "file", "changed", note)
-        note = f"paused for {about(sum(one.seconds for one in self._throttled))} in all"
-        yield tile("throttled", "throttled", len(self._throttled), "host", "throttled us", note)
-        note = f"{sum(not one.is_back for one in self._outages):,} still down at the last try"
-        yield tile("unreachable", "down", len(self._outages), "host", "unreachable", note)
+        throttled = self._totals.throttled
+        if self._is_blind_to_pauses:
+            figure = tag("b", "?"), tag("span", "throttling is not recorded")
+            yield tag("a.none", figure, href="#throttled")
+        else:
+            note = f"paused for {about(sum(one.seconds for one in throttled))} in all"
+            yield tile("throttled", "throttled", len(throttled), "host", "throttled us", note)
+        note = f"{sum(not one.is_back for one in figures.outages):,} still down at the last try"
+        yield tile("unreachable", "down", len(figures.outages), "host", "unreachable", note)
+
+    def _effects(self) -> list[str]:
+        """Return the effects that the modes of these crawls can have."""
+        if self._sites.only_reports:
+            return ["would_disallow"]
+        return ["disallow", "would_disallow"] if self._sites.reported else ["disallow"]
 
     # The sections
 
     def sections(self) -> Iterator[Content]:
         yield self._over_time()
-        yield self._cost("disallow")
-        if self._figures.totals["would_disallow"] or self._totals.waits():
-            yield self._cost("would_disallow", self._waits())
+        for effect in self._effects():
+            yield self._cost(effect, self._waits() if effect == "would_disallow" else None)
         yield self._changed()
         yield tag("div.pair", self._throttling(), self._unreachable())
-        if self._figures.totals["overridden"]:
+        if self._figures.by_effect["overridden"]:
             yield self._cost("overridden")
-        box = tag("input", type="search", placeholder="example.com", aria_label="Host")
-        search = tag("h2", "Find a host"), box, tag("ol"), tag("p.note", role="status")
-        yield tag("section", search, id="find", hidden="")  # until overview.js shows it
 
     def _over_time(self) -> Html:
-        timeline, charts, kinds = self._timeline, [], set()
-        for effect in ("disallow", "would_disallow"):
-            if sums := dict(self._figures.by(effect, self._figures.kind_of, lambda loss: "")):
-                kinds |= set(sums)
-                series = {kind: sums[kind].columns for kind in _LEGEND if kind in sums}
-                charts.append(timeline.chart(f"Requests {_EFFECTS[effect][1]}", series, "tall"))
-        changed = Counter(timeline.column_of(change.time) for _, change in self._changes)
+        timeline = self._timeline
+        charts = []
+        kinds: set[str] = set()
+        for effect in self._effects():
+            if by_kind := self._figures.by_effect[effect].split(kind_of):
+                kinds.update(by_kind)
+                series = {k: self._columns(by_kind[k]) for k in _LEGEND if k in by_kind}
+                charts.append(timeline.chart(f"Requests {FATES[effect]}", series, "tall"))
+        files_changed = {(timeline.column_of(one.time), one.origin) for one in self._changes}
+        changed = Counter(column for column, _ in files_changed)
         paused = self._paused(*self._totals.pauses)
-        down = Counter(at for one in self._outages for at in {*map(timeline.column_of, one.times)})
+        outages = self._figures.outages
+        down = Counter(at for one in outages for at in {*map(timeline.column_of, one.times)})
         if changed:
             charts.append(timeline.chart("Files changed", {"changed": changed}, "low"))
         if paused:
@@ -161,42 +207,53 @@ class _Overview:
         note = "A dot marks a time with no crawl." if timeline.has_gaps else ""
         return _section("time", timeline.title, note if charts else "Nothing to show.", content)
 
+    def _columns(self, losses: Tally[Loss]) -> Counter[int]:
+        return Counter(dict(losses.by(lambda loss: self._timeline.column_of(loss.hour)).items()))
+
     def _paused(self, *hosts: str) -> Counter[int]:
         """Return the seconds of the hosts' pauses, by column."""
         columns: Counter[int] = Counter()
         for host in hosts:
-            for stretch in stretches(self._totals.pauses[host]):
-                columns.update(dict(self._timeline.spread(*stretch)))
+            for pause in pauses_in(self._totals.pauses[host]):
+                columns.update(dict(self._timeline.spread(*pause)))
         return columns
 
     def _cost(self, effect: str, *more: Content) -> Html:
-        title, fate = _EFFECTS[effect]
-        if not self._figures.totals[effect]:
-            return _section(effect, title, f"No request was {fate}.", more)
-        by = partial(self._figures.by, effect)
-        host, spider = attrgetter("host"), attrgetter("spider")
+        title = _TITLES[effect]
+        if not (losses := self._figures.by_effect[effect]):
+            fate = "was dropped" if effect == "disallow" else "would be dropped"
+            return _section(effect, title, f"No request {fate}.", more)
+        by_rule = losses.split(lambda loss: words_for(loss.cause))
         lists = (
-            self._ranked("By spider", by(spider, host)),
-            self._ranked("By host", by(host, spider)),
-            self._ranked("By rule", by(_cause, host), partial(tag, "code")),
+            self._ranked("By spider", losses.split(_spider_of), _host_of),
+            self._ranked("By host", losses.split(_host_of), _spider_of),
+            self._ranked("By rule", by_rule, _host_of, partial(tag, "code")),
         )
-        note = f"Requests {fate}. The small chart in each row shows when."
-        if effect != "overridden":
+        note = f"Requests {FATES[effect]}. The small chart in each row shows when."
+        if effect == "disallow":
             note += " The pages behind a dropped link are never seen, so they are not counted."
         return _section(effect, title, note, tag("div.three", lists), more)
 
     def _ranked(
-        self, title: str, sums: list[tuple[str, Sum]], name: Callable[[str], str] = str
+        self,
+        title: str,
+        groups: dict[str, Tally[Loss]],
+        named_below: Callable[[Loss], str],
+        name: Callable[[str], str] = str,
     ) -> Html:
-        def draw(item: tuple[str, Sum]) -> Html:
-            key, one = item
-            bar = [part(k, one.kinds[k] / sums[0][1].total) for k in _LEGEND if k in one.kinds]
-            [(largest, _)] = one.names.most_common(1)
-            others = f" and {len(one.names) - 1:,} more" if len(one.names) > 1 else ""
-            trend = self._timeline.trend(one.columns)
-            return row(name(key), largest + others, f"{one.total:,}", bar, trend)
+        top = max(losses.total for losses in groups.values())
 
-        return tag("div", tag("h3", title), ranking(sums, draw))
+        def draw(key: str) -> Html:
+            losses = groups[key]
+            kinds = losses.by(kind_of)
+            bar = [part(kind, kinds[kind] / top) for kind in _LEGEND if kinds[kind]]
+            names = losses.by(named_below)
+            [(largest, _)] = names.top(1)
+            others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+            trend = self._timeline.trend(self._columns(losses))
+            return row(name(key), largest + others, f"{losses.total:,}", bar, trend)
+
+        return tag("div", tag("h3", title), ranking([*groups], draw))
 
     def _waits(self) -> Content:
         if not (waits := self._totals.waits()):
@@ -212,6 +269,8 @@ class _Overview:
 
     def _changed(self) -> Html:
         note = "Changes to what a site asks of our crawler, the costliest first."
+        if self._figures.newly_forbidden:
+            note += " A request is newly forbidden if the file before allowed it, within 7 days."
         listed = ranking(self._changes, self._change, _CHANGES_SHOWN, _CHANGES_FOLDED)
         others = None
         if self._other_changes:
@@ -222,73 +281,69 @@ class _Overview:
             note = "No site changed what it asks of our crawler."
         return _section("changed", "Which files changed", note, listed, others)
 
-    def _change(self, item: tuple[int, FileChange]) -> Html:
-        cost, ((origin, old, new), time, difference) = item
-        lines = diff(self._history.bodies.read(old), self._history.bodies.read(new))
-        if len(lines) > _DIFF_LINES:
-            lines[_DIFF_LINES:] = [f"... {counted(len(lines) - _DIFF_LINES, 'more line')}"]
-        notes = [f"First seen {moment(time)}."]
-        notes += [f"It {difference}."] if difference else []
-        if None in (old, new):
-            notes.append("The file is gone." if old else "There was no file before.")
+    def _change(self, change: FileChange) -> Html:
+        cost = self._figures.cost_of(change)
+        lines = diff(self._figures.bodies.read(change.old), self._figures.bodies.read(change.new))
+        listing: Content = _listing(lines)
+        notes = [f"First seen {moment(change.time)}."]
+        if change.difference:
+            ours = _costliest_first(change.difference, cost)
+            notes.append(f"It {described(ours)}.")
+            if len(lines) > _SHORT_DIFF or lines[-1].startswith("..."):
+                # Half the room is kept for the removed lines, if many are added.
+                room = max(_DIFF_LINES // 2, _DIFF_LINES - len(ours.removed))
+                added = [f"+{line}" for line in ours.added]
+                removed = [f"-{line}" for line in ours.removed]
+                whole = tag("details", tag("summary", "Show the file's diff"), listing)
+                listing = _listing(added[:room] + removed + added[room:]), whole
+        if None in (change.old, change.new):
+            notes.append("The file is gone." if change.old else "There was no file before.")
+        if len(spiders := cost.by(_spider_of)) > 1:
+            each = (f"{spider} {count:,}" for spider, count in spiders.top())
+            notes.append(f"By spider: {', '.join(each)}.")
         return tag(
             "li.change",
-            tag("span.name", f"{origin}/robots.txt"),
-            tag("span.value", f"{cost:,} dropped by it") if cost else None,
+            tag("span.name", change.origin.robots_url),
+            tag("span.value", cost_in_words(cost)) if cost else None,
             tag("p.note", (f"{note} " for note in notes)),
-            tag("pre", (tag({"+": "ins", "-": "del"}.get(one[0], "span"), one) for one in lines)),
+            listing,
         )
 
     def _throttling(self) -> Html:
+        throttled = self._totals.throttled
+
         def draw(one: Throttled) -> Html:
-            notes = [counted(one.pauses, "pause"), f"longest {about(one.longest)}"]
-            notes += [f"HTTP {', '.join(map(str, one.statuses))}"] if one.statuses else []
-            if dropped := self._figures.dropped(one.host, "backoff"):
+            notes = pause_notes(one)
+            if dropped := self._figures.dropped[one.host, "backoff"]:
                 notes.append(f"{dropped:,} dropped")
-            bar = part("throttled", one.seconds / (self._throttled[0].seconds or 1))
+            bar = part("throttled", one.seconds / (throttled[0].seconds or 1))
             trend = self._timeline.trend(self._paused(one.host))
             return row(one.host, " · ".join(notes), about(one.seconds), bar, trend)
 
         note = "How long each host was paused after it refused a page."
-        note = note if self._throttled else "No host had to be paused."
-        return _section("throttled", "Who throttled us", note, ranking(self._throttled, draw))
+        where = "in report mode, or with back-off switched off"
+        if self._is_blind_to_pauses:
+            note = f"These logs cannot say, since a crawl records no pause {where}."
+        elif unwatched := len(self._sites.unwatched):
+            note += f" None is recorded {where}, as was so for {counted(unwatched, 'host')}."
+        elif not throttled:
+            note = "No host had to be paused."
+        return _section("throttled", "Who throttled us", note, ranking(throttled, draw))
 
     def _unreachable(self) -> Html:
+        outages = self._figures.outages
+
         def draw(one: Outages) -> Html:
+            dropped, most = (
+                self._figures.dropped[o.host, "unreachable"] for o in (one, outages[0])
+            )
             state = tag("span.back", "is back") if one.is_back else tag("span.gone", "still down")
-            days = " to ".join(dict.fromkeys(date(one.times[at], "%b") for at in (0, -1)))
-            note = f"{days} · {counted(len(one.times), 'failure')} · {one.error}"
-            bar = part("down", one.dropped / self._outages[0].dropped) if one.dropped else None
+            note = f"{span_of_days(one.times)} · {counted(len(one.times), 'failure')} · {one.error}"
+            bar = part("down", dropped / most) if dropped else None
             trend = self._timeline.trend(Counter(map(self._timeline.column_of, one.times)))
-            return row([one.host, " ", state], note, f"{one.dropped:,} dropped", bar, trend)
+            value = "" if self._sites.only_reports else f"{dropped:,} dropped"
+            return row([one.host, " ", state], note, value, bar, trend)
 
         note = "Hosts whose robots.txt could not be fetched, and the requests that this cost."
-        note = note if self._outages else "Every robots.txt could be fetched."
-        return _section("unreachable", "Who was unreachable", note, ranking(self._outages, draw))
-
-    # What overview.js searches
-
-    def host_index(self) -> list[tuple[str, str]]:
-        """Return every host with a line about it, the costliest first."""
-        facts: defaultdict[str, list[str]] = defaultdict(list)
-        by_host = self._figures.by_host.items()
-        for host, losses in sorted(by_host, key=lambda item: -sum(n for _, n in item[1])):
-            for effect, (_, fate) in _EFFECTS.items():
-                causes: Counter[str] = Counter()
-                for loss, count in losses:
-                    if loss.effect == effect:
-                        causes[_cause(loss)] += count
-                if causes:
-                    [(cause, count)] = causes.most_common(1)
-                    share = "all" if len(causes) == 1 else f"{count:,}"
-                    facts[host].append(f"{causes.total():,} {fate} ({share}: {plain(cause)})")
-        for _, change in self._changes:
-            facts[host_in(change.edit.origin)].append(
-                f"on {date(change.time, '%b')} its file {change.difference}"
-            )
-        for throttled in self._throttled:
-            facts[throttled.host].append(f"paused for {about(throttled.seconds)}")
-        for outage in self._outages:
-            facts[outage.host].append(f"unreachable ({plain(outage.error)})")
-        hosts = dict.fromkeys([*facts, *map(host_in, self._history.answers)])
-        return [(plain(host), " · ".join(facts[host][:6])) for host in hosts]
+        note = note if outages else "Every robots.txt could be fetched."
+        return _section("unreachable", "Who was unreachable", note, ranking(outages, draw))
