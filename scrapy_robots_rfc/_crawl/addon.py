@@ -31,6 +31,7 @@ _BUILT_IN = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 _MIDDLEWARE = "scrapy_robots_rfc.RobotsTxtMiddleware"
 _DOWNLOADER = "scrapy_robots_rfc._crawl.downloader.PoliteDownloader"
 _QUEUE = "scrapy_robots_rfc._crawl.queue.PoliteQueue"
+ABORT_REQUEST = "PLAYWRIGHT_ABORT_REQUEST"
 
 # The middlewares that a crawl has only if one of these options is on: their setting and number.
 _USAGE = "scrapy_robots_rfc._usage.middlewares."
@@ -110,6 +111,9 @@ class Addon:
                 settings.set(name, {path: number, **listed}, settings.getpriority(name) or 0)
         if self._has_stock_scheduling(settings):
             settings.set("SCHEDULER_PRIORITY_QUEUE", _QUEUE, "addon")
+        if not settings.getpriority(ABORT_REQUEST):  # only scrapy-playwright reads it
+            # Below "addon", so that `PageLoads` can tell this default from anybody's choice.
+            settings.set(ABORT_REQUEST, "scrapy_robots_rfc.abort_disallowed", "default")
         parser = settings["ROBOTSTXT_PARSER"]
         if _resolve(parser) not in (_resolve(default_settings.ROBOTSTXT_PARSER), RfcRobotParser):
             logger.warning("ROBOTSTXT_PARSER (%s) is ignored: the add-on has its own.", parser)

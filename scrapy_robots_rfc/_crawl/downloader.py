@@ -28,7 +28,7 @@ class PoliteDownloader(HookedDownloader):
         if "scrapy_playwright" in sys.modules:  # Scrapy has loaded its handlers by now
             from .page_loads import PageLoads
 
-            parts.admission.wrap_downloads(PageLoads(parts).download)
+            parts.admission.wrap_downloads(PageLoads(parts, crawler.settings).download)
         if "scrapy_zyte_api" in sys.modules:
             parts.admission.wrap_downloads(Zyte(crawler.settings).download_page)
 

@@ -1,4 +1,9 @@
-"""A page in scrapy-playwright's browser: judging what it loads, and reading its headers."""
+"""A page in scrapy-playwright's browser: judging what it loads, and reading its headers.
+
+By default a load is aborted only if a rule disallows it. Nobody has chosen to crawl the third
+parties that a page needs, so one whose robots.txt is down must not leave the page empty. A user who
+sets PLAYWRIGHT_ABORT_REQUEST to our function has each load judged in full, as a request is.
+"""
 
 from __future__ import annotations
 
@@ -7,30 +12,37 @@ import logging
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from .._admission.requests import is_same_address
-from .._admission.trips import Trip
+from .._admission.trips import RobotsCopy, Sender, Trip
+from .._core.decision import decide
 from .._core.errors import Interruption
 from .._fetch.stacks.browsers import BROWSER, INIT, is_document
 from .._fetch.stacks.logins import LOADED_BY
 from .._optouts.page import HEADERS
+from .._reporting.reasons import cause_of
+from .._reporting.words import Once, setting_for, shown
 from .._rfc.origins import Origin, origin_of
 from .._scrapy.downloader import Download
-from .forbidden import Abandoned
+from .addon import ABORT_REQUEST
+from .forbidden import Abandoned, RobotsForbidden
 from .parts import Parts
 
 # How long a load waits for its robots.txt. The page has only 30 s in all, and meanwhile it holds
 # its host's turn, which that very fetch may need.
 _LONGEST_WAIT = 5.0
+_LOOK_AGAIN = 0.5  # for whether the crawl still has a use for such a fetch
+_EXEMPTION = "browser_load"  # the audit log's reason for a load that passes with no rules to ask
 
-_Judge = Callable[[str], Coroutine[Any, Any, Exception | None]]
+_Judge = Callable[[str, bool], Coroutine[Any, Any, Exception | None]]
 _PAGES: WeakKeyDictionary[Any, _BrowserPage] = WeakKeyDictionary()
 
 
@@ -61,7 +73,9 @@ class _BrowserPage:
     async def aborts(self, request: Any) -> bool:
         self.is_judged = True
         # On Windows the browser has an event loop of its own.
-        judging = asyncio.run_coroutine_threadsafe(self._judge(request.url), self._loop)
+        judging = asyncio.run_coroutine_threadsafe(
+            self._judge(request.url, is_document(request)), self._loop
+        )
         error = await asyncio.wrap_future(judging)
         if is_document(request):
             self.error = error
@@ -75,15 +89,26 @@ class _BrowserPage:
                 self.header_lines += [(line["name"], line["value"]) for line in lines]
 
 
+class _Fetching(NamedTuple):
+    task: asyncio.Task[None]
+    began: float
+
+
 class PageLoads:
     """Ties each page to the request that opened it, whose agent and exemption its loads share."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, settings: BaseSettings) -> None:
         self._lookups = parts.lookups
-        self._cache = parts.robots.cache
+        self._robots = parts.robots
         self._admission = parts.admission
+        self._engine = parts.engine
+        self._now = parts.clock.now
         self._say = parts.log.say
-        self._fetching: dict[Origin, asyncio.Task[None]] = {}
+        self._count = parts.stats.count
+        self._judges_only_rules = not settings.getpriority(ABORT_REQUEST)
+        self._is_switched_off = not settings[ABORT_REQUEST]
+        self._fetching: dict[tuple[Origin, str], _Fetching] = {}  # by origin and agent
+        self._warned_hosts = Once()
         self._has_seen_a_page = False
 
     async def download(self, trip: Trip, send: Download, request: Request) -> Response:
@@ -93,7 +118,9 @@ class PageLoads:
         # `_PAGES` forgets a page once nothing refers to it. The request's meta may come to refer
         # to it, so we keep a copy of the request without that key.
         meta = {key: value for key, value in request.meta.items() if key != "playwright_page"}
-        in_browser = _BrowserPage(partial(self._error_for, request.replace(meta=meta), trip.tokens))
+        in_browser = _BrowserPage(
+            partial(self._error_for, request.replace(meta=meta), trip.tokens, trip.agent)
+        )
         pages: list[Any] = []
 
         async def prepare(page: Any, request: Request) -> None:
@@ -128,49 +155,125 @@ class PageLoads:
         PLAYWRIGHT_ABORT_REQUEST does not tell us that, since the user's function may call ours.
         """
         self._has_seen_a_page = True
-        if not in_browser.is_judged:
+        if not (in_browser.is_judged or self._is_switched_off):
             self._say(
                 logging.WARNING,
                 "What pages load in Playwright's browser, such as scripts, images and frames, is"
-                " not judged by robots.txt. To judge it:"
-                ' PLAYWRIGHT_ABORT_REQUEST = "scrapy_robots_rfc.abort_disallowed"',
+                " not judged by robots.txt, since %s names a function of your own. Have that"
+                " function also await scrapy_robots_rfc.abort_disallowed(request).",
+                ABORT_REQUEST,
             )
 
     async def _error_for(
-        self, page: Request, tokens: tuple[str, ...], url: str
+        self, page: Request, tokens: tuple[str, ...], agent: str, url: str, is_document: bool
     ) -> Exception | None:
-        origin = origin_of(url)
-        if origin is None or is_same_address(url, page.url):
-            return None  # the page itself has its verdict
-        load = page.replace(url=url, method="GET", body=b"")
+        """Return why a page may not load a URL, or None if it may."""
+        try:
+            origin = origin_of(url)
+            if origin is None or is_same_address(url, page.url):
+                return None  # the page itself has its verdict
+            load = page.replace(url=url, method="GET", body=b"")
+        except ValueError as error:  # a browser takes names that no site can have
+            return None if self._judges_only_rules else error
         load.headers["Referer"] = page.url
         load.meta[LOADED_BY] = page.url
         with self._admission.lookup(load, origin) as trip:
             trip.tokens = tokens
-            if not (trip.exemption or await self._has_copy(load, origin, trip.agent)):
-                options = trip.host.options
-                # Scrapy retries a page that fails with this error, and the copy may come meanwhile.
-                late = TimeoutError(f"{origin.robots_url} did not come in time")
-                return late if options.enforces and options.unreachable == "drop" else None
+            trip.agent = agent
             try:
-                await self._admission.judge(trip)
-            except (IgnoreRequest, Interruption) as error:
+                if trip.exemption:
+                    await self._admission.judge(trip)
+                elif self._judges_only_rules:
+                    await self._judge_by_rules(trip, page)
+                else:
+                    await self._judge_in_full(trip)
+            except (IgnoreRequest, Interruption, TimeoutError) as error:
+                if isinstance(error, RobotsForbidden):
+                    self._count("browser/aborted")
+                    if not is_document:  # for that one, the page's errback gets the error
+                        self._warn_of_abort(trip, page, error)
                 return error
+            if trip.outcome:
+                self._count("browser/passed")
         return None
 
-    async def _has_copy(self, load: Request, origin: Origin, agent: str) -> bool:
-        """Wait a little for an origin's copy. Its fetch goes on, for the pages to come."""
-        if self._cache.current(origin, agent):
-            return True
-        if origin not in self._fetching:
-            self._fetching[origin] = asyncio.create_task(self._fetch(load, origin))
-        elif (copy := self._cache.peek(origin, agent)) and copy.is_held:
-            return False
-        return bool((await asyncio.wait([self._fetching[origin]], timeout=_LONGEST_WAIT))[0])
+    async def _judge_by_rules(self, trip: Trip, page: Request) -> None:
+        copy = await self._copy_at_hand(trip, page)
+        if copy and copy.file:
+            await self._robots.prepare(trip.origin, copy, trip.tokens)
+            decision = decide(trip.host.options, copy.file, trip.tokens, trip.url)
+            if decision.reason in (None, "rule"):
+                self._admission.record(trip, decision, copy)
+                return
+        trip.exemption = _EXEMPTION
+        await self._admission.judge(trip)
 
-    async def _fetch(self, load: Request, origin: Origin) -> None:
+    async def _copy_at_hand(self, trip: Trip, page: Request) -> RobotsCopy | None:
+        """Return the newest copy that can be had soon. A slow site makes pages wait only once."""
+        cache = self._robots.cache
+        if copy := cache.current(trip.origin, trip.agent):
+            return copy
+        copy = cache.peek(trip.origin, trip.agent)
+        task, began = self._fetch(trip)
+        # The page may have its host's turn, and then the fetch cannot leave before the page ends.
+        is_own_host = (own := origin_of(page.url)) is not None and own.host == trip.origin.host
+        if copy and copy.file and is_own_host:
+            return copy
+        # A failed attempt ends the wait, though the fetch goes on trying.
+        while not (task.done() or (copy and copy.is_held)) and self._now() < began + _LONGEST_WAIT:
+            await asyncio.wait([task], timeout=_LOOK_AGAIN)
+            copy = cache.peek(trip.origin, trip.agent)
+        return copy
+
+    async def _judge_in_full(self, trip: Trip) -> None:
+        options = trip.host.options
+        if await self._has_copy(trip):
+            await self._admission.judge(trip)
+        elif options.enforces and options.unreachable == "drop":
+            # Scrapy retries a page that fails with this error, and the copy may come meanwhile.
+            raise TimeoutError(f"{trip.origin.robots_url} did not come in time")
+
+    async def _has_copy(self, trip: Trip) -> bool:
+        """Wait a little for an origin's copy. Its fetch goes on, for the pages to come."""
+        if self._robots.cache.current(trip.origin, trip.agent):
+            return True
+        copy = self._robots.cache.peek(trip.origin, trip.agent)
+        if copy and copy.is_held and (trip.origin, trip.agent) in self._fetching:
+            return False
+        return bool((await asyncio.wait([self._fetch(trip).task], timeout=_LONGEST_WAIT))[0])
+
+    def _fetch(self, trip: Trip) -> _Fetching:
+        key = trip.origin, trip.agent
+        if key not in self._fetching:
+            task = asyncio.create_task(self._fetch_while_of_use(trip.request, trip.origin))
+            task.add_done_callback(lambda _: self._fetching.pop(key))
+            self._fetching[key] = _Fetching(task, self._now())
+        return self._fetching[key]
+
+    async def _fetch_while_of_use(self, load: Request, origin: Origin) -> None:
+        """Give up once no page is left, so that a third party that hangs keeps no crawl open."""
+        lookup = asyncio.create_task(self._lookups.copy(load, origin))
         try:
+            while not (await asyncio.wait([lookup], timeout=_LOOK_AGAIN))[0]:
+                trips = self._admission.trips.values()
+                has_pages = any(trip.sender is not Sender.LOOKUP for trip in trips)
+                if not (has_pages or self._engine.requests_in_scraper()):
+                    return
             with suppress(Abandoned, Interruption):
-                await self._lookups.copy(load, origin)
+                lookup.result()
         finally:
-            del self._fetching[origin]
+            lookup.cancel()
+
+    def _warn_of_abort(self, trip: Trip, page: Request, error: RobotsForbidden) -> None:
+        if error.reason == "rule" and self._warned_hosts.is_first(trip.host.name):
+            self._say(
+                logging.WARNING,
+                "Kept %s from loading %s in the browser, so the page may lack content: %s. This is"
+                " said once for each host. To ignore that host's rules: %s. To let pages load"
+                " anything: %s = None",
+                shown(page.url),
+                shown(trip.url),
+                cause_of(error.reason, error.rule, error.line, error.rule_of),
+                setting_for(trip.host.name, obey_rules=False),
+                ABORT_REQUEST,
+            )

@@ -17,6 +17,7 @@ from .._core.decision import Decision
 from .._core.options import PREFIX, Options
 from .._core.text import describe
 from .._fetch.records import Fetch
+from .._fetch.stacks.logins import LOADED_BY
 from .._pacing.hosts import Host
 from .._rfc.matcher import WILDCARD_LIMIT
 from .._stores.protocol import Store, StoreError
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 logger = logging.getLogger("scrapy_robots_rfc")
+
+
+def _is_only_for_loads(fetch: Fetch) -> bool:
+    """Whether only a browser's scripts and images need a file, so that no request is held."""
+    return all(LOADED_BY in waiter.request.meta for waiter in (fetch.cause, *fetch.waiters))
 
 
 class Log(Listener):
@@ -93,6 +99,8 @@ class Log(Listener):
 
     def holding(self, fetch: Fetch, copy: RobotsCopy) -> None:
         assert copy.outage
+        if _is_only_for_loads(fetch):
+            return
         closed = copy.outage.is_port_closed
         self.say(
             logging.WARNING,
@@ -112,6 +120,9 @@ class Log(Listener):
         if copy.file is not None or not copy.outage:
             if held:
                 self.say(logging.INFO, "%s answers again.", url)
+            return
+        if _is_only_for_loads(fetch):
+            self.say(logging.DEBUG, "%s is unreachable (%s).", url, copy.outage.problem)
             return
         # `holding` has already warned of a held outage, and in report mode an outage drops nothing.
         level = logging.INFO if held or not fetch.options.enforces else logging.WARNING

@@ -9,6 +9,7 @@ from .._admission.trips import Listener, RobotsCopy, Trip
 from .._clock import Clock
 from .._core.decision import Decision
 from .._core.options import PREFIX, OptionsByHost
+from .._fetch.stacks.logins import LOADED_BY
 from .stats import Stats
 from .summary import Cause, Causes
 from .words import Say, about
@@ -120,13 +121,14 @@ class Preview(Listener):
             return
         if decision.outcome == "would_forbid":
             self._causes.add(Cause.of(trip, decision, copy), trip.url)
-        else:
+        elif LOADED_BY not in trip.request.meta:  # what a page loads is never delayed
             self._costs.add(trip.host.name, decision, copy)
 
     def exempted(self, trip: Trip) -> None:
         if not trip.host.options.enforces:
             self._requests += 1
-            self._costs.count(trip.host.name)  # an exempt request waits out a delay that is known
+            if LOADED_BY not in trip.request.meta:
+                self._costs.count(trip.host.name)  # it waits out a delay that is known
 
     def withdrawn(self, trip: Trip) -> None:
         if not trip.host.options.enforces:

@@ -120,7 +120,7 @@ def test_a_disallowed_final_url_reaches_no_callback(web, tmp_path):
     def note(request):
         signalled.append(request.url)
 
-    settings = {"ROBOTSTXT_RFC_AUDIT_FILE": audit}
+    settings = {"ROBOTSTXT_RFC_AUDIT_FILE": audit, "PLAYWRIGHT_ABORT_REQUEST": None}
     result = run(map(site.url, pages), settings, signals={request_forbidden: note})
     assert (result.ok, result.reasons) == ([other.url("/open")], ["rule"] * 4)
     assert sorted(signalled) == [site.url(path) for path in pages if path != "/d"]
@@ -178,25 +178,41 @@ def test_a_page_that_moves_itself_to_a_disallowed_one_is_forbidden(web):
         await page.wait_for_load_state()
 
     meta = {"playwright_page_methods": [PageMethod(until_it_has_moved)]}
-    result = run(map(site.url, pages), {"PLAYWRIGHT_ABORT_REQUEST": abort_disallowed}, meta)
+    result = run(map(site.url, pages), {}, meta)
     assert sorted(result.ok) == [site.url("/frame"), site.url("/open")]
     assert [error.rule for error in result.errors] == ["Disallow: /shut"] * 2
     assert sorted(site.fetched) == sorted([*pages, "/open"])
-    assert result.logged("WARNING") == []
+    [warning] = result.logged("WARNING")  # the errbacks have been told of the other two
+    assert site.url("/frame") in warning
 
 
-@pytest.mark.parametrize("predicate", [None, lambda request: False])
-def test_a_crawl_that_judges_no_loads_says_so_once(web, predicate):
-    [warning] = run(web.site().urls(2), {"PLAYWRIGHT_ABORT_REQUEST": predicate}).logged("WARNING")
-    assert "is not judged" in warning
+@pytest.mark.parametrize(("predicate", "warnings"), [(None, 0), (lambda request: False, 1)])
+def test_the_users_own_setting_wins(web, predicate, warnings):
+    site = web.site(SHUT, {"*": '<img src="/shut.png">'})
+    result = run(site.urls(2), {"PLAYWRIGHT_ABORT_REQUEST": predicate})
+    assert "/shut.png" in site.fetched
+    assert ["is not judged" in line for line in result.logged("WARNING")] == [True] * warnings
+
+
+def test_a_load_is_judged_by_its_pages_copy_if_that_has_expired(web):
+    page = Reply('<img src="/shut.png"><img src="/open.png">', after=1.2)
+    site = web.site(SHUT + "Crawl-delay: 0.1", {"/": page})
+    run([site.url("/")], {"ROBOTSTXT_RFC_CACHE_TTL": 1})
+    assert site.fetched == ["/", "/open.png"]
+
+
+def test_report_mode_aborts_nothing(web):
+    site = web.site(SHUT + "Crawl-delay: 10", {"/": '<img src="/shut.png"><img src="/open.png">'})
+    stats = run([site.url("/")], {"ROBOTSTXT_RFC_MODE": "report"}).stats
+    assert sorted(site.fetched) == ["/", "/open.png", "/shut.png"]
+    assert (stats["robotstxt/would_forbid"], stats["robotstxt/would_take"]) == (1, 10)
 
 
 def test_a_third_party_that_a_page_loads_from_gets_no_credentials(web):
     other = web.site()
     site = web.site("", {"/": f'<img src="{other.url("/pixel")}">'})
     settings = {
-        "PLAYWRIGHT_ABORT_REQUEST": abort_disallowed,
-        "DEFAULT_REQUEST_HEADERS": {"Authorization": "Bearer secret", "X-Api-Key": "secret"},
+        "DEFAULT_REQUEST_HEADERS": {"Authorization": "Bearer secret", "X-Api-Key": "secret"}
     }
     run([site.url("/")], settings)
     assert other.paths == ["/robots.txt", "/pixel"]
