@@ -32,6 +32,8 @@ class FileChange:
     new: _Digest
     time: float  # when it was first seen
     run: str  # in whose log it first shows
+    # The agents whose copies have changed so. None is the copy that all shared, up to version 3.
+    copies: set[str | None] = field(default_factory=set)
     # For each of our agents that went by the file: what it means to them, if anything.
     differences: dict[_Tokens, Difference | None] = field(default_factory=dict)
 
@@ -91,7 +93,10 @@ class FileChanges:
             old = notice.event.old
             seen = notice.event.seen
         else:
-            earlier = (one for one in reversed(changes) if one.time <= request.time)
+            copies = {terms.fetched_as, None}
+            earlier = (
+                one for one in reversed(changes) if one.time <= request.time and one.copies & copies
+            )
             ours = (one for one in earlier if self._concerns(one, terms.tokens, names))
             if (change := next(ours, None)) is None:
                 return None
@@ -140,6 +145,7 @@ class FileChanges:
             if isinstance(event, Noticed):
                 if event.old in self._bodies and event.new in self._bodies:
                     change = self._noticed(changes, event)
+                    change.copies.add(event.fetched_as)
                     self._notices[event.run, event.origin].append(_Notice(place, event, change))
                 continue
             # A store's copy may be older than one in another log, which is no change back.
@@ -149,9 +155,12 @@ class FileChanges:
             met.add((event.fetched_as, event.digest))
             old = latest.get(event.fetched_as, latest.get(None, event.digest))
             latest[event.fetched_as] = event.digest
-            is_new = not self._are_same(old, event.digest)
-            if is_new and not _find(changes, old, event.digest, self._are_same):
-                changes.append(FileChange(event.origin, old, event.digest, event.time, event.run))
+            if self._are_same(old, event.digest):
+                continue
+            if (known := _find(changes, old, event.digest, self._are_same)) is None:
+                known = FileChange(event.origin, old, event.digest, event.time, event.run)
+                changes.append(known)
+            known.copies.add(event.fetched_as)
         if changes:
             self._compare_for_agents(changes, {event.run for _, event in sightings})
         return changes
@@ -161,7 +170,7 @@ class FileChanges:
         names = self._also_obey.get((event.run, event.origin), ())
         are_alike = partial(self._are_alike, tokens=event.tokens, also_obey=names)
         if (change := _find(changes, event.old, event.new, are_alike)) is None:
-            last = changes[-1] if changes else None
+            last = changes[-1] if changes and event.fetched_as in changes[-1].copies else None
             if last and (last.run, last.new) == (event.run, event.new) and not last.differences:
                 # The logs skip a version, which a crawl without a log has left in the store.
                 last.new = event.old
