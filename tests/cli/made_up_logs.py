@@ -9,6 +9,10 @@ from datetime import datetime, timedelta, timezone
 START = datetime(2026, 3, 2, 6, tzinfo=timezone.utc)
 
 
+def _digest(text):
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 class Run:
     """The records of one run. Its `time` moves only when the caller moves it."""
 
@@ -22,13 +26,21 @@ class Run:
         self.lines.append(json.dumps(head | fields) + "\n")
 
     def robots(self, host, text=None, error=None, source="site"):
-        digest = None if text is None else hashlib.sha256(text.encode()).hexdigest()
+        digest = None if text is None else _digest(text)
         fields = {"status": None if error else 200 if digest else 404, "error": error}
         if digest and digest not in self._written:
             self._written.add(digest)
             fields["body"] = base64.b64encode(text.encode()).decode()
         origin, self._files[host] = f"https://{host}", (text, digest)
         self.add("robots", origin=origin, url=origin, source=source, sha256=digest, **fields)
+
+    def change(self, host, old, seen):
+        """Record that the file which `robots` has just recorded took the place of `old`."""
+        body = base64.b64encode(old.encode()).decode()
+        files = {"old": _digest(old), "new": self._files[host][1], "body": body}
+        self.add(
+            "change", origin=f"https://{host}", agents=["AcmeBot"], seen=seen.isoformat(), **files
+        )
 
     def drop(self, host, path, reason="rule", **more):
         text, digest = self._files[host]
@@ -55,16 +67,17 @@ def fleet(folder, hosts=60, days=21, drops=12):
     towns = ["north", "harbour", "city", "valley", "corner", "daily", "union"]
     names = [f"{towns[n % 7]}-{words[n % 9]}{n // 63 or ''}.example" for n in range(hosts)]
     spiders = ["prices", "catalogue", "reviews", "stock", "offers", "stores"]
+    store = {}  # as a state file has it, by host: the file, the one before, and when it changed
     for day in range(days):
         for first, spider in enumerate(spiders):
             run = Run(spider, day)
             for number in range(first, hosts, len(spiders)):
                 run.time += timedelta(seconds=5)
-                _visit(run, names[number], number % 60, day / days, drops, chance)
+                _visit(run, names[number], number % 60, day / days, drops, chance, store)
             yield run.save(folder)
 
 
-def _visit(run, host, kind, progress, drops, chance):
+def _visit(run, host, kind, progress, drops, chance, store):
     if (kind == 7 and 0.2 < progress < 0.35) or (kind == 20 and progress > 0.85):
         run.robots(host, error="HTTP 503" if kind == 7 else "TimeoutError: no answer in 30 s")
         for _ in range(round(chance.uniform(4, 7) * drops)):
@@ -78,7 +91,12 @@ def _visit(run, host, kind, progress, drops, chance):
     lines += [f"Crawl-delay: {10 if progress > 0.75 else 2}"] * (kind == 9)
     lines += ["", f"Sitemap: https://{host}/sitemap.xml"]
     lines += ["", "User-agent: OtherBot", "Disallow: /"] * (kind == 5 and progress > 0.5)
-    run.robots(host, "\n".join(lines) + "\n")
+    run.robots(host, text := "\n".join(lines) + "\n")
+    if (latest := store.setdefault(host, (text, None, None))[0]) != text and kind != 5:
+        store[host] = text, latest, run.time
+    _, old, seen = store[host]
+    if old and run.time - seen <= timedelta(days=7):
+        run.change(host, old, seen)
     for _ in range(round(chance.uniform(0.5, 1.5) * drops * 8 / (kind + 4))):
         run.drop(host, chance.choice(paths[kind % 3 : 3]))
     for _ in range(

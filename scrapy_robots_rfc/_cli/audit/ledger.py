@@ -11,8 +11,8 @@ from .events import Event
 _BATCH = 1000
 
 # A run's records in one log, from its `run` record or from the start of a rotated part. They are
-# known by the run's id and the time and type of the first.
-_Stretch = tuple[str, ...]
+# known by the hash of the first, which holds the run's id and a time.
+_Stretch = int
 
 
 class Ledger:
@@ -38,7 +38,7 @@ class Ledger:
             return True
         run = str(record.get("run"))
         if record["type"] == "run" or run not in self._stretches:
-            self._stretches[run] = run, str(record["time"]), str(record["type"])
+            self._stretches[run] = hash(repr(sorted(record.items())))
             self._places[self._stretches[run]] = 0
         stretch = self._stretches[run]
         self._places[stretch] += 1

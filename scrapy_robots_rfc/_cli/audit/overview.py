@@ -269,8 +269,10 @@ class _Overview:
 
     def _changed(self) -> Html:
         note = "Changes to what a site asks of our crawler, the costliest first."
-        if self._figures.newly_forbidden:
-            note += " A request is newly forbidden if the file before allowed it, within 7 days."
+        if lost := self._figures.newly_forbidden:
+            note += " For 7 days, a dropped request is newly forbidden if the old file allowed it."
+        if lost.where(lambda loss: bool(loss.blame and not loss.blame.is_noticed)):
+            note += " Between runs, a crawl notices a change only with a state file or Redis."
         listed = ranking(self._changes, self._change, _CHANGES_SHOWN, _CHANGES_FOLDED)
         others = None
         if self._other_changes:
