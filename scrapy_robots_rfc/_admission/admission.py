@@ -77,7 +77,9 @@ from .._core.errors import (
 )
 from .._core.headers import proxy_error_in, retry_after_in
 from .._crawl.forbidden import Abandoned, RobotsForbidden, request_forbidden
+from .._fetch.downloads import give_way_to
 from .._fetch.files import Files, RobotsFiles
+from .._fetch.stacks.relays import is_indirect
 from .._pacing.hosts import PAGE, REFRESHED_PAGE, Hosts
 from .._pacing.limits import WAITING_ROOM, Places, WaitingRoom, room_for
 from .._rfc.origins import Origin
@@ -264,8 +266,8 @@ class Admission:
             self.queue_control.got_copy(trip)
         if copy.replayed:
             trip.verdict_until, trip.sent_before_copy = -inf, None
-        elif host.options.enforces:
-            trip.verdict_until = copy.until
+        else:
+            trip.verdict_until = copy.until if host.options.enforces else inf
         trip.robots = copy.file, copy.provenance
         self.record(trip, decision, copy)
 
@@ -276,6 +278,8 @@ class Admission:
         trip.state = State.WAITING_FOR_COPY
         self._before_waiting(trip, 0)
         was_paused = self.is_paused
+        if trip.sender is Sender.DIRECT:
+            give_way_to(trip)
         copy = await files.wait_for(trip, live, address)
         if self._is_stopped_by_pause(trip, was_paused):
             trip.sent_before_copy = None  # after a wait of any length, an expired copy will not do
@@ -340,6 +344,11 @@ class Admission:
             return await to_slot(request)
         if trip.turn:
             self.own_fetching.not_fetched(trip)
+        # Only now has the request all its headers, and so a login that may open robots.txt to us.
+        basis = trip.robots[1] if trip.robots else None
+        if basis and basis.is_denial and self._robots.is_in_doubt(trip, basis):
+            trip.verdict_until = -inf
+            trip.sent_before_copy = None
         slots = self._engine.slots
         while True:
             try:
@@ -512,7 +521,7 @@ class Admission:
     def _land_error_or_redirect(self, trip: Trip, response: Response, now: float) -> None:
         """Tell the host of an error or a redirect, either of which may ask us to wait."""
         host, status, headers = trip.host, response.status, response.headers
-        if proxy_error_in(status, headers):
+        if proxy_error_in(status, headers, is_indirect(trip.request, trip.url)):
             host.failed(trip, now, by_proxy=True)
         elif refusal := self.retries.refusal_in(trip, response):
             setback = host.refused(trip, now, refusal)

@@ -1,16 +1,21 @@
 """What an answer for robots.txt means (RFC 9309 2.3.1)."""
 
+import codecs
 import hashlib
 from dataclasses import dataclass
 from urllib.parse import urljoin, urlsplit
 
 from w3lib.url import safe_url_string
 
+from .._rfc import lines
+from .._rfc.internal import has_groups, text_of
 from .._rfc.origins import origin_of
+from .._rfc.robots import RobotsTxt
 from .headers import Headers, is_challenge, proxy_error_in, quoted
 from .text import public_url
 
 MAX_REDIRECTS = 5
+_ENOUGH_TO_TELL = 64 * 1024
 BY_A_MIDDLEWARE = "a downloader middleware raised"  # begins the problem, if that is what it is
 
 # These leave the file unreachable, as a 5xx does. We send no conditional request, so a 304 is the
@@ -34,6 +39,7 @@ class Answer:
     may_be_our_side: bool = False  # a proxy, an API or a middleware may have failed, not the site
     is_permanent: bool = False  # a download API says that to ask again is of no use
     is_challenge: bool = False  # a bot filter has answered
+    logins: frozenset[str] = frozenset()  # the names of the headers with a login that were tried
     max_age: float | None = None
     retry_after: float | None = None
     source: str = "site"  # or "httpcache", "redis", "state_file", or "file" for `robots_file`
@@ -55,6 +61,20 @@ def has_rules(status: int) -> bool:
     return 200 <= status < 300
 
 
+def has_any_rule(robots: RobotsTxt) -> bool:
+    """Whether a file has a rule or a delay for any agent."""
+    return has_groups(robots) and bool(lines.search(lines.RULE_OR_DELAY, text_of(robots)))
+
+
+def shows_rules(body: bytes) -> bool:
+    """Whether a body of doubtful source is a robots.txt, by its first lines."""
+    return has_any_rule(RobotsTxt.parse(body[:_ENOUGH_TO_TELL]))
+
+
+def is_html(body: bytes | None) -> bool:
+    return (body or b"")[:_ENOUGH_TO_TELL].removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<")
+
+
 def is_unreachable(status: int) -> bool:
     """Whether the server failed (2.3.1.4), as against having no file (2.3.1.3)."""
     return status in _NOT_AN_ANSWER or not 200 <= status < 500
@@ -65,9 +85,9 @@ def heeds_retry_after(status: int) -> bool:
     return status >= 400 and status not in (404, 410)
 
 
-def problem_in(status: int, headers: Headers, asks_to_wait: bool) -> str | None:
+def problem_in(status: int, headers: Headers, asks_to_wait: bool, is_indirect: bool) -> str | None:
     """Say why a response leaves the file unreachable, if it does."""
-    if mark := proxy_error_in(status, headers):
+    if mark := proxy_error_in(status, headers, is_indirect):
         return f"HTTP {status} from a proxy or API, {mark}"
     if asks_to_wait and (heeds_retry_after(status) or is_unreachable(status)):
         return f"HTTP {status}, {quoted(headers, 'Retry-After')}"

@@ -104,6 +104,8 @@ class Copy(Generic[File]):
     outage: Outage | None = None
     replayed: bool = False  # it comes from HTTPCACHE, and is good for an offline replay only
     provenance: Provenance | None = None  # of the file
+    logins: frozenset[str] = frozenset()  # the headers with a login that a denial was the answer to
+    has_new_login: bool = False  # so the site is to be asked again, whatever a store holds
     size: int = 0  # in bytes, as the cache last counted them
     prepared_for: tuple[str, ...] = ()  # the agent whose rules were last read and counted
 
@@ -119,14 +121,20 @@ class Copy(Generic[File]):
             return False
         return self.until <= self.outage.hold_ends + _ROUNDING
 
+    def outlast(self, answer: Answer, problem: str, now: float) -> Answer | None:
+        """Return an answer as an outage, if a good copy is still to be used in spite of it."""
+        left = self.fetched + GOOD_COPY_OUTLASTS_DENIAL - now
+        if not self.digest or self.is_denial or left <= 0:
+            return None
+        doublings = min(self.outage.attempts, 10) if self.outage else 0
+        again = min(FIRST_DENIAL_LASTS * 2**doublings, left)
+        return replace(answer, body=None, problem=problem, retry_after=again)
+
     def after_denial(self, answer: Answer, now: float) -> Answer:
         """Return what a denial amounts to: no rules for a while, or an outage that we outlast."""
-        left = self.fetched + GOOD_COPY_OUTLASTS_DENIAL - now
-        if self.digest and not self.is_denial and left > 0:
-            doublings = min(self.outage.attempts, 10) if self.outage else 0
-            problem = f"HTTP {answer.status}" + ", a bot challenge" * answer.is_challenge
-            again = min(FIRST_DENIAL_LASTS * 2**doublings, left)
-            return replace(answer, body=None, problem=problem, retry_after=again)
+        problem = f"HTTP {answer.status}" + ", a bot challenge" * answer.is_challenge
+        if outage := self.outlast(answer, problem, now):
+            return outage
         last = self.until - self.fetched if self.is_denial else 0
         return replace(answer, max_age=max(2 * last, FIRST_DENIAL_LASTS))
 
@@ -147,7 +155,7 @@ class Copy(Generic[File]):
             end = outage.hold_ends
             until = min(until, end) if now < end else now + REST_AFTER_GIVING_UP
         until = max(until, now + min(answer.retry_after or 0, DAY))
-        return replace(self, until=until, outage=outage)
+        return replace(self, until=until, outage=outage, has_new_login=False)
 
 
 class Cache(Generic[File]):

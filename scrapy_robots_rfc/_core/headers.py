@@ -1,7 +1,6 @@
 """What a response's headers say about waiting and caching, and about who sent the response."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from email.utils import mktime_tz, parsedate_tz
@@ -11,10 +10,9 @@ from .text import printable, without_logins
 
 
 class Headers(Protocol):
-    """A response's headers, as Scrapy keeps them: by names in title case."""
+    """A response's headers, which `getlist` finds by their names in any letter case."""
 
     def getlist(self, name: str, /) -> list[bytes]: ...
-    def __iter__(self) -> Iterator[bytes]: ...
 
 
 _NUMBER = r"\d+(?:\.\d+)?"
@@ -40,19 +38,23 @@ _AGE = re.compile(r"\s*(\d{1,12})", re.ASCII)
 
 # The headers that mark a proxy's error or a bot challenge, each with a word that must be in it.
 _PROXY_ERRORS = {
-    b"Zyte-Error-Type": "",
-    b"X-Crawlera-Error": "",
-    b"X-Brd-Err-Code": "",  # Bright Data, and its older names
-    b"X-Brd-Error": "",
-    b"X-Luminati-Error": "",
-    b"X-Squid-Error": "",
-    b"Proxy-Status": "error=",  # RFC 9209
+    "Zyte-Error-Type": "",
+    "X-Crawlera-Error": "",
+    "X-Luminati-Error": "",  # Bright Data's old name
+}
+# Bright Data may send these even with a 200.
+_ERRORS_OF_ANY_STATUS = {"X-Brd-Err-Code": "", "X-Brd-Error-Code": "", "X-Brd-Error": ""}
+# A site's own CDN or cache may send these too.
+_ERRORS_OF_ANY_PROXY = {
+    "Proxy-Status": "error=",  # RFC 9209
+    "X-Squid-Error": "",
+    "X-Error-Description": "",  # Oxylabs
 }
 _CHALLENGES = {
-    b"Cf-Mitigated": "challenge",
-    b"X-Vercel-Mitigated": "challenge",
-    b"Sg-Captcha": "challenge",
-    b"X-Amzn-Waf-Action": "",  # "challenge" or "captcha"
+    "Cf-Mitigated": "challenge",
+    "X-Vercel-Mitigated": "challenge",
+    "Sg-Captcha": "challenge",
+    "X-Amzn-Waf-Action": "",  # "challenge" or "captcha"
 }
 
 
@@ -97,23 +99,27 @@ def date_in(headers: Headers) -> float | None:
     return _unix_time_of(b"".join(headers.getlist("Date")[-1:]).decode("latin-1"))
 
 
-def proxy_error_in(status: int, headers: Headers) -> str | None:
-    """Quote the header with which a proxy or an API marks an error as its own, if there is one."""
-    if _PROXY_ERRORS.keys().isdisjoint(headers):
-        return None
-    is_error = status >= 400 or headers.getlist("X-Brd-Err-Code")  # which may come with a 200
-    name = _first_marked(_PROXY_ERRORS, headers) if is_error else None
+def proxy_error_in(status: int, headers: Headers, is_indirect: bool) -> str | None:
+    """Quote the header with which a proxy or an API marks an error as its own, if there is one.
+
+    `is_indirect` says that the request went through a proxy or a relay of the user's.
+    """
+    name = _first_marked(_ERRORS_OF_ANY_STATUS, headers)
+    if status >= 400:
+        name = name or _first_marked(_PROXY_ERRORS, headers)
+        if is_indirect:
+            name = name or _first_marked(_ERRORS_OF_ANY_PROXY, headers)
     return quoted(headers, name) if name else None
 
 
 def is_challenge(headers: Headers) -> bool:
     """Whether a bot filter has marked the response as its challenge, in place of the file."""
-    return not _CHALLENGES.keys().isdisjoint(headers) and bool(_first_marked(_CHALLENGES, headers))
+    return bool(_first_marked(_CHALLENGES, headers))
 
 
-def _first_marked(marks: dict[bytes, str], headers: Headers) -> str | None:
-    for key, word in marks.items():
-        if headers.getlist(name := key.decode()) and word in value_of(headers, name).lower():
+def _first_marked(marks: dict[str, str], headers: Headers) -> str | None:
+    for name, word in marks.items():
+        if headers.getlist(name) and word in value_of(headers, name).lower():
             return name
     return None
 

@@ -12,6 +12,7 @@ import socket
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
@@ -44,8 +45,10 @@ from .._pacing.limits import PATIENCE
 from .._rfc.origins import Origin, origin_of
 from .._rfc.robots import RobotsTxt
 from .._scrapy.engine import ROBOTS_PARSED, Engine
-from .downloads import Downloads, bounded
+from .asking import Asking
+from .downloads import Downloads, bounded, causes_of
 from .records import HOP, Fetch, Hop
+from .stacks import logins
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -78,7 +81,7 @@ class Attempts:
         self._crawler = crawler
         self._engine = engine
         self._clock = clock
-        self._downloads = downloads
+        self._asking = Asking(crawler, clock, downloads)
         self._on_shortage = on_shortage
         self._has_httpcache = crawler.settings.getbool("HTTPCACHE_ENABLED")
         self.is_replay = self._has_httpcache and crawler.settings.getbool(
@@ -92,14 +95,16 @@ class Attempts:
     ) -> Answer:
         """Ask the site. The fetch may be left with its host's turn, which the caller gives back."""
         began = self._clock.now()
-        elsewhere = url != fetch.origin.robots_url and origin_of(url) != fetch.origin
         self._running += 1
         if self._running == 1:  # a listener slows every page, so we have one only during attempts
             self._crawler.signals.connect(_count_bytes, signals.bytes_received)
         try:
-            answer, last = await self._follow(Hop(fetch, url, timeout, elsewhere), may_follow)
+            first = Hop(fetch, url, timeout)
+            answer, last = await self._follow(first, may_follow)
+            if answer.status in answers.DENIALS and answer.is_denial and not last.elsewhere:
+                answer = await self._with_other_login(first, may_follow) or answer
             if last.passed_renderer and _may_be_meant_for_plain_clients(answer):
-                again = Hop(fetch, url, timeout, elsewhere, rendered=True)
+                again = Hop(fetch, url, timeout, rendered=True)
                 rendered, last = await self._follow(again, may_follow)
                 if rendered.problem or not last.status_is_lost:
                     answer = rendered
@@ -109,14 +114,27 @@ class Attempts:
                 self._crawler.signals.disconnect(_count_bytes, signals.bytes_received)
         fetch.is_slow = answer.status is None and self._clock.now() - began > PATIENCE
         fetch.wants_another_cause = answer.may_be_our_side
+        if answer.is_denial:
+            return replace(answer, logins=first.logins | logins.logins_in(fetch.cause.request))
         return answer
+
+    async def _with_other_login(self, denied: Hop, may_follow: MayFollow | None) -> Answer | None:
+        """Ask once more with the cause's cookies, or else without a login that is signed for it."""
+        cause: Request = denied.fetch.cause.request
+        if not logins.may_share_login(cause, denied.url):
+            return None
+        hop = Hop(denied.fetch, denied.url, denied.timeout, cookie=logins.own_cookie(cause))
+        if not hop.cookie:
+            if "Authorization" not in cause.headers:
+                return None
+            hop.without_login = True
+        answer, _ = await self._follow(hop, may_follow)
+        return None if answer.problem or answer.is_denial else answer
 
     async def from_httpcache(self, fetch: Fetch, url: str) -> Answer | None:
         if not self._has_httpcache:
             return None
-        elsewhere = origin_of(url) != fetch.origin
-        hop = Hop(fetch, url, fetch.options.timeout, elsewhere, cache_only=True)
-        answer, _ = await self._follow(hop)
+        answer, _ = await self._follow(Hop(fetch, url, fetch.options.timeout, cache_only=True))
         return None if answer.problem else answer
 
     async def send_robots_parsed(self, fetch: Fetch, robots: RobotsTxt) -> None:
@@ -143,10 +161,11 @@ class Attempts:
     async def _follow(self, hop: Hop, may_follow: MayFollow | None = None) -> tuple[Answer, Hop]:
         # Some sites show nothing until their cookie comes back. It lasts for this attempt only.
         fetch, cookies = hop.fetch, None
+        first = hop
         for redirects in range(answers.MAX_REDIRECTS + 1):
-            request, response = await self._download(hop)
+            response = await self._download(hop)
             if isinstance(response, Exception):
-                return _answer_for(response, request, hop), hop
+                return _answer_for(response, hop), hop
             location = response.headers.get("Location") if response.status >= 300 else None
             url = answers.next_hop(hop.url, response.status, location)
             if (
@@ -167,25 +186,24 @@ class Attempts:
             if b"Set-Cookie" in response.headers:
                 cookies = CookieJar() if cookies is None else cookies
                 cookies.extract_cookies(response, Request(hop.url))
-            elsewhere, cookie = origin_of(url) != fetch.origin, _cookie_header(cookies, url)
-            hop = Hop(fetch, url, hop.timeout, elsewhere, hop.cache_only, hop.rendered, cookie)
+            own = first.cookie if origin_of(url) == origin_of(first.url) else None
+            cookie = b"; ".join(filter(None, (own, _cookie_header(cookies, url)))) or None
+            hop = Hop(
+                fetch, url, hop.timeout, hop.cache_only, hop.rendered, cookie, hop.without_login
+            )
         assert isinstance(response, Response)
         try:
             return self._answer_in(response, hop), hop
         except BadBody as error:  # any other error here is ours, and no outage
-            return _answer_for(error, request, hop), hop
+            return _answer_for(error, hop), hop
 
-    async def _download(self, hop: Hop) -> tuple[Request, Response | Exception]:
+    async def _download(self, hop: Hop) -> Response | Exception:
         """Try again after what says nothing of the site, such as a lack of sockets."""
-        assert self._crawler.engine
         fetch, waited = hop.fetch, 0.0
         while True:
-            if fetch.stopped:
-                raise fetch.stopped
-            request = self._downloads.stacks.request_for(hop)
             may_be_stopped = not self._overrules_stops
             try:
-                return request, await self._crawler.engine.download_async(request)
+                return await self._asking.download(hop)
             except Interruption:
                 raise
             except Exception as error:  # the network's, or another middleware's
@@ -198,7 +216,7 @@ class Attempts:
                 if not (
                     shortage or (hop.api_status in _API_IS_BUSY and waited < _LONGEST_API_WAIT)
                 ):
-                    return request, error
+                    return error
             if not shortage:
                 fetch.give_back_turn()
                 step, hop.api_status = min(waited + 1, _LONGEST_API_STEP), None
@@ -239,8 +257,10 @@ class Attempts:
     def _answer_in(self, response: Response, hop: Hop) -> Answer:
         status, headers = response.status, response.headers
         wait = None if answers.has_rules(status) else self._retry_after(response, hop.fetch)
-        if problem := answers.problem_in(status, headers, bool(wait)):
-            may_be_our_side = status == 407 or bool(proxy_error_in(status, headers))
+        if problem := answers.problem_in(status, headers, bool(wait), hop.is_indirect):
+            may_be_our_side = status == 407 or bool(
+                proxy_error_in(status, headers, hop.is_indirect)
+            )
             return Answer(
                 hop.url, status, problem=problem, may_be_our_side=may_be_our_side, retry_after=wait
             )
@@ -295,13 +315,13 @@ def _may_be_meant_for_plain_clients(answer: Answer) -> bool:
     return (answer.is_denial or answer.status in (406, 503)) and not answer.retry_after
 
 
-def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
+def _answer_for(error: Exception, hop: Hop) -> Answer:
     """Return the answer for a site that could not be reached."""
-    has_proxy = bool(request.meta.get("proxy"))
+    has_proxy = bool(hop.request and hop.request.meta.get("proxy"))
     shown: BaseException = error
     # The httpx and aiohttp handlers report any failure to connect as a closed port.
     if isinstance(error, _PORT_CLOSED):
-        shown = next(filter(_came_after_connecting, reversed(_causes(error))), error)
+        shown = next(filter(_came_after_connecting, reversed(causes_of(error))), error)
     # The error is cached, and must not keep its frames alive, with the bodies in them.
     error.__traceback__ = error.__context__ = error.__cause__ = None
     if hop.api_status:
@@ -330,7 +350,7 @@ def _answer_for(error: Exception, request: Request, hop: Hop) -> Answer:
 
 def _shortage_behind(error: Exception) -> str | None:
     """Name what this process has run out of, if that is why a download failed."""
-    causes = _causes(error)
+    causes = causes_of(error)
     try:  # curl, resolvers and late imports do not pass the reason on, so we try for ourselves
         socket.socket().close()
     except OSError as own_error:
@@ -345,11 +365,3 @@ def _shortage_behind(error: Exception) -> str | None:
 def _came_after_connecting(error: BaseException) -> bool:
     is_of_httpx = type(error).__name__ in ("ProxyError", "EndOfStream")
     return is_of_httpx or isinstance(error, (ssl.SSLError, ConnectionResetError))
-
-
-def _causes(error: BaseException) -> list[BaseException]:
-    """Return an error and those that led to it, the nearest first."""
-    chain = [error]
-    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
-        chain.append(cause)
-    return chain

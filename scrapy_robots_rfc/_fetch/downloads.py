@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ from scrapy import Request
 from scrapy.exceptions import DownloadTimeoutError, IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, fail
 from twisted.python.failure import Failure
 
 from .._clock import Cancel
@@ -32,15 +33,17 @@ from .._rfc.lines import SIZE_LIMIT
 from .._rfc.origins import Origin, origin_at, origin_of
 from .._scrapy.downloader import Download, Enter
 from .._scrapy.engine import Engine, spare_proxy
+from .._scrapy.middlewares import Middlewares, Progress, Step
 from .domains import domain_of, public_suffixes
-from .records import HOP, FetchListener, Hop
+from .records import ASK, HOP, Ask, FetchListener, Hop
 from .stacks import Stacks
-from .stacks.relays import carries
+from .stacks.relays import carries, is_request_for
 
 T = TypeVar("T")
 
 _TIMEOUT_LAG = 0.25  # ours comes this much after the handler's own, which cleans up better
 _STOP_LAG = 1.0  # how long another middleware may keep a request that we no longer want
+_MOST_PASSES = 10  # a middleware may put a request aside by returning it again and again
 
 
 class NotCached(IgnoreRequest, ConnectionError):
@@ -50,18 +53,36 @@ class NotCached(IgnoreRequest, ConnectionError):
     """
 
 
+@dataclass(eq=False)
+class Swallowed(Exception):
+    """A middleware has replaced, held or rejected our request."""
+
+    error: BaseException  # what to report, if asking again does not help
+    step: Step | None = None  # the step that did it, if we may ask without it
+    was_on_the_way_out: bool = True
+    was_held: bool = False
+    detour: Request | None = None  # what it gave in place of our request
+    awaited: Request | None = None  # a request that it waits for, and which waits for our file
+    response: Response | None = None  # the site's own, if it had already answered
+    may_change: bool = False  # the middleware may get a better response, as with a new token
+
+
 class _Download(Waiter):
     """One of our requests, from entering the downloader to leaving it."""
 
     is_for_a_file = True
     hop: Hop
+    ask: Ask
+    progress: Progress
     on_stop: Callable[[_Download, Exception], None]
-    deferred: Deferred[Any] | None = None
+    on_deadlock: Callable[[_Download], None]
+    deferred: Deferred[Any] | None = None  # what the engine waits for, until it has left
+    in_chain: Deferred[Any] | None = None  # its way through the middlewares
     in_middlewares_since: float | None = None  # None while it is in our hands
-    has_passed_middlewares = False
+    error: Exception | None = None  # the network's, as we gave it to the middlewares
     response: Response | None = None  # as we gave it to the middlewares
     cancel_timer: Cancel | None = None
-    has_timed_out = False
+    awaited: Request | None = None
 
     def stop(self, error: Exception) -> None:
         super().stop(error)
@@ -78,6 +99,13 @@ def is_asking_from_within(origin: Origin) -> bool:
     if download is None or download.in_middlewares_since is None:
         return False
     return origin in (download.origin, download.hop.fetch.origin)
+
+
+def give_way_to(waiter: Waiter) -> None:
+    """Stop waiting for a middleware that holds our request until `waiter`, its login, is done."""
+    if (download := _CURRENT.get()) and is_asking_from_within(waiter.origin):
+        download.awaited = waiter.request
+        download.on_deadlock(download)
 
 
 class Downloads:
@@ -100,10 +128,21 @@ class Downloads:
         self.by_request: dict[Request, _Download] = {}
         self._servers: dict[str, Places] = {}
         self._arrivals = count()
+        self.middlewares = Middlewares(engine)
+        self.own_fetchers: set[Step] = set()  # those that were seen to fetch a URL themselves
+        self._left_behind: set[Deferred[Any]] = set()  # requests that middlewares still hold
         public_suffixes()  # read now, so as not to stall the crawl
 
     def enter(self, to_middlewares: Enter, request: Request) -> Deferred[Response | Request]:
         hop: Hop = request.meta[HOP]
+        if not is_request_for(request, hop.url):  # a middleware has copied our meta
+            self.stacks.unmark(request)
+            return self.middlewares.enter_as_page(request)
+        ask: Ask = request.meta[ASK]
+        was_scheduled = request in (self._engine.just_popped, self._engine.just_scheduled)
+        if ask.is_over or was_scheduled or request in self.by_request:
+            return fail(IgnoreRequest("Not sent: a middleware has kept this request for too long"))
+        ask.passes += 1
         hop.fetch.give_back_turn()
         origin = _paced_origin(request, hop)
         host = self._hosts.get(origin.host)
@@ -117,18 +156,41 @@ class Downloads:
         is_shared = self._hosts.store is not None or origin.host == hop.fetch.origin.host
         download.needs_turn = is_shared and host.options.enforces and not host.options.exempt
         hop.fetch.waits_in, download.in_middlewares_since = download, self._clock.now()
-        self._set_middleware_timer(download, hop.timeout)
+        download.ask = ask
+        download.on_deadlock = partial(self._set_middleware_timer, seconds=0)
+        download.progress = Progress(ask.skipped, partial(self._skip_step, request, ask))
+        self._set_middleware_timer(download, ask.patience)
+        deferred: Deferred[Any] = Deferred()
+        download.deferred = deferred.addBoth(self._leave, download)
         token = _CURRENT.set(download)
         try:
-            download.deferred = to_middlewares(request)
+            in_chain = self.middlewares.enter(to_middlewares, request, download.progress)
         finally:
             _CURRENT.reset(token)
-        return download.deferred.addBoth(self._leave, download)
+        download.in_chain = in_chain
+        in_chain.addBoth(self._out_of_chain, download)
+        return deferred
+
+    def close(self) -> None:
+        for in_chain in list(self._left_behind):
+            in_chain.cancel()
+
+    def _skip_step(self, request: Request, ask: Ask) -> None:
+        if ask.model:
+            self.stacks.take_route(request, ask.model)
+
+    def _out_of_chain(self, result: Any, download: _Download) -> None:
+        self._left_behind.discard(download.in_chain)
+        download.in_chain = None
+        if download.deferred:
+            download.deferred.callback(result)
 
     async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
-        download = self.by_request[request]
+        if (download := self.by_request.get(request)) is None:
+            self._engine.uncount(request)
+            raise IgnoreRequest("Not sent: a middleware has kept this request for too long")
         hop, host = download.hop, download.host
-        download.in_middlewares_since, download.has_passed_middlewares = None, True
+        download.in_middlewares_since = None
         try:
             if hop.cache_only:
                 raise NotCached("the file is not in the HTTP cache")
@@ -145,26 +207,26 @@ class Downloads:
                     if download.turn:
                         host.give_back(download.turn)
                         download.turn = None
-        except (Interruption, NotCached):
-            if download.sent is None:
+            # The body is bounded before another middleware inflates or stores it.
+            response = self._reporting_faults(download, partial(bounded, response, hop))
+        except Exception as error:
+            download.error = error
+            if download.sent is None and isinstance(error, (Interruption, NotCached)):
                 self._engine.uncount(request)
             raise
         finally:
             download.in_middlewares_since = self._clock.now()
-        # The body is bounded before another middleware inflates or stores it.
-        response = download.response = self._reporting_faults(
-            download, partial(bounded, response, hop)
-        )
+        download.response = response
         status, headers = response.status, response.headers
         # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
         is_turned_away = status in answers.DENIALS or is_challenge(headers)
         request.meta["dont_cache"] = is_turned_away or bool(
-            answers.problem_in(status, headers, False)
+            answers.problem_in(status, headers, False, hop.is_indirect)
         )
         # scrapy-rotating-proxies takes any error for a ban, and tries the next proxy. We let it
         # only if this proxy may really be at fault, and not for an answer such as 404.
         may_be_a_ban = (is_turned_away or status == 429) and hop.url.endswith("/robots.txt")
-        if not (may_be_a_ban or status == 407 or proxy_error_in(status, headers)):
+        if not (may_be_a_ban or status == 407 or proxy_error_in(status, headers, hop.is_indirect)):
             spare_proxy(request)
         return response
 
@@ -238,33 +300,37 @@ class Downloads:
             hop.fetch.turn = turn
         elif turn:
             download.host.give_back(turn)
-        if download.has_timed_out and isinstance(result, Failure):
-            raise DownloadTimeoutError(f"a downloader middleware held it for {hop.timeout:g} s")
-        if isinstance(result, Failure) and not download.stopped:
-            # Middlewares that drop errors, or all but HTML, do not change what the site has said.
-            if download.response and not hop.relayed:
-                return download.response
-            hop.failed_in_middleware = not download.has_passed_middlewares
-        if isinstance(result, Request) and carries(result, hop.url):
+        if download.progress.answered_by:
+            self.own_fetchers.add(download.progress.answered_by)
+        if download.stopped and not isinstance(result, Response):
+            raise download.stopped
+        is_for_the_file = isinstance(result, Request) and is_request_for(result, hop.url)
+        if is_for_the_file and download.ask.passes < _MOST_PASSES:
             self.stacks.mark(result, request)  # a rewrite to an API may have left our meta out
-        return result
+            return result
+        return _response_in(result, download)
 
     def _set_middleware_timer(self, download: _Download, seconds: float) -> None:
         if download.cancel_timer:
             download.cancel_timer()
         download.cancel_timer = self._clock.call_later(
-            seconds, partial(self._cancel_if_held, download)
+            seconds, partial(self._leave_if_held, download)
         )
 
-    def _cancel_if_held(self, download: _Download) -> None:
-        """Cancel a request that a middleware holds too long, as it may be waiting for this file."""
-        since, timeout = download.in_middlewares_since, download.hop.timeout
-        left = timeout if since is None else since + timeout - self._clock.now()
-        if since is None or (left > 0 and not download.stopped):
+    def _leave_if_held(self, download: _Download) -> None:
+        """Go on without a request that a middleware holds too long, as it may wait for this file.
+
+        To cancel it would also cancel what it awaits, such as the login that all pages wait for.
+        """
+        since = download.in_middlewares_since
+        patience = download.ask.patience
+        left = patience if since is None else since + patience - self._clock.now()
+        if since is None or (left > 0 and not (download.stopped or download.awaited)):
             self._set_middleware_timer(download, max(left, 0.01))
-        elif download.deferred:
-            download.has_timed_out = True
-            download.deferred.cancel()
+        elif download.deferred and download.in_chain:
+            self._left_behind.add(download.in_chain)
+            self._engine.release(download.request)
+            download.deferred.callback(None)
 
     def _stopped(self, download: _Download, error: Exception) -> None:
         self._set_middleware_timer(download, _STOP_LAG)
@@ -281,9 +347,71 @@ class Downloads:
             raise InternalError("an error in scrapy_robots_rfc: see the log") from error
 
 
+def _response_in(result: Response | Request | Failure | None, download: _Download) -> Response:
+    """Return the answer for the file, out of what the middlewares gave. None means they hold it."""
+    hop = download.hop
+    progress = download.progress
+    # Middlewares that drop errors, or all but HTML, do not change what the site has said.
+    own = None if hop.relayed else download.response
+    if isinstance(result, Response):
+        if own and result.body != own.body and answers.shows_rules(own.body):
+            return own
+        # Some middlewares turn each error into a made-up response.
+        if not progress.has_failed or "cached" in result.flags or answers.shows_rules(result.body):
+            return result
+    swallowed = Swallowed(IgnoreRequest("it gave something else in place of the file"))
+    if isinstance(result, Failure):
+        assert result.value
+        swallowed.error = result.value
+    elif result is None:
+        swallowed.error = DownloadTimeoutError("it held the request for too long")
+        swallowed.was_held = True
+        swallowed.awaited = download.awaited
+    elif isinstance(result, Request) and not is_request_for(result, hop.url):
+        swallowed.detour = result
+    if not swallowed.detour:
+        if own:
+            return own
+        if download.error:
+            raise swallowed.error if isinstance(result, Failure) else download.error
+    if own:
+        swallowed.response = own
+        swallowed.may_change = own.status in answers.DENIALS or answers.is_unreachable(own.status)
+    elif download.sent is None and progress.step:
+        module = str(getattr(progress.step, "__module__", ""))
+        if module.startswith("scrapy.") and isinstance(result, Failure):  # as a miss in HTTPCACHE
+            hop.failed_in_middleware = True
+            raise swallowed.error
+        if not isinstance(result, Failure) or _is_rejection(swallowed.error, module):
+            swallowed.step = progress.step
+            swallowed.was_on_the_way_out = progress.is_on_the_way_out
+    raise swallowed
+
+
+def _is_rejection(error: BaseException, module: str) -> bool:
+    """Whether a middleware would not pass our request on, and has not failed to fetch it itself.
+
+    A failure to fetch comes from the system, or from a library such as Selenium.
+    """
+    packages = "builtins", "__main__", module.partition(".")[0]
+    return all(
+        isinstance(cause, IgnoreRequest)
+        or (type(cause).__module__.partition(".")[0] in packages and not isinstance(cause, OSError))
+        for cause in causes_of(error)
+    )
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    """Return an error and those that led to it, the nearest first."""
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
 def _paced_origin(request: Request, hop: Hop) -> Origin:
     """Return the origin whose pace a request keeps: the site's, even if it goes through an API."""
-    if request.url == hop.url and not hop.elsewhere:
+    if request.url == hop.fetch.origin.robots_url == hop.url:
         return hop.fetch.origin
     origin = None
     if request.url == hop.url or not carries(request, hop.url):

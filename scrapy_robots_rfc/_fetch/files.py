@@ -20,7 +20,7 @@ from typing import Generic
 from cachetools import LRUCache
 
 from .._clock import Sleeper
-from .._core.answers import Answer
+from .._core.answers import DENIALS, Answer, has_any_rule, is_html
 from .._core.copies import (
     DAY,
     MANY_CLOSED_PORTS,
@@ -41,6 +41,7 @@ from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Found, StoredCopy, StoredOutage
 from .attempts import Attempts
 from .records import Fetch, FetchListener
+from .stacks.logins import logins_in, may_share_login
 
 LARGEST_ON_THE_LOOP = 64 * 1024  # a larger file is read in a thread
 _LARGEST_SHARED = 16 * 1024  # hosts that serve the same file up to this size share one parsed copy
@@ -56,7 +57,6 @@ class Files(Generic[File]):
 
     longest_hold = inf
     shares_outages = True
-    doubts_denials = False  # whether a 403 is asked about again sooner than a 404
     may_be_local = False  # whether the option `robots_file` stands in for it
 
     def __init__(
@@ -88,6 +88,10 @@ class Files(Generic[File]):
 
     def _ask(self, fetch: Fetch, timeout: float) -> Awaitable[Answer]:
         return self._attempts.make(fetch, fetch.url, timeout)
+
+    async def _weigh(self, answer: Answer, copy: Copy[File]) -> Answer:
+        """Return what an answer amounts to, in view of the copy that it would replace."""
+        return answer
 
     def _is_waited_for(self, answer: Answer) -> bool:
         """Whether a failure may be an outage. Any other gets only a few quick attempts."""
@@ -196,7 +200,11 @@ class Files(Generic[File]):
         if copy is None or copy.replayed:
             copy = Copy()
         while True:
-            if self._hosts.store:
+            if self._hosts.store and copy.has_new_login:
+                copy, answer = await self._attempt(fetch, copy)
+                if not (answer.problem or answer.is_denial):
+                    self._save(fetch, copy, answer)
+            elif self._hosts.store:
                 copy = await self._renew_through_store(fetch, copy)
             elif await self._is_due(fetch, copy):
                 copy, _ = await self._attempt(fetch, copy)
@@ -222,13 +230,12 @@ class Files(Generic[File]):
             if waiters := [one for one in fetch.waiters if one.agent == fetch.agent]:
                 fetch.change_cause(waiters[fetch.retries % len(waiters)])
         try:
-            answer = await self._answer(fetch, timeout)
-            if answer.is_denial and self.doubts_denials:
-                answer = copy.after_denial(answer, self._clock.now())
+            answer = await self._weigh(await self._answer(fetch, timeout), copy)
             if answer.problem:
                 copy = await self._after_failure(fetch, copy, answer, began)
             else:
                 copy = await self._read(answer, self._clock.now())
+                copy.logins = answer.logins | old.logins if old.has_new_login else answer.logins
             if copy.file is not None:
                 await self._learn_delay(fetch, copy.file, copy)
         finally:
@@ -367,7 +374,7 @@ def parse_robots(body: bytes | None) -> tuple[RobotsTxt, str | None]:
 class RobotsFiles(Files[RobotsTxt]):
     """The copies of robots.txt."""
 
-    doubts_denials = may_be_local = True
+    may_be_local = True
 
     async def prepare(self, origin: Origin, copy: Copy[RobotsTxt], tokens: tuple[str, ...]) -> None:
         """Read an agent's rules without stalling the event loop, and count their memory."""
@@ -382,6 +389,38 @@ class RobotsFiles(Files[RobotsTxt]):
                 await self._clock.in_thread(read) if is_large else read()
             self.cache.recount(origin, copy)
         copy.prepared_for = tokens
+
+    def is_in_doubt(self, page: Waiter, denial: Provenance) -> bool:
+        """Whether a page that was judged by a denial needs a new verdict.
+
+        The site may have turned us away only because the fetch's cause had no login yet. So a page
+        with a kind of login that the site has not seen from us ends that copy's life.
+        """
+        logins = logins_in(page.request)
+        if denial.status != 401:  # a site that shows robots.txt to nobody may still set cookies
+            logins -= {"cookie"}
+        if not (logins and denial.status in DENIALS and may_share_login(page.request, page.url)):
+            return False
+        now = self._clock.now()
+        copy = self.cache.peek(page.origin, page.agent)
+        if copy is None or copy.provenance is not denial:
+            return True
+        if not (logins <= copy.logins or copy.outage or copy.replayed):
+            copy.logins |= logins
+            copy.has_new_login = True
+            copy.until = now
+        return copy.until <= now
+
+    async def _weigh(self, answer: Answer, copy: Copy[RobotsTxt]) -> Answer:
+        now = self._clock.now()
+        if answer.is_denial:
+            return copy.after_denial(answer, now)
+        if copy.file is not None and is_html(answer.body) and has_any_rule(copy.file):
+            page = (await self._read(answer, now)).file
+            if page is not None and not has_any_rule(page):  # such as an unmarked bot challenge
+                problem = f"HTTP {answer.status}, an HTML page with no rules"
+                return copy.outlast(answer, problem, now) or answer
+        return answer
 
     def _parse(self, body: bytes | None) -> tuple[RobotsTxt, str | None]:
         return parse_robots(body)

@@ -14,9 +14,11 @@ from .._core.bodies import WIRE_LIMIT
 from .._core.copies import Address, Copy, FileUrl
 from .._core.errors import Interruption
 from .._pacing.hosts import Turn, Waiter
+from .._scrapy.middlewares import Step
 from .._stores.protocol import Found, Key
 
 HOP = "_robotstxt_rfc_hop"  # the meta key that marks a request as one of ours, and holds its `Hop`
+ASK = "_robotstxt_rfc_ask"  # the meta key that holds its `Ask`
 
 
 class Fetch(Sleeper):
@@ -72,16 +74,20 @@ class Hop:
     fetch: Fetch
     url: str
     timeout: float
-    elsewhere: bool = False  # it goes to another origin than that of the fetch's cause
     cache_only: bool = False  # only HTTPCACHE may answer it
     rendered: bool = False  # it is to go through the browser or renderer that its cause uses
     cookie: bytes | None = None
+    without_login: bool = False  # it is to leave out the login that its cause has of its own
 
     # What became of it
+    request: Request | None = None  # the latest that was made for it
+    elsewhere: bool = False  # it goes to an origin that the spider did not send its cause to
+    logins: frozenset[str] = frozenset()  # the names of the headers with a login that it left with
+    is_indirect: bool = False  # it went through a proxy, a relay or an API of the user's
     stacks: Sequence[Any] = ()  # the download stacks, such as a browser's, that have taken it
     received: int = 0
     body: bytes | None = None  # once it has been decoded and bounded
-    failed_in_middleware: bool = False  # one raised an error before it could leave
+    failed_in_middleware: bool = False  # one has swallowed it, however we asked
     relayed: bool = False  # a middleware sent it to an API's endpoint in place of the site
     passed_renderer: bool = False  # it went as plain HTTP, though its cause is rendered
     status_is_lost: bool = False  # its renderer answers 200 for any page that it can show
@@ -92,6 +98,21 @@ class Hop:
         """Count a part of the body, and return whether the body is now past the size limit."""
         self.received += len(data)
         return self.received > WIRE_LIMIT
+
+
+@dataclass(slots=True)
+class Ask:
+    """One try at getting a hop past the middlewares. asking.py says when there is another."""
+
+    patience: float  # the seconds for which a middleware may hold it
+    with_meta: bool = False  # it has all the meta of its cause
+    skipped: tuple[Step, ...] = ()
+    model: Request | None = None  # a page as the skipped steps have left it, to be our cause
+    passes: int = 0  # how often it has entered the downloader, since middlewares may return it
+    is_over: bool = False
+
+    def again(self, patience: float) -> Ask:
+        return Ask(patience, self.with_meta, self.skipped, self.model)
 
 
 class FetchListener:

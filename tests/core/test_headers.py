@@ -5,7 +5,7 @@ from hypothesis import given, strategies
 from scrapy.http import Headers
 
 from scrapy_robots_rfc._core.copies import DAY, lifetime
-from scrapy_robots_rfc._core.headers import max_age_in, proxy_error_in, retry_after_in
+from scrapy_robots_rfc._core.headers import is_challenge, max_age_in, proxy_error_in, retry_after_in
 
 NOW = 1_800_000_000  # Fri, 15 Jan 2027 08:00:00 GMT
 IN_A_MINUTE = "Fri, 15 Jan 2027 08:01:00 GMT"
@@ -76,9 +76,27 @@ def test_no_retry_after_raises(parts):
         ),
         (502, {"X-Brd-Error": "no http://u:pw@h \x1b"}, "X-Brd-Error: no http://h \\x1b"),
         (200, {"x-brd-err-code": "policy_20050"}, "X-Brd-Err-Code: policy_20050"),
+        (200, {"x-brd-error-code": "captcha"}, "X-Brd-Error-Code: captcha"),
+        (200, {"x-brd-error": "failed"}, "X-Brd-Error: failed"),
+        (403, {"X-Error-Description": "restricted"}, "X-Error-Description: restricted"),
         (503, {"Proxy-Status": "p; received-status=503"}, None),
         (200, {"Zyte-Error-Type": "left over"}, None),
     ],
 )
 def test_a_proxys_own_error(status, headers, mark):
-    assert proxy_error_in(status, Headers(headers)) == mark
+    assert proxy_error_in(status, Headers(headers), True) == mark
+
+
+class AsSent(Headers):
+    """Keeps the letter case of names, as a later Scrapy may."""
+
+    def __iter__(self):
+        return (name.lower() for name in super().__iter__())
+
+
+def test_marks_are_found_in_any_letter_case():
+    headers = AsSent({"zyte-error-type": "x", "cf-mitigated": "challenge"})
+    assert (proxy_error_in(503, headers, False), is_challenge(headers)) == (
+        "Zyte-Error-Type: x",
+        True,
+    )

@@ -7,6 +7,7 @@ from scrapy import Request
 from w3lib.url import add_or_replace_parameter
 
 from tests.crawling import crawl
+from tests.spiders import Recorder
 from tests.web import Reply, in_turn, redirect, rules
 
 pytestmark = pytest.mark.virtual
@@ -122,3 +123,35 @@ def test_the_audit_log_has_no_query_of_a_referer_or_a_pause(web, tmp_path):
         ("request", site.url("/shut?page=2"), site.url("/start")),
         ("request", site.url("/other"), site.url("/next")),
     }
+
+
+def only_with(header, value):
+    return lambda hit: SHUT if hit.headers[header] == value else Reply("", 401)
+
+
+@pytest.mark.parametrize("own", [{"cookies": {"id": "7"}}, {"headers": {"Cookie": "id=7"}}])
+def test_a_requests_own_cookies_are_sent_once_the_site_has_turned_us_away(web, own):
+    site = web.site(only_with("Cookie", "id=7"))
+    assert crawl([Request(site.url("/shut"), **own)]).reasons == ["rule"]
+    assert [hit.headers["Cookie"] for hit in site.hits] == [None, "id=7"]
+
+
+def test_a_login_that_is_good_only_for_its_page_does_not_cost_the_rules(web):
+    site = web.site(only_with("Authorization", None))
+    assert crawl([Request(site.url("/shut"), **LOGINS["own"][1])]).reasons == ["rule"]
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+@pytest.mark.parametrize("opens", [True, False])
+def test_a_denial_is_asked_about_again_once_a_page_has_a_login(web, tmp_path, opens, has_store):
+    site = web.site(only_with("Authorization", BASIC if opens else "another"))
+
+    class LogsIn(Recorder):
+        def parse(self, response):
+            for path in ("/shut/1", "/shut/2", "/open", "/more"):
+                yield response.follow(path, errback=self.failed, **LOGINS["own"][1])
+
+    settings = {"ROBOTSTXT_RFC_STATE_FILE": tmp_path / "state"} if has_store else {}
+    result = crawl([site.url("/login")], settings, LogsIn)
+    assert result.reasons == (["rule"] * 2 if opens else [])
+    assert (len(site.fetched), site.paths.count("/robots.txt")) == ((3, 2) if opens else (5, 3))

@@ -98,15 +98,14 @@ def test_network_errors_are_chained_and_not_retried(web, kind):
     assert site.hits == []
 
 
-class DropsRobots:
+class DropsAll:
     def process_request(self, request):
-        if request.url.endswith("/robots.txt"):
-            raise IgnoreRequest
+        raise IgnoreRequest
 
 
-def test_dropped_by_another_middleware(web):
+def test_dropped_by_a_middleware_that_lets_no_page_pass_either(web):
     site = web.site()
-    result = try_both(site, {"DOWNLOADER_MIDDLEWARES": {DropsRobots: 500}})
+    result = try_both(site, {"DOWNLOADER_MIDDLEWARES": {DropsAll: 500}})
     assert (result.reasons, site.paths) == (["unreachable"] * 2, [])
     [error] = result.logged("ERROR")
     assert "a downloader middleware raised IgnoreRequest" in error

@@ -26,6 +26,8 @@ DENIALS = {
     "vercel": Reply("<html>", 429, {"x-vercel-mitigated": "challenge"}),
     "captcha": Reply("<html>", 405, {"x-amzn-waf-action": "captcha"}),
 }
+PAGE = "<!doctype html>\n<style>p {\nanimation-delay: 1s }</style><script>x = {\nuserAgent: u }"
+CDN = {"Proxy-Status": "cdn; error=http_request_error"}
 DAY = 86400
 
 
@@ -146,6 +148,31 @@ def test_a_denial_means_no_rules_and_is_asked_about_at_doubling_intervals(web, d
     assert sum("1 host(s) answered the request" in line for line in result.logged("INFO")) == 1
 
 
+@pytest.mark.parametrize("has_proxy", [False, True])
+def test_proxy_status_is_the_sites_own_unless_the_user_has_a_proxy(web, has_proxy):
+    site = web.site("", {"*": in_turn(Reply("", 429, {**CDN, "Retry-After": 4}), "ok")})
+    meta = {"proxy": site.url()} if has_proxy else {}
+    assert len(crawl([Request(site.url("/"), meta=meta)]).ok) == 1
+    assert (gaps(site.hits)[-1] >= 4) is not has_proxy
+
+    site.pages["/robots.txt"] = Reply("", 404, CDN)
+    result = crawl([Request(site.url("/"), meta=meta)], {"ROBOTSTXT_RFC_HOLD": 0})
+    assert result.reasons == ["unreachable"] * has_proxy
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "dropped"),
+    [(SHUT, PAGE, 6), (SHUT, "", 1), (SHUT, "<pre>\n" + rules("Disallow: /x"), 1), (PAGE, PAGE, 0)],
+    ids=["page", "emptied", "html with rules", "always a page"],
+)
+def test_only_a_page_with_no_rules_is_outlasted_and_only_by_rules(web, first, later, dropped):
+    site = web.site(in_turn(first, later))
+    result = crawl([site.url("/shut")] * 6, {"ROBOTSTXT_RFC_CACHE_TTL": 100}, Steady)
+    assert result.reasons == ["rule"] * dropped
+    warned = any("an HTML page with no rules" in line for line in result.logged("WARNING"))
+    assert warned is (dropped == 6)
+
+
 def test_a_404_is_no_denial(web):
     site = web.site(Reply("", 404))
     result = crawl([site.url("/")] * 6, spider=Steady)
@@ -160,8 +187,9 @@ def test_the_last_good_copy_outlasts_a_denial(web, denial):
     assert [round(gap / 600 - 0.2) for gap in gaps(fetches(site))[1:]] == [1, 2, 4]
 
 
-def test_it_does_so_in_later_runs_for_seven_days(web, virtual_clock, tmp_path):
-    site, dropped = web.site(in_turn(SHUT, DENIALS["403"])), []
+@pytest.mark.parametrize("later", [DENIALS["403"], PAGE], ids=["403", "html"])
+def test_it_does_so_in_later_runs_for_seven_days(web, virtual_clock, tmp_path, later):
+    site, dropped = web.site(in_turn(SHUT, later)), []
     for days in (0, 2, 4.9, 0.2):
         virtual_clock.set_utc(time.time() + days * DAY)
         settings = {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state")}

@@ -1,6 +1,7 @@
 """The real scrapy-splash, with a stand-in for the renderer."""
 
 import html
+import json
 
 import pytest
 import scrapy
@@ -22,8 +23,14 @@ VIEW = '<html><head></head><body><pre style="white-space: pre-wrap;">{}</pre></b
 
 
 def render(arguments):
-    text = visit(arguments["url"], follow=True)[1].body.decode()
+    reply = visit(arguments["url"], follow=True)[1]
+    text = reply.body.decode()
     page = text if text.startswith("<") else VIEW.format(html.escape(text))
+    if arguments.get("history"):
+        headers = [{"name": name, "value": value} for name, value in reply.headers.items()]
+        history = [{"response": {"status": reply.status, "headers": headers}}]
+        result = json.dumps({"html": page, "history": history})
+        return Reply(result.encode(), headers={"Content-Type": "application/json"})
     return Reply(page.encode(), headers={"Content-Type": "text/html; charset=utf-8"})
 
 
@@ -32,7 +39,7 @@ def splash(web):
     return json_endpoint(web, render)
 
 
-def run(splash, urls, middlewares=None, settings=None):
+def run(splash, urls, middlewares=None, settings=None, **args):
     from scrapy_splash import SplashRequest
 
     settings = {
@@ -42,7 +49,9 @@ def run(splash, urls, middlewares=None, settings=None):
         **(settings or {}),
     }
     # Its default policy calls a method that newer versions of Scrapy lack.
-    requests = [SplashRequest(url, args={"wait": 1}, slot_policy="single_slot") for url in urls]
+    requests = [
+        SplashRequest(url, args={"wait": 1, **args}, slot_policy="single_slot") for url in urls
+    ]
     return crawl(requests, settings)
 
 
@@ -83,6 +92,25 @@ def test_rules_are_read_through_the_renderer(web, splash, middlewares, settings,
 def test_a_rendered_error_page_does_not_end_an_outage(web, splash):
     site = web.site(Reply("<html><body><h1>Down</h1></body></html>", 503))
     assert run(splash, [site.url("/")], settings=NO_HOLD).reasons == ["unreachable"]
+
+
+@pytest.mark.parametrize(
+    ("robots", "reasons"),
+    [(Reply(SHUT), ["rule"]), (Reply("Down", 503), ["unreachable"]), (Reply(SHUT, 404), [])],
+    ids=["200", "503", "404"],
+)
+def test_with_a_proxy_the_sites_true_status_counts(web, splash, robots, reasons):
+    site = web.site(robots)
+    result = run(splash, [site.url("/shut")], settings=NO_HOLD, proxy="profile")
+    assert (result.reasons, splash.paths[0]) == (reasons, "/render.json")
+    assert splash.calls[0]["proxy"] == "profile"
+    assert all("Via" in hit.headers for hit in site.hits)
+
+
+def test_an_error_of_splash_itself_is_not_the_sites_answer(web):
+    splash = json_endpoint(web, lambda arguments: Reply(b'{"error": 400}', 400))
+    result = run(splash, [web.site().url("/")], settings=NO_HOLD, proxy="unknown")
+    assert result.reasons == ["unreachable"]
 
 
 def test_a_purpose_warns_once_that_the_sites_headers_are_not_seen(web, splash):

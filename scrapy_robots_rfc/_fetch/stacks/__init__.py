@@ -5,6 +5,7 @@ A stack is a package such as scrapy-playwright that downloads in its own way. No
 the package that it serves.
 """
 
+import re
 from copy import copy
 from functools import partial
 from typing import Any
@@ -18,12 +19,12 @@ from scrapy.utils.python import to_unicode
 from ..._rfc.origins import origin_of
 from ..._scrapy.downloader import Download
 from ..._scrapy.engine import proxy_meta
-from ..records import HOP, Hop
+from ..records import ASK, HOP, Ask, Hop
 from . import logins
 from .base import Stack, only
 from .browsers import Playwright, Splash
 from .impersonate import Impersonate
-from .relays import carries
+from .relays import carries, is_indirect
 from .zyte import Zyte
 
 _OWN_META = {
@@ -37,6 +38,11 @@ _OWN_META = {
     "download_maxsize": 0,
     "download_warnsize": 0,
 }
+# These tell of one request's way so far, or are ours, and so stay with the page.
+_PAGES_OWN_META = re.compile(
+    r"_robotstxt_rfc_.*|_(auth|scheme)_proxy|_splash.*|cached_.*|download_(latency|slot)"
+    r"|is_start_request|proxy|redirect_.*|retry_times"
+)
 
 
 class Stacks:
@@ -60,13 +66,16 @@ class Stacks:
             if not (logins.is_harmless(name) or logins.is_for_a_proxy(name))
         ]
 
-    def request_for(self, hop: Hop) -> Request:
-        cause: Request = hop.fetch.cause.request
+    def request_for(self, hop: Hop, ask: Ask) -> Request:
+        cause: Request = ask.model or hop.fetch.cause.request
         given = cause.meta
         meta = proxy_meta(cause)
         hop.elsewhere = origin_of(hop.url) != logins.home_of(cause)
-        shares_login = logins.may_share_login(cause, hop.url)
-        for key in (*self._inherited, "ftp_passive", *(logins.LOGIN_META if shares_login else ())):
+        shares_login = logins.may_share_login(cause, hop.url) and not hop.without_login
+        keys = [*self._inherited, "ftp_passive", *(logins.LOGIN_META if shares_login else ())]
+        if ask.with_meta:
+            keys += filter(self._is_for_middlewares, given)
+        for key in keys:
             if key in given:  # copied, because a middleware may write into the value
                 meta[key] = copy(given[key]) if isinstance(given[key], (dict, list)) else given[key]
         meta.update(self._off)
@@ -75,6 +84,7 @@ class Stacks:
                 meta.update(stack.inherit(given, hop))
         meta.update(_OWN_META, download_timeout=hop.timeout, dont_cache=not hop.cache_only)
         meta[HOP] = hop
+        meta[ASK] = ask
         # A header without a value keeps Scrapy from adding its default. To remove that later would
         # be too late if a middleware has copied the headers into a request to an API.
         headers: dict[str, Any] = dict.fromkeys(self._private_defaults if hop.elsewhere else ())
@@ -86,9 +96,29 @@ class Stacks:
             headers["Cookie"] = hop.cookie
         return Request(hop.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)
 
+    def _is_for_middlewares(self, key: str) -> bool:
+        """Whether a key of a page's meta may be one that a project's middleware needs."""
+        is_chosen_apart = key in self._keys or key in logins.LOGIN_META
+        return not (is_chosen_apart or _PAGES_OWN_META.fullmatch(str(key)))
+
+    def take_route(self, request: Request, model: Request) -> None:
+        """Give our request the proxy that a skipped middleware has given to a page."""
+        for key in "proxy", "bindaddress":
+            request.meta.pop(key, None)
+            request.meta.update(only(model.meta, (key,)))
+        request.headers.pop("Proxy-Authorization", None)
+        if login := model.headers.get("Proxy-Authorization"):
+            request.headers["Proxy-Authorization"] = login
+
+    def unmark(self, request: Request) -> None:
+        """Make a request for something else, which has copied our meta, count as the crawl's."""
+        if request.meta.pop(HOP, None):
+            for key in ASK, "download_maxsize", "download_warnsize":
+                request.meta.pop(key, None)
+
     def mark(self, successor: Request, request: Request) -> None:
         """Make a request that a middleware has put in place of ours count as ours."""
-        keys = (*_OWN_META, HOP, "dont_cache", "download_timeout")
+        keys = (*_OWN_META, HOP, ASK, "dont_cache", "download_timeout")
         successor.meta.update(only(request.meta, keys))
 
     def prepare(self, request: Request, hop: Hop) -> None:
@@ -107,6 +137,8 @@ class Stacks:
             headers["Cookie"] = hop.cookie
         if not (hop.stacks and any(stack.decodes_bodies for stack in hop.stacks)):
             headers["Accept-Encoding"] = "gzip"
+        hop.logins = logins.logins_in(request)
+        hop.is_indirect = is_indirect(request, hop.url) or bool(self.queue_of(request))
 
     def _private_headers(self, request: Request, hop: Hop) -> list[str]:
         if hop.relayed:  # what a middleware has added is for its endpoint, and so stays

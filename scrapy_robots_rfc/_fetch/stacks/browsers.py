@@ -1,13 +1,14 @@
 """scrapy-playwright and scrapy-splash: robots.txt goes as plain HTTP wherever it can."""
 
+import json
 from contextlib import suppress
 from typing import Any
 
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.http import Headers, HtmlResponse, Response
 from scrapy.settings import BaseSettings
 
-from ..._core.bodies import is_text_view
+from ..._core.bodies import BadBody, is_text_view
 from ..._scrapy.downloader import Download
 from ..records import HOP, Hop
 from .base import Meta, Stack, only
@@ -95,6 +96,10 @@ async def _only_the_document(route: Any) -> None:
     await (route.fallback() if is_document(route.request) else route.abort())
 
 
+class NoAnswerFromSplash(BadBody):
+    """Splash has failed, or does not tell how the site answered."""
+
+
 class Splash(Stack):
     """Knows when our request needs the renderer, and asks it for nothing but the text."""
 
@@ -114,5 +119,23 @@ class Splash(Stack):
         }
 
     async def download(self, send: Download, request: Request) -> Response:
-        request.meta[HOP].status_is_lost = True
-        return await send(request)
+        """Ask for the page's history too, since Splash answers 200 whatever the site's status."""
+        base, _, endpoint = request.url.rpartition("/")
+        if endpoint not in ("render.html", "render.json"):  # a middleware's script, left as it is
+            request.meta[HOP].status_is_lost = True
+            return await send(request)
+        arguments = json.dumps({**json.loads(request.body), "html": 1, "history": 1})
+        response = await send(request.replace(url=f"{base}/render.json", body=arguments))
+        try:
+            result = json.loads(response.body)
+            seen = result["history"][-1]["response"]
+            status = int(seen["status"])
+            body = result["html"].encode()
+        except (ValueError, LookupError, TypeError):
+            raise NoAnswerFromSplash from None
+        headers = Headers()
+        for header in seen.get("headers", ()):
+            if not header["name"].lower().startswith("content-"):  # the body has been rendered
+                headers.appendlist(header["name"], header["value"])
+        headers["Content-Type"] = "text/html; charset=utf-8"
+        return HtmlResponse(request.url, status=status, headers=headers, body=body)

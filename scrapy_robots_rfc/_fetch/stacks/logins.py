@@ -9,6 +9,7 @@ import re
 from contextlib import suppress
 
 from scrapy import Request
+from scrapy.utils.python import to_bytes, to_unicode
 
 from ..._rfc.origins import Origin, origin_of
 from .relays import relayed_url
@@ -43,6 +44,24 @@ def is_pages_own(header: str) -> bool:
 def is_login(header: str) -> bool:
     """Whether a header's name suggests a login."""
     return bool(_LOGIN.fullmatch(header.lower()))
+
+
+def logins_in(request: Request) -> frozenset[str]:
+    """Return the names of a request's headers that may hold a login, `Cookie` among them."""
+    names = (name.lower() for name in map(to_unicode, request.headers) if request.headers.get(name))
+    return frozenset(name for name in names if name == "cookie" or is_login(name))
+
+
+def own_cookie(request: Request) -> bytes | None:
+    """Return the `Cookie` header for the cookies that a request has of its own."""
+    given = request.cookies
+    pairs = given.items() if isinstance(given, dict) else [(c["name"], c["value"]) for c in given]
+    texts = [b"=".join(map(_in_bytes, pair)) for pair in pairs]
+    return request.headers.get("Cookie") or b"; ".join(texts) or None
+
+
+def _in_bytes(value: object) -> bytes:
+    return value if isinstance(value, bytes) else to_bytes(str(value))
 
 
 def home_of(request: Request) -> Origin | None:

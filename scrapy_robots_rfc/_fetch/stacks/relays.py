@@ -5,6 +5,7 @@ import zlib
 from urllib.parse import unquote, urlsplit
 
 from scrapy import Request
+from scrapy.http.request import NO_CALLBACK
 
 from ..._scrapy.engine import is_sent_to_splash
 
@@ -26,6 +27,27 @@ def carries(request: Request, url: str) -> bool:
         return True
     forms = base64.b64encode(url.encode()), base64.urlsafe_b64encode(url.encode())
     return any(form.rstrip(b"=").decode() in unquote(sent) for form in forms)
+
+
+def is_request_for(request: Request, url: str) -> bool:
+    """Whether a request asks for the file at `url`: at the site, at a mirror or through an API."""
+    if request.url == url or urlsplit(request.url).path == urlsplit(url).path != "/":
+        return True
+    # A login page that is told where to go next has a callback of its own.
+    return has_no_callback(request) and carries(request, url)
+
+
+def has_no_callback(request: Request) -> bool:
+    return request.callback is None or request.callback is NO_CALLBACK
+
+
+def is_indirect(request: Request, url: str) -> bool:
+    """Whether a request for `url` has a proxy, or is sent to an API in place of the site."""
+    meta = request.meta
+    options = meta, meta.get("impersonate_args"), meta.get("playwright_context_kwargs")
+    if any(one and (one.get("proxy") or one.get("proxies")) for one in options):
+        return True
+    return request.url != url and carries(request, url)
 
 
 def relayed_url(request: Request) -> str | None:

@@ -1,0 +1,222 @@
+"""Getting our request for a file past a project's own downloader middlewares.
+
+Only an answer to a request for that file counts, and a rewrite to an API that fetches it is one.
+If a middleware replaces, holds or rejects our request, it has *swallowed* it, and we ask again:
+
+1. with the page's own meta, which may have a key that the middleware needs;
+2. then without that middleware. It may be the one that sets the proxy, so first we show it a copy
+   of the page, which is never sent. Our request takes the route that this copy is given. If the
+   middleware lets no copy pass, we know of no route, and the file is unreachable.
+
+A request that a middleware returns in place of ours, such as one for a token, is a *detour*. It is
+sent as the crawl's own, since the middleware may let nothing pass until its answer has come.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from scrapy import Request, signals
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+
+from .._clock import Cancel, Clock
+from .._core.answers import shows_rules
+from .._core.errors import Interruption
+from .._rfc.origins import origin_of
+from .._scrapy.middlewares import Middlewares, Step
+from .downloads import Downloads, Swallowed
+from .records import ASK, HOP, Ask, Fetch, Hop
+from .stacks.relays import carries, has_no_callback, is_request_for
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+_SHORT_PATIENCE = 2.0  # with a middleware that has already held a request of ours for too long
+_PAUSES = 0.1, 0.2, 0.4, 0.8, 1.6  # between asks, while a detour's answer may be on its way
+_POLL = 0.05
+_OTHER_WAITERS_TRIED = 2
+_MOST_REWRITES = 3  # of a page's copy, to the same URL
+
+_Detours = dict[tuple[str, bytes], Request]  # by URL and body
+
+
+class Asking:
+    """Downloads one crawler's hops, in as many asks as its middlewares make necessary."""
+
+    def __init__(self, crawler: Crawler, clock: Clock, downloads: Downloads) -> None:
+        self._crawler = crawler
+        self._clock = clock
+        self._downloads = downloads
+        self._middlewares: Middlewares = downloads.middlewares
+        self._trials: dict[Request, Cancel] = {}  # the copies that middlewares still hold
+        crawler.signals.connect(self._close, signals.spider_closed)
+
+    async def download(self, hop: Hop) -> Response:
+        """Return the answer for a hop's URL, or raise the network's or a middleware's error."""
+        ask = Ask(hop.timeout)
+        detours: _Detours = {}
+        pauses = iter(_PAUSES)
+        awaited = None
+        while True:
+            try:
+                return await self._send(hop, ask)
+            except Swallowed as error:
+                swallowed = error
+            awaited = swallowed.awaited = swallowed.awaited or awaited
+            # A middleware that has put our request aside may give it to the scheduler later.
+            self._crawler.signals.connect(_keep_out_of_scheduler, signals.request_scheduled)
+            if swallowed.detour and (answer := await self._send_on(hop, swallowed.detour, detours)):
+                return answer
+            if swallowed.response and (ask.with_meta or not swallowed.may_change):
+                return swallowed.response
+            patience = min(hop.timeout, _SHORT_PATIENCE) if swallowed.was_held else hop.timeout
+            if not ask.with_meta:
+                ask = Ask(patience, with_meta=True)
+            elif without := await self._without_middleware(hop, ask, swallowed, detours):
+                ask = without
+            elif detours and (pause := next(pauses, None)):
+                await hop.fetch.sleep_until(self._clock.now() + pause)
+                ask = ask.again(patience)
+            else:
+                hop.failed_in_middleware = True
+                raise swallowed.error
+
+    async def _send(self, hop: Hop, ask: Ask) -> Response:
+        assert self._crawler.engine
+        if hop.fetch.stopped:
+            raise hop.fetch.stopped
+        hop.request = self._downloads.stacks.request_for(hop, ask)
+        try:
+            return await self._crawler.engine.download_async(hop.request)
+        finally:
+            ask.is_over = True
+
+    async def _send_on(self, hop: Hop, detour: Request, detours: _Detours) -> Response | None:
+        """Send a detour. Return its response if that shows it to be a request for the file."""
+        engine = self._crawler.engine
+        assert engine
+        if detours.setdefault((detour.url, detour.body), detour) is not detour:
+            return None
+        fetch = hop.fetch
+        fetch.give_back_turn()
+        self._downloads.stacks.unmark(detour)
+        if not has_no_callback(detour):
+            engine.crawl(detour)
+            return None
+        outcome: list[Response | None] = []
+
+        async def send() -> None:
+            response = None
+            with suppress(Exception):  # as when the middleware returns our old request at the end
+                response = await engine.download_async(detour)
+            outcome.append(response)
+            fetch.wake()
+
+        self._clock.start(send())
+        deadline = self._clock.now() + hop.timeout
+        while not outcome and self._clock.now() < deadline:
+            if any(waiter.request is detour for waiter in fetch.waiters):
+                break  # it needs the very file that we are fetching
+            await fetch.sleep(_POLL)
+        # An API may be given the file's URL in a form that we cannot read.
+        response = outcome[0] if outcome else None
+        if response and (response.status in (404, 410) or shows_rules(response.body)):
+            hop.relayed = True
+            return response
+        return None
+
+    async def _without_middleware(
+        self, hop: Hop, ask: Ask, swallowed: Swallowed, detours: _Detours
+    ) -> Ask | None:
+        """Return the ask that leaves out the swallowing step, if there is a safe one."""
+        step = swallowed.step
+        if step is None:
+            return None
+        without = replace(ask.again(hop.timeout), skipped=(*ask.skipped, step))
+        if hop.cache_only or not swallowed.was_on_the_way_out:  # no route depends on that step
+            return without
+        for page in _pages_to_try(hop.fetch, swallowed, detours):
+            if step in self._downloads.own_fetchers:  # it would fetch the copy, with no verdict
+                break
+            if model := await self._routed_copy(hop, page, step, detours):
+                return replace(without, model=model)
+        return None
+
+    async def _routed_copy(
+        self, hop: Hop, page: Request, step: Step, detours: _Detours
+    ) -> Request | None:
+        """Return a copy of a page as it would be after `step`, if it would get that far."""
+        request = page.replace(errback=None)
+        # These marks have the copy dropped, if a middleware puts it aside and sends it later.
+        marks = {HOP: Hop(hop.fetch, page.url, 0), ASK: Ask(0, is_over=True), "dont_cache": True}
+        for _ in range(_MOST_REWRITES):
+            request.meta.update(marks)
+            try:
+                result = await self._try_out(hop.fetch, request, step)
+            except Interruption:
+                raise
+            except Exception:
+                break
+            if result is None:
+                return request
+            if isinstance(result, Response):
+                self._downloads.own_fetchers.add(step)
+                break
+            if result.url != page.url:
+                is_rewrite = result.callback == page.callback or carries(result, page.url)
+                if not (is_rewrite or has_no_callback(result)):
+                    await self._send_on(hop, result, detours)
+                break
+            request = result
+        return None
+
+    async def _try_out(
+        self, fetch: Fetch, request: Request, step: Step
+    ) -> Response | Request | None:
+        outcome: list[Response | Request | Exception | None] = []
+
+        async def run() -> None:
+            try:
+                outcome.append(await self._middlewares.try_out(request, step))
+            except Exception as error:
+                outcome.append(error)
+            del self._trials[request]
+            fetch.wake()
+
+        self._trials[request] = self._clock.start(run())
+        deadline = self._clock.now() + _SHORT_PATIENCE
+        while not outcome:
+            if (left := deadline - self._clock.now()) <= 0:
+                raise TimeoutError
+            await fetch.sleep(left)
+        result = outcome[0]
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def _close(self) -> None:
+        for cancel in list(self._trials.values()):
+            cancel()
+        self._downloads.close()
+
+
+def _pages_to_try(fetch: Fetch, swallowed: Swallowed, detours: _Detours) -> list[Request]:
+    """Return requests that need the file. A middleware may let only its own login pass."""
+    if swallowed.awaited:
+        return [swallowed.awaited]
+    own = [
+        detour
+        for detour in detours.values()
+        if origin_of(detour.url) == fetch.origin and not detour.meta.get("dont_obey_robotstxt")
+    ]
+    newest = (waiter.request for waiter in islice(reversed(fetch.waiters), _OTHER_WAITERS_TRIED))
+    return list(dict.fromkeys([fetch.cause.request, *own, *newest]))
+
+
+def _keep_out_of_scheduler(request: Request, **_: object) -> None:
+    if HOP in request.meta and is_request_for(request, request.meta[HOP].url):
+        raise IgnoreRequest("this request for a file has been made again")

@@ -1,0 +1,311 @@
+"""A project's own downloader middlewares cannot spoil robots.txt."""
+
+import asyncio
+import base64
+
+import pytest
+from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import HtmlResponse
+from scrapy.http.request import NO_CALLBACK
+
+from tests.crawling import STOCK_QUEUE, crawl
+from tests.web import HANG, Reply, rules
+
+pytestmark = pytest.mark.virtual
+
+SHUT = rules("Disallow: /shut")
+TOKEN = "t0ps3cret"
+PAGES = ["/p0", "/p1", "/p2"]
+
+
+class Middleware:
+    @classmethod
+    def from_crawler(cls, crawler):
+        middleware = cls()
+        middleware.crawler = crawler
+        return middleware
+
+
+def run(site, middleware, settings=None, meta=None, position=543):
+    settings = {"DOWNLOADER_MIDDLEWARES": {middleware: position}, **(settings or {})}
+    return crawl([Request(site.url(path), meta=meta) for path in (*PAGES, "/shut")], settings)
+
+
+def pages_of(site):
+    return sorted(path for path in site.fetched if path != "/token")
+
+
+class NeedsToken(Middleware):
+    """Each subclass gets a token from `url` in its own way, before it lets anything else pass."""
+
+    url = None
+
+    def __init__(self):
+        self.token, self.aside, self.has_asked = None, [], False
+
+    def passes(self, request):
+        if self.token:
+            request.headers["Authorization"] = self.token
+        return self.token or request.url == self.url
+
+    def got(self, response):
+        self.token = response.text
+        for request in self.aside:
+            self.crawler.engine.crawl(request.replace(dont_filter=True))
+
+
+class Replaces(NeedsToken):
+    def process_request(self, request):
+        if self.passes(request):
+            return None
+        self.aside.append(request)
+        if self.has_asked:
+            raise IgnoreRequest
+        self.has_asked = True
+        return Request(self.url, self.got, dont_filter=True)
+
+
+class ReplacesAndResumes(NeedsToken):
+    def process_request(self, request):
+        if self.passes(request):
+            return None
+        return Request(self.url, meta={"then": request}, dont_filter=True)
+
+    def process_response(self, request, response):
+        if "then" not in request.meta:
+            return response
+        self.token = response.text
+        return request.meta["then"].replace(dont_filter=True)
+
+
+class CopiesMeta(ReplacesAndResumes):
+    def process_request(self, request):
+        if self.passes(request):
+            return None
+        meta = {**request.meta, "then": request}
+        return request.replace(url=self.url, meta=meta, dont_filter=True)
+
+
+class Schedules(NeedsToken):
+    def process_request(self, request):
+        if not self.passes(request):
+            self.aside.append(request)
+            if not self.has_asked:
+                self.has_asked = True
+                self.crawler.engine.crawl(Request(self.url, self.got))
+            raise IgnoreRequest
+
+
+class Spins(NeedsToken):
+    async def process_request(self, request):
+        if self.passes(request):
+            return None
+        if not self.has_asked:
+            self.has_asked = True
+            self.crawler.engine.crawl(Request(self.url, self.got, priority=1))
+        await asyncio.sleep(0.01)
+        return request.replace(dont_filter=True)
+
+
+class Awaits(NeedsToken):
+    login = None
+
+    async def log_in(self):
+        self.got(await self.crawler.engine.download_async(Request(self.url, NO_CALLBACK)))
+
+    async def process_request(self, request):
+        if not self.passes(request):
+            self.login = self.login or asyncio.ensure_future(self.log_in())
+            await self.login
+            self.passes(request)
+
+
+WAYS = [Replaces, ReplacesAndResumes, CopiesMeta, Schedules, Spins, Awaits]
+
+
+def with_token(web, way, where):
+    def answer(hit):
+        if hit.path == "/token":
+            return TOKEN
+        if hit.headers["Authorization"] != TOKEN:
+            return Reply("", 401)
+        return SHUT if hit.path == "/robots.txt" else "ok"
+
+    site = web.site(answer, {"*": answer})
+    issuer = site if where == "same site" else web.site("", {"/token": TOKEN})
+    url = issuer.url("/token")
+
+    class ForOneSite(way):
+        def passes(self, request):
+            return site.host not in request.url or super().passes(request)
+
+    ForOneSite.url = url
+    return site, ForOneSite
+
+
+@pytest.mark.parametrize("where", ["same site", "elsewhere"])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_token_is_not_taken_for_the_rules_and_costs_no_page(web, tmp_path, way, where):
+    site, middleware = with_token(web, way, where)
+    log, state = tmp_path / "log", tmp_path / "state"
+    settings = {"ROBOTSTXT_RFC_AUDIT_FILE": log, "ROBOTSTXT_RFC_STATE_FILE": state}
+    result = run(site, middleware, settings)
+    assert pages_of(site) == PAGES
+    assert result.stats["elapsed_time_seconds"] < 10
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert TOKEN.encode() not in stored
+    assert base64.b64encode(TOKEN.encode()) not in stored
+
+
+@pytest.mark.parametrize(
+    "settings", [{"ROBOTSTXT_RFC_MODE": "report"}, STOCK_QUEUE], ids=["report", "stock queue"]
+)
+@pytest.mark.parametrize("way", WAYS)
+def test_nothing_hangs_in_report_mode_or_with_another_queue(web, way, settings):
+    site, middleware = with_token(web, way, "same site")
+    result = run(site, middleware, settings)
+    assert set(PAGES) <= set(site.fetched)
+    assert result.stats["elapsed_time_seconds"] < 10
+
+
+def test_a_middleware_that_holds_all_but_the_spiders_own_login(web):
+    site = web.site(SHUT)
+
+    class Holds:
+        def __init__(self):
+            self.done = asyncio.get_running_loop().create_future()
+
+        async def process_request(self, request):
+            if not request.url.endswith("/token"):
+                await self.done
+
+        def process_response(self, request, response):
+            if request.url.endswith("/token"):
+                self.done.set_result(None)
+            return response
+
+    urls = [site.url(path) for path in ("/token", *PAGES, "/shut")]
+    result = crawl(urls, {"DOWNLOADER_MIDDLEWARES": {Holds: 543}})
+    assert (pages_of(site), result.reasons) == (PAGES, ["rule"])
+    assert 30 <= result.stats["elapsed_time_seconds"] < 40
+
+
+def test_a_key_in_meta_is_given_when_it_is_needed(web):
+    proxy = web.site(SHUT)
+
+    class NeedsKey:
+        def process_request(self, request):
+            request.meta["proxy"] = request.meta["exit"]
+
+    site = web.site()
+    result = run(site, NeedsKey, meta={"exit": proxy.url()})
+    assert (len(result.ok), result.reasons, site.hits) == (3, ["rule"], [])
+    assert result.logged("WARNING") == []
+
+
+@pytest.mark.parametrize("position", [50, 543, 950])
+@pytest.mark.parametrize("error", [IgnoreRequest, ValueError])
+def test_without_a_middleware_robots_txt_keeps_the_proxy_that_it_sets(web, error, position):
+    proxy, wrong, site = web.site(SHUT), web.site(), web.site()
+
+    class Earlier:
+        def process_request(self, request):
+            request.meta["proxy"] = wrong.url()
+
+    class OnlyPages:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                raise error
+            request.meta["proxy"] = proxy.url()
+
+    result = run(site, None, {"DOWNLOADER_MIDDLEWARES": {Earlier: 40, OnlyPages: position}})
+    assert (len(result.ok), result.reasons, site.hits, wrong.hits) == (3, ["rule"], [], [])
+    assert len(proxy.hits) == 4
+
+
+def test_where_the_pages_route_is_unknown_robots_txt_stays_at_home(web):
+    api, site = web.site(), web.site()
+
+    class RelaysOnlyPages:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                raise IgnoreRequest
+            return (
+                None if api.host in request.url else request.replace(url=api.url(f"/{request.url}"))
+            )
+
+    result = run(site, RelaysOnlyPages, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.hits, api.hits) == (["unreachable"] * 4, [], [])
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_middleware_that_fails_to_fetch_the_file_is_not_left_out(web, is_wrapped):
+    site, fetched = web.site(), []
+
+    class Fetches:
+        def process_request(self, request):
+            fetched.append(request.url)
+            if is_wrapped:
+                raise IgnoreRequest from ConnectionError()
+            raise ConnectionError
+
+    result = run(site, Fetches, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.hits) == (["unreachable"] * 4, [])
+    assert set(fetched) == {site.url("/robots.txt")}
+
+
+def test_a_middleware_that_was_seen_to_fetch_is_shown_no_page(web):
+    site, fetched = web.site(), []
+
+    class FetchesOnlyPages:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                raise IgnoreRequest
+            fetched.append(request.url)
+            return HtmlResponse(request.url)
+
+    result = run(site, FetchesOnlyPages, {"ROBOTSTXT_RFC_HOLD": 10})
+    assert (result.reasons, site.hits, len(fetched)) == (["unreachable"] * 4, [], 1)
+
+
+def test_a_made_up_response_for_an_error_is_no_answer(web):
+    class Hides:
+        def process_exception(self, request, exception):
+            return HtmlResponse(request.url, body=b"<p>Failed") if ".txt" in request.url else None
+
+    site = web.site(HANG)
+    result = run(site, Hides, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.paths) == (["unreachable"] * 4, ["/robots.txt"])
+
+
+def test_the_sites_rules_count_though_a_middleware_changes_the_body(web):
+    class Cleans:
+        def process_response(self, request, response):
+            return response.replace(body=b"<html>" + b" ".join(response.body.split()))
+
+    assert run(web.site(SHUT), Cleans).reasons == ["rule"]
+
+
+def test_an_api_that_is_given_the_url_in_a_secret_form_still_answers(web):
+    site = web.site()
+    api = web.site("", {"*": lambda hit: SHUT if "txt.stobor" in hit.path else "ok"})
+
+    class Hides:
+        def process_request(self, request):
+            if api.host in request.url:
+                return None
+            return request.replace(url=api.url(f"/{request.url[::-1]}"))
+
+    result = run(site, Hides)
+    assert (len(result.ok), result.reasons, site.hits) == (3, ["rule"], [])
+
+
+def test_a_request_that_is_held_for_good_does_not_keep_the_crawl_open(web):
+    class Keeps:
+        async def process_request(self, request):
+            if request.url.endswith(".txt"):
+                await asyncio.Event().wait()
+
+    site = web.site(SHUT)
+    assert (run(site, Keeps).reasons, pages_of(site)) == (["rule"], PAGES)
