@@ -14,7 +14,6 @@ PACKAGE = Path(scrapy_robots_rfc.__file__).parent
 LAYERS = [
     "_rfc",
     "_optouts",
-    "_signals",  # only a name that old pickles use
     "_core",
     "_lint",
     "_clock",
@@ -29,7 +28,6 @@ LAYERS = [
     "_crawl",
     "_fleet",
     "_usage",
-    "_wishes",  # only a path that old settings use
     "_cli",
 ]
 SOURCES = {

@@ -17,8 +17,7 @@ _MOST_WILDCARDS = 4 * WILDCARD_LIMIT
 
 def others_in(robots: RobotsTxt, names: tuple[str, ...]) -> Others:
     """Return the policies of those names that have a group of their own."""
-    # A file that an earlier release pickled lacks the attribute.
-    known: dict[tuple[str, ...], Others] = getattr(robots, "_others", None) or {}
+    known = robots._others or {}
     if (others := known.get(names)) is None:
         others = _read(robots._text, names)
         robots._others = {**known, names: others}  # replaced whole, so that a thread may add one

@@ -18,7 +18,7 @@ process = CrawlerProcess(SETTINGS)
 process.crawl(Recorder, targets=sys.argv[1:])
 process.start()
 parts = ("checks", "evidence", "middlewares", "responses", "zyte")
-ours = ("scrapy_robots_rfc._wishes", "http_sf", *(f"scrapy_robots_rfc._usage.{p}" for p in parts))
+ours = ("http_sf", *(f"scrapy_robots_rfc._usage.{p}" for p in parts))
 print([name for name in sys.modules if name.startswith(ours)])
 """
 
@@ -57,7 +57,7 @@ def test_while_off_no_page_is_parsed_and_no_meta_is_added(web):
             NOFOLLOW
             | {
                 "SPIDER_MIDDLEWARES": {
-                    "scrapy_robots_rfc._wishes.middlewares.NofollowMiddleware": None
+                    "scrapy_robots_rfc._usage.middlewares.NofollowMiddleware": None
                 }
             },
             "OBEY_NOFOLLOW needs",

@@ -1,1 +1,0 @@
-"""Only a path that earlier releases wrote into settings. See _usage."""
