@@ -532,6 +532,27 @@ class Admission:
                 asked = retry_after_in(headers, self._clock.utc()) or 0.0
                 trip.redirect_after = min(asked, host.options.max_crawl_delay)
 
+    async def judge_response(
+        self, trip: Trip, check: Callable[[], Awaitable[None]]
+    ) -> Request | None:
+        """Run a check of a response, which may wait. Return or raise as `judge` does."""
+        try:
+            await check()
+        except Exception as error:
+            return self._turn_back(trip, error)
+        return None
+
+    async def wait_with_response(
+        self, files: Files[Any], trip: Trip, live: bool, address: Address
+    ) -> Any:
+        """Wait for the copy of a file that a response links to, and let other requests go on."""
+        self.room.enter(trip, min(self._room_for(trip), WAITING_ROOM))
+        self._engine.wake()
+        try:
+            return await files.wait_for(trip, live, address)
+        finally:
+            self.room.leave(trip)
+
     # 5. Leaving the downloader
 
     def _leave(self, result: Any, trip: Trip, given: Request) -> Any:
@@ -566,9 +587,7 @@ class Admission:
             trip.exemption,
             trip.decision,
             trip.robots,
-            trip.tdmrep,
-            trip.has_checked_purposes,
-            trip.page,
+            trip.said,
         )
 
     def _judge_final_url(self, ended: Trip, response: Response, given: Request) -> Any:
@@ -578,7 +597,10 @@ class Admission:
         request = ended.request
         sender = Sender.SCHEDULER if ended.can_go_back else Sender.DIRECT
         trip = self._begin(request, response.url, origin, sender)
-        trip.tokens, trip.sent, trip.page = ended.tokens, ended.sent, ended.page
+        trip.tokens = ended.tokens
+        trip.sent = ended.sent
+        if ended.outcome != "would_forbid":  # or report mode would count the response twice
+            trip.said = tuple(one for one in ended.said if one.in_response)
         self._engine.keep_active(request)  # or the crawl would look idle while it waits
 
         def end(result: Any) -> Any:

@@ -8,8 +8,7 @@ from scrapy import Request
 from .._core.copies import Provenance
 from .._core.decision import Decision
 from .._core.options import Options
-from .._optouts.page import Page
-from .._optouts.tdmrep import TdmRep
+from .._optouts.sources import Said
 from .._rfc.robots import RobotsTxt
 from .trips import Trip
 
@@ -28,11 +27,9 @@ class Passage(NamedTuple):
     tokens: tuple[str, ...]
     exemption: str | None
     decision: Decision | None
-    # A file is None here if it was not asked for, and (None, None) if it was unreachable.
+    # This is None if it was not asked for, and (None, None) if it was unreachable.
     robots: tuple[RobotsTxt | None, Provenance | None] | None
-    tdmrep: tuple[TdmRep | None, Provenance | None] | None
-    has_checked_purposes: bool  # whether robots.txt was searched for opt-outs
-    page: Page | None  # if the response's headers and tags were read
+    said: Said
 
 
 # A passage is not kept in meta, which spiders copy to other requests and JOBDIR stores.

@@ -11,8 +11,7 @@ from .._core.backoff import Refusal, Setback
 from .._core.copies import Copy, Provenance
 from .._core.decision import Decision, Outcome
 from .._fetch.records import FetchListener
-from .._optouts.page import Page
-from .._optouts.tdmrep import TdmRep
+from .._optouts.sources import Said
 from .._pacing.hosts import Host, Waiter
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Store
@@ -76,9 +75,7 @@ class Trip(Waiter):
     # What it was judged by. These are copied into its `Passage`, for `evidence`.
     decision: Decision | None = None
     robots: tuple[RobotsTxt | None, Provenance | None] | None = None
-    tdmrep: tuple[TdmRep | None, Provenance | None] | None = None
-    has_checked_purposes = False
-    page: Page | None = None
+    said: Said = ()  # what each source of opt-outs said, if its host has a purpose
 
     redirect_after = 0.0  # the seconds that a redirect asks us to wait before we follow it
     # It got no response or an error status, after which a middleware may try through an API.

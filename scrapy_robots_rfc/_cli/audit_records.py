@@ -15,7 +15,7 @@ from .terminal import InputError, complain
 
 Record = dict[str, Any]
 
-VERSIONS = (1, 2, 3)  # each only adds to the one before
+VERSIONS = (1, 2, 3, 4)  # each only adds to the one before
 DAMAGE = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
 _EXEMPTIONS = ("dont_obey_robotstxt", "exempt_hosts")  # the reasons that skip robots.txt
 _RECORD_START = b'{"v": '
@@ -93,7 +93,7 @@ def records_in(path: str) -> Iterator[tuple[int, Record | None]]:
                 )
             if record and record.get("v", 1) not in VERSIONS:
                 version = json.dumps(record["v"])
-                raise InputError(f"{name}:{number}: the format version is {version}, not 1, 2 or 3")
+                raise InputError(f"{name}:{number}: the format version is {version}, not 1 to 4")
             is_log = True
             if record and record.get("type") == "run":
                 _warn_of_cut_records(name, cut)

@@ -72,7 +72,11 @@ def _check_options(parser: _Options) -> None:
 
 def _recheck_options(parser: _Options) -> None:
     _field_option(parser)
-    _flag(parser, "--pages", "fetch the pages too, to find opt-outs in their headers and meta tags")
+    parser.add_argument(
+        "--pages",
+        action=argparse.BooleanOptionalAction,
+        help="fetch the pages too, for the opt-outs in their headers and tags; on with a purpose",
+    )
     _single(parser, "--keep", "FILE", "copy the records that are still allowed to this file")
     _repeatable(parser, "--agent", "NAME", "check as this crawler name or User-Agent")
     _purpose_option(parser)

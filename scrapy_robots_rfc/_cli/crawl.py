@@ -8,21 +8,23 @@ from urllib.parse import urlsplit
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from .._admission.trips import Listener, Trip
+from .._admission.trips import Listener, RobotsCopy, Trip
 from .._clock import Sleeper
 from .._core.answers import Answer
-from .._core.copies import FileUrl
+from .._core.copies import Copy, FileUrl
+from .._core.decision import Decision, decide
 from .._core.errors import GivenUp
+from .._core.readings import said_in_robots
 from .._core.text import describe, public_url
 from .._crawl.parts import parts_of
 from .._fetch.records import Fetch, FetchListener
-from .._optouts.tdmrep import PATH, TdmRep
+from .._optouts.sources import Document, FileSource, Reading, Said, files_for
 from .._pacing.limits import PATIENCE, Places
 from .._reporting.words import shown
 from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Store, StoreError
-from .._usage.checks import TdmRepFiles
+from .._usage.files import OptOutFiles, SourceFiles
 from .inputs import target_at
 from .terminal import InputError, complain
 
@@ -34,13 +36,23 @@ _GIVEN_UP = "the host has asked for a long pause"
 
 
 class SiteFiles(NamedTuple):
-    """An origin's robots.txt and tdmrep.json, or why we do not have them."""
+    """An origin's robots.txt and its files with opt-outs, or why we do not have them."""
 
     robots: RobotsTxt | None
     problem: str | None = None  # why robots.txt is unreachable
-    tdmrep: TdmRep | None = None  # if a purpose needs it
-    tdmrep_problem: str | None = None  # why that is unreachable
-    is_denial: bool = False  # the site turned us away from robots.txt, which counts as no file
+    others: Said = ()  # the files that a purpose needs
+    copy: RobotsCopy | None = None  # that `robots` is from, unless that is a stored or local file
+
+    def said(self, origin: Origin, decision: Decision, purposes: tuple[str, ...]) -> Said:
+        """Return what these files say to the agent of a decision."""
+        is_by_copy = self.copy and self.copy.file is self.robots
+        said = said_in_robots(decision, self.copy) if self.copy and is_by_copy else decision.said
+        read = {(one.source, one.url): one for one in self.others}
+        return said + tuple(
+            file._replace(rule_of=wanted.rule_of)
+            for wanted in files_for(origin, decision.groups, purposes)
+            if (file := read.get((wanted.source, wanted.url)))
+        )
 
 
 class _Warnings(Listener):
@@ -72,16 +84,18 @@ class _Warnings(Listener):
 class Crawl:
     """Fetches sites' files as the project's crawl would, many origins at a time."""
 
-    def __init__(self, crawler: Crawler, tdmrep_listener: FetchListener | None = None) -> None:
+    def __init__(
+        self,
+        crawler: Crawler,
+        listener_for: Callable[[FileSource], FetchListener] = lambda source: FetchListener(),
+    ) -> None:
         self.crawler = crawler
         self._parts = parts = parts_of(crawler)
         self.events = parts.events
         self.events.add(_Warnings())
-        # A crawl that judges its pages by purposes already has a cache of tdmrep.json files.
-        known = [files for files in parts.files if isinstance(files, TdmRepFiles)]
-        self._tdmrep = known[0] if known else TdmRepFiles(parts, tdmrep_listener or FetchListener())
-        parts.robots.ask_once()
-        self._tdmrep.ask_once()
+        self._others = OptOutFiles.of(parts, listener_for)
+        for files in parts.files:
+            files.ask_once()
         self._asking, self._working = Places(), Places()
 
     def sleeper(self) -> Sleeper:
@@ -128,8 +142,17 @@ class Crawl:
             clock.start(self.crawler.engine.close_spider_async(reason="shutdown"))
             raise
 
-    async def files_of(self, origin: Origin, cause: Request) -> SiteFiles:
-        """Return the files that the crawl would judge `cause` by, fetched if need be."""
+    async def files_of(
+        self,
+        origin: Origin,
+        cause: Request,
+        agents: Iterable[tuple[str, ...]],
+        other: RobotsTxt | None = None,
+    ) -> SiteFiles:
+        """Return the files that the crawl would judge `cause` by, fetched if need be.
+
+        They include the licences for each of `agents`, and those that an `other` robots.txt names.
+        """
         # CONCURRENT_REQUESTS origins are asked at once. One that hangs soon stops counting.
         asker, limit = self.sleeper(), self._parts.engine.concurrency
         while not self._asking.take(asker, limit):
@@ -140,20 +163,33 @@ class Crawl:
         finally:
             cancel()
             self._asking.leave(asker, limit)
-        problem = copy.outage.problem if copy.outage else None
-        with self._parts.admission.lookup(cause, origin) as trip:
-            try:
-                tdmrep = await self._tdmrep.file_for(trip, copy)
-            except GivenUp:
-                return SiteFiles(copy.file, problem, None, _GIVEN_UP)
-        problem = problem or (None if copy.file else _GIVEN_UP)
-        return SiteFiles(copy.file, problem, tdmrep, self.tdmrep_problem(origin), copy.is_denial)
+        problem = copy.outage.problem if copy.outage else None if copy.file else _GIVEN_UP
+        options = self._parts.config.options.of(origin.host)
+        groups = [
+            group
+            for tokens in (agents if options.purpose else ())
+            for robots in filter(None, (copy.file, other))
+            for group in decide(options, robots, tokens, origin.robots_url).groups
+        ]
+        wanted = files_for(origin, groups, options.purpose)
+        return SiteFiles(copy.file, problem, await self._read(cause, origin, wanted, copy), copy)
 
-    def tdmrep_problem(self, origin: Origin) -> str | None:
-        copy = self._tdmrep.cache.peek(
-            FileUrl(origin.name + PATH), self._parts.identity.usual_agent
-        )
-        return copy.outage.problem if copy and copy.outage else None
+    async def read(self, site: str, wanted: Iterable[Reading]) -> Said:
+        """Fetch the files that a site, given by any of its URLs, links to."""
+        _, request, origin = target_at(site)
+        return await self._read(request, origin, wanted, None)
+
+    async def _read(
+        self, cause: Request, origin: Origin, wanted: Iterable[Reading], robots: RobotsCopy | None
+    ) -> Said:
+        async def wait(files: SourceFiles, trip: Trip, live: bool, url: FileUrl) -> Copy[Document]:
+            try:
+                return await files.wait_for(trip, live, url)
+            except GivenUp:
+                return Copy()
+
+        with self._parts.admission.lookup(cause, origin) as trip:
+            return await self._others.read(wanted, trip, robots, wait)
 
     async def fetch_file(self, source: str) -> tuple[str, Answer]:
         """Fetch the robots.txt that a URL stands for, and return its URL with the answer."""

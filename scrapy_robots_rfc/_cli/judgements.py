@@ -1,12 +1,9 @@
 """What one agent gets for one URL, by a site's files alone. `check` and `recheck` judge here."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 from .._core.decision import Decision
-from .._core.options import Options
-from .._optouts.opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
-from .._optouts.tdmrep import TdmRep
+from .._optouts.opt_outs import OptOut
 from .._reporting.reasons import cause_of
 
 
@@ -47,7 +44,10 @@ class Judgement(NamedTuple):
             why = cause_of(decision.reason or "rule", verdict.rule, verdict.line)
         else:
             why = "no rule"
-        if isinstance(decision.grounds, OptOut):
+        if isinstance(decision.grounds, OptOut) and decision.grounds.is_unread:
+            why += f", and a {decision.grounds.statement.source} that we lack refuses"
+            why += f" {decision.grounds.against}"
+        elif isinstance(decision.grounds, OptOut):
             why += f" in {decision.grounds.statement.source} refuses {decision.grounds.against}"
         if decision.rule_of:
             why += f", group {decision.rule_of} (ROBOTSTXT_RFC_ALSO_OBEY)"
@@ -75,13 +75,3 @@ class Judgement(NamedTuple):
             **({"refusal": decision.grounds.to_record()} if decision.grounds else {}),
             **({"was": self.was.fields()} if self.was else {}),
         }
-
-
-def with_purposes(decision: Decision, options: Options, tdmrep: TdmRep | None) -> Decision:
-    """Disallow an allowed URL if robots.txt, or else tdmrep.json, opts out of a purpose."""
-    if not options.purpose or not decision.passes or is_robots_txt(decision.url):
-        return decision
-    opt_out = decision.opt_out(options.purpose)
-    if tdmrep and not opt_out:
-        opt_out = first_opt_out(options.purpose, partial(tdmrep.statement, url=decision.url))
-    return decision.as_forbidden(options, PURPOSE, opt_out) if opt_out else decision

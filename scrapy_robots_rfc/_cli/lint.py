@@ -1,16 +1,33 @@
 """`scrapy robots lint`: print the findings about files or sites."""
 
 import argparse
+from typing import Any
 
 from scrapy.crawler import Crawler
 from scrapy.settings import Settings
 
-from .._lint import ADVICE, CODES, lint
+from .._core.answers import Answer
+from .._core.copies import Copy
+from .._core.text import printable
+from .._fetch.records import Fetch, FetchListener
+from .._lint import ADVICE, CODES, Finding, lint
 from .._lint.advice import advise
+from .._lint.licenses import is_license, license_lines, lint_license
+from .._optouts.sources import LICENSE, linked
 from .crawl import Crawl
 from .inputs import is_url, name_of, read_robots, stdin_once, url_or_path
 from .project import Project
 from .terminal import InputError, complain, progress, say, say_json
+
+
+class _Bodies(FetchListener):
+    """Keeps the bytes of the licences that were fetched, by URL."""
+
+    def __init__(self) -> None:
+        self.by_url: dict[str, bytes | None] = {}
+
+    def answered(self, fetch: Fetch, answer: Answer, copy: Copy[Any]) -> None:
+        self.by_url[fetch.url] = answer.body
 
 
 def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int:
@@ -22,10 +39,13 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
     stdin_once(sources)
     sources = list(dict.fromkeys(map(url_or_path, sources)))
     statuses: list[int] = []
+    bodies = _Bodies()
 
     def lint_file(path: str) -> int:
         try:
-            return _report(name_of(path), read_robots(path), ignored, opts)
+            body = read_robots(path)
+            findings = lint_license(body) if is_license(body) else lint(body) + advise(body)
+            return _report(name_of(path), findings, ignored, opts)
         except InputError as error:
             complain(str(error))
             return 2
@@ -35,14 +55,15 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
             progress.show(f"robots.txt: {len(statuses)} of {len(sources)}")
             url, answer = await crawl.fetch_file(source)
             if answer.body is not None:
-                return _report(url, answer.body, ignored, opts)
+                by_file = await _findings_for_site(crawl, url, answer.body, bodies)
+                return max([_report(*file, ignored, opts) for file in by_file.items()])
             complain(f"{url} gives HTTP {answer.status}: no file, so everything is allowed")
         except InputError as error:
             complain(str(error))
         return 2
 
     async def online(crawler: Crawler) -> None:
-        crawl = Crawl(crawler)
+        crawl = Crawl(crawler, lambda source: bodies)
         for source in sources:
             statuses.append(await lint_url(crawl, source) if is_url(source) else lint_file(source))
 
@@ -52,8 +73,31 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
     return max(statuses)
 
 
-def _report(name: str, body: bytes, ignored: set[str], opts: argparse.Namespace) -> int:
-    findings = sorted(one for one in lint(body) + advise(body) if one.code not in ignored)
+async def _findings_for_site(
+    crawl: Crawl, url: str, body: bytes, bodies: _Bodies
+) -> dict[str, list[Finding]]:
+    """Return the findings about a robots.txt and about the licences that it points to, by URL."""
+    by_file = {url: lint(body) + advise(body)}
+    lines = license_lines(body)
+    files = await crawl.read(url, linked(LICENSE, url, lines))
+    for number, file in zip(lines.values(), files, strict=False):
+        assert file.url
+        text = bodies.by_url.get(file.url)
+        if text and is_license(text) and not file.problem:
+            by_file[file.url] = lint_license(text)
+            continue
+        if file.problem:
+            fault = f"cannot be read ({file.problem}), so it refuses every purpose but search"
+        else:
+            fault = f"is {'missing' if text is None else 'no RSL document'}, so it says nothing"
+        by_file[url].append(
+            Finding(number, "unread-license", printable(f"{file.url} {fault}", 400))
+        )
+    return by_file
+
+
+def _report(name: str, found: list[Finding], ignored: set[str], opts: argparse.Namespace) -> int:
+    findings = sorted(one for one in found if one.code not in ignored)
     for line, code, message in findings:
         if opts.json:
             say_json({"file": name, "line": line, "code": code, "message": message})

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .._optouts.hours import REQUEST_RATE, VISIT_TIME, timed_rate_in, visit_time_in
 from .._rfc import lines
-from .._rfc.internal import field_lines, rule_lines, text_of, usage_statements
+from .._rfc.internal import field_lines, licenses_for, rule_lines, text_of, usage_statements
 from .._rfc.matcher import Matcher
 from .._rfc.others import others_in
 from .._rfc.robots import Policy, RobotsTxt
@@ -151,3 +151,5 @@ def _terms_of(policy: Policy) -> Iterator[tuple[Hashable, str]]:
 def _preferences_of(policy: Policy) -> Iterator[tuple[Hashable, str]]:
     for pattern, purpose, statement in usage_statements(policy):
         yield (pattern, purpose, statement.allowed), statement.rule
+    for url in licenses_for(policy):
+        yield url, f"License: {url}"

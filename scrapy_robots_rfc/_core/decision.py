@@ -5,11 +5,13 @@ what the user's options make of it all.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Literal, Protocol
 
-from .._optouts.opt_outs import OptOut, first_opt_out
-from .._rfc.internal import group_of, statement_for
+from .._optouts.opt_outs import PURPOSE, OptOut
+from .._optouts.robots_txt import Group
+from .._optouts.rule import first_opt_out
+from .._optouts.sources import ROBOTS_TXT, Reading, Said
+from .._rfc.internal import group_of
 from .._rfc.names import ANYONE
 from .._rfc.others import Others, others_in
 from .._rfc.robots import ROBOTS_TARGET, Policy, RobotsTxt, Verdict
@@ -91,16 +93,27 @@ class Decision:
             return (self.disallowed_by or self.policy).explain(self.url)
         return Verdict(self.reason is None)
 
+    @property
+    def groups(self) -> list[tuple[Policy, str | None]]:
+        """The policies whose opt-outs count, each with the other crawler whose it is."""
+        if self.policy is None:
+            return []
+        others = self.others.items() if self.others else ()
+        return [(self.policy, None), *((policy, names[0]) for policy, names in others)]
+
+    @property
+    def said(self) -> Said:
+        """What the lines of robots.txt say of purposes."""
+        return tuple(Reading(ROBOTS_TXT, Group(one), rule_of=name) for one, name in self.groups)
+
     def opt_out(self, purposes: tuple[str, ...]) -> OptOut | None:
         """Return robots.txt's first no to a purpose, in our group or in one that we also obey."""
-        if self.policy is None:
-            return None
-        if ours := first_opt_out(purposes, partial(statement_for, self.policy, url=self.url)):
-            return ours
-        for policy, names in self.others.items() if self.others else ():
-            if theirs := first_opt_out(purposes, partial(statement_for, policy, url=self.url)):
-                return theirs._replace(rule_of=names[0])
-        return None
+        return first_opt_out(self.said, purposes, self.url) if purposes else None
+
+    def with_purposes(self, options: Options, said: Said) -> "Decision":
+        """Forbid a URL that passes the rules, if what the sources said refuses a purpose."""
+        opt_out = first_opt_out(said, options.purpose, self.url) if self.passes else None
+        return self.as_forbidden(options, PURPOSE, opt_out) if opt_out else self
 
     def as_forbidden(
         self, options: Options, reason: str, grounds: Grounds | None = None

@@ -8,14 +8,18 @@ from .._admission.admission import Admission
 from .._admission.identity import Identity
 from .._admission.trips import RobotsCopy, Trip
 from .._core.copies import Copy
+from .._core.decision import Decision
 from .._core.errors import Closing, GivenUp
 from .._fetch.downloads import is_asking_from_within
 from .._fetch.files import RobotsFiles
 from .._fetch.records import HOP
-from .._optouts.tdmrep import TdmRep
+from .._optouts.sources import Said
 from .._rfc.origins import Origin
 from .._scrapy.shell import CrawlThread
 from .forbidden import Abandoned
+
+# Its last arguments are a purpose, and whether it may fetch a file.
+_ReadFiles = Callable[[Trip, RobotsCopy, Decision, str, bool], Awaitable[Said]]
 
 
 class Lookups:
@@ -26,8 +30,7 @@ class Lookups:
         self._robots = robots
         self._identity = identity
         self.thread = CrawlThread()
-        # A crawl with a purpose sets this. Its last argument says whether it may fetch the file.
-        self.get_tdmrep: Callable[[Trip, RobotsCopy, bool], Awaitable[TdmRep | None]] | None = None
+        self.read_files: _ReadFiles | None = None  # a crawl with a purpose sets this
 
     async def copy(
         self, cause: Request, origin: Origin, tokens: tuple[str, ...] = ()
@@ -42,21 +45,24 @@ class Lookups:
         await self._robots.prepare(origin, copy, tokens or self._identity.tokens(cause))
         return copy
 
-    async def tdmrep(self, cause: Request, origin: Origin, robots: RobotsCopy) -> TdmRep | None:
-        """Return the tdmrep.json that the crawl would judge `cause` by, if there is one."""
-        if self.get_tdmrep is None:
-            return None
+    async def files(
+        self, cause: Request, origin: Origin, robots: RobotsCopy, decision: Decision, purpose: str
+    ) -> Said:
+        """Read the files with opt-outs that the crawl would judge `cause` by."""
+        if self.read_files is None:
+            return ()
         with self._admission.lookup(cause, origin) as trip:
             if trip.exemption:
-                return None
+                return ()
             if self._admission.is_closing:
                 trip.stop(Closing())
+            may_fetch = not self.is_in_the_way(cause, origin)
             try:
-                return await self.get_tdmrep(trip, robots, not self.is_in_the_way(cause, origin))
+                return await self.read_files(trip, robots, decision, purpose, may_fetch)
             except Closing:
                 raise Abandoned from None
             except GivenUp:
-                return None
+                return ()
 
     def is_in_the_way(self, cause: Request, origin: Origin) -> bool:
         """Whether the caller is a middleware that holds the very request that it would wait for."""

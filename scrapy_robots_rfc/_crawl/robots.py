@@ -16,8 +16,7 @@ from .._admission.trips import RobotsCopy
 from .._core.copies import Copy
 from .._core.decision import decide
 from .._core.errors import SetupError
-from .._optouts.opt_outs import is_robots_txt
-from .._optouts.tdmrep import can_reserve
+from .._optouts import rule
 from .._rfc.internal import has_prepared_purposes, prepare_purposes
 from .._rfc.names import Agent, tokens_of
 from .._rfc.purposes import check_purpose
@@ -91,9 +90,9 @@ class Robots:
     async def permits(
         self, purpose: str, url: str | Request, agent: Agent | None = None
     ) -> bool | None:
-        """Return what robots.txt says of a purpose, and tdmrep.json if the crawl reads that.
+        """Return what robots.txt says of a purpose, and the other files that the crawl reads.
 
-        A no in either wins. None means that neither says anything, or that they are unreachable.
+        A no in any of them wins. None means that none says anything that we can read.
         """
         purposes, request = (check_purpose(purpose),), _request_for(url)
         copy, tokens = await self._look_up(request, agent)
@@ -106,13 +105,10 @@ class Robots:
             for policy in filter(None, (decision.policy, *(decision.others or ()))):
                 if not has_prepared_purposes(policy, purposes):  # a large file takes a while
                     await parts.clock.in_thread(partial(prepare_purposes, policy, purposes))
-            if decision.opt_out(purposes):
-                return False
-            if can_reserve(purposes) and not is_robots_txt(request.url):
-                tdmrep = await parts.lookups.tdmrep(request, origin, copy)
-                if statement := tdmrep and tdmrep.statement(purpose, request.url):
-                    return statement.allowed
-            return decision.policy.permits(purpose, request.url) if decision.policy else None
+            said = decision.said
+            if not decision.opt_out(purposes):
+                said += await parts.lookups.files(request, origin, copy, decision, purpose)
+            return rule.permits(said, purpose, request.url)
 
         return await parts.lookups.thread.run(ask)
 

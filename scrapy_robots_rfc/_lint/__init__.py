@@ -20,12 +20,15 @@ from .._rfc.purposes import (
     CONTENT_USAGE,
     LABELS,
     NARROW_LABELS,
+    NO_TRAINING,
+    PAIR_FIELDS,
     USAGE_FIELDS,
     WORDS,
     answers_in,
     pair_for,
     pairs_in,
     split_path,
+    title_of,
 )
 from .._rfc.robots import RobotsTxt
 from .._rfc.spelling import patterns_of, rooted, split_url
@@ -33,7 +36,14 @@ from .._rfc.spelling import patterns_of, rooted, split_url
 RFC_SIZE = 500 * 1024  # how much a crawler has to read (RFC 9309 2.5)
 
 # These fail a file only with --strict. A new code goes here, so that an upgrade breaks nobody's CI.
-ADVICE = ("bad-sitemap", "old-label", "open-group", "signal-owner")
+ADVICE = (
+    "bad-sitemap",
+    "old-label",
+    "open-group",
+    "signal-owner",
+    "loose-license",
+    "unread-license",
+)
 CODES = (
     *("agent-name", "bad-delay", "bad-hours", "bad-license", "delay-owner", "full-url", "html"),
     *("html-tag", "joined-groups", "loose-delay", "missing-colon", "missing-slash", "no-group"),
@@ -61,7 +71,7 @@ _NO_GROUP = 'before any User-agent line is ignored; put a line such as "User-age
 _CAUSED_BY_MARKUP = ("skipped", "not-utf8", "bad-license")
 # The labels and words of both usage fields, since an author may use one field's in the other.
 _MEANT_PURPOSE = {
-    label: purpose for field in USAGE_FIELDS for purpose, label in LABELS[field].items()
+    label: purpose for field in PAIR_FIELDS for purpose, label in LABELS[field].items()
 }
 _EARLIER_LABELS = (*BROAD_LABELS, *NARROW_LABELS)
 _MEANT_ANSWER = {**WORDS[CONTENT_SIGNAL], **WORDS[CONTENT_USAGE]}
@@ -314,23 +324,26 @@ class _LineChecks:
 def _other_fields(text: bytes) -> Iterator[Finding]:
     """Report lines about purposes, licences and visiting hours that have no effect."""
     for line in groups.fields_anywhere(text, (*USAGE_FIELDS, "license", VISIT_TIME)):
-        if not line.in_group and line.name in (CONTENT_USAGE, VISIT_TIME):
-            yield Finding(line.number, "no-group", f"{line.name.capitalize()} {_NO_GROUP}")
+        if not line.in_group and line.name not in (CONTENT_SIGNAL, "license"):
+            message = _NO_GROUP
+            if line.name != VISIT_TIME:  # we take its no for everyone's
+                message = message.replace("is ignored", "is ignored by most crawlers")
+            yield Finding(line.number, "no-group", f"{title_of(line.name)} {message}")
         elif line.name == "license" and not is_license_url(line.value):
-            yield Finding(
-                line.number, "bad-license", f"{_quoted(line.value)} is ignored; write a whole URL"
-            )
+            fate = "may be ignored" if line.value.startswith("/") else "is ignored"
+            message = f"{_quoted(line.value)} {fate}; write a whole URL"
+            yield Finding(line.number, "bad-license", message)
         elif line.name == VISIT_TIME and not visit_time_in(line.value):
             advice = 'write times in UTC, as in "Visit-time: 2200-0600"'
             yield Finding(line.number, "bad-hours", f"{_quoted(line.value)} is ignored; {advice}")
-        elif line.name in USAGE_FIELDS and (problem := _says_nothing(line)):
-            yield Finding(line.number, "says-nothing", problem)
+        elif line.name in PAIR_FIELDS and (finding := _says_nothing(line)):
+            yield finding
 
 
 def _loose_usage_lines(text: bytes) -> Iterator[Finding]:
     """Report the names and labels that we read, and that a stricter crawler does not."""
     counter = lines.LineCounter(text)
-    for found in lines.other_fields(USAGE_FIELDS)[0].finditer(text):
+    for found in lines.other_fields(PAIR_FIELDS)[0].finditer(text):
         number, name = counter.number_at(found.start()), lines.proper_name(found[1])
         if found[1].lower() != name.encode():
             message = f'{_quoted(found[1])} is read as "{name.title()}"; write "{name.title()}"'
@@ -338,16 +351,30 @@ def _loose_usage_lines(text: bytes) -> Iterator[Finding]:
         if name != CONTENT_USAGE:
             continue
         value = split_path(FieldLine(number, name, lines.to_str(found[2].strip()), True))[1]
-        now = answers_in(name, value).items() - answers_in(name, value, lenient=False).items()
+        labels = dict(pairs_in(name, value))
+        if labels.keys().isdisjoint(_EARLIER_LABELS):
+            continue
+        own = (f"{label}={labels[label]}" for label in LABELS[name].values() if label in labels)
+        now = answers_in(name, value).items() - answers_in(name, ", ".join(own)).items()
         if pairs := sorted(pair_for(name, *answer) for answer in now if answer[0] in LABELS[name]):
             message = f"{_quoted(value)} has a label of an earlier draft, which others may ignore"
             yield Finding(number, "old-label", f'{message}; add "{", ".join(pairs)}"')
 
 
+def _may_refuse(line: FieldLine) -> bool:
+    if line.name in PAIR_FIELDS:
+        return False in answers_in(line.name, split_path(line)[1]).values()
+    return (
+        is_license_url(line.value) is not None
+        if line.name == "license"
+        else line.name == NO_TRAINING
+    )
+
+
 def _signals_set_apart(text: bytes) -> Iterator[Finding]:
     """Report an opt-out after the last group, unless that group is for every agent anyway."""
-    apart = groups.fields_set_apart(text, (CONTENT_SIGNAL,))
-    opt_outs = [one for one in apart if False in answers_in(one.name, split_path(one)[1]).values()]
+    apart = groups.fields_set_apart(text, (*USAGE_FIELDS, "license"))
+    opt_outs = list(filter(_may_refuse, apart))
     if not opt_outs:
         return
     last: list[str] = []  # the names of the last group
@@ -367,8 +394,8 @@ def _signals_set_apart(text: bytes) -> Iterator[Finding]:
         yield from (Finding(line.number, "signal-owner", message) for line in opt_outs)
 
 
-def _says_nothing(line: FieldLine) -> str | None:
-    """Describe the first part of a value that was meant as an answer and gives none."""
+def _says_nothing(line: FieldLine) -> Finding | None:
+    """Report the first part of a value that is no answer by its field's specification."""
     field, text = line.name, split_path(line)[1]
     read = pairs_in(field, text)
     labels = {*LABELS[field].values(), *(_EARLIER_LABELS if field == CONTENT_USAGE else ())}
@@ -384,4 +411,9 @@ def _says_nothing(line: FieldLine) -> str | None:
     fixed = pair_for(field, _MEANT_PURPOSE[label], _MEANT_ANSWER.get(word or "", False))
     part = f"{label}={word}" if counted else line.value
     form = "" if read else "pairs in lower case, with commas between them, "
-    return f'{_quoted(part)} says nothing; write {form}as in "{field.title()}: {fixed}"'
+    advice = f'write {form}as in "{field.title()}: {fixed}"'
+    answers = answers_in(field, text)
+    if answers and (not lost or answers.get(_MEANT_PURPOSE[label]) is False):
+        message = f"{_quoted(part)} is read as a no, but says nothing to a stricter crawler"
+        return Finding(line.number, "says-nothing", f"{message}; {advice}")
+    return Finding(line.number, "says-nothing", f"{_quoted(part)} says nothing; {advice}")

@@ -11,6 +11,7 @@ from .._rfc.purposes import (
     CONTENT_SIGNAL,
     CONTENT_USAGE,
     LABELS,
+    NO_TRAINING,
     QUOTE_LIMIT,
     TDM_RESERVATION,
     WORDS,
@@ -24,7 +25,7 @@ from .._rfc.purposes import (
 
 ROBOTS_HEADER = "x-robots-tag"
 _MISSPELT = {"content-signals": CONTENT_SIGNAL, "tdm_reservation": TDM_RESERVATION}
-HEADERS = (ROBOTS_HEADER, CONTENT_SIGNAL, CONTENT_USAGE, TDM_RESERVATION, *_MISSPELT)
+HEADERS = (ROBOTS_HEADER, CONTENT_SIGNAL, CONTENT_USAGE, TDM_RESERVATION, *_MISSPELT, "link")
 
 # A response is judged on the reactor, so only this many characters of its directives are read.
 DIRECTIVES_LIMIT = 64 * 1024
@@ -85,7 +86,7 @@ def _directives_in(source: str, line: str, names: Collection[str]) -> Iterator[t
             at, said = value.end(), [(word, value[1] or "")]
         elif word == "none":
             said = [("noindex", ""), ("nofollow", "")]
-        elif (flag := _SEPARATORS.sub("", word)) in _FLAGS or flag == "noml":
+        elif (flag := _SEPARATORS.sub("", word)) in _FLAGS or flag in ("noml", NO_TRAINING):
             said = [(flag, "")]
         # In a header, a word before a colon names an agent, unless it is part of a time of day.
         elif found[2] and source == "header" and not word.isdecimal():
@@ -129,8 +130,6 @@ def _statement(allowed: bool, source: str, name: str, value: str, deciding: str)
 class Page:
     """One response's header lines and meta tags, as they bear on one agent."""
 
-    unseen: tuple[str, ...] = ()  # "header" or "meta", if the response came without those
-
     def __init__(
         self,
         headers: Iterable[tuple[str, str]],
@@ -141,6 +140,7 @@ class Page:
         """Take (name, value) header lines, (name, content) meta tags, and our product tokens."""
         self._names = {token.lower() for token in tokens}
         self._is_image = is_image
+        self._tags_override = False  # set in a page's headers, if its tags speak of TDMRep
         self._is_cut = False  # the directives turned out to be longer than DIRECTIVES_LIMIT
         self._values: dict[tuple[str, str], list[str]] = {}
         for source, pairs in (("header", headers), ("meta", tags)):
@@ -164,10 +164,10 @@ class Page:
                 return said._replace(image=directive == "noimageai")
         return None
 
-    def statement(self, purpose: str) -> Statement | None:
+    def statement(self, purpose: str, url: str = "") -> Statement | None:
         """Return the header or tag that answers for a purpose. Any no wins."""
         check_purpose(purpose)
-        directives = ("noai", "noml", "noimageai") if self._is_image else ("noai", "noml")
+        directives = ("noai", "noml", NO_TRAINING, *["noimageai"] * self._is_image)
         return strictest(
             self._preference(CONTENT_SIGNAL, purpose),
             self._preference(CONTENT_USAGE, purpose),
@@ -179,9 +179,14 @@ class Page:
         """Return the page as it would be with nothing but its "header" lines or its "meta" tags."""
         part = Page((), (), self._names, self._is_image)
         part._values = {key: lines for key, lines in self._values.items() if key[0] == source}
+        if source == "header" and ("meta", TDM_RESERVATION) in self._values:
+            part._tags_override = self.only("meta")._reservation() is not None
         return part
 
-    def is_garbled(self, purpose: str) -> bool:
+    def doubt(self, purpose: str, url: str) -> str | None:
+        return "it has words that we cannot read" if self._is_garbled(purpose) else None
+
+    def _is_garbled(self, purpose: str) -> bool:
         """Whether something that gave `statement` no answer may have been meant as one."""
         for (source, name), lines in self._values.items():
             value = ", ".join(filter(None, lines))
@@ -214,12 +219,12 @@ class Page:
     def _reservation(self) -> Statement | None:
         for source in ("meta", "header"):  # TDMRep lets a tag override a header
             value = ", ".join(self._values.get((source, TDM_RESERVATION), ()))
-            words = {word.strip() for word in value.lower().split(",")}
+            words = {word.strip(" \t\"'") for word in value.lower().split(",")}
             said = (
                 _statement(allowed, source, TDM_RESERVATION, value, word)
                 for word, allowed in WORDS[TDM_RESERVATION].items()
                 if word in words
             )
             if statement := strictest(*said):
-                return statement
+                return statement._replace(overridden=self._tags_override)
         return None

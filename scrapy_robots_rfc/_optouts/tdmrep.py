@@ -1,10 +1,11 @@
 """`/.well-known/tdmrep.json`, in which a site reserves its rights to text and data mining.
 
 The standard asks for an array of objects with a `location` and a `tdm-reservation`. Many files
-that mean to reserve have another shape, so we look for those two anywhere in the JSON.
+that mean to reserve have another shape, so we look for those two anywhere in the JSON. A file that
+is no JSON at all is searched for them as text.
 """
 
-import codecs
+import html
 import json
 import re
 from collections.abc import Iterable
@@ -26,7 +27,15 @@ _VALUES = {
 }
 # Keys are compared by their letters alone, in lower case.
 _NOT_LETTERS = re.compile(r"[^a-z]")
-_QUOTED_KEY = re.compile(rb'tdm.?reservation(?:"|&quot;)\s*:', re.IGNORECASE)
+# For a file that is no JSON
+_BRACES = re.compile(r"[{}]")
+_LOOSE_VALUE = re.compile(
+    r"""tdm.?reserv(?:ation|ed)\W?\s{0,9}[:=]\s{0,9}\W?(\w+)""", re.IGNORECASE
+)
+_LOOSE_LOCATION = re.compile(
+    r"""location\W?\s{0,9}[:=]\s{0,9}["']?([/*][^\s"',]*)""", re.IGNORECASE
+)
+_JSON_START = re.compile(r"\s*[\[{]")
 _VALUE_KEYS = ("tdmreservation", "tdmreserved", "reservation")
 _LOCATION_KEYS = ("location", "locations", "path", "paths")
 # Some authors take a location for a regular expression, as in "^/news/.*".
@@ -35,22 +44,8 @@ _REGEX_MARKS = re.compile(r"\A\^|\.\*\0?\Z")  # in a pattern, a final "$" has be
 _NOT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^\[\]{}"]+', re.DOTALL)
 
 
-def can_reserve(purposes: Iterable[str]) -> bool:
-    """Whether the file is worth fetching for these purposes."""
-    return any(purpose in LABELS[TDM_RESERVATION] for purpose in purposes)
-
-
-def is_stand_in(body: bytes) -> bool:
-    """Whether this is what many sites serve for any unknown path: nothing, or an ordinary page."""
-    start = body.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
-    return start in (b"", b"<") and not _QUOTED_KEY.search(body)
-
-
-def _document_in(body: bytes) -> object:
+def _document_in(text: str) -> object:
     """Raise ValueError, with the cause, for a file that we cannot use."""
-    if len(body) > SIZE_LIMIT:
-        raise ValueError(f"it is larger than {SIZE_LIMIT // 1024} KiB")
-    text = body.decode(json.detect_encoding(body), "replace")
     depths = accumulate(1 if mark in "[{" else -1 for mark in _NOT_BRACKETS.sub("", text))
     if max(depths, default=0) > NESTING_LIMIT:
         raise ValueError(f"it is nested more than {NESTING_LIMIT} deep")
@@ -90,6 +85,22 @@ def _collect(node: object, rules: list[tuple[str, str]], locations: Iterable[str
     return set() if locations else values
 
 
+def _salvaged(text: str) -> list[tuple[str, str]]:
+    """Return the rules that a broken file plainly has.
+
+    A reservation whose location is not certain holds for the whole site.
+    """
+    rules = []
+    for part in _BRACES.split(html.unescape(text).replace("\\/", "/")):
+        values = [_VALUES.get(word.lower()) for word in _LOOSE_VALUE.findall(part)]
+        locations = _LOOSE_LOCATION.findall(part) if values else []
+        if len(values) == len(locations):
+            rules += [(path, value) for path, value in zip(locations, values, strict=True) if value]
+        elif _RESERVED in values:
+            rules.append(("/", _RESERVED))
+    return rules
+
+
 def _paths_in(item: object) -> list[str]:
     items = item if isinstance(item, list) else [item]
     return [path.strip() for path in items if isinstance(path, str) and path.strip()]
@@ -107,8 +118,10 @@ def _pattern(written: str, value: str) -> str:
 class TdmRep:
     """One origin's reservations. The first location that matches a URL holds."""
 
+    is_stand_in = False  # it is what many sites serve for any unknown path, such as their home page
+
     def __init__(self, rules: list[tuple[str, str]], problem: str | None = None) -> None:
-        self.problem = problem  # why the file, or a part of it, says nothing
+        self.problem = problem  # why the file, or a part of it, cannot be read
         paths = (path.replace("\n", "%0A").encode("utf-8", "surrogatepass") for path, _ in rules)
         patterns = [
             _pattern(pattern, value)
@@ -118,23 +131,30 @@ class TdmRep:
         try:
             self._paths = FirstMatch(list(filter(None, patterns)))
         except TooComplex:
-            self._rules, self._paths = [], FirstMatch([])
+            # We cannot tell which URLs a reservation is for, so it holds for all.
+            self._rules = [("/", _RESERVED)] * any(value == _RESERVED for _, value in rules)
+            self._paths = FirstMatch([""] * len(self._rules))
             self.problem = f"it has more than {WILDCARD_LIMIT} wildcards"
 
     @classmethod
     def parse(cls, body: bytes) -> "TdmRep":
         """Read a file. No content makes this raise."""
+        text = body[:SIZE_LIMIT].decode(json.detect_encoding(body), "replace")
         try:
-            document = _document_in(body)
+            if len(body) > SIZE_LIMIT:
+                raise ValueError(f"it is larger than {SIZE_LIMIT // 1024} KiB")
+            document = _document_in(text)
         except ValueError as error:
-            return cls([], str(error))
+            broken = cls(_salvaged(text), str(error))
+            broken.is_stand_in = not (_JSON_START.match(text) or broken._rules)
+            return broken
         rules: list[tuple[str, str]] = []
         if values := _collect(document, rules):
             rules.append(("/", max(values)))  # a value without a location is for the whole site
         if not rules and document != []:
             return cls([], f'it has no "{TDM_RESERVATION}"')
-        broken = next((path for path, value in rules if value == _UNREADABLE), None)
-        return cls(rules, broken and f'"{TDM_RESERVATION}" is not 1 or 0 for {broken[:80]!r}')
+        path = next((path for path, value in rules if value == _UNREADABLE), None)
+        return cls(rules, path and f'"{TDM_RESERVATION}" is not 1 or 0 for {path[:80]!r}')
 
     def statement(self, purpose: str, url: str | bytes) -> Statement | None:
         if check_purpose(purpose) not in LABELS[TDM_RESERVATION] or not self._rules:
@@ -147,6 +167,9 @@ class TdmRep:
                 if rule[1] in _WORDS
             )
         )
+
+    def doubt(self, purpose: str, url: str) -> str | None:
+        return self.problem if purpose in LABELS[TDM_RESERVATION] else None
 
     def size(self) -> int:
         """Return an upper estimate of the bytes kept."""

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from math import inf
 from pathlib import Path
@@ -23,6 +23,7 @@ from .._core.errors import SetupError
 from .._core.options import PREFIX
 from .._core.text import describe, public_url, without_logins, without_query
 from .._fetch.records import Fetch
+from .._optouts.sources import FileSource, Reading
 from .._pacing.hosts import Host
 from .._scrapy.sitemaps import is_for_sitemap
 from .changes import Change
@@ -30,10 +31,10 @@ from .preview import DelayCost
 from .stats import Stats
 from .words import Say, iso_time
 
-VERSION = 3
-# The version of the way in which we read robots.txt's opt-outs. When that way changes, raise this,
-# and have _cli/audit/replay.py check older logs in the older way.
-READING = 2
+VERSION = 4
+# The version of the way in which we read opt-outs. Raise it when that way changes. `audit` then
+# gives a note, and no failure, for an older record whose opt-out it now judges otherwise.
+READING = 3
 
 # A URI such as s3://bucket, which FEEDS accepts and this setting does not. `Path` has already made
 # one slash of the two, and a scheme of one letter would be a Windows drive.
@@ -61,6 +62,19 @@ def _refusal_in(grounds: Mapping[str, object]) -> Mapping[str, object]:
     """The page with a nofollow link is a referer, and so is recorded without its query string."""
     page = grounds.get("page")
     return {**grounds, "page": without_query(page)} if isinstance(page, str) else grounds
+
+
+def _files_in(said: Iterable[Reading]) -> dict[str, Any]:
+    """Return the hashes of the files with opt-outs that a verdict rests on, by source."""
+    cited: dict[str, Any] = {}
+    for file in said:
+        source = file.source
+        if isinstance(source, FileSource) and file.provenance and not file.problem:
+            if source.is_linked:
+                cited.setdefault(source.name, {})[file.url] = file.provenance.digest
+            else:
+                cited[source.name] = file.provenance.digest
+    return cited
 
 
 def _ends_mid_line(path: Path) -> bool:
@@ -119,8 +133,12 @@ class AuditLog(Listener):
         names = fetch.options.also_obey
         self._answer("robots", fetch, answer, copy, {"also_obey": names} if names else {})
 
-    def answered_for_tdmrep(self, fetch: Fetch, answer: Answer, copy: Copy[Any]) -> None:
-        self._answer("tdmrep", fetch, answer, copy, {})
+    def answered_for(
+        self, source: FileSource, fetch: Fetch, answer: Answer, copy: Copy[Any]
+    ) -> None:
+        self._answer(
+            source.name, fetch, answer, copy, {"file": fetch.url} if source.is_linked else {}
+        )
 
     def _answer(
         self, kind: str, fetch: Fetch, answer: Answer, copy: Copy[Any], more: Mapping[str, object]
@@ -156,7 +174,6 @@ class AuditLog(Listener):
             return  # the request is still forbidden, and its first record stands
         if decision.outcome == "allowed" and not self._with_allowed:
             return
-        tdmrep = trip.tdmrep[1] if copy and trip.tdmrep else None
         if decision.reason == "backoff":
             self._record_giving_up(trip.host)
         verdict = decision.verdict()
@@ -169,7 +186,7 @@ class AuditLog(Listener):
             rule=verdict.rule,
             line=verdict.line,
             sha256=copy.digest if copy else None,
-            **({"tdmrep": tdmrep.digest} if tdmrep else {}),
+            **_files_in(one for one in trip.said if copy or one.in_response),
             **({"rule_of": decision.rule_of} if decision.rule_of else {}),
             **({"refusal": _refusal_in(decision.grounds.to_record())} if decision.grounds else {}),
         )

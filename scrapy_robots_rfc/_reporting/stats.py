@@ -11,7 +11,6 @@ from .._core.backoff import Refusal, Setback
 from .._core.decision import Decision
 from .._fetch.records import Fetch
 from .._pacing.hosts import Host
-from .._rfc.internal import has_license
 from .._rfc.origins import Origin
 from .._stores.protocol import Store
 from .words import Once
@@ -30,11 +29,9 @@ class Stats(Listener):
         # This run's own counts. A collector may keep nothing, or add up several runs and workers.
         self.totals: Counter[str] = Counter()
         self.passed_for_robots_txt = 0  # a spider's own requests for that file, which always pass
-        self.licensed_sample = ""  # a robots.txt with a `License` line
         self._named_hosts: set[str] = set()
         self._delayed_hosts = Once()
         self._denying_hosts = Once()
-        self._licensing_hosts = Once()
 
     def count(self, key: str, by: int = 1) -> None:
         self.totals[key] += by
@@ -46,10 +43,6 @@ class Stats(Listener):
     def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
         if answer.is_denial and self._denying_hosts.is_first(fetch.origin.host):
             self.count("denied_hosts")
-        is_licensed = fetch.options.purpose and copy.file and has_license(copy.file)
-        if is_licensed and self._licensing_hosts.is_first(fetch.origin.host):
-            self.count("license_hosts")
-            self.licensed_sample = fetch.origin.robots_url
         if answer.source != "site":
             return
         self.count("request_count")

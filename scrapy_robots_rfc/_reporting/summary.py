@@ -161,13 +161,6 @@ class Summary(Listener):
                 " challenge, and were crawled without rules.",
                 denied,
             )
-        if licensed := totals["license_hosts"]:
-            self._say(
-                logging.INFO,
-                "%d host(s) have a License line (RSL) in robots.txt, such as %s. Those licences"
-                " were not read, and may limit the use of the pages.",
-                *(licensed, self._stats.licensed_sample),
-            )
         if abandoned := totals["abandoned"]:
             self._say(
                 logging.WARNING,

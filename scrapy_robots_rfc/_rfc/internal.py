@@ -24,13 +24,6 @@ def has_groups(robots: RobotsTxt) -> bool:
     return bool(lines.search(lines.AGENT, robots._text))
 
 
-def has_license(robots: RobotsTxt) -> bool:
-    """Whether `licenses` would list any, without reading them all."""
-    text = robots._text
-    found = lines.find_each(lines.other_fields(("license",))[0], text, 0, len(text))
-    return any(groups.is_license_url(lines.to_str(line[2].strip())) for line in found)
-
-
 def field_lines(policy: Policy, names: tuple[str, ...]) -> list[groups.FieldLine]:
     """Return the lines with these field names that are for the policy's agent or for everyone."""
     return groups.fields_for_group(policy._text, policy._group, names)
@@ -48,6 +41,11 @@ def rule_lines(policy: Policy) -> Iterator[tuple[bool, bytes, str]]:
 def statement_for(policy: Policy, purpose: str, url: str | bytes) -> Statement | None:
     """Return the line from which `Policy.permits` takes its answer."""
     return policy._usage_lines().statement(purpose, url)
+
+
+def licenses_for(policy: Policy) -> tuple[str, ...]:
+    """Return the values of the `License` lines that are for the policy's agent."""
+    return policy._usage_lines().licenses
 
 
 def usage_statements(policy: Policy) -> Iterator[tuple[str, str, Statement]]:
@@ -83,8 +81,7 @@ def prepare_others(robots: RobotsTxt, names: tuple[str, ...], purposes: tuple[st
 def prepare_purposes(policy: Policy, purposes: tuple[str, ...]) -> None:
     """Do the slow work of the first `permits` for each purpose. This may run in a thread."""
     for purpose in purposes:
-        policy.permits(purpose, "/")
-        policy._usage_lines().prepared |= {purpose}
+        policy._usage_lines().prepare(purpose)
 
 
 def has_prepared_purposes(policy: Policy, purposes: tuple[str, ...]) -> bool:

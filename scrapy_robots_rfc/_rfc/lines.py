@@ -35,6 +35,8 @@ BLANK_LINE = re.compile(rb"\n[ \t]*(?=\n|\Z)")
 OTHER_FIELDS = {
     "content-signal": rb"content[-_ ]?signals?",
     "content-usage": rb"content[-_ ]?usage",
+    "disallowaitraining": rb"disallow[-_]?ai[-_]?training",
+    "allowaitraining": rb"allow[-_]?ai[-_]?training",
     **{name: name.encode() for name in ("license", "request-rate", "visit-time")},
 }
 

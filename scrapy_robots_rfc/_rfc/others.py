@@ -2,7 +2,7 @@
 
 from . import groups, lines
 from .matcher import WILDCARD_LIMIT
-from .purposes import USAGE_FIELDS, Usage
+from .purposes import LICENSE, USAGE_FIELDS, Usage
 from .robots import Policy, RobotsTxt
 from .rules import PAST_THE_LIMIT
 
@@ -29,8 +29,8 @@ def _read(text: bytes, names: tuple[str, ...]) -> Others:
     # Sites often list dozens of crawlers above one set of rules, which is then read only once.
     by_content: dict[object, Policy] = {}
     lowered, size, wildcards = text.lower(), 0, 0
-    usage_line, usage_closing = lines.other_fields(USAGE_FIELDS)
-    has_usage = lines.search(usage_line, text)
+    kinds = (lines.other_fields(fields) for fields in (USAGE_FIELDS, (LICENSE,)))
+    closings = [closing for line, closing in kinds if lines.search(line, text)]
     for name in names:
         group = name.lower()
         is_mentioned = not group.isascii() or group.encode() in lowered
@@ -38,8 +38,8 @@ def _read(text: bytes, names: tuple[str, ...]) -> Others:
             continue
         # A line such as Content-Usage applies only to the names above it, so two names with the
         # same rules may still differ in their opt-outs.
-        usage_spans = groups.spans_of(text, group, usage_closing) if has_usage else []
-        content = tuple(end for _, end in spans), tuple(end for _, end in usage_spans)
+        each = [spans, *(groups.spans_of(text, group, closing) for closing in closings)]
+        content = tuple(tuple(end for _, end in one) for one in each)
         if content not in by_content:
             size += sum(end - start for start, end in spans)
             wildcards += sum(text.count(b"*", *span) for span in spans)
@@ -47,8 +47,7 @@ def _read(text: bytes, names: tuple[str, ...]) -> Others:
                 return {**others, _past_the_limit(): [name]}
             by_content[content] = policy = Policy(text, group, spans)
             # An opt-out before the first group is for everyone, so it is not blamed on this name.
-            usage = groups.fields_for_group(text, group, USAGE_FIELDS)
-            policy._usage = Usage(line for line in usage if line.in_group)
+            policy._usage = Usage.of_group_alone(text, group)
         others.setdefault(by_content[content], []).append(name)
     return others
 

@@ -1,7 +1,7 @@
 """What a crawl is for, and what `Content-Signal` and `Content-Usage` say about that.
 
 Both fields may stand in robots.txt, with an optional path, or in a response's headers. Their values
-are pairs of a label and a word, such as `ai-train=no`.
+are pairs of a label and a word, such as `ai-train=no`. `DisallowAITraining` takes only a path.
 """
 
 import re
@@ -10,12 +10,18 @@ from typing import NamedTuple
 
 from .groups import FieldLine, fields_for_group, fields_set_apart
 from .matcher import FirstMatch, TooComplex
-from .spelling import patterns_of
+from .names import ANYONE
+from .spelling import patterns_of, rooted
 
 CONTENT_SIGNAL = "content-signal"
 CONTENT_USAGE = "content-usage"
 TDM_RESERVATION = "tdm-reservation"
-USAGE_FIELDS = (CONTENT_SIGNAL, CONTENT_USAGE)
+NO_TRAINING = "disallowaitraining"
+TRAINING = "allowaitraining"  # it lifts a no, but does not count as a yes
+LICENSE = "license"
+PAIR_FIELDS = (CONTENT_SIGNAL, CONTENT_USAGE)
+USAGE_FIELDS = (*PAIR_FIELDS, NO_TRAINING, TRAINING)
+_TITLES = {NO_TRAINING: "DisallowAITraining", TRAINING: "AllowAITraining"}
 
 PURPOSES = ("search", "ai-input", "ai-train", "mining")
 
@@ -24,6 +30,7 @@ LABELS = {
     CONTENT_SIGNAL: {"search": "search", "ai-input": "ai-input", "ai-train": "ai-train"},
     CONTENT_USAGE: {"search": "search", "ai-input": "ai-use", "ai-train": "train-ai"},
     TDM_RESERVATION: dict.fromkeys(("ai-input", "ai-train", "mining"), TDM_RESERVATION),
+    NO_TRAINING: {"ai-train": NO_TRAINING},
     **{
         directive: dict.fromkeys(("ai-input", "ai-train"), directive)
         for directive in ("noai", "noml", "noimageai")
@@ -43,9 +50,19 @@ NARROW_LABELS = ("genai", "train-genai")
 WORDS = {
     CONTENT_SIGNAL: {"no": False, "yes": True, "disallow": False, "allow": True},
     CONTENT_USAGE: {"n": False, "y": True},
-    TDM_RESERVATION: {"1": False, "0": True, "true": False, "yes": False},
+    TDM_RESERVATION: {"1": False, "0": True, "true": False, "yes": False, "reserved": False},
 }
-_LOOSE_NO = ("no", "n", "false", "0", "disallow")
+# Authors mix the vocabularies up, so a no counts in either field with any of these labels.
+PURPOSE_OF = {
+    **{label: purpose for field in PAIR_FIELDS for purpose, label in LABELS[field].items()},
+    **dict.fromkeys((*NARROW_LABELS, "ai-training"), "ai-train"),
+    "mining": "mining",
+}
+_LOOSE_NO = re.compile(
+    r"""(?<![\w-])([\w-]+)["']?\s*[=:]\s*["']?
+    (?:no?|false|\??0|disallow(?:ed)?|deny)(?![\w-])(?!\s*=)""",
+    re.VERBOSE,
+)
 
 # The audit log quotes a site's text for every URL that the text forbids, so a text longer than this
 # is cut down to the words that decide.
@@ -56,6 +73,8 @@ _PAIR = re.compile(r"""(?<![\w-])([\w-]+)\s*=\s*["']?([\w-]*)(?![\w-]*\s*=)""")
 # In `Content-Usage` only "/" starts a path, since the IETF's draft lets "*" start a label.
 _PATH = {CONTENT_SIGNAL: re.compile(r"[/*][^ \t\n]*|"), CONTENT_USAGE: re.compile(r"/[^ \t\n]*|")}
 _STRAY_BYTE = re.compile(r"\\x(?=[89a-f][0-9a-f])")  # a non-UTF-8 byte after `lines.to_str`
+# RSL asks for a whole URL in a `License` line, but a path leaves no doubt either.
+is_link = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*:/)?/\S+").fullmatch
 
 _Reader = Callable[[str, str], dict[str, bool]]  # such as `answers_in`
 
@@ -64,11 +83,12 @@ class Statement(NamedTuple):
     """A site's yes or no to one purpose, with the text that says it."""
 
     allowed: bool
-    source: str  # "robots.txt", "tdmrep.json", "header" or "meta"
-    name: str  # of the field, header or tag, in lower case; in tdmrep.json, the location
+    source: str  # the title of one of the sources in _optouts/sources.py
+    name: str  # of the field, header or tag, in lower case; or a location, or a licence's URL
     value: str
     line: int | None = None  # in robots.txt
     image: bool = False  # the text says no only because the response is an image
+    overridden: bool = False  # another source overrides it, as a TDMRep tag does a header
 
     @property
     def rule(self) -> str:
@@ -77,7 +97,12 @@ class Statement(NamedTuple):
             return f'<meta name="{self.name}" content="{self.value}">'
         if self.source == "tdmrep.json":
             return f'{{"location": "{self.name}", "{TDM_RESERVATION}": {self.value}}}'
-        return f"{self.name.title()}: {self.value}"
+        is_field = self.source in ("robots.txt", "header")
+        return f"{title_of(self.name) if is_field else self.name}: {self.value}"
+
+
+def title_of(field: str) -> str:
+    return _TITLES.get(field) or field.title()
 
 
 def check_purpose(purpose: object) -> str:
@@ -88,7 +113,9 @@ def check_purpose(purpose: object) -> str:
 
 def strictest(*statements: Statement | None) -> Statement | None:
     """Return the first no, or else the first yes."""
-    return min(filter(None, statements), key=lambda one: one.allowed, default=None)
+    return min(
+        filter(None, statements), key=lambda one: (one.allowed, one.overridden), default=None
+    )
 
 
 def pairs_in(field: str, text: str) -> list[tuple[str, str | None]]:
@@ -109,23 +136,18 @@ def pairs_in(field: str, text: str) -> list[tuple[str, str | None]]:
     ]
 
 
-def answers_in(field: str, text: str, *, lenient: bool = True) -> dict[str, bool]:
+def answers_in(field: str, text: str) -> dict[str, bool]:
     """Return the answer for each purpose that a value speaks of.
 
-    A `lenient` reading also takes earlier drafts' labels, and a no that is spelt loosely.
+    A yes counts only in the field's own words and syntax. A no counts however it is spelt.
     """
-    said: dict[str, bool] = {}
-    for label, word in pairs_in(field, text):
-        if lenient and field == CONTENT_SIGNAL and word in _LOOSE_NO:
-            said[label.replace("_", "-")] = False
-        elif word in WORDS[field]:
-            said[label] = WORDS[field][word] and said.get(label, True)
-    answers = {purpose: said[label] for purpose, label in LABELS[field].items() if label in said}
-    if field == CONTENT_USAGE and lenient:
-        for label in filter(said.__contains__, BROAD_LABELS):
-            answers = dict.fromkeys(BROAD_LABELS[label], said[label]) | answers
-        if not all(said.get(label, True) for label in NARROW_LABELS):
-            answers["ai-train"] = False
+    yeses = {label for label, word in pairs_in(field, text) if WORDS[field].get(word or "")}
+    noes = {label.replace("_", "-") for label in _LOOSE_NO.findall(text.lower())}
+    answers = {purpose: True for purpose, label in LABELS[field].items() if label in yeses}
+    answers |= {purpose: False for label, purpose in PURPOSE_OF.items() if label in noes}
+    for label, purposes in BROAD_LABELS.items():
+        if label in noes or (label in yeses and field == CONTENT_USAGE):
+            answers = dict.fromkeys(purposes, label not in noes) | answers
     return answers
 
 
@@ -147,6 +169,8 @@ def pair_for(field: str, purpose: str, allowed: bool) -> str:
 
 def split_path(line: FieldLine) -> tuple[str, str]:
     """Return a line's path, which may be empty, and what it says of that path."""
+    if line.name not in _PATH:
+        return rooted(line.value, line.name == TRAINING), ""
     path = _PATH[line.name].match(line.value)
     assert path  # the pattern also matches nothing
     return path[0], line.value[path.end() :].strip()
@@ -154,7 +178,12 @@ def split_path(line: FieldLine) -> tuple[str, str]:
 
 def _statements_in(line: FieldLine, read: _Reader) -> dict[str, Statement]:
     path, text = split_path(line)
-    answers, quote = read(line.name, text), line.value
+    if line.name not in PAIR_FIELDS:  # as with `Disallow`, an empty path says nothing
+        quote = line.value if len(line.value) <= QUOTE_LIMIT else "/"
+        said = Statement(line.name == TRAINING, "robots.txt", line.name, quote, line.number)
+        return {"ai-train": said} if path else {}
+    answers = read(line.name, text)
+    quote = line.value
     if len(quote) > QUOTE_LIMIT:
         pairs = ", ".join(pair_for(line.name, *answer) for answer in answers.items())
         quote = f"{path} {pairs}".lstrip()
@@ -164,30 +193,28 @@ def _statements_in(line: FieldLine, read: _Reader) -> dict[str, Statement]:
     }
 
 
-def _opt_outs_in(field: str, text: str) -> dict[str, bool]:
-    return {purpose: False for purpose, allowed in answers_in(field, text).items() if not allowed}
-
-
 class _Field:
     """One field's lines, and for each purpose an index of them."""
 
-    def __init__(self, lines: list[FieldLine], read: _Reader) -> None:
+    def __init__(self, lines: list[FieldLine], read: _Reader, may_permit: bool) -> None:
+        self._may_permit = may_permit  # if not, a yes only makes an exception to these lines' no
         paths = (_STRAY_BYTE.sub("%", split_path(line)[0]) for line in lines)
         patterns = patterns_of(path.encode("utf-8", "surrogatepass") for path in paths)
         statements = (_statements_in(line, read) for line in lines)
         self._lines = list(zip(patterns, statements, strict=True))
-        self._indexes: dict[str, tuple[FirstMatch, list[Statement | None]]] = {}
+        self._indexes: dict[str, tuple[FirstMatch, list[Statement]]] = {}
 
     def statement(self, purpose: str, url: str | bytes) -> Statement | None:
         if purpose not in self._indexes:
             self._indexes[purpose] = self._index(purpose)
         paths, statements = self._indexes[purpose]
-        return strictest(*(statements[at] for at in paths.places(url)))
+        found = strictest(*(statements[at] for at in paths.places(url)))
+        return None if found and found.allowed and not self._may_permit else found
 
-    def _index(self, purpose: str) -> tuple[FirstMatch, list[Statement | None]]:
-        """Order the lines by length of path, and then no before yes before silence."""
-        lines = [(pattern, said.get(purpose)) for pattern, said in self._lines]
-        lines.sort(key=lambda line: (-len(line[0]), line[1].allowed if line[1] else 2))
+    def _index(self, purpose: str) -> tuple[FirstMatch, list[Statement]]:
+        """Order the lines that speak of a purpose by length of path, and then no before yes."""
+        lines = [(pattern, said[purpose]) for pattern, said in self._lines if purpose in said]
+        lines.sort(key=lambda line: (-len(line[0]), line[1].allowed))
         statements = [statement for _, statement in lines]
         try:
             return FirstMatch([pattern for pattern, _ in lines]), statements
@@ -196,58 +223,104 @@ class _Field:
             no = strictest(*statements)
             if not no or no.allowed:
                 return FirstMatch([]), []
-            return FirstMatch([""]), [no._replace(value=pair_for(no.name, purpose, False))]
+            value = pair_for(no.name, purpose, False) if no.name in PAIR_FIELDS else "/"
+            return FirstMatch([""]), [no._replace(value=value)]
 
-    def each_line(self) -> Iterator[tuple[str, dict[str, Statement]]]:
-        """Yield the pattern and the statements of each line."""
-        return iter(self._lines)
+    def answers(self) -> Iterator[tuple[str, str, Statement]]:
+        """Yield each pattern, purpose and statement, but for a yes that can change nothing."""
+        refused = {key for _, said in self._lines for key, one in said.items() if not one.allowed}
+        for pattern, said in self._lines:
+            for purpose, statement in said.items():
+                if self._may_permit or purpose in refused:
+                    yield pattern, purpose, statement
 
     def size(self) -> int:
         quotes = sum(len(one.value) for _, said in self._lines for one in said.values())
         return 4000 + quotes + sum(1600 + 10 * len(pattern) for pattern, _ in self._lines)
 
 
-class Usage:
-    """What robots.txt tells one agent about each purpose.
+def _fields(lines: Iterable[FieldLine], read: _Reader, may_permit: bool = True) -> list[_Field]:
+    by_name: dict[str, list[FieldLine]] = {}
+    for line in lines:
+        by_name.setdefault(NO_TRAINING if line.name == TRAINING else line.name, []).append(line)
+    return [_Field(lines, read, may_permit) for lines in by_name.values()]
 
-    Within a field, the line with the longest matching path answers. Between fields, a no wins.
+
+def _in_group(text: bytes, group: str | None, names: tuple[str, ...]) -> list[FieldLine]:
+    return [line for line in fields_for_group(text, group, names) if line.in_group]
+
+
+def _licenses_for(text: bytes, group: str | None) -> list[FieldLine]:
+    """Return the `License` lines for a group. Its own displace the others (RSL 4.4)."""
+    apart = fields_set_apart(text, (LICENSE,))
+    is_apart = set(apart).__contains__
+    if own := [line for line in _in_group(text, group, (LICENSE,)) if not is_apart(line)]:
+        return own
+    wider = [*fields_for_group(text, ANYONE, (LICENSE,)), *apart]
+    return list(dict.fromkeys(wider))
+
+
+class Usage:
+    """What robots.txt tells one agent about each purpose, and the licences that it points to.
+
+    Within a field, the longest matching path that speaks of the purpose answers. Between fields, a
+    no wins. Where the agent's own lines are silent, the wider ones answer.
     """
 
     def __init__(
-        self,
-        lines: Iterable[FieldLine],
-        apart: Iterable[FieldLine] = (),
-        read: _Reader = answers_in,
+        self, own: list[_Field], wider: Iterable[_Field] = (), licenses: Iterable[FieldLine] = ()
     ) -> None:
-        """`apart` are lines in another agent's group. They can opt out, but permit nothing."""
-        by_name: dict[str, list[FieldLine]] = {}
-        for line in lines:
-            # Only `Content-Signal` counts before any group, where it is for everyone.
-            if line.name == CONTENT_SIGNAL or (line.name == CONTENT_USAGE and line.in_group):
-                by_name.setdefault(line.name, []).append(line)
-        self._fields = [_Field(lines, read) for lines in by_name.values()]
-        if others := list(apart):
-            self._fields.append(_Field(others, _opt_outs_in))
+        self._own = own
+        self._wider = list(wider)
+        self.licenses = tuple(dict.fromkeys(line.value for line in licenses if is_link(line.value)))
         self.prepared: frozenset[str] = frozenset()  # the purposes whose indexes are built
         # An upper estimate of the bytes kept, once every purpose has its index.
-        self.size = 200 + sum(field.size() for field in self._fields)
+        self.size = 200 + sum(field.size() for field in (*own, *self._wider))
+        self.size += sum(100 + 4 * len(url) for url in self.licenses)
+
+    @classmethod
+    def of_lines(cls, lines: Iterable[FieldLine], read: _Reader = answers_in) -> "Usage":
+        return cls(_fields(lines, read))
+
+    @classmethod
+    def of_group_alone(cls, text: bytes, group: str) -> "Usage":
+        """Read another crawler's group, without the lines that are for everyone."""
+        own = _fields(_in_group(text, group, USAGE_FIELDS), answers_in)
+        return cls(own, (), _in_group(text, group, (LICENSE,)))
 
     @classmethod
     def of(cls, text: bytes, group: str | None) -> "Usage":
         """Read the lines for one group of a file.
 
-        Authors append `Content-Signal` to a file as they do `Sitemap`, and mean it for everyone.
+        Authors put these lines before the groups, or append them as they do `Sitemap`, and mean
+        them for everyone. Of all such lines, only a `Content-Signal` at the top can permit.
         """
-        ours = fields_for_group(text, group, USAGE_FIELDS)
-        apart = fields_set_apart(text, (CONTENT_SIGNAL,))
-        return cls(ours, () if set(ours).issuperset(apart) else apart)
+        ours = _in_group(text, group, USAGE_FIELDS)
+        top = fields_for_group(text, None, USAGE_FIELDS)
+        signals = [line for line in top if line.name == CONTENT_SIGNAL]
+        apart = fields_set_apart(text, USAGE_FIELDS)
+        after = _fields(() if set(ours).issuperset(apart) else apart, answers_in, False)
+        before = _fields((line for line in top if line.name != CONTENT_SIGNAL), answers_in, False)
+        licenses = _licenses_for(text, group)
+        if group in (ANYONE, None):  # our lines are for everyone too, so none is wider
+            return cls([*_fields(signals + ours, answers_in), *before, *after], (), licenses)
+        anyone = _fields(_in_group(text, ANYONE, USAGE_FIELDS), answers_in, False)
+        wider = [*_fields(signals, answers_in), *before, *anyone, *after]
+        return cls(_fields(ours, answers_in), wider, licenses)
 
     def statements(self) -> Iterator[tuple[str, str, Statement]]:
-        """Yield the pattern, the purpose and the statement of each answer in the file."""
-        for field in self._fields:
-            for pattern, said in field.each_line():
-                yield from ((pattern, *answer) for answer in said.items())
+        """Yield the pattern, the purpose and the statement of each answer that can count."""
+        for field in (*self._own, *self._wider):
+            yield from field.answers()
+
+    def prepare(self, purpose: str) -> None:
+        for field in (*self._own, *self._wider):
+            field.statement(purpose, "/")
+        self.prepared |= {purpose}
 
     def statement(self, purpose: str, url: str | bytes) -> Statement | None:
         check_purpose(purpose)
-        return strictest(*(field.statement(purpose, url) for field in self._fields))
+        for fields in (self._own, self._wider):
+            if said := [one for field in fields if (one := field.statement(purpose, url))]:
+                return strictest(*(one for one in said if one.name != TRAINING))
+        return None

@@ -1,38 +1,36 @@
 """The checks that follow the rules' verdict, before a request is sent: hours and purposes."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from .._admission.admission import Admission
 from .._admission.trips import RobotsCopy, Trip
 from .._clock import Clock
-from .._core.answers import Answer
-from .._core.copies import DAY, FIRST_DENIAL_LASTS, Copy, FileUrl
-from .._core.decision import Decision, decide
-from .._core.errors import GivenUp
+from .._core.copies import DAY, Copy, FileUrl
+from .._core.decision import Decision
 from .._core.options import PREFIX
-from .._core.text import printable
+from .._core.readings import said_in_robots
 from .._crawl.parts import Parts
-from .._fetch.files import LARGEST_ON_THE_LOOP, Files
-from .._fetch.records import Fetch, FetchListener
+from .._fetch.files import LARGEST_ON_THE_LOOP, RobotsFiles
 from .._optouts.hours import TooSlow, VisitingHours
-from .._optouts.opt_outs import PURPOSE, OptOut, first_opt_out, is_robots_txt
-from .._optouts.tdmrep import PATH, SIZE_LIMIT, TdmRep, can_reserve, is_stand_in
+from .._optouts.opt_outs import is_robots_txt
+from .._optouts.rule import first_opt_out
+from .._optouts.sources import FILE_SOURCES, Document, Reading, Said, files_for
 from .._reporting.reasons import cause_of
 from .._reporting.words import Once, about, max_delay_for
 from .._rfc.internal import group_of, has_prepared_purposes, prepare_purposes, text_of
-from .._rfc.origins import origin_of
 from .._rfc.robots import Policy, RobotsTxt
 from .._scrapy.sitemaps import is_for_sitemap
+from .files import OptOutFiles, SourceFiles, decide_on_file
 
 # One thread, so that the requests which meet a new file together do not each read it.
 _THREAD = ThreadPoolExecutor(1, "robotstxt-usage")
-_NO_RESERVATIONS = TdmRep([])
+# These record that we have looked for links, so that a site without any has said nothing.
+_NO_LINKS = tuple(Reading(source) for source in FILE_SOURCES if source.is_linked)
 
 
 async def _read_from(clock: Clock, policy: Policy, read: Callable[[], None]) -> None:
@@ -113,150 +111,64 @@ class HoursCheck:
 
 
 class PurposeCheck:
-    """Asks robots.txt, and then tdmrep.json, about each purpose of a request's host."""
+    """Reads robots.txt and the site's other files, and applies the rule for purposes to them."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._clock = parts.clock
-        self._cache = parts.robots.cache
-        self._tdmrep = TdmRepFiles(parts, _TdmRepReport(parts))
+    def __init__(
+        self,
+        clock: Clock,
+        robots: RobotsFiles,
+        admission: Admission,
+        files: OptOutFiles,
+        hours: HoursCheck | None,
+    ) -> None:
+        self._clock = clock
+        self._cache = robots.cache
+        self._wait_for = admission.wait_for
+        self._files = files
+        self._hours = hours
 
     async def __call__(self, trip: Trip, decision: Decision, copy: RobotsCopy) -> Decision:
-        options = trip.host.options
-        trip.has_checked_purposes, trip.tdmrep = False, None
-        if not (options.purpose and decision.passes) or is_robots_txt(trip.url):
+        options, url = trip.host.options, trip.url
+        purposes = options.purpose
+        # A trip has a response already if a browser was redirected, and we judge the final URL.
+        in_response = tuple(one for one in trip.said if one.in_response)
+        trip.said = in_response
+        # A sitemap is no content, and lists allowed pages too.
+        if not purposes or is_robots_txt(url) or is_for_sitemap(trip.request):
             return decision
-        if is_for_sitemap(trip.request):  # a sitemap is no content, and lists allowed pages too
-            return decision
-        opt_out = await self._opt_out(trip, decision, copy)
-        return decision.as_forbidden(options, PURPOSE, opt_out) if opt_out else decision
-
-    async def _opt_out(self, trip: Trip, decision: Decision, copy: RobotsCopy) -> OptOut | None:
-        purposes, trip.has_checked_purposes = trip.host.options.purpose, True
         if policy := decision.policy:
+            if not decision.passes:
+                return decision
             if not has_prepared_purposes(policy, purposes):
                 await _read_from(self._clock, policy, partial(prepare_purposes, policy, purposes))
                 self._cache.recount(trip.origin, copy)
-            if opt_out := decision.opt_out(purposes):
-                return opt_out
-        if file := await self._tdmrep.file_for(trip, copy):
-            return first_opt_out(purposes, partial(file.statement, url=trip.url))
-        return None
+        said = said_in_robots(decision, copy)
+        refusal = partial(first_opt_out, purposes=purposes, url=url)
+        if decision.passes and not refusal(said):
+            wanted = files_for(trip.origin, decision.groups, purposes)
+            said += await self._files.read(wanted, trip, copy, self._wait_for, refusal)
+            said += _NO_LINKS if policy and not refusal(said) else ()
+        trip.said = said + in_response
+        return decision.with_purposes(options, trip.said)
 
-    async def tdmrep_for_lookup(
-        self, hours: HoursCheck | None, trip: Trip, robots: RobotsCopy, may_fetch: bool
-    ) -> TdmRep | None:
-        """Return the tdmrep.json that a request would be judged by, and fetch it as one would."""
-        if copy := self._tdmrep.cache.current(
-            FileUrl(trip.origin.name + PATH), trip.agent, not robots.replayed
-        ):
-            return copy.file
-        if hours and may_fetch:
-            decision = _decide_on_file(trip, robots, trip.origin.name + PATH)
-            may_fetch = (await hours(trip, decision, robots)).passes
-        return await self._tdmrep.file_for(trip, robots) if may_fetch else None
+    async def files_for_lookup(
+        self, trip: Trip, robots: RobotsCopy, decision: Decision, purpose: str, may_fetch: bool
+    ) -> Said:
+        """Read the files that a request would be judged by, and fetch them as one would."""
 
+        async def wait(
+            files: SourceFiles, trip: Trip, live: bool, address: FileUrl
+        ) -> Copy[Document] | None:
+            if self._hours and may_fetch:
+                on_file = decide_on_file(trip, robots, trip.origin.robots_url)
+                if not (await self._hours(trip, on_file, robots)).passes:
+                    return None
+            return await files.wait_for(trip, live, address) if may_fetch else None
 
-class TdmRepFiles(Files[TdmRep]):
-    """The copies of tdmrep.json. Unlike robots.txt, this file and its redirects need a verdict."""
-
-    # Requests wait only for three attempts, since most sites have no such file, and some answer
-    # every path that they do not know with an error.
-    longest_hold = 3.0
-
-    def __init__(self, parts: Parts, listener: FetchListener) -> None:
-        config = parts.config
-        super().__init__(parts.hosts, parts.attempts, listener, config.cache_size, config.cache_ttl)
-        self._admission = parts.admission
-        self._robots = parts.robots
-        parts.files.append(self)
-
-    async def file_for(self, trip: Trip, robots: RobotsCopy) -> TdmRep | None:
-        """Return the origin's file, unless it is unreachable, of no use, or not ours to fetch."""
-        if not can_reserve(trip.host.options.purpose):
-            return None
-        live = not robots.replayed
-        copy = self.cache.current(FileUrl(trip.origin.name + PATH), trip.agent, live)
-        if copy is None and _decide_on_file(trip, robots, trip.origin.name + PATH).passes:
-            copy = await self._admission.wait_for(
-                self, trip, live, FileUrl(trip.origin.name + PATH)
-            )
-        trip.tdmrep = (copy.file, copy.provenance) if copy else None
-        return copy.file if copy else None
-
-    def _parse(self, body: bytes | None) -> tuple[TdmRep, str | None]:
-        file = TdmRep.parse(body) if body else _NO_RESERVATIONS
-        return file, None if body is None else hashlib.sha256(body).hexdigest()
-
-    def _size_of(self, file: TdmRep) -> int:
-        return file.size()
-
-    async def _ask(self, fetch: Fetch, timeout: float) -> Answer:
-        url = fetch.origin.name + PATH
-        answer = await self._attempts.make(fetch, url, timeout, self._may_follow)
-        if answer.is_challenge:  # the site may well have a file, which the user should know
-            problem = f"HTTP {answer.status}, a bot challenge"
-            return replace(answer, body=None, problem=problem, retry_after=FIRST_DENIAL_LASTS)
-        # We keep just enough to show that a file is too large, and keep it for the whole TTL.
-        return replace(answer, body=answer.body and answer.body[: SIZE_LIMIT + 1], max_age=None)
-
-    async def _may_follow(self, fetch: Fetch, url: str) -> bool:
-        origin = origin_of(url)
-        assert origin
-        with self._admission.lookup(fetch.cause.request, origin) as trip:
-            if trip.host.options.exempt:
-                return True
-            fetch.waits_in, trip.stopped = trip, fetch.stopped  # so that a stop ends this wait
-            try:
-                copy = self._robots.cache.current(origin, trip.agent, live=True)
-                copy = copy or await self._robots.wait_for(trip, live=True)
-            except GivenUp:
-                return False
-            finally:
-                fetch.waits_in = None
-            await self._robots.prepare(origin, copy, trip.tokens)
-            return _decide_on_file(trip, copy, url).passes
-
-
-def _decide_on_file(trip: Trip, robots: RobotsCopy, url: str) -> Decision:
-    """Judge a request for tdmrep.json. ALSO_OBEY is left out, since it could hide an opt-out."""
-    options = trip.host.options
-    ours = replace(options, also_obey=()) if options.also_obey else options
-    return decide(ours, robots.file, trip.tokens, url)
-
-
-class _TdmRepReport(FetchListener):
-    """The stats and log lines for tdmrep.json, which those for robots.txt must not count."""
-
-    def __init__(self, parts: Parts) -> None:
-        self._count = parts.stats.count
-        self._say = parts.log.say
-        self._events = parts.events
-        self._audit = parts.audit
-        self._stand_in_level = logging.WARNING
-
-    def answered(self, fetch: Fetch, answer: Answer, copy: Copy[TdmRep]) -> None:
-        if self._audit:
-            self._audit.answered_for_tdmrep(fetch, answer, copy)
-        if answer.source == "site":
-            self._count("tdmrep/request_count")
-        if not answer.problem and copy.file and copy.file.problem:
-            self._count("tdmrep/unreadable")
-            level = logging.WARNING
-            message = (
-                "%s cannot be read, because %s. The site's pages are crawled as if it had no such"
-                " file."
-            )
-            if is_stand_in(answer.body or b""):  # a broad crawl meets thousands of these
-                level, self._stand_in_level = self._stand_in_level, logging.INFO
-                message += " Many sites serve a page for any unknown path, so only the first warns."
-            self._say(level, message, fetch.origin.name + PATH, printable(copy.file.problem, 300))
-
-    def settled(self, fetch: Fetch) -> None:
-        copy = fetch.result
-        if isinstance(copy, Copy) and copy.outage and copy.file is None:
-            self._count("tdmrep/unreachable")
-            message = "%s is unreachable (%s). Crawling on without it until the next attempt."
-            self._say(logging.WARNING, message, fetch.origin.name + PATH, copy.outage.problem)
-
-    def crashed(self, url: str, error: Exception) -> None:
-        self._events.crashed(url, error)
+        of_crawl, asked = (
+            files_for(trip.origin, decision.groups, purposes)
+            for purposes in (trip.host.options.purpose, (purpose,))
+        )
+        wanted = [] if is_robots_txt(trip.url) else [one for one in asked if one in of_crawl]
+        refusal = partial(first_opt_out, purposes=(purpose,), url=trip.url)
+        return await self._files.read(wanted, trip, robots, wait, refusal)

@@ -1,7 +1,5 @@
 """`evidence`: why a response was let through, as a dict that a spider can store with its item."""
 
-from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 from scrapy.http import Response
@@ -9,17 +7,11 @@ from scrapy.http import Response
 from .._admission.passages import PASSAGES, Passage
 from .._core.copies import Provenance
 from .._core.text import public_url
+from .._optouts.rule import NOT_CHECKED, word_for
+from .._optouts.sources import FILE_SOURCES, SOURCES, FileSource, Said
 from .._reporting.words import iso_time
-from .._rfc.internal import field_lines, statement_for
-from .._rfc.purposes import LABELS, TDM_RESERVATION, USAGE_FIELDS, Statement, Usage, garbled_in
-from .._rfc.robots import Policy
 
-VERSION = 1
-NOTHING, UNREADABLE, NOT_CHECKED = "nothing", "unreadable", "not checked"
-
-# How many opt-out lines of a robots.txt are searched for garbled words. That runs on the reactor,
-# and a hostile file has thousands.
-_LINES_READ_AGAIN = 200
+VERSION = 2
 
 
 def evidence(response: Response) -> dict[str, Any]:
@@ -34,16 +26,16 @@ def evidence(response: Response) -> dict[str, Any]:
         **dict.fromkeys(("reason", "rule", "line", "rule_of")),
         "also_obeyed": [],
         "cached": "cached" in response.flags,
-        **dict.fromkeys(("robots_txt", "tdmrep")),
+        "robots_txt": None,
+        **{source.name: _files_of(source, ()) for source in FILE_SOURCES},
         "purposes": {},
     }
     if passage := PASSAGES.get(response.request) if response.request else None:
         found.update(_verdict_in(passage))
         found["purposes"] = {
             purpose: {
-                "robots_txt": _said_in_robots_txt(passage, purpose),
-                "tdmrep": _said_in_tdmrep(passage, purpose),
-                **dict(_said_in_response(passage, purpose)),
+                source.name: word_for(passage.said, source, purpose, passage.url)
+                for source in SOURCES
             }
             for purpose in passage.options.purpose
         }
@@ -72,7 +64,7 @@ def _verdict_in(passage: Passage) -> dict[str, Any]:
         "rule_of": decision.rule_of,
         "also_obeyed": [name for names in (decision.others or {}).values() for name in names],
         "robots_txt": _described(passage.robots and passage.robots[1]),
-        "tdmrep": _described(passage.tdmrep and passage.tdmrep[1]),
+        **{source.name: _files_of(source, passage.said) for source in FILE_SOURCES},
     }
 
 
@@ -83,62 +75,10 @@ def _described(file: Provenance | None) -> dict[str, Any] | None:
     return {"sha256": file.digest, "fetched": fetched, "status": file.status, "source": file.source}
 
 
-def _answer(statement: Statement | None, is_garbled: bool) -> str:
-    if statement:
-        return "yes" if statement.allowed else "no"
-    return UNREADABLE if is_garbled else NOTHING
-
-
-def _why_unread(file: Provenance | None) -> str | None:
-    """Return the answer for a file that the crawl treats as empty without having read it.
-
-    The site may have denied us the file, or an offline replay from HTTPCACHE may lack it (a guess).
-    """
-    if file is None or file.is_denial:
-        return UNREADABLE
-    if file.is_guess:
-        return NOT_CHECKED
-    is_lost_redirect = file.status is not None and 300 <= file.status < 400
-    return UNREADABLE if is_lost_redirect else None
-
-
-def _said_in_robots_txt(passage: Passage, purpose: str) -> str:
-    decision = passage.decision
-    if not (decision and passage.robots):
-        return NOT_CHECKED
-    robots, provenance = passage.robots
-    if answer := _why_unread(provenance):
-        return answer
-    if not (robots and decision.policy and passage.has_checked_purposes):
-        return NOT_CHECKED
-    if decision.opt_out((purpose,)):
-        return "no"
-    statement = statement_for(decision.policy, purpose, decision.url)
-    is_garbled = not statement and bool(_garbled(decision.policy).statement(purpose, decision.url))
-    return _answer(statement, is_garbled or robots.truncated)
-
-
-@lru_cache(maxsize=16)
-def _garbled(policy: Policy) -> Usage:
-    """Index the lines that speak of a purpose in words which we do not know."""
-    return Usage(field_lines(policy, USAGE_FIELDS)[:_LINES_READ_AGAIN], read=garbled_in)
-
-
-def _said_in_tdmrep(passage: Passage, purpose: str) -> str:
-    if passage.tdmrep is None:
-        return NOT_CHECKED
-    file, provenance = passage.tdmrep
-    if answer := _why_unread(provenance):
-        return answer
-    assert file
-    is_garbled = bool(file.problem) and purpose in LABELS[TDM_RESERVATION]
-    return _answer(file.statement(purpose, passage.url), is_garbled)
-
-
-def _said_in_response(passage: Passage, purpose: str) -> Iterator[tuple[str, str]]:
-    for source in ("header", "meta"):
-        if passage.page is None or source in passage.page.unseen:
-            yield source, NOT_CHECKED
-        else:
-            part = passage.page.only(source)
-            yield source, _answer(part.statement(purpose), part.is_garbled(purpose))
+def _files_of(source: FileSource, said: Said) -> Any:
+    """Describe a source's one file, or list those that the site links to."""
+    files = [one for one in said if one.source is source and one.url]
+    if not source.is_linked:
+        return _described(files[0].provenance) if files else None
+    unknown = dict.fromkeys(("sha256", "fetched", "status", "source"))
+    return [{"url": one.url, **(_described(one.provenance) or unknown)} for one in files]

@@ -18,11 +18,15 @@ from .._core.decision import Decision
 from .._core.text import public_url
 from .._crawl.forbidden import RobotsForbidden
 from .._crawl.parts import Parts, parts_of
-from .._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
+from .._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut
+from .._optouts.rule import first_opt_out
+from .._optouts.sources import Reading
 from .._reporting.words import shown
 from .._scrapy.sitemaps import is_for_sitemap
 from .checks import HoursCheck, PurposeCheck
-from .responses import Links, lacks_site_headers, page_in
+from .file_reports import FileReport
+from .files import OptOutFiles
+from .responses import Links, lacks_site_headers, page_in, said_in
 from .zyte import ZyteHeaders
 
 if TYPE_CHECKING:
@@ -43,13 +47,17 @@ class UsageMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         self._parts = parts = parts_of(crawler)
         self._trips = parts.admission.trips
-        # Hours come first, so that the request for tdmrep.json keeps to them.
+        # Hours come first, so that the requests for files with opt-outs keep to them.
         hours = None
         if parts.config.options.anywhere("obey_visit_time"):
             parts.admission.checks.append(hours := HoursCheck(parts))
+        self._files = None
         if parts.config.options.anywhere("purpose"):
-            parts.admission.checks.append(purposes := PurposeCheck(parts))
-            parts.lookups.get_tdmrep = partial(purposes.tdmrep_for_lookup, hours)
+            report = parts.stats, parts.log.say, parts.audit, parts.events
+            self._files = OptOutFiles.of(parts, lambda source: FileReport(source, *report))
+            purposes = PurposeCheck(parts.clock, parts.robots, parts.admission, self._files, hours)
+            parts.admission.checks.append(purposes)
+            parts.lookups.read_files = purposes.files_for_lookup
         if "scrapy_zyte_api" in sys.modules:
             parts.admission.wrap_downloads(ZyteHeaders(crawler.settings).download)
         self._has_warned = False
@@ -58,7 +66,7 @@ class UsageMiddleware:
     def from_crawler(cls, crawler: Crawler) -> Self:
         return cls(crawler)
 
-    def process_response(self, request: Request, response: Response) -> Response:
+    async def process_response(self, request: Request, response: Response) -> Response | Request:
         trip = self._trips.get(request)
         # A request with a nested one, as scrapy-poet makes them, gets only a dummy response.
         if trip is None or trip.exemption or (trip.has_nested and trip.sent is None):
@@ -77,16 +85,32 @@ class UsageMiddleware:
             )
         # An earlier middleware may have answered before the request was judged.
         trip.tokens = trip.tokens or self._parts.identity.tokens(request)
-        trip.page = page = page_in(response, trip.tokens)
-        if lacks_headers:
-            page.unseen += ("header",)
+        page, said, linked = said_in(response, trip.url, trip.tokens, lacks_headers)
         if page.directives().noindex:
             self._parts.stats.count("noindex")
-        opt_out = first_opt_out(options.purpose, page.statement)
-        is_counted = trip.outcome == "would_forbid"  # in report mode, by an earlier check
-        if opt_out and not (is_counted or is_robots_txt(trip.url)):
+        if not options.purpose:
+            return response
+        trip.said += said
+        check = partial(self._check_response, trip, linked)
+        return await self._parts.admission.judge_response(trip, check) or response
+
+    async def _check_response(self, trip: Trip, linked: list[Reading]) -> None:
+        """Read the licences that a response links to, and drop it if it refuses a purpose."""
+        assert self._files
+        if trip.outcome == "would_forbid":  # report mode has counted it, at an earlier check
+            return
+        refusal = partial(first_opt_out, purposes=trip.host.options.purpose, url=trip.url)
+        opt_out = refusal(tuple(one for one in trip.said if one.in_response))
+        known = {(one.source, one.url) for one in trip.said}
+        if not opt_out and (
+            wanted := [one for one in linked if (one.source, one.url) not in known]
+        ):
+            wait = self._parts.admission.wait_with_response
+            said = await self._files.read(wanted, trip, None, wait, refusal)
+            trip.said += said
+            opt_out = refusal(said)
+        if opt_out:
             _forbid(self._parts, trip, PURPOSE, opt_out)
-        return response
 
 
 class NofollowMiddleware:

@@ -1,10 +1,12 @@
-"""Reading a Scrapy response: its directives in headers and meta tags, and its links."""
+"""Reading a Scrapy response: its directives and licences in headers and tags, and its links."""
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urljoin
 
+from lxml import etree
 from scrapy import Request, Selector
 from scrapy.http import HtmlResponse, Response, TextResponse, XmlResponse
 from scrapy.utils.response import get_base_url
@@ -13,11 +15,15 @@ from w3lib.html import strip_html5_whitespace
 from w3lib.url import canonicalize_url, safe_url_string
 
 from .._admission.passages import judged_as
+from .._optouts import rsl
 from .._optouts.page import HEADERS, ROBOTS_HEADER, Page, PageDirectives
+from .._optouts.sources import HEADER, LICENSE, META, Reading, Said, linked
 from .._rfc.names import ANYONE, Agent, tokens_of
 
 _XHTML = "http://www.w3.org/1999/xhtml"
 _TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/@href"
+_IN_HEAD = "/*/*[local-name()='head']//*[@type][local-name()='link' or local-name()='script']"
+_END_OF_HEAD = re.compile(rb"</head\s*>\s*<body[\s>]", re.IGNORECASE)
 
 # A page's tree takes up to 40 times its size, so a larger page is searched for its tags instead.
 _LARGEST_PARSED = 1024 * 1024
@@ -34,17 +40,83 @@ def page_directives(response: Response, agent: Agent | None = None) -> PageDirec
 
 
 def page_in(response: Response, tokens: tuple[str, ...]) -> Page:
+    return _page(response, _header_lines(response), _meta_tags(response, tokens), tokens)
+
+
+def said_in(
+    response: Response, url: str, tokens: tuple[str, ...], lacks_headers: bool
+) -> tuple[Page, Said, list[Reading]]:
+    """Return a page, what its response says of purposes, and the files that it links to."""
+    lines, tags = _header_lines(response), _meta_tags(response, tokens)
+    page = _page(response, lines, tags, tokens)
+    header = Reading(HEADER, page.only("header"))
+    if lacks_headers:
+        header = header._replace(problem="the page came without them", is_checked=False)
+    said = [header, Reading(META, page.only("meta"), is_checked=tags is not None)]
+    targets = (rsl.links_in_header(line) for name, line in lines if name.lower() == "link")
+    wanted = list(linked(LICENSE, url, dict.fromkeys(link for one in targets for link in one)))
+    if tags is not None:
+        links, texts = _licenses_in_head(response)
+        said += _inline_licenses(texts)
+        if links:
+            assert isinstance(response, TextResponse)
+            base = get_base_url(response.replace(url=url))  # a relay's response has the API's URL
+            wanted += linked(LICENSE, base, dict.fromkeys(links))
+    return (
+        page,
+        tuple(one._replace(in_response=True) for one in said),
+        list({one.url: one._replace(in_response=True) for one in wanted}.values()),
+    )
+
+
+def _header_lines(response: Response) -> list[tuple[str, str]]:
     headers = response.headers
-    lines = lines_from_zyte(response) or [
+    return lines_from_zyte(response) or [
         (name, line.decode("latin-1")) for name in HEADERS for line in headers.getlist(name)
     ]
-    is_image = (headers.get("Content-Type") or b"").lstrip().lower().startswith(b"image/")
-    tags = _meta_tags(response, tokens)
+
+
+def _page(
+    response: Response,
+    lines: list[tuple[str, str]],
+    tags: list[Any] | None,
+    tokens: tuple[str, ...],
+) -> Page:
+    is_image = (response.headers.get("Content-Type") or b"").lstrip().lower().startswith(b"image/")
     pairs = ((_name_of(tag), tag.get("content")) for tag in tags or ())
-    page = Page(lines, filter(all, pairs), tokens, is_image)
-    if tags is None:
-        page.unseen = ("meta",)
-    return page
+    return Page(lines, filter(all, pairs), tokens, is_image)
+
+
+def _licenses_in_head(response: Response) -> tuple[list[str], list[str]]:
+    """Return the targets of the RSL `link` elements, and the texts of the `script` elements.
+
+    Outside `head` they cover only their parent element, and so say nothing of the page.
+    """
+    assert isinstance(response, TextResponse)
+    if len(response.body) > _LARGEST_PARSED:
+        end = _END_OF_HEAD.search(response.body, 0, _LARGEST_PARSED)
+        response = response.replace(body=response.body[: end.start() if end else _LARGEST_PARSED])
+    links, texts = [], []
+    for tag in _select(response, _IN_HEAD) or ():
+        if not rsl.is_media_type(tag.get("type")):
+            continue
+        is_link = tag.tag.endswith("link")
+        if target := tag.get("href" if is_link else "src", "").strip():
+            if not is_link or rsl.is_link_to_license(tag.get("rel", ""), tag.get("type")):
+                links.append(target)
+        elif not is_link:  # in XHTML, the licence's elements are part of the page's tree
+            children = (etree.tostring(child, encoding="unicode") for child in tag)
+            texts.append((tag.text or "") + "".join(children))
+    return links, texts
+
+
+def _inline_licenses(texts: list[str]) -> list[Reading]:
+    if sum(map(len, texts)) > rsl.INLINE_LIMIT:
+        return [Reading(LICENSE, problem=f"it is larger than {rsl.INLINE_LIMIT // 1024} KiB")]
+    return [Reading(LICENSE, _inline_license(text)) for text in dict.fromkeys(texts)]
+
+
+_inline_license = lru_cache(maxsize=32)(rsl.License.inline)  # a site's pages mostly share one
 
 
 def _name_of(tag: Any) -> str:

@@ -46,7 +46,7 @@ def test_a_crawl_is_recorded_and_reproduces(scrapy, web, tmp_path):
     requests = {record["url"]: record for record in records(log, "request")}
     assert len(requests) == 7
     assert requests[site.url("/shut")] | {"time": None, "run": None} == {
-        "v": 3,
+        "v": 4,
         "type": "request",
         "run": None,
         "time": None,
@@ -104,7 +104,7 @@ def test_records_that_do_not_reproduce_are_named(scrapy, tmp_path, old, new, lin
     assert [int(line.split(":")[1]) for line in out.splitlines() if line[:4] == "log:"] == lines
 
 
-@pytest.mark.parametrize("text", ["", '{"item": 1}\n', '{"v": 4, "type": "run"}\n'])
+@pytest.mark.parametrize("text", ["", '{"item": 1}\n', '{"v": 5, "type": "run"}\n'])
 def test_no_such_log(scrapy, tmp_path, text):
     (tmp_path / "log").write_text(text)
     assert scrapy("robots", "audit", "log")[0] == 2

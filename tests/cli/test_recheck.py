@@ -84,7 +84,7 @@ def test_what_the_files_say(scrapy, site, tmp_path):
         ["1", "unknown", "1", "unreachable (robots.txt)"],
     ]
     assert err.endswith("scrapy robots: 6 URLs on 2 hosts: 1 allowed, 4 refused, 1 unknown\n")
-    assert (status, shop.paths, down.paths) == (3, FILES, ["/robots.txt"])
+    assert (status, shop.paths, down.paths) == (3, [*FILES, "/"], ["/robots.txt"])
 
 
 def test_the_example_in_the_docs(scrapy, site, tmp_path):
@@ -134,19 +134,32 @@ def test_a_site_that_cannot_be_asked_is_unknown(recheck, site, web):
     ]
     assert (busy.paths, half.paths, slow.paths) == (FILES[:1], FILES, FILES[:1])
     # A long delay alone refuses nothing, and the project may excuse an outage.
-    excused = ("-s", "ROBOTSTXT_RFC_UNREACHABLE=allow")
+    excused = ("--no-pages", "-s", "ROBOTSTXT_RFC_UNREACHABLE=allow")
     assert recheck(urls[:3], *TRAINING, *excused)[0] == recheck(urls[3:])[0] == 0
 
 
-def test_a_file_that_could_not_be_read_refuses_nothing_and_is_named(recheck, site):
-    sites = site(Reply(status=403)), site("", {TDMREP: '[{"location": '}), site(MISSING)
-    status, found, _ = recheck([one.url("/") for one in sites], *TRAINING)
-    assert status == 0
-    assert [(one["reason"], one["source"]) for one in found.values()] == [
-        ("unreadable", "robots.txt"),
-        ("unreadable", "tdmrep.json"),
-        (None, None),
-    ]
+def test_what_could_not_be_read_is_unknown_and_is_not_kept(recheck, site, web, tmp_path):
+    sites = {
+        ("unknown", "unreadable", "robots.txt"): web.site(
+            Reply(status=403), {"*": Reply(status=403)}
+        ),
+        ("unknown", "unreadable", "tdmrep.json"): site("", {TDMREP: '[{"location": '}),
+        ("unknown", "unreachable", "tdmrep.json"): site("", {TDMREP: Reply(status=403)}),
+        ("unknown", "unreadable", "header"): site("", {"/": Reply(headers={"Content-Usage": "?"})}),
+        ("refused", "purpose", "tdmrep.json"): site("", {TDMREP: '[{"tdm-reservation": 1},]'}),
+        ("allowed", None, None): site(MISSING, {TDMREP: "<html>Welcome"}),
+    }
+    urls = [one.url("/") for one in sites.values()]
+    status, found, _ = recheck(urls, *TRAINING, "--keep", "kept.txt")
+    assert [(one["status"], one["reason"], one["source"]) for one in found.values()] == list(sites)
+    assert (status, (tmp_path / "kept.txt").read_text().split()) == (3, urls[-1:])
+
+
+def test_a_purpose_has_the_pages_fetched_unless_told_not_to(recheck, site):
+    shop = site("", {"/": NO_AI})
+    status, _, err = recheck([shop.url("/")], *TRAINING, "--no-pages")
+    assert (status, "headers and tags are not looked at" in err, shop.paths) == (0, True, FILES)
+    assert recheck([shop.url("/")], "-s", "ROBOTSTXT_RFC_PURPOSE=ai-train")[0] == 1
 
 
 REWRITES = """
@@ -285,7 +298,7 @@ def test_a_site_that_is_busy_is_waited_for_and_one_that_is_down_is_left(recheck,
 def test_an_origin_is_asked_once_however_its_records_are_spread(recheck, site):
     sites = [site(rules("Disallow: /p1")) for _ in range(3)]
     urls = [one.url(f"/p{n}") for n in range(250) for one in sites]
-    _, found, _ = recheck(urls, *TRAINING, "-s", "ROBOTSTXT_RFC_CACHE_TTL=0.001")
+    _, found, _ = recheck(urls, *TRAINING, "--no-pages", "-s", "ROBOTSTXT_RFC_CACHE_TTL=0.001")
     assert list(found) == urls
     assert statuses(found) == ["refused" if "/p1" in url else "allowed" for url in urls]
     assert [one.paths for one in sites] == [FILES] * 3
@@ -373,7 +386,7 @@ def test_redis_is_shared_with_crawls_and_may_be_slow_or_down(recheck, site, serv
         _, found, err = recheck(urls, *TRAINING, "-s", setting, *options)
         return statuses(found), err
 
-    assert run(server.url)[0] == [*by_files, "unknown"]
+    assert run(server.url, "--no-pages")[0] == [*by_files, "unknown"]
     settings = {"ROBOTSTXT_RFC_REDIS_URL": server.url, "ROBOTSTXT_RFC_PURPOSE": "ai-train"}
     assert crawl([urls[1], urls[-1]], settings).ok == urls[-1:]
     with SlowLink(server.port, 0.05) as link:

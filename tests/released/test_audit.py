@@ -8,6 +8,7 @@ import shutil
 
 import pytest
 
+from scrapy_robots_rfc._reporting.audit import READING
 from tests.crawling import crawl
 from tests.released.world import FROZEN, FROZEN_2, FROZEN_3
 from tests.web import rules
@@ -90,14 +91,14 @@ def test_what_is_read_differently_now_gets_a_note_and_nothing_else_does(scrapy, 
         (rules("Disallow: /x", "User-agent: Other", "Disallow: /", "", no),),
         (rules("Content-Usage: ai=n", no), 3),
         (rules(no, "Content_Signal: /a ai-train=yes"), 2),
+        (rules("Content-Usage: train-ai=no"),),
     ]
     wrong = [
-        log_of(rules("Content-Usage: ai=n", no)),
         log_of(rules("Content-Usage: ai=n", "Disallow: /a")),
-        log_of(rules("Content-Usage: ai=n", no), 2),
-        *(log_of(*case, reading=2) for case in excused),
+        *(log_of(*case, reading=READING) for case in excused),
     ]
-    for kind, logs in (("notes", [log_of(*case) for case in excused]), ("failures", wrong)):
+    notes = [log_of(*case, **run) for case in excused for run in ({}, {"reading": 2})]
+    for kind, logs in (("notes", notes), ("failures", wrong)):
         names = [f"{kind}{n}" for n in range(len(logs))]
         for name, log in zip(names, logs, strict=True):
             (tmp_path / name).write_text(log)

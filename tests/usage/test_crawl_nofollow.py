@@ -60,7 +60,7 @@ def test_the_other_output_of_the_callback_passes(web):
 
     site = web.site("", {"/": page("/link", "/form", "/leave", "#", X_Robots_Tag="nofollow")})
     result = crawl([site.url("/")], NOFOLLOW | {"RETRY_ENABLED": False}, Caller)
-    assert sorted(site.fetched) == ["/", "/", "/api", "/leave"]
+    assert sorted(site.fetched) == ["/", "/", "/api", "/form", "/leave"]
     assert result.stats["downloader/request_method_count/POST"] == 1
     assert (result.stats["item_scraped_count"], ours(result)["forbidden"]) == (1, 1)
 

@@ -8,6 +8,7 @@ from scrapy import Request, signals
 
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.usage.crawling import TDMREP, TRAIN, ours, pages_of, reserving, site_with
+from tests.usage.helpers import down_for
 from tests.web import HANG, Reply, gaps, in_turn, redirect, rules, wait_until
 
 pytestmark = pytest.mark.virtual
@@ -35,8 +36,23 @@ def test_it_is_not_fetched_without_use_or_without_leave(web, robots, purpose):
     assert sorted(site.fetched) == ["/p0", "/p1"]
 
 
-def test_a_short_outage_lets_no_reserved_page_through(web):
-    site = site_with(web, "", {TDMREP: in_turn(Reply("", 500), FILE)})
+@pytest.mark.parametrize("status", [429, 502, 503, 504, None])
+def test_an_outage_is_waited_out(web, status):
+    site = site_with(web, "", {TDMREP: down_for(100, Reply("", status), FILE)})
+    crawl(site.urls(2), TRAIN)
+    assert pages_of(site) == ["/p0"]
+
+
+def test_a_site_that_never_pointed_to_it_is_crawled_after_the_hold(web):
+    site = site_with(web, "", {TDMREP: Reply("", 503)})
+    crawl(site.urls(2), TRAIN)
+    assert pages_of(site) == ["/p0", "/p1"]
+    assert 120 <= site.hits[-1].time - site.hits[0].time < 125
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_one_stray_error_lets_no_reserved_page_through(web, status):
+    site = site_with(web, "", {TDMREP: in_turn(Reply("", status), FILE)})
     crawl(site.urls(2), TRAIN)
     assert site.fetched == [TDMREP, TDMREP, "/p0"]
 
@@ -58,7 +74,8 @@ def test_a_short_outage_lets_no_reserved_page_through(web):
 def test_a_file_that_cannot_be_read_gets_one_warning(web, body, cause):
     site, other = sites = [site_with(web, "", {TDMREP: body}) for _ in range(2)]
     warnings = crawl(site.urls(2) + other.urls(2), TRAIN).logged("WARNING")
-    assert [pages_of(site) for site in sites] == [["/p0", "/p1"]] * 2
+    is_reserved = isinstance(body, str) and FILE[:-1] in body
+    assert [pages_of(site) for site in sites] == [["/p0"] if is_reserved else ["/p0", "/p1"]] * 2
     assert [sum(site.url(TDMREP) in one for one in warnings) for site in sites] == [bool(cause)] * 2
     assert all(cause in one and one.isprintable() for one in warnings)
 
@@ -72,10 +89,12 @@ def test_of_the_sites_that_serve_a_page_in_its_place_one_gets_a_warning(web):
     assert list(map(len, lines)) == [1, 2]
 
 
-def test_a_file_that_stays_unreachable_says_nothing(web):
-    site = site_with(web, "", {TDMREP: Reply("", 500)})
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_site_with_an_error_for_every_unknown_path_gets_three_quick_tries(web, status):
+    site = site_with(web, "", {TDMREP: Reply("", status)})
     result = crawl(site.urls(2), TRAIN)
     assert (site.paths.count(TDMREP), pages_of(site)) == (3, ["/p0", "/p1"])
+    assert site.hits[-1].time - site.hits[0].time < 4
     assert [TDMREP in line for line in result.logged("WARNING")] == [True]
 
 

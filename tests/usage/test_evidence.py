@@ -19,7 +19,7 @@ from scrapy_robots_rfc._admission.passages import PASSAGES
 from tests.crawling import crawl
 from tests.modes.test_audit import read
 from tests.test_docs import blocks, settings_in, text_of
-from tests.usage.crawling import MISSING, TDMREP, TRAIN, ours, page, reserving, site_with
+from tests.usage.crawling import MISSING, TDMREP, TRAIN, page, reserving, site_with
 from tests.web import Reply, in_turn, redirect, rules
 
 pytestmark = pytest.mark.virtual
@@ -36,7 +36,9 @@ def only_evidence(targets, settings=None):
 
 
 def answers(found, purpose="ai-train"):
-    return tuple(found["purposes"][purpose].values())
+    return tuple(
+        found["purposes"][purpose][key] for key in ("robots_txt", "tdmrep", "header", "meta")
+    )
 
 
 def sha256(text):
@@ -61,7 +63,7 @@ def test_it_is_of_the_page_after_redirects_and_agrees_with_the_audit_log(web, tm
     assert json.loads(json.dumps(found)) == found
     assert abs(unix(found.pop("time")) - time.time()) < 2
     assert found == {
-        "v": 1,
+        "v": 2,
         "url": site.url("/a"),
         "run": files["robots"]["run"],
         "agent": "AcmeBot",
@@ -73,14 +75,27 @@ def test_it_is_of_the_page_after_redirects_and_agrees_with_the_audit_log(web, tm
         "rule_of": None,
         "also_obeyed": ["CCBot"],
         "cached": False,
+        "license": [],
         **{
             key: {"sha256": sha256(body), "status": 200, "source": "site"}
             | {"fetched": files[kind]["fetched"]}
             for key, kind, body in (("robots_txt", "robots", robots), ("tdmrep", "tdmrep", OPEN))
         },
         "purposes": {
-            "ai-train": {"robots_txt": YES, "tdmrep": YES, "header": NOTHING, "meta": NOTHING},
-            "search": {"robots_txt": NOTHING, "tdmrep": NOTHING, "header": YES, "meta": NOTHING},
+            "ai-train": {
+                "robots_txt": YES,
+                "tdmrep": YES,
+                "license": NOTHING,
+                "header": NOTHING,
+                "meta": NOTHING,
+            },
+            "search": {
+                "robots_txt": NOTHING,
+                "tdmrep": NOTHING,
+                "license": NOTHING,
+                "header": YES,
+                "meta": NOTHING,
+            },
         },
     }
     assert [key for key in found if f"`{key}`" not in text_of(PAGE)] == []
@@ -97,17 +112,17 @@ def tagged(name, content, **headers):
         ({"/robots.txt": MISSING}, {}),
         ({"/robots.txt": Reply(status=403)}, {"robots_txt": UNREADABLE}),
         ({"/robots.txt": redirect("/robots.txt")}, {"robots_txt": UNREADABLE}),
-        ({"/robots.txt": rules("Content-Usage: train-ai=no")}, {"robots_txt": UNREADABLE}),
-        ({"/robots.txt": rules("Content-Usage: /b train-ai=no")}, {}),
+        ({"/robots.txt": rules("Content-Usage: train-ai=never")}, {"robots_txt": UNREADABLE}),
+        ({"/robots.txt": rules("Content-Usage: /b train-ai=never")}, {}),
         ({"/robots.txt": rules("Content-Signal: search=maybe")}, {}),
-        ({"/robots.txt": rules("Disallow: /.well-known")}, {"tdmrep": NOT_CHECKED}),
+        ({"/robots.txt": rules("Disallow: /.well-known")}, {"tdmrep": UNREADABLE}),
         ({TDMREP: reserving("/b")}, {}),
         ({TDMREP: "<html>Welcome</html>"}, {"tdmrep": UNREADABLE}),
         ({TDMREP: Reply(status=500)}, {"tdmrep": UNREADABLE}),
         ({TDMREP: Reply(status=403)}, {"tdmrep": UNREADABLE}),
         ({"/a": page(Content_Signal="ai-train=yes")}, {"header": YES}),
-        ({"/a": page(Content_Usage="Train AI: no")}, {"header": UNREADABLE}),
-        ({"/a": page(TDM_Reservation="reserved")}, {"header": UNREADABLE}),
+        ({"/a": page(Content_Usage="Do not train")}, {"header": UNREADABLE}),
+        ({"/a": page(TDM_Reservation="perhaps")}, {"header": UNREADABLE}),
         ({"/a": tagged("robots", "index, " * 10_000 + "noai")}, {"meta": UNREADABLE}),
         (
             {"/a": tagged("tdm-reservation", 0, **{"TDM-Reservation": "1"})},
@@ -118,7 +133,7 @@ def tagged(name, content, **headers):
 )
 def test_what_each_source_said(web, pages, expected):
     found = only_evidence([site_with(web, "", pages).url("/a")], TRAIN)
-    silence = dict.fromkeys(["robots_txt", "tdmrep", "header", "meta"], NOTHING)
+    silence = dict.fromkeys(["robots_txt", "tdmrep", "license", "header", "meta"], NOTHING)
     assert (found["verdict"], found["purposes"]["ai-train"]) == ("allowed", silence | expected)
 
 
@@ -272,16 +287,6 @@ def test_what_is_kept_goes_with_its_request(web):
             reached.add(id(one))
             todo += gc.get_referents(one)
     assert len(passages) == 2
-
-
-@pytest.mark.parametrize(("settings", "count"), [(TRAIN, 1), ({}, None)])
-def test_the_summary_counts_hosts_with_a_license_line(web, settings, count):
-    line = "License: https://a.test/rsl.xml"
-    site = site_with(web, f"{line}\n{line}")
-    others = [site_with(web, rules(line), host=site.host), site_with(web, rules("License: MIT"))]
-    result = crawl([one.url("/") for one in (site, *others)], settings)
-    said = [text for text in result.logged("INFO") if "1 host(s) have a License line" in text]
-    assert (ours(result).get("license_hosts"), len(said)) == (count, count or 0)
 
 
 def test_the_settings_the_spider_and_the_command_in_the_docs(scrapy, web, tmp_path, monkeypatch):

@@ -164,5 +164,5 @@ def test_robots_says_what_a_site_permits(web):
             yield
 
     crawl(spider=Asker)
-    assert answers == [False, True, None, None, None, ValueError]
+    assert answers == [False, True, None, False, None, ValueError]
     assert site.paths == ["/robots.txt"]

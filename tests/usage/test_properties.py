@@ -12,13 +12,13 @@ from scrapy.http import HtmlResponse, XmlResponse
 from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._lint import lint
 from scrapy_robots_rfc._optouts.hours import VisitingHours
-from scrapy_robots_rfc._optouts.opt_outs import OptOut, first_opt_out
+from scrapy_robots_rfc._optouts.opt_outs import OptOut
 from scrapy_robots_rfc._optouts.page import HEADERS, Page
 from scrapy_robots_rfc._optouts.tdmrep import TdmRep
 from scrapy_robots_rfc._rfc.internal import statement_for
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
 from scrapy_robots_rfc._usage.responses import page_in
-from tests.usage.helpers import response_with
+from tests.usage.helpers import opt_out_in, response_with
 
 URL, US = "https://example.com/a/b", ("AcmeBot",)
 FIELDS = ["Content-Signal", "Content-Usage", "Visit-time", "Request-rate", "License"]
@@ -95,7 +95,7 @@ def test_any_input_is_read_and_any_refusal_is_verified(seed):
             partial(TdmRep.parse(raw(noise(rng))).statement, url=URL),
             partial(TdmRep.parse(rng.randbytes(9)).statement, url=URL),
         ):
-            if refusal := first_opt_out(PURPOSES, ask):
+            if refusal := opt_out_in(PURPOSES, ask):
                 record = json.loads(json.dumps(refusal.to_record()))
                 assert OptOut.from_record(record).holds(URL, US), record
                 sources[record["source"]] += 1

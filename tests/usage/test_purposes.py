@@ -8,12 +8,12 @@ from scrapy.http import Response
 
 from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._optouts import tdmrep
-from scrapy_robots_rfc._optouts.opt_outs import NOFOLLOW, OptOut, first_opt_out
+from scrapy_robots_rfc._optouts.opt_outs import NOFOLLOW, OptOut
 from scrapy_robots_rfc._optouts.tdmrep import TdmRep
 from scrapy_robots_rfc._rfc.internal import statement_for
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
 from scrapy_robots_rfc._usage.responses import page_in
-from tests.usage.helpers import response_with
+from tests.usage.helpers import opt_out_in, response_with
 
 URL, US = "https://example.com/a/b.jpg", ("AcmeBot",)
 AI = {"ai-input", "ai-train"}
@@ -95,7 +95,7 @@ ONE, ZERO = {"tdm-reservation": 1}, {"tdm-reservation": 0}
 def test_other_shapes_than_the_standard_one(document, reserved):
     file = TdmRep.parse(json.dumps(document).encode())
     refusals = {
-        path: first_opt_out(["mining"], partial(file.statement, url=path))
+        path: opt_out_in(["mining"], partial(file.statement, url=path))
         for path in ("/", "/a", "/a/b")
     }
     assert [path for path, no in refusals.items() if no and no.holds(path, US)] == reserved.split()
@@ -112,7 +112,25 @@ def test_a_file_as_people_save_it(encoding):
     text = '\r\n[ 7, {"é": "\\"' + "[" * 99 + '", "location": "/",\r\n"tdm-reservation": 1} ]\r\n'
     file = TdmRep.parse(text.encode(encoding))
     assert {one for one in PURPOSES if file.statement(one, URL)} == TDM
-    assert {one for one in PURPOSES if tdmrep.can_reserve([one])} == TDM
+
+
+@pytest.mark.parametrize(
+    ("text", "reserved"),
+    [
+        (file_of(("/a/b", 0), ("/a", 1))[:-1] + ",]", "/a"),
+        ('[{"location": "\\/a", "tdm-reservation": true,}]', "/a /a/b"),
+        ("[{'tdm-reservation': '1', 'location': '/a/'}]", "/a/b"),
+        ("location: /a/\ntdm-reservation: 1", "/a/b"),
+        ('{"tdm-reservation": 1', "/ /a /a/b"),
+        ("<pre>{&quot;tdm-reservation&quot;: 1}</pre>", "/ /a /a/b"),
+        ('[{"location": "/", "tdm-reservation": 0},]', ""),
+        ('<html><meta name="tdm-reservation" content="1">', ""),
+    ],
+)
+def test_a_broken_file_that_plainly_tries_to_reserve_does(text, reserved):
+    file = TdmRep.parse(text.encode())
+    said = {path: file.statement("mining", path) for path in ("/", "/a", "/a/b")}
+    assert [path for path, one in said.items() if one and not one.allowed] == reserved.split()
 
 
 def nested(depth):
@@ -138,9 +156,9 @@ def nested(depth):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_broken_file_says_nothing_and_why(text, problem):
+def test_a_broken_file_says_why_and_keeps_its_reservation(text, problem):
     file = TdmRep.parse(text.encode())
-    assert (file.statement("mining", URL) is None) == bool(problem)
+    assert (file.statement("mining", URL) is None) != ('"tdm-reservation": 1' in text)
     assert problem in file.problem if problem else file.problem is None
 
 
@@ -150,8 +168,11 @@ def test_a_broken_file_says_nothing_and_why(text, problem):
         (page(), set()),
         (page([("Content-Signal", "search=no"), ("content-signal", "search=yes")]), {"search"}),
         (page([("Content-Usage", "train-ai=n"), ("Content-Usage", "ai-use=n")]), AI),
-        (page([("Content-Usage", "train-ai=n"), ("Content-Usage", "train-ai=y")]), set()),
-        (page([("Content-Usage", "train-ai=no")]), set()),
+        (page([("Content-Usage", "train-ai=n"), ("Content-Usage", "train-ai=y")]), {"ai-train"}),
+        (page([("Content-Usage", "train-ai=no")]), {"ai-train"}),
+        (page([("X-Robots-Tag", "DisallowAITraining")]), {"ai-train"}),
+        (page(robots="DisallowAITraining"), {"ai-train"}),
+        (page([("TDM-Reservation", '"1"')]), TDM),
         (page([("Content-Usage", "ai=n")]), AI),
         (page([("Content-Usage", "tdm=n" + ", x=1" * 1000)]), TDM),
         (page([("Content-Signals", "search=no")]), {"search"}),
@@ -173,7 +194,7 @@ def test_a_broken_file_says_nothing_and_why(text, problem):
     ],
 )
 def test_what_a_response_refuses(said, refused):
-    assert {one for one in PURPOSES if first_opt_out([one], said.statement)} == refused
+    assert {one for one in PURPOSES if opt_out_in([one], said.statement)} == refused
 
 
 LONG = ", x=1" * 1000
@@ -198,7 +219,7 @@ LONG = ", x=1" * 1000
     ],
 )
 def test_a_refusal_is_verified_from_its_record(ask, rule):
-    refusal = first_opt_out(["search", "ai-train"], ask)
+    refusal = opt_out_in(["search", "ai-train"], ask)
     assert (refusal.against, refusal.statement.rule) == ("ai-train", rule)
     record = json.loads(json.dumps(refusal.to_record()))
     assert OptOut.from_record(record) == refusal
@@ -208,7 +229,7 @@ def test_a_refusal_is_verified_from_its_record(ask, rule):
 
 
 def test_a_record_holds_only_for_its_url_agent_and_type():
-    by_path = first_opt_out(["search"], robots(b"Content-Usage: /a search=n"))
+    by_path = opt_out_in(["search"], robots(b"Content-Usage: /a search=n"))
     assert by_path.to_record() == {
         "refused": "search",
         "source": "robots.txt",
@@ -219,13 +240,13 @@ def test_a_record_holds_only_for_its_url_agent_and_type():
     assert not by_path.holds("https://example.com/b", US)
     by_agent = OptOut(NOFOLLOW, page([("X-Robots-Tag", "acmebot: none")]).saying(NOFOLLOW))
     assert (by_agent.holds(URL, US), by_agent.holds(URL, ["OtherBot"])) == (True, False)
-    record = first_opt_out(AI, image(("X-Robots-Tag", "noimageai")).statement).to_record()
+    record = opt_out_in(AI, image(("X-Robots-Tag", "noimageai")).statement).to_record()
     assert not OptOut.from_record(record | {"image": False}).holds(URL, US)
 
 
 @pytest.mark.parametrize("key", ["refused", "source", "name", "value", "line"])
 def test_a_damaged_record_names_its_fault(key):
-    record = first_opt_out(["search"], robots(b"Content-Usage: search=n")).to_record()
+    record = opt_out_in(["search"], robots(b"Content-Usage: search=n")).to_record()
     with pytest.raises(ValueError, match=key):
         OptOut.from_record(record | {key: []})
     with pytest.raises(ValueError, match="not an object"):

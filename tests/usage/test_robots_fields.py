@@ -38,7 +38,20 @@ def test_case(case, saved):
         (SIGNAL + "search = yes ; AI-TRAIN = 'No'", False),
         (SIGNAL + "search= ai-train=no", False),
         (SIGNAL + "ai-train=no, ai-train=yes", False),
-        (SIGNAL + "not-ai-train=no, ai-train=nope, train-ai=no", None),
+        (SIGNAL + "not-ai-train=no, ai-train=nope, train-ai=yes", None),
+        (SIGNAL + "train-ai=no", False),
+        (SIGNAL + "ai=no", False),
+        (SIGNAL + "ai-train: no", False),
+        (USAGE + "train-ai=N", False),
+        (USAGE + "ai-train=n", False),
+        (USAGE + "train-ai=?0", False),
+        (USAGE + "train-ai=yes", None),
+        (USAGE + "ai-train=y", None),
+        ("DisallowAITraining: /", False),
+        ("DisallowAITraining:", None),
+        ("DisallowAITraining: /b", None),
+        ("DisallowAITraining: /\nAllowAITraining: /a/", None),
+        ("DisallowAITraining: /a/\nAllowAITraining: /", False),
         (SIGNAL + "/ai-train=no", None),
         (SIGNAL + "*/b ai-train=no", False),
         (SIGNAL + "*.pdf ai-train=no", None),
@@ -51,11 +64,11 @@ def test_case(case, saved):
         (USAGE + "train-ai=n, train-genai=y, ai=y", False),
         (USAGE + "genai=y", None),
         (USAGE + "train-ai=n;why=1, other=(1 2)", False),
-        (USAGE + "train-ai=n, train-ai=y", True),
-        (USAGE + "train-ai=n, train-ai", None),
+        (USAGE + "train-ai=n, train-ai=y", False),
+        (USAGE + "train-ai=n, train-ai", False),
         (USAGE + "train-ai=(n)", None),
-        (USAGE + "Train-AI=n", None),
-        (USAGE + "train-ai=n,", None),
+        (USAGE + "Train-AI=n", False),
+        (USAGE + "train-ai=n,", False),
         (USAGE + "/%61/\ttrain-ai=n", False),
         (USAGE + "/A/ train-ai=n", None),
         (USAGE + "/a$ train-ai=n", None),
@@ -64,7 +77,7 @@ def test_case(case, saved):
         (USAGE + "train-ai=y" + USAGE + "train-ai=n", False),
         (USAGE + "/a/ train-ai=y" + USAGE + "/*b train-ai=n", False),
         (USAGE + "/a/ search=y" + USAGE + "/a/ train-ai=y", True),
-        (USAGE + "train-ai=n" + USAGE + "/a/ search=y", None),
+        (USAGE + "train-ai=n" + USAGE + "/a/ search=y", False),
         (SIGNAL + "ai-train=no" + USAGE + "/a/ train-ai=y", False),
     ],
 )
@@ -75,7 +88,7 @@ def test_lines(lines, answer):
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
-        ("ai-use=n, search=y, mining=n", [True, False, None, None]),
+        ("ai-use=n, search=y, mining=n", [True, False, None, False]),
         ("ai=n", [None, False, False, None]),
         ("tdm=n", [None, False, False, False]),
         ("bots=n, search=y", [True, False, False, False]),
@@ -102,7 +115,7 @@ NO, YES = "Content-Signal: ai-train=no\n", "Content-Signal: /a ai-train=yes\n"
         (f"{OTHERS}  # a comment is no blank line\n{NO}", None),
         (f"{OTHERS}\n{NO}Allow: /z", None),
         (f"{OTHERS}\n{NO}\nUser-agent: Fourth", None),
-        (f"{OTHERS}\nContent-Usage: train-ai=n", None),
+        (f"{OTHERS}\nContent-Usage: train-ai=n", False),
         (f"{OTHERS}\n{YES}", None),
         (f"{OTHERS}\n{NO}{YES}", None),
         (f"{ALL}{NO}{OTHERS}\n{YES}", False),
@@ -125,6 +138,26 @@ def test_a_path_is_read_as_a_rule_is():
     assert permits(text, "/open/../café") is False
 
 
+@pytest.mark.parametrize("wider", [ALL + NO, NO, ALL + "DisallowAITraining: /a\n"])
+@pytest.mark.parametrize(
+    ("own", "answer"),
+    [
+        ("Crawl-delay: 1", False),
+        ("Content-Signal: search=yes", False),
+        ("Content-Usage: /other train-ai=y", False),
+        ("Content-Signal: ai-train=yes", True),
+        ("Content-Usage: train-ai=y", True),
+        ("AllowAITraining: /", None),
+    ],
+)
+def test_where_our_own_group_is_silent_the_wider_refusal_holds(wider, own, answer):
+    assert permits(f"{wider}User-agent: AcmeBot\n{own}") is answer
+
+
+def test_a_yes_for_the_others_is_none_for_us():
+    assert permits(f"{ALL}{NO}{YES}User-agent: AcmeBot\nAllow: /") is None
+
+
 def test_whose_lines_they_are():
     text = f"{ALL}{USAGE}train-ai=y\nUser-agent: b{USAGE}train-ai=n\nDisallow: /x"
     assert (permits(text, agent="a"), permits(text, agent="b")) == (True, False)
@@ -134,7 +167,7 @@ def test_whose_lines_they_are():
 @pytest.mark.parametrize("rest", ["", "\nUser-agent: other\nDisallow: /", "\n" + ALL])
 def test_before_any_group(rest):
     assert permits(SIGNAL + "ai-train=no" + rest) is False
-    assert permits(USAGE + "train-ai=n" + rest) is None
+    assert permits(USAGE + "train-ai=n" + rest) is False
 
 
 def test_past_the_wildcard_limit_a_no_holds_everywhere():
@@ -188,7 +221,7 @@ def test_lint_accepts_good_lines():
     [
         (ALL + USAGE + "train-ai=no", "says-nothing", 'as in "Content-Usage: train-ai=n"'),
         (ALL + USAGE + 'search="y"', "says-nothing", 'as in "Content-Usage: search=y"'),
-        (ALL + USAGE + "search=y, ai-input=n", "says-nothing", '"ai-input=n" says nothing'),
+        (ALL + USAGE + "search=y, ai-input=n", "says-nothing", '"ai-input=n" is read as a no'),
         (ALL + USAGE + "Search=y ai-use=n", "says-nothing", "lower case, with commas"),
         (ALL + USAGE + "llm=n", "says-nothing", '"llm=n" says nothing'),
         (ALL + USAGE + "/a ai=n", "old-label", 'add "ai-use=n, train-ai=n"'),

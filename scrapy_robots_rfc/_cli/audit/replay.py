@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from cachetools import LRUCache
@@ -12,26 +12,28 @@ from ..._core import changes
 from ..._core.answers import has_rules, is_unreachable
 from ..._core.decision import DELAY_OVERRIDES, Decision, decide
 from ..._core.options import Options
+from ..._fetch.attempts import leads_to_internal_host
 from ..._optouts.hours import HOURS, TooSlow, VisitingHours
-from ..._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut, first_opt_out, is_robots_txt
-from ..._optouts.tdmrep import TdmRep
+from ..._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut
+from ..._optouts.rsl import INLINE
+from ..._optouts.rule import first_opt_out
+from ..._optouts.sources import ROBOTS_TXT, Said, files_for
+from ..._reporting.audit import READING
 from ..._rfc import groups, lines
-from ..._rfc.internal import group_of, ranked_rules, text_of
+from ..._rfc.internal import group_of, ranked_rules
 from ..._rfc.matcher import WILDCARD_LIMIT
 from ..._rfc.names import ANYONE, names_in, tokens_of
-from ..._rfc.origins import origin_of
-from ..._rfc.purposes import USAGE_FIELDS, Usage, answers_in
+from ..._rfc.origins import Origin, origin_of
 from ..._rfc.robots import Policy, RobotsTxt
 from ..._rfc.spelling import target_of
 from ..audit_records import Record, also_obey_in, host_in, is_override, rule_of_in, seconds_in
 from .bodies import Bodies
+from .opt_outs import BY_TYPE, NotLatest, RecordedFiles, with_wanted
 
 _PARSED_BYTES = 16 * 1024 * 1024
 _ASCII_NAME = re.compile(rb"\*(?!\S)|[\w.-]*")
 _WHOLE_URL = re.compile(r"(?i)[a-z]+\s*:?\s*(?:https?|ftp)://")
 _URL_AS_PATH = re.compile(r"(?i)/(?:https?|ftp)://")
-_MISSPELT_FIELD = re.compile(rb"(?im)^([^\S\n]*)content(?=[_ ]?(?:signal|usage)|-signals)")
-_OTHER_LINE = "the quoted line is not the one that the recorded robots.txt answers with"
 
 _hours_of = lru_cache(maxsize=16)(VisitingHours.of)
 
@@ -56,21 +58,21 @@ class Replay:
         )
         # By run and origin: the SHA-256 of the last good answer, and whether a failure followed it.
         self._latest: dict[tuple[str, str], str | None] = {}
-        self._latest_tdmrep: dict[tuple[str, str], str | None] = {}
-        self._tdmrep = lru_cache(maxsize=64)(lambda digest: TdmRep.parse(self._bodies.read(digest)))
+        self._files = RecordedFiles(bodies.read)
         self._failing: set[tuple[str, str]] = set()
         self._also_obey: dict[tuple[str, str], tuple[str, ...]] = {}  # by run and origin, if set
         self._lists: dict[tuple[str, ...], tuple[str, ...]] = {}  # one object for equal lists
         self._given_up: set[tuple[str, str]] = set()  # by run and host
-        self._earlier_runs: set[str] = set()  # those of releases that read fewer opt-outs
+        self._earlier_runs: set[str] = set()  # those of releases that read opt-outs otherwise
 
     def verify(self, record: Record) -> None:
         """Raise `Mismatch` or `ReadDifferently` unless the record reproduces."""
         kind = record["type"]
         if kind == "robots":
             self._robots(record)
-        elif kind == "tdmrep":
-            self._answer(record, self._latest_tdmrep)
+        elif kind in BY_TYPE:
+            self._answer(record)
+            self._files.note(record)
         elif kind == "request":
             self._request(record)
         elif kind == "change":
@@ -80,7 +82,7 @@ class Replay:
         elif kind == "delay":
             self._delay(record)
         elif kind == "run":
-            if "reading" not in record:
+            if record.get("reading", 1) < READING:
                 self._earlier_runs.add(record.get("run", ""))
         elif kind != "withdrawn":  # `Withdrawals` checks those
             raise Mismatch("this record is of no known type")
@@ -92,17 +94,17 @@ class Replay:
         if record["error"] is not None:
             self._failing.add(source)
         else:
-            self._answer(record, self._latest)
+            self._answer(record)
+            self._latest[source] = record["sha256"]
             self._failing.discard(source)
 
-    def _answer(self, record: Record, latest: dict[tuple[str, str], str | None]) -> None:
+    def _answer(self, record: Record) -> None:
         origin, status, digest = record["origin"], record["status"], record["sha256"]
         if record["error"] is not None:
             return
         is_answer = status in (None, 429) or not is_unreachable(status)  # 429 may be a challenge
         if not is_answer or (status is not None and has_rules(status) != bool(digest)):
             raise Mismatch(f"the answer recorded for {origin} does not fit HTTP {status}")
-        latest[record["run"], origin] = digest
         self._take_body(record, digest)
 
     def _change(self, record: Record) -> None:
@@ -122,7 +124,7 @@ class Replay:
                 raise Mismatch(f"the bytes recorded for {origin} do not have their SHA-256")
             self._digests.add(digest)
         elif digest not in self._digests:
-            file = "tdmrep.json" if record["type"] == "tdmrep" else "robots.txt"
+            file = BY_TYPE.get(record["type"], ROBOTS_TXT).title
             raise Mismatch(f"the bytes of {origin}'s {file} are not in the log")
 
     def _backoff(self, record: Record) -> None:
@@ -163,11 +165,8 @@ class Replay:
         decision = self._decide(record, name)
         now, then = _verdict_of(decision, record), _recorded_verdict(record)
         if now == then:
-            if "purpose" in record and record["verdict"] != "disallow" and not is_robots_txt(url):
-                self._check_purposes(record, decision)
-                if opt_out := self._reservation(record, name, record["purpose"]):
-                    against = opt_out.against
-                    raise Mismatch(f"{url}: let through, though tdmrep.json refuses {against}")
+            if "purpose" in record and record["verdict"] != "disallow":
+                self._check_purposes(record, decision, origin)
             return
         difference = f"{url}: recorded {json.dumps(then)}, but it is {json.dumps(now)}"
         if is_version_1 and record["sha256"] is not None:
@@ -176,27 +175,54 @@ class Replay:
                 raise ReadDifferently(difference)
         raise Mismatch(difference)
 
-    def _check_purposes(self, record: Record, decision: Decision) -> None:
-        """Raise if robots.txt opts out of a purpose of a request that was let through."""
+    def _check_purposes(self, record: Record, decision: Decision, origin: Origin) -> None:
+        """Raise if a source refuses a purpose of a request that was let through."""
         url, purposes = record["url"], record["purpose"]
-        if (policy := decision.policy) and (opt_out := decision.opt_out(purposes)):
-            difference = f"{url}: let through, though line {opt_out.line} refuses {opt_out.against}"
-            ask = partial(_earlier_usage(policy).statement, url=url)
-            if record["run"] in self._earlier_runs and not first_opt_out(purposes, ask):
-                raise ReadDifferently(difference)
-            raise Mismatch(difference)
+        files = self._cited_files(record, origin.name)
+        if record["run"] not in self._earlier_runs:  # those read no licences
+            files = tuple(with_wanted(files, files_for(origin, decision.groups, purposes)))
+        if opt_out := first_opt_out(decision.said + files, purposes, url):
+            where = f"line {opt_out.line}" if opt_out.line else opt_out.statement.source
+            if opt_out.is_unread:
+                where = f"the unread {where} {opt_out.statement.name}"
+            raise self._judged_otherwise(
+                record, f"let through, though {where} refuses {opt_out.against}"
+            )
 
-    def _reservation(self, record: Record, origin: str, purposes: Sequence[str]) -> OptOut | None:
-        """Return the opt-out in the tdmrep.json that a verdict cites, if it cites one."""
-        if "tdmrep" not in record:
-            return None
-        url, digest = record["url"], record["tdmrep"]
-        is_latest = self._latest_tdmrep.get((record["run"], origin), "") == digest
-        if not is_latest or digest not in self._digests:
-            raise Mismatch(f"{url}: not judged by the latest tdmrep.json in the log")
-        if digest is None:
-            return None
-        return first_opt_out(purposes, partial(self._tdmrep(digest).statement, url=url))
+    def _judged_otherwise(self, record: Record, how: str) -> Exception:
+        is_earlier = record["run"] in self._earlier_runs
+        return (ReadDifferently if is_earlier else Mismatch)(f"{record['url']}: {how}")
+
+    def _cited_files(self, record: Record, origin: str) -> Said:
+        try:
+            return tuple(self._files.cited(record, origin))
+        except NotLatest as title:
+            raise Mismatch(
+                f"{record['url']}: not judged by the latest {title} in the log"
+            ) from None
+
+    def _in_recorded_files(self, record: Record, origin: str, quoted: OptOut) -> OptOut | None:
+        """Return the opt-out that the log's own files give for the source that a record quotes.
+
+        The log holds no responses, so for their text, and before version 3, that is the quote.
+        """
+        title, name = quoted.statement.source, quoted.statement.name
+        if title == ROBOTS_TXT.title:
+            return self._decide(record, origin).opt_out((quoted.against,))
+        source = next((one for one in BY_TYPE.values() if one.title == title), None)
+        if source is None or record.get("v", 1) < 3 or (source.is_linked and name == INLINE):
+            return quoted
+        files = [one for one in self._cited_files(record, origin) if one.source is source]
+        if source.is_linked:
+            files = [one._replace(rule_of=rule_of_in(record)) for one in files if one.url == name]
+        if quoted.is_unread and not files:
+            # A link from a public site to a private address is refused without a look at the cache.
+            is_at_hand = self._files.was_at_hand(record["run"], name)
+            is_barred = leads_to_internal_host(Origin(origin, host_in(origin)), name)
+            is_right = source.is_linked and quoted.against != "search"
+            if is_right and (is_barred or not is_at_hand):
+                return quoted._replace(rule_of=rule_of_in(record))
+        return first_opt_out(tuple(files), (quoted.against,), record["url"])
 
     def _fault_in_opt_out(self, record: Record, origin: str) -> str | None:
         """Return why the site's text in a record's `refusal` field does not support the record.
@@ -205,7 +231,7 @@ class Replay:
         """
         given, url = record["refusal"], record["url"]
         grounds: OptOut | TooSlow | None
-        is_read_differently = False
+        how: str | None = None  # in what way we judge the opt-out otherwise
         if given["refused"] == HOURS:
             reason, policy = "crawl_delay", self._decide(record, origin).policy
             at, limit = seconds_in(given, "at"), seconds_in(given, "limit")
@@ -217,28 +243,22 @@ class Replay:
             grounds = OptOut.from_record(given)
             reason = NOFOLLOW if grounds.against == NOFOLLOW else PURPOSE
             # A header or tag may name any of the request's tokens, and `agent` is only one of them.
-            if not grounds.holds(url, tokens_of(record.get("agents") or record["agent"])):
-                return f"the quoted text does not refuse {grounds.against}"
+            tokens = tokens_of(record.get("agents") or record["agent"])
             if reason == PURPOSE and grounds.against not in record["purpose"]:
                 return f"{grounds.against} was no purpose of the crawl"
-            # Logs before version 3 have only the quote, and not the file.
-            is_in_tdmrep = grounds.statement.source == "tdmrep.json" and record.get("v", 1) >= 3
-            if is_in_tdmrep and self._reservation(record, origin, [grounds.against]) != grounds:
-                return "the quoted rule is not the one that the recorded tdmrep.json answers with"
-            if grounds.statement.source == "robots.txt":
-                decision = self._decide(record, origin)
-                policy, in_file = decision.policy, decision.opt_out((grounds.against,))
-                grounds = grounds._replace(rule_of=in_file and in_file.rule_of)
-                if in_file != grounds:
-                    then = policy and _earlier_usage(policy).statement(grounds.against, url)
-                    if record["run"] not in self._earlier_runs or then != grounds.statement:
-                        return _OTHER_LINE
-                    is_read_differently = True
+            if not (grounds.is_unread or grounds.holds(url, tokens)):
+                return f"the quoted text does not refuse {grounds.against}"
+            found = self._in_recorded_files(record, origin, grounds)
+            grounds = grounds._replace(rule_of=found.rule_of if found else rule_of_in(record))
+            if found != grounds:
+                what, title = "line" if grounds.line else "rule", grounds.statement.source
+                how = f"the quoted {what} is not the one that the recorded {title} answers with"
+                grounds = grounds._replace(rule_of=rule_of_in(record))
         dropped = Decision(url, (), reason=reason, grounds=grounds)
         if _recorded_verdict(record) != _verdict_of(dropped, record):
             return "the verdict, reason, rule or line is not that of its opt-out"
-        if is_read_differently:
-            raise ReadDifferently(f"{url}: {_OTHER_LINE}")
+        if how:
+            raise self._judged_otherwise(record, how)
         return None
 
     def _decide(self, record: Record, origin: str) -> Decision:
@@ -285,17 +305,6 @@ def _verdict_of(decision: Decision, record: Record) -> list[object]:
     if override in DELAY_OVERRIDES and word == "allow" and decision.crawl_delay:
         word, reason = "exempt", override  # the log lacks the user's limit, so we cannot check it
     return [word, reason, verdict.rule, verdict.line, *filter(None, [decision.rule_of])]
-
-
-@lru_cache(maxsize=16)
-def _earlier_usage(policy: Policy) -> Usage:
-    """Read a file's purposes as the release did whose `run` records have no `reading`.
-
-    It knew one spelling of each field, no loose label or word, and no line set apart.
-    """
-    text = _MISSPELT_FIELD.sub(rb"\1unknown", text_of(policy))
-    ours = groups.fields_for_group(text, group_of(policy), USAGE_FIELDS)
-    return Usage(ours, read=partial(answers_in, lenient=False))
 
 
 def reads_differently(body: bytes, url: str, agent: Sequence[str]) -> bool:

@@ -11,8 +11,9 @@ from ..._reporting.reasons import cause_of
 from ..._reporting.words import about, moment
 from ..audit_records import Record, is_override, rule_of_in, unix_time
 from ..inputs import Target
+from .opt_outs import BY_TYPE, file_url_in
 
-_FILES = {"robots": "robots.txt", "tdmrep": "tdmrep.json"}
+_FILES = {"robots": "robots.txt", **{name: source.title for name, source in BY_TYPE.items()}}
 _SOURCES = {
     "httpcache": "from HTTPCACHE",
     "redis": "from Redis",
@@ -44,18 +45,32 @@ class Trace:
         self._events: list[Event] = []
         # By run: the latest answer and the latest failure for each file, until a verdict uses them.
         self._answers: defaultdict[str, dict[tuple[str, bool], Event]] = defaultdict(dict)
+        self._elsewhere: dict[tuple[str, str | None], Event] = {}  # by run and URL
 
     def note(self, number: int, record: Record) -> None:
         kind, run = record["type"], record["run"]
         if kind == "run":
             self.spiders[run] = record.get("spider")
-        elif kind in _FILES and record["origin"] == self._origin:
+        elif kind in _FILES and record["origin"] != self._origin:
+            if "file" in record:  # another site's page had it fetched, but ours may link to it too
+                self._elsewhere[run, record["file"]] = self._event(number, record)
+        elif kind in _FILES:
+            self._elsewhere.pop((run, record.get("file")), None)
+            file = file_url_in(record) if kind in BY_TYPE else kind
             answers, has_failed = self._answers[run], record["error"] is not None
-            answers.pop((kind, True), None)
-            answers[kind, has_failed] = self._event(number, record)
+            answers.pop((file, True), None)
+            answers[file, has_failed] = self._event(number, record)
         elif kind == "change" and record["origin"] == self._origin:
             self._events.append(self._event(number, record))
         elif kind in ("request", "withdrawn", "backoff") and self._is_ours(kind, record["url"]):
+            cited = (
+                url
+                for name, one in BY_TYPE.items()
+                if one.is_linked
+                for url in record.get(name, ())
+            )
+            urls = *cited, record.get("refusal", {}).get("name")
+            self._events += filter(None, [self._elsewhere.pop((run, url), None) for url in urls])
             self._events += [*self._answers.pop(run, {}).values(), self._event(number, record)]
             self.has_verdict |= kind == "request"
 
@@ -102,7 +117,8 @@ def _when(time: str) -> str:
 def _text_of(record: Record) -> str:
     kind = record["type"]
     if kind in _FILES:
-        return f"{_FILES[kind]}: {_answer_in(record)}"
+        name = f"{_FILES[kind]} {record['file']}" if "file" in record else _FILES[kind]
+        return f"{name}: {_answer_in(record)}"
     if kind == "change":
         return f"robots.txt has changed: it {Difference(record['added'], record['removed'])}"
     if kind == "backoff":

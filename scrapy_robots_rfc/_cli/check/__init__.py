@@ -15,10 +15,10 @@ from ..._rfc.origins import Origin
 from ..._rfc.robots import RobotsTxt
 from ..crawl import Crawl, SiteFiles
 from ..inputs import Target, is_url, name_of, read_robots, stdin_once, url_or_path
-from ..judgements import Judgement, with_purposes
+from ..judgements import Judgement
 from ..project import Project
 from ..terminal import InputError, complain, progress
-from .answers import RobotsAnswers, TdmRepAnswers, describe_answer
+from .answers import FileAnswers, RobotsAnswers, describe_answer
 from .output import Printer
 from .stored import StoredState
 from .url_lists import UrlLists
@@ -67,6 +67,8 @@ class _Check:
         self.unexpected = False  # whether any verdict calls for exit status 1
 
     def run(self) -> None:
+        if self._file and self._file.licenses and self._project.config.options.anywhere("purpose"):
+            complain("with --file, the licences that its License lines point to are not read")
         if self._file and not self._old_url:
             for batch in self._local_batches:
                 self._judge(batch, {})
@@ -82,7 +84,7 @@ class _Check:
                 self._stored.close()
 
     async def _online(self, crawler: Crawler) -> None:
-        crawl = Crawl(crawler, TdmRepAnswers())
+        crawl = Crawl(crawler, FileAnswers)
         crawl.events.add(self._answers)
         if self._old_url:
             url, answer = await crawl.fetch_file(self._old_url)
@@ -102,7 +104,9 @@ class _Check:
 
         async def fetch(origin: Origin) -> None:
             try:
-                files[origin] = await crawl.files_of(origin, requests[origin])
+                files[origin] = await crawl.files_of(
+                    origin, requests[origin], self._project.agents, self._old
+                )
             except Exception as error:
                 raise InputError(f"could not ask {origin.robots_url} ({describe(error)})") from None
 
@@ -165,7 +169,9 @@ class _Check:
             options = _without_exceptions(options)
 
         def judge(robots: RobotsTxt | None) -> Decision:
-            return with_purposes(decide(options, robots, tokens, url), options, files.tdmrep)
+            decision = decide(options, robots, tokens, url)
+            said = files.said(target.origin, decision, options.purpose)
+            return decision.with_purposes(options, said)
 
         was = Judgement(judge(self._old)) if self._old else None
         return Judgement(judge(files.robots), files.problem, was)

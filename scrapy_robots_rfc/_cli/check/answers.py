@@ -1,4 +1,4 @@
-"""Saying on stderr how each site answered for robots.txt and tdmrep.json, and what follows."""
+"""Saying on stderr how each site answered for robots.txt and its other files, and what follows."""
 
 import re
 from collections.abc import Iterable
@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from ..._admission.trips import Listener, RobotsCopy
 from ..._core.answers import Answer
 from ..._core.copies import Copy
+from ..._core.readings import read_from
 from ..._fetch.records import Fetch, FetchListener
-from ..._optouts.tdmrep import PATH, TdmRep
+from ..._optouts.sources import Document, FileSource, Reading
 from ..._rfc.internal import has_groups
 from ..._rfc.origins import Origin
 from ..._rfc.robots import RobotsTxt
 from ..terminal import complain
 
 _HTML = re.compile(rb"<(?:!doctype\s+html|html|head|body)\b", re.IGNORECASE)
+_REFUSES = "it refuses every purpose but search"
 _ALLOWED = "so everything is allowed"
 
 
@@ -32,18 +34,27 @@ class RobotsAnswers(Listener):
                 complain(line)
 
 
-class TdmRepAnswers(FetchListener):
-    """Says on stderr how a site answered for tdmrep.json, unless it simply gave a file."""
+class FileAnswers(FetchListener):
+    """Says on stderr how a site answered for a file with opt-outs, unless it simply gave one."""
 
-    def answered(self, fetch: Fetch, answer: Answer, copy: Copy[TdmRep]) -> None:
+    def __init__(self, source: FileSource) -> None:
+        self._source = source
+
+    def answered(self, fetch: Fetch, answer: Answer, copy: Copy[Document]) -> None:
         account = f"unreachable ({answer.problem})" if answer.problem else f"HTTP {answer.status}"
-        if answer.body is None:
+        file, is_linked = copy.file, self._source.is_linked
+        if answer.problem or read_from(copy, Reading(self._source)).problem:
+            account += f", so {_REFUSES if is_linked else 'what it may reserve is allowed'}"
+        elif answer.body is None:
             account += ", so it reserves nothing"
-        elif copy.file and copy.file.problem:
-            account += f", but {copy.file.problem}, so what it may reserve is allowed"
+        elif file and file.problem:
+            outcome = _REFUSES if is_linked else "only what it plainly reserves is disallowed"
+            account += f", but {file.problem}, so {outcome}"
+        elif file and file.is_stand_in:
+            account += f", but it is no {self._source.title} that we can read, so it says nothing"
         elif answer.status == 200:
             return
-        complain(f"{fetch.origin.name}{PATH}: {account}")
+        complain(f"{fetch.url}: {account}")
 
 
 def describe_answer(url: str, answer: Answer) -> str | None:

@@ -80,10 +80,10 @@ class StoredState:
             is_fresh = copy.age < lifetime(self._project.config.cache_ttl, copy.answer.max_age)
             if not (is_fresh or is_waiting or live.problem):
                 return None  # a crawl would ask the site, as we have
-            stored = SiteFiles(RobotsTxt.parse(copy.answer.body or b""), tdmrep=live.tdmrep)
+            stored = SiteFiles(RobotsTxt.parse(copy.answer.body or b""), others=live.others)
             what = f"a copy of {origin.robots_url} that is {about(copy.age)} old"
         elif outage and is_waiting:
-            stored = SiteFiles(None, outage.problem, live.tdmrep)
+            stored = SiteFiles(None, outage.problem, live.others)
             what = f"{origin.robots_url} as unreachable for {about(outage.retry_in)} more"
         else:
             return None

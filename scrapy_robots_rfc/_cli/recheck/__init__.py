@@ -53,6 +53,15 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     sources = Sources(opts.field, paths=False)
     stdin_once(paths)
     project = Project(settings, opts, _WITH_PAGES if opts.pages else _WITHOUT_PAGES)
+    if project.config.options.anywhere("purpose"):  # headers and tags are then part of the answer
+        if opts.pages is None:
+            opts.pages = True
+            project = Project(settings, opts, _WITH_PAGES)
+        elif not opts.pages:
+            complain(
+                "with --no-pages, the opt-outs and licences in the pages' own headers and tags"
+                " are not looked at"
+            )
     try:
         return _Recheck(opts, project, sources).run(list(dict.fromkeys(paths)))
     except sqlite3.Error as error:
@@ -145,7 +154,7 @@ class _Recheck:
 
     def _ask(self, saved: SavedResults | None) -> None:
         sheet = self._sheet
-        asker = Asker(sheet, self._project, self._opts.pages, saved)
+        asker = Asker(sheet, self._project, bool(self._opts.pages), saved)
 
         def tick() -> None:
             origins = f"{asker.origins_done:,} of {sheet.origins:,} origins"

@@ -13,13 +13,13 @@ from ..._core.decision import decide
 from ..._core.errors import InternalError
 from ..._core.text import describe, public_url
 from ..._fetch.records import Fetch
-from ..._optouts.tdmrep import can_reserve
-from ..._rfc.origins import Origin, origin_of
+from ..._optouts.sources import files_for
+from ..._rfc.origins import Origin
 from ..crawl import Crawl, SiteFiles
-from ..judgements import Judgement, with_purposes
+from ..judgements import Judgement
 from ..project import Project
 from .pages import MOST_FAILURES, Visit, Visits, prepare_for_visits
-from .results import ALLOWED, UNKNOWN, Result, without_tdmrep
+from .results import ALLOWED, REFUSED, UNKNOWN, Result
 from .worksheet import PageRow, SavedResults, Worksheet
 
 
@@ -51,7 +51,9 @@ class Asker(Listener):
         for pages in self._sheet.pages_of(origin):
             if files is None and not is_exempt:
                 try:
-                    files = await crawl.files_of(origin, self._request_for(pages[0]))
+                    files = await crawl.files_of(
+                        origin, self._request_for(pages[0]), [self._tokens]
+                    )
                 except InternalError as error:  # such as a lack of sockets
                     files = SiteFiles(None, str(error))
             await crawl.let_downloads_go_on()
@@ -62,7 +64,7 @@ class Asker(Listener):
                 elif earlier := self._saved and self._saved.recall(page.url):
                     self._sheet.settle(page, earlier)
                 elif await visits.wait_for_room():
-                    on_end = partial(self._visited, crawl, page, result)
+                    on_end = partial(self._visited, page, result)
                     visits.start(self._request_for(page), on_end)
                 else:
                     why = f"not tried, since {MOST_FAILURES} pages in a row got no response"
@@ -74,7 +76,7 @@ class Asker(Listener):
         return Request(page.url, meta={AGENT: self._tokens})
 
     def _by_files(self, origin: Origin, files: SiteFiles | None, url: str) -> Result:
-        """Judge by robots.txt and tdmrep.json. An exempt host is not asked, and has no `files`."""
+        """Judge by the site's files. An exempt host is not asked, and has no `files`."""
         if files is None:
             return Result.of(Judgement.exempt(url, self._tokens))
         options = self._project.options(origin.host)
@@ -84,24 +86,21 @@ class Asker(Listener):
         decision = decide(options, robots, self._tokens, url)
         too_slow = decision if decision.reason == "crawl_delay" else None
         # A Crawl-delay above our maximum forbids no use of a stored page. But we then cannot fetch
-        # tdmrep.json or the page, so the answer is unknown if it depends on those.
+        # another file or the page, so the answer is unknown if it depends on those.
         if too_slow:
             decision = replace(decision, outcome="allowed", reason=None)
-        result = Result.of(Judgement(with_purposes(decision, options, files.tdmrep), files.problem))
-        if result.status != ALLOWED:
-            return result
-        if too_slow and (self._with_pages or can_reserve(options.purpose)):
+        said = files.said(origin, decision, options.purpose)
+        result = Result.of(Judgement(decision.with_purposes(options, said), files.problem))
+        needs_more = self._with_pages or files_for(origin, decision.groups, options.purpose)
+        if too_slow and needs_more and result.status != REFUSED:
             return Result.of(Judgement(too_slow))
-        if files.tdmrep_problem:
-            return without_tdmrep(files.tdmrep_problem, options)
-        return result if result.reason else _unread_in(files) or result
+        return result.unless_in_doubt(said, options, url)
 
-    def _visited(self, crawl: Crawl, page: PageRow, by_files: Result, visit: Visit) -> None:
+    def _visited(self, page: PageRow, by_files: Result, visit: Visit) -> None:
         result = self._by_visit(visit) or by_files
+        if passage := visit.passage:
+            result = result.unless_in_doubt(passage.said, passage.options, passage.url)
         if visit.url != page.url:
-            origin = origin_of(visit.url)
-            if origin and result is by_files and (problem := crawl.tdmrep_problem(origin)):
-                result = without_tdmrep(problem, self._project.options(origin.host))
             result = result._replace(final_url=public_url(visit.url))
         self._sheet.settle(page, result)
         if self._saved:
@@ -120,14 +119,3 @@ class Asker(Listener):
             answer = "a bot challenge" if visit.is_challenge else f"HTTP {visit.status}"
             return Result(UNKNOWN, "http_status", f"the page answers with {answer}", "page")
         return None
-
-
-def _unread_in(files: SiteFiles) -> Result | None:
-    """A crawl takes a denied or broken file for none. The user should know that it was not read."""
-    if files.is_denial:
-        why = "the site denies us its robots.txt, which counts as no file"
-        return Result(ALLOWED, "unreadable", why, "robots.txt")
-    if files.tdmrep and files.tdmrep.problem:
-        why = f"tdmrep.json may reserve it, but {files.tdmrep.problem}"
-        return Result(ALLOWED, "unreadable", why, "tdmrep.json")
-    return None

@@ -1,4 +1,4 @@
-"""Requesting the stored pages again for `--pages`, and following each request to its end."""
+"""Requesting the stored pages again, and following each request to its end."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from scrapy.http import Headers, Response
 from scrapy.spidermiddlewares.httperror import HttpError
 
 from ..._admission.identity import AGENT
+from ..._admission.passages import PASSAGES, Passage
 from ..._admission.trips import Listener, RobotsCopy, Trip
 from ..._core.decision import Decision
 from ..._core.headers import is_challenge
@@ -31,6 +32,7 @@ class Visit(NamedTuple):
     is_challenge: bool = False
     dropped: Decision | None = None  # before it was sent, or by its own headers and tags
     error: BaseException | None = None
+    passage: Passage | None = None  # of its response
 
 
 def prepare_for_visits(crawl: Crawl) -> None:
@@ -77,7 +79,8 @@ class Visits:
         def answered(response: Response) -> None:
             assert response.request
             url = _page_url(response.request)
-            ended(Visit(url, response.status, is_challenge(response.headers)))
+            passage = PASSAGES.get(response.request)
+            ended(Visit(url, response.status, is_challenge(response.headers), passage=passage))
 
         def failed(failure: Any) -> None:
             if isinstance(error := failure.value, HttpError):

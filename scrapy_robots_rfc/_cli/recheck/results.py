@@ -4,6 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..._core.options import Options
+from ..._optouts.opt_outs import OptOut
+from ..._optouts.rule import doubts
+from ..._optouts.sources import FileSource, Reading, Said
 from ..judgements import Judgement
 
 ALLOWED, REFUSED, UNKNOWN = "allowed", "refused", "unknown"
@@ -36,12 +39,28 @@ class Result(NamedTuple):
         if source != "robots.txt":  # `why` would name our group in robots.txt, which had no part
             judgement = Judgement(replace(decision, policy=None))
         verdict, why = decision.verdict(), judgement.why
+        if isinstance(decision.grounds, OptOut) and decision.grounds.is_unread:
+            return cls(UNKNOWN, "unreadable", why, source, rule_of=decision.rule_of)
         return cls(REFUSED, reason, why, source, verdict.rule, verdict.line, decision.rule_of)
 
+    def unless_in_doubt(self, said: Said, options: Options, url: str) -> "Result":
+        """A crawl goes on without a source that it cannot read. But then we cannot say allowed."""
+        result = self
+        for reading, why in doubts(said, options.purpose, url) if self.status == ALLOWED else ():
+            name, title = _name_of(reading), reading.source.title
+            if not reading.outage:
+                return Result(UNKNOWN, "unreadable", f"{name} cannot be read: {why}", title)
+            why = f"{name} is unreachable ({why})"
+            if options.unreachable != "allow":
+                return Result(UNKNOWN, "unreachable", why, title)
+            if not result.reason:
+                why = f'your setting "unreachable" overrides: {why}'
+                result = Result(ALLOWED, "unreachable", why)
+        return result
 
-def without_tdmrep(problem: str, options: Options) -> Result:
-    """A crawl goes on if tdmrep.json is unreachable, but we cannot say that a page may be kept."""
-    why = f"tdmrep.json is unreachable ({problem})"
-    if options.unreachable == "allow":
-        return Result(ALLOWED, "unreachable", f'your setting "unreachable" overrides: {why}')
-    return Result(UNKNOWN, "unreachable", why, "tdmrep.json")
+
+def _name_of(reading: Reading) -> str:
+    source = reading.source
+    if isinstance(source, FileSource) and source.is_linked:
+        return f"the {source.title} {reading.url or 'in the page'}"
+    return f"the page's {source.title} text" if reading.in_response else source.title

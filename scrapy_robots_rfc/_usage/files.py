@@ -1,0 +1,188 @@
+"""Getting the files with opt-outs, such as tdmrep.json and licences, and reading them for a URL."""
+
+import hashlib
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from .._admission.admission import Admission
+from .._admission.trips import RobotsCopy, Trip
+from .._core.answers import Answer
+from .._core.copies import FIRST_DENIAL_LASTS, REST_AFTER_GIVING_UP, Copy, FileUrl
+from .._core.decision import Decision, decide
+from .._core.errors import GivenUp
+from .._core.readings import read_from
+from .._crawl.parts import Parts
+from .._fetch.attempts import Attempts, leads_to_internal_host
+from .._fetch.files import Files, RobotsFiles
+from .._fetch.records import Fetch, FetchListener
+from .._optouts.sources import FILE_SOURCES, Document, FileSource, Reading, Said, Source
+from .._pacing.hosts import Hosts
+from .._rfc.origins import origin_of
+
+# Waits for a copy that is not in the cache. It returns None if its caller must not wait.
+Wait = Callable[["SourceFiles", Trip, bool, FileUrl], Awaitable[Copy[Document] | None]]
+
+# The statuses of an overloaded server, or of a gateway or CDN whose server is down.
+_OUTAGES = frozenset({408, 429, 502, 503, 504, *range(520, 531)})
+_NOT_OURS_TO_FETCH = "robots.txt does not let us fetch it"
+
+
+class _NoFile:
+    """What a site has said by having no file, or an empty one."""
+
+    problem: str | None = None
+    is_stand_in = False
+
+    def statement(self, purpose: str, url: str) -> None:
+        return None
+
+    def doubt(self, purpose: str, url: str) -> None:
+        return None
+
+    def size(self) -> int:
+        return 0
+
+
+_NO_FILE = _NoFile()
+
+
+class SourceFiles(Files[Document]):
+    """The copies of one source's files. Unlike robots.txt, these need a verdict themselves."""
+
+    def __init__(
+        self,
+        source: FileSource,
+        admission: Admission,
+        robots: RobotsFiles,
+        hosts: Hosts,
+        attempts: Attempts,
+        listener: FetchListener,
+        most: int,
+        ttl: float,
+    ) -> None:
+        super().__init__(hosts, attempts, listener, most, ttl)
+        self.source = source
+        self._admission = admission
+        self._robots = robots
+
+    @property
+    def is_replay(self) -> bool:
+        return self._attempts.is_replay
+
+    def _parse(self, body: bytes | None) -> tuple[Document, str | None]:
+        file = self.source.parse(body) if body else _NO_FILE
+        return file, None if body is None else hashlib.sha256(body).hexdigest()
+
+    def _size_of(self, file: Document) -> int:
+        return file.size()
+
+    def _is_waited_for(self, answer: Answer) -> bool:
+        """Many sites answer every unknown path with 403 or 500, but a link is to a known path."""
+        if answer.status is None or answer.status in _OUTAGES or answer.retry_after:
+            return True
+        return answer.may_be_our_side or (self.source.is_linked and answer.status >= 500)
+
+    async def _ask(self, fetch: Fetch, timeout: float) -> Answer:
+        url = fetch.url
+        # A linked file may be on any host, whose own robots.txt then decides. No other worker is
+        # told of a refusal, since its settings may differ.
+        if self.source.is_linked and not await self._may_follow(fetch, url):
+            rest = max(REST_AFTER_GIVING_UP, fetch.hold + 1)
+            return Answer(url, problem=_NOT_OURS_TO_FETCH, may_be_our_side=True, retry_after=rest)
+        answer = await self._attempts.make(fetch, url, timeout, self._may_follow)
+        if answer.is_challenge:  # to ask again soon would only bring another
+            problem = f"HTTP {answer.status}, a bot challenge"
+            rest = max(FIRST_DENIAL_LASTS, fetch.hold + 1)
+            return replace(answer, body=None, problem=problem, retry_after=rest)
+        if answer.is_denial:  # the site may well have a file, and show it the next time
+            return replace(answer, body=None, problem=f"HTTP {answer.status}")
+        # We keep just enough to show that a file is too large, and keep it for the whole TTL.
+        body = answer.body and answer.body[: self.source.size_limit + 1]
+        return replace(answer, body=body, max_age=None)
+
+    async def _may_follow(self, fetch: Fetch, url: str) -> bool:
+        origin = origin_of(url)
+        assert origin
+        with self._admission.lookup(fetch.cause.request, origin) as trip:
+            if trip.host.options.exempt:
+                return True
+            fetch.waits_in = trip  # so that a stop ends this wait
+            trip.stopped = fetch.stopped
+            try:
+                copy = self._robots.cache.current(origin, trip.agent, live=True)
+                copy = copy or await self._robots.wait_for(trip, live=True)
+            except GivenUp:
+                return False
+            finally:
+                fetch.waits_in = None
+            await self._robots.prepare(origin, copy, trip.tokens)
+            return decide_on_file(trip, copy, url).passes
+
+
+def decide_on_file(trip: Trip, robots: RobotsCopy, url: str) -> Decision:
+    """Judge a request for such a file. ALSO_OBEY is left out, since it could hide an opt-out."""
+    options = trip.host.options
+    ours = replace(options, also_obey=()) if options.also_obey else options
+    return decide(ours, robots.file, trip.tokens, url)
+
+
+class OptOutFiles:
+    """One crawler's copies of the files of every source."""
+
+    def __init__(self, each: Iterable[SourceFiles]) -> None:
+        self.by_source: dict[Source, SourceFiles] = {files.source: files for files in each}
+
+    @classmethod
+    def of(cls, parts: Parts, listener_for: Callable[[FileSource], FetchListener]) -> "OptOutFiles":
+        """Return those of a crawl, which are made at the first call."""
+        if known := [files for files in parts.files if isinstance(files, SourceFiles)]:
+            return cls(known)
+        needs = parts.admission, parts.robots, parts.hosts, parts.attempts
+        limits = parts.config.cache_size, parts.config.cache_ttl
+        made = [SourceFiles(one, *needs, listener_for(one), *limits) for one in FILE_SOURCES]
+        parts.files += made
+        return cls(made)
+
+    async def read(
+        self,
+        wanted: Iterable[Reading],
+        trip: Trip,
+        robots: RobotsCopy | None,
+        wait: Wait,
+        is_enough: Callable[[Said], object] = lambda said: False,
+    ) -> Said:
+        """Fill in the readings of some files, one after another, until one `is_enough`.
+
+        `robots` is the copy for the trip's origin. It is needed only for a file that has no link.
+        """
+        said: list[Reading] = []
+        for file in wanted:
+            said.append(await self._read(file, trip, robots, wait))
+            if is_enough((said[-1],)):
+                break
+        # While we waited for one file, another request may have renewed an earlier one.
+        return (*map(partial(self._latest, trip), said[:-1]), *said[-1:])
+
+    async def _read(
+        self, file: Reading, trip: Trip, robots: RobotsCopy | None, wait: Wait
+    ) -> Reading:
+        if file.problem or not file.url:
+            return file
+        files = self.by_source[file.source]
+        if files.source.is_linked and leads_to_internal_host(trip.origin, file.url):
+            return file._replace(problem="a public site links to it at a private address")
+        address = FileUrl(file.url)
+        live = not (robots.replayed if robots else files.is_replay)
+        if (copy := files.cache.current(address, trip.agent, live)) is None:
+            if robots and files.source.path and not decide_on_file(trip, robots, file.url).passes:
+                return file._replace(problem=_NOT_OURS_TO_FETCH)
+            copy = await wait(files, trip, live, address)
+        return read_from(copy, file) if copy else file._replace(is_checked=False)
+
+    def _latest(self, trip: Trip, file: Reading) -> Reading:
+        if not (file.url and file.provenance):
+            return file
+        copy = self.by_source[file.source].cache.peek(FileUrl(file.url), trip.agent)
+        is_newer = copy and copy.file and copy.provenance is not file.provenance
+        return read_from(copy, file) if copy and is_newer else file
