@@ -124,7 +124,7 @@ def test_a_separator_in_a_list_of_urls_belongs_to_the_url(head, urls):
 @pytest.mark.parametrize("cell", ["200", "text/html", "2026/03/04", '"a"', f"{A}/b"])
 def test_a_table_without_a_header_is_no_list(title, separator, cell):
     with pytest.raises(InputError, match=r"seems to have columns.* Add a header"):
-        read(f"{title}{A}{separator}{cell}\n{B}?a=1{separator}{cell}\n")
+        read(f"{title}{A}{separator}{cell}\n{B}?a=1{separator}{cell}\nTotal\n")
     with pytest.raises(InputError, match="seems to have columns"):
         read(f"{title}{A}.pdf{separator}{cell}\n")
 
@@ -134,6 +134,7 @@ def test_a_header_of_one_column_settles_that_commas_belong_to_the_urls():
 
 
 def test_a_row_with_columns_among_others_is_named():
+    assert read(f'{A}.pdf,pdf\n{B}\n"{A}.com,_Inc."') == ([B, f"{A}.com,_Inc."], [1])
     assert read(f'{A}\n{A} 2026 200\n{A}\t1\n{A} # note\n"{B} c"') == ([A, f"{B} c"], [2, 3, 4])
     assert read(f"url,n\n{A};1\n{A}\t1\n{A} b,1\n{B}\n") == ([f"{A} b", B], [2, 3])
 

@@ -31,6 +31,7 @@ _SURE_END = (
     r'|SEP(?:\Z|[\s"]|(?:text|image|application)/|\d+/\d+/\d+|\w+://)'
 )
 _LIKELY_END = _SURE_END + r"|SEP(?!\w+=)[^/]*\Z"  # and after the last slash
+_CELL_AFTER_A_FILE = re.compile(r"[^?,;|]*\.[A-Za-z]{2,5}[,;|](?!\w+[=:])[^/]*\Z")
 
 
 def holds_a_url(line: str) -> bool:
@@ -59,8 +60,8 @@ def refuse_columns(first: list[Line], name: str, field: str) -> None:
     """Raise `InputError` if the first lines of what is to be read as a list look like a table."""
     texts = [text for _, line in first if not (text := bare(line)).startswith("#")]
     start = next((at for at, text in enumerate(texts) if holds_a_url(text)), min(len(texts), 2) - 1)
-    rows = [text for text in texts[start:] if not _QUOTED.fullmatch(text)]
-    if not rows or len(rows) < len(texts[start:]):
+    rows = [text for text in texts if holds_a_url(text)] or texts[start:]  # leaves out a total
+    if not rows or any(map(_QUOTED.fullmatch, rows)):
         return
     is_named_table = re.search(r"(?i)\.[ct]sv(\.gz)?$", name)
     for separator, word in _SEPARATORS.items():
@@ -91,6 +92,10 @@ def listed(lines: Iterator[Line], layout: Layout, on_bad_row: OnBadRow) -> Itera
             url = in_quotes[1].strip()
         elif re.search(r"\s", url) and holds_a_url(url):
             why = "blanks or tabs part it into columns. In a list, write a URL's blank as %20"
+            on_bad_row(number, f"{quoted(url)} is not a URL: {why}")
+            continue
+        elif _CELL_AFTER_A_FILE.match(url):
+            why = "a second column seems to follow it. If that is part of the URL, put it in quotes"
             on_bad_row(number, f"{quoted(url)} is not a URL: {why}")
             continue
         yield UrlRecord([url], line.lstrip(BOM), number, layout)
