@@ -106,7 +106,7 @@ Check = Callable[[Trip, Decision, RobotsCopy], Awaitable[Decision]]
 Wrapper = Callable[[Trip, Download, Request], Awaitable[Response]]
 
 _WORTH_HANDING_BACK = 1.0  # the shortest wait for which a request goes back to our queue
-_CLOSING_GRACE = 0.4  # how long a lookup may still wait at close
+_CLOSING_GRACE = 0.4  # how long a wait may go on at close, if the crawl has no use for its end
 _STUCK_AT_CLOSE = 5.0  # how long a closing crawl waits for requests that other middlewares hold
 # The same for a direct download, which would be lost. It counts only while nothing else moves.
 _DIRECT_STUCK_AT_CLOSE = 60.0
@@ -148,6 +148,7 @@ class Admission:
         self._engine_pause = EnginePause(engine, self._clock)
         self.last_landing = -inf
         self.is_closing = False
+        self._is_spider_closed = False
         self.checks: list[Check] = []
         self._wrapper: Wrapper | None = None
 
@@ -667,6 +668,14 @@ class Admission:
             self._stop_for_close(trip)
         self._look_for_stuck_trips(self._clock.now())
 
+    def spider_closed(self) -> None:
+        """End the waits of direct downloads too. Every item is done, so no item needs them."""
+        self.close()
+        self._is_spider_closed = True
+        for trip in self.trips.values():
+            if trip.sender is Sender.DIRECT:
+                trip.stop(Closing())
+
     def closed(self) -> None:
         UNDER_WAY.pop(self._run, None)
         self.queue_control.close()
@@ -680,7 +689,7 @@ class Admission:
 
         if trip.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER):
             stop()
-        elif trip.sender is Sender.LOOKUP:
+        elif trip.sender is Sender.LOOKUP or self._is_spider_closed:
             self._clock.call_later(_CLOSING_GRACE, stop)
 
     def _look_for_stuck_trips(self, last_moved: float) -> None:

@@ -17,7 +17,8 @@ Record = dict[str, Any]
 
 VERSIONS = (1, 2, 3, 4)  # each only adds to the one before
 DAMAGE = (ArithmeticError, AttributeError, KeyError, TypeError, ValueError)
-_EXEMPTIONS = ("dont_obey_robotstxt", "exempt_hosts")  # the reasons that skip robots.txt
+# The reasons that skip robots.txt
+_EXEMPTIONS = ("dont_obey_robotstxt", "exempt_hosts", "browser_load")
 _RECORD_START = b'{"v": '
 
 

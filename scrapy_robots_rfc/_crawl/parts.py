@@ -238,7 +238,7 @@ class Parts(Listener):
         self._progress.stop()
         self._process.crawlers -= 1
         try:
-            self.admission.close()
+            self.admission.spider_closed()
             for files in self.files:
                 await files.close()
             self.admission.closed()

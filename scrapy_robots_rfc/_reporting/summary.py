@@ -15,6 +15,7 @@ from .._core.backoff import Backoff, Refusal, Setback
 from .._core.copies import DAY
 from .._core.decision import Decision
 from .._core.text import printable
+from .._fetch.stacks.logins import LOADED_BY
 from .reasons import TEMPORARY_REASONS, cause_of, reason_named
 from .stats import Stats
 from .words import Say, max_delay_for, setting_for, shown
@@ -82,6 +83,7 @@ class Summary(Listener):
         self._stats = stats
         self._dropped = Causes()
         self._outages = Causes()
+        self._aborted = Causes()  # what pages would have loaded in a browser
         # For each host, how many pages used up their retries while it seemed to be down.
         self._failed: LRUCache[str, tuple[Backoff, int]] = LRUCache(_DOWN_HOSTS_KEPT)
         # For each host, a Retry-After that was above the maximum and so dropped its requests.
@@ -93,7 +95,7 @@ class Summary(Listener):
     def share_dropped(self) -> float:
         totals = self._stats.totals
         passed = sum(totals[key] for key in ("allowed", "exempt", "overridden", "would_forbid"))
-        passed = max(passed - self._stats.passed_for_robots_txt, 0)
+        passed = max(passed - self._stats.passed_for_robots_txt - totals["browser/passed"], 0)
         # Nofollow links are left out. They are counted before the duplicate filter, and their
         # pages may all have been reached through other links.
         dropped = self._dropped.total - totals["forbidden/reason/nofollow"]
@@ -105,6 +107,9 @@ class Summary(Listener):
 
     def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
         if decision.outcome != "forbidden":
+            return
+        if LOADED_BY in trip.request.meta:
+            self._aborted.add(Cause.of(trip, decision, copy), trip.url)
             return
         self._dropped.add(cause := Cause.of(trip, decision, copy), trip.url)
         if decision.reason in TEMPORARY_REASONS:
@@ -154,6 +159,9 @@ class Summary(Listener):
         if reported := totals["would_forbid"]:
             counts += f", {reported} only reported"
         self._say(logging.INFO, "robots.txt: %s.%s", counts, "".join(self._dropped.rows()))
+        if aborted := self._aborted.total:
+            message = "%d of the forbidden requests were what pages load in a browser.%s"
+            self._say(logging.INFO, message, aborted, "".join(self._aborted.rows()))
         if denied := totals["denied_hosts"]:
             self._say(
                 logging.INFO,
@@ -207,12 +215,15 @@ class BlockedThreshold(Listener):
         self._lost: set[int] = set()
 
     def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
+        if LOADED_BY in trip.request.meta:
+            return
         self._hosts.add(key := hash(trip.host.name))
         if decision.outcome == "forbidden" and decision.reason in TEMPORARY_REASONS:
             self._lost.add(key)
 
     def exempted(self, trip: Trip) -> None:
-        self._hosts.add(hash(trip.host.name))
+        if LOADED_BY not in trip.request.meta:
+            self._hosts.add(hash(trip.host.name))
 
     def spider_idle(self) -> None:
         """Close the crawl if it lost too much. Scrapy obeys only if nothing else keeps it going."""

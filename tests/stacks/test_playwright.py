@@ -10,7 +10,7 @@ from scrapy import Request
 from scrapy_robots_rfc import abort_disallowed, request_forbidden
 from tests.crawling import crawl
 from tests.stacks.helpers import NO_HOLD, SHUT, Body, needs, only_for
-from tests.web import Reply, gaps, in_turn, redirect, rules
+from tests.web import HANG, Reply, gaps, in_turn, redirect, rules
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = [needs("scrapy_playwright"), needs("chromium", bool(CHROMIUM))]
@@ -192,6 +192,48 @@ def test_the_users_own_setting_wins(web, predicate, warnings):
     result = run(site.urls(2), {"PLAYWRIGHT_ABORT_REQUEST": predicate})
     assert "/shut.png" in site.fetched
     assert ["is not judged" in line for line in result.logged("WARNING")] == [True] * warnings
+
+
+def test_by_default_only_a_rule_aborts_a_load(web, tmp_path):
+    shut, excepted = web.site(SHUT), web.site(SHUT)
+    passing = [web.site(r) for r in (Reply(status=503), HANG, rules("Crawl-delay: 9999"))]
+    sources = [*shut.urls(8, "/shut"), *(other.url("/shut") for other in [*passing, excepted])]
+    page = "".join(f'<img src="{source}">' for source in sources)
+    page += """<iframe src="/shut.html"></iframe><script>
+        const call = new XMLHttpRequest(); call.open("GET", "/shut.json", false); call.send();
+        document.write(call.responseText)</script>"""
+    site = web.site(SHUT, {"/p0": page, "/p1": page, "/shut.json": "SECRET"})
+    settings = {
+        "ROBOTSTXT_RFC_BLOCKED_THRESHOLD": 0.1,
+        "ROBOTSTXT_RFC_HOSTS": {excepted.host: {"obey_rules": False}},
+        "ROBOTSTXT_RFC_AUDIT_FILE": tmp_path / "audit.jsonl",
+    }
+    result = run(site.urls(2), settings)
+    assert sorted(site.fetched) == ["/p0", "/p1"]
+    assert ["SECRET" in response.text for response in result.responses] == [False] * 2
+    assert (shut.fetched, [bool(other.fetched) for other in [*passing, excepted]]) == (
+        [],
+        [True] * 4,
+    )
+
+    assert (result.stats["finish_reason"], result.logged("ERROR")) == ("finished", [])
+    assert result.stats["robotstxt/browser/aborted"] == 20
+    assert result.stats["elapsed_time_seconds"] < 28  # the fetch that hangs would take 30
+    warnings = result.logged("WARNING")
+    assert len(warnings) == 2
+    for host in (site.host, shut.host):
+        [warning] = [line for line in warnings if f'{{"{host}": {{"obey_rules": False}}}}' in line]
+        assert "Disallow: /shut" in warning
+    records = map(json.loads, (tmp_path / "audit.jsonl").read_text().splitlines())
+    unjudged = {record["url"] for record in records if record.get("reason") == "browser_load"}
+    assert unjudged == {other.url("/shut") for other in passing}
+
+
+def test_loads_that_pass_do_not_hide_a_blocked_crawl(web):
+    site = web.site(SHUT, {"/": "".join(f'<img src="/{n}.png">' for n in range(9))})
+    result = run([site.url("/"), site.url("/shut")], {"ROBOTSTXT_RFC_BLOCKED_THRESHOLD": 0.5})
+    assert result.stats["robotstxt/browser/passed"] == 9
+    assert result.stats["finish_reason"] == "robotstxt_blocked"
 
 
 def test_a_load_is_judged_by_its_pages_copy_if_that_has_expired(web):
