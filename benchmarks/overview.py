@@ -1,6 +1,7 @@
 """How long `scrapy robots audit --html` takes for large logs, and its page to open in Chromium.
 
     python -m benchmarks.overview                               # 1,000,000 records, 10,000 hosts
+    python -m benchmarks.overview --hosts 1000                  # a tenth of that
     python -m benchmarks.overview --picture docs/overview.png   # the picture in the docs
 
 It needs the test-stacks extra, and `chromium` on PATH.
@@ -23,9 +24,11 @@ from tests.cli.made_up_logs import fleet
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--picture", help="save a picture of a small fleet's page here")
-    picture = parser.parse_args().picture
+    parser.add_argument("--hosts", type=int, default=10_000)
+    options = parser.parse_args()
+    picture = options.picture
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        size = {} if picture else {"hosts": 10_000, "days": 21, "drops": 5.7}
+        size = {} if picture else {"hosts": options.hosts, "days": 21, "drops": 5.7}
         logs, file = list(fleet(Path(folder), **size)), Path(folder, "overview.html")
         records = sum(log.read_bytes().count(b"\n") for log in logs)
         command = [sys.executable, "-m", "scrapy", "robots", "audit", "--html", file, *logs]
