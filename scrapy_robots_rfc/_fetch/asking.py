@@ -15,7 +15,7 @@ sent as the crawl's own, since the middleware may let nothing pass until its ans
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -41,7 +41,14 @@ _POLL = 0.05
 _OTHER_WAITERS_TRIED = 2
 _MOST_REWRITES = 3  # of a page's copy, to the same URL
 
-_Detours = dict[tuple[str, bytes], Request]  # by URL and body
+
+@dataclass
+class _Detours:
+    """The detours of one hop."""
+
+    sent: dict[tuple[str, bytes], Request] = field(default_factory=dict)  # by URL and body
+    response: Response | None = None  # the latest, which did not look like the file
+    leads_to_an_api: bool = False  # a page is rewritten too, to a request of its own
 
 
 class Asking:
@@ -58,7 +65,7 @@ class Asking:
     async def download(self, hop: Hop) -> Response:
         """Return the answer for a hop's URL, or raise the network's or a middleware's error."""
         ask = Ask(hop.timeout)
-        detours: _Detours = {}
+        detours = _Detours()
         pauses = iter(_PAUSES)
         awaited = None
         while True:
@@ -66,7 +73,8 @@ class Asking:
                 return await self._send(hop, ask)
             except Swallowed as error:
                 swallowed = error
-            awaited = swallowed.awaited = swallowed.awaited or awaited
+            awaited = swallowed.awaited or awaited  # only the ask that began the login learns of it
+            swallowed.awaited = awaited
             # A middleware that has put our request aside may give it to the scheduler later.
             self._crawler.signals.connect(_keep_out_of_scheduler, signals.request_scheduled)
             if swallowed.detour and (answer := await self._send_on(hop, swallowed.detour, detours)):
@@ -78,9 +86,12 @@ class Asking:
                 ask = Ask(patience, with_meta=True)
             elif without := await self._without_middleware(hop, ask, swallowed, detours):
                 ask = without
-            elif detours and (pause := next(pauses, None)):
+            elif detours.sent and (pause := next(pauses, None)):
                 await hop.fetch.sleep_until(self._clock.now() + pause)
                 ask = ask.again(patience)
+            elif detours.response and detours.leads_to_an_api:
+                hop.relayed = True
+                return detours.response
             else:
                 hop.failed_in_middleware = True
                 raise swallowed.error
@@ -99,12 +110,12 @@ class Asking:
         """Send a detour. Return its response if that shows it to be a request for the file."""
         engine = self._crawler.engine
         assert engine
-        if detours.setdefault((detour.url, detour.body), detour) is not detour:
+        if detours.sent.setdefault((detour.url, detour.body), detour) is not detour:
             return None
         fetch = hop.fetch
         fetch.give_back_turn()
         self._downloads.stacks.unmark(detour)
-        if not has_no_callback(detour):
+        if not (has_no_callback(detour) or carries(detour, hop.url)):
             engine.crawl(detour)
             return None
         outcome: list[Response | None] = []
@@ -127,6 +138,9 @@ class Asking:
         if response and (response.status in (404, 410) or shows_rules(response.body)):
             hop.relayed = True
             return response
+        detours.response = response
+        if not has_no_callback(detour):  # it may be a login that is told where to go next
+            engine.crawl(detour)
         return None
 
     async def _without_middleware(
@@ -164,11 +178,11 @@ class Asking:
             if result is None:
                 return request
             if isinstance(result, Response):
-                self._downloads.own_fetchers.add(step)
                 break
             if result.url != page.url:
-                is_rewrite = result.callback == page.callback or carries(result, page.url)
-                if not (is_rewrite or has_no_callback(result)):
+                if result.callback == page.callback or carries(result, page.url):
+                    detours.leads_to_an_api = (result.url, result.body) not in detours.sent
+                elif not has_no_callback(result):
                     await self._send_on(hop, result, detours)
                 break
             request = result
@@ -184,6 +198,8 @@ class Asking:
                 outcome.append(await self._middlewares.try_out(request, step))
             except Exception as error:
                 outcome.append(error)
+            if isinstance(outcome[0], Response):
+                self._downloads.own_fetchers.add(step)
             del self._trials[request]
             fetch.wake()
 
@@ -210,7 +226,7 @@ def _pages_to_try(fetch: Fetch, swallowed: Swallowed, detours: _Detours) -> list
         return [swallowed.awaited]
     own = [
         detour
-        for detour in detours.values()
+        for detour in detours.sent.values()
         if origin_of(detour.url) == fetch.origin and not detour.meta.get("dont_obey_robotstxt")
     ]
     newest = (waiter.request for waiter in islice(reversed(fetch.waiters), _OTHER_WAITERS_TRIED))

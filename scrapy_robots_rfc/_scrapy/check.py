@@ -6,6 +6,7 @@ crawl warns and goes on without that bound. "a|b" is a name that differs between
 We replace these methods, each on one instance and never on its class:
 
 - in every crawl, the handlers' `download_request_async` and the engine's `_slot.close`;
+- while a request of ours enters the downloader, its `middleware`, with a copy (middlewares.py);
 - with a scheduler or a queue of the user's, the scheduler's `next_request`;
 - once a signal handler has stopped a download of robots.txt, the signals' `send_catch_log`;
 - with RedisHostQueue, the engine's `_slot.remove_request` and the scheduler's `enqueue_request`;
@@ -43,6 +44,8 @@ logger = logging.getLogger("scrapy_robots_rfc")
 _OVERRIDDEN = ("fetch", "_enqueue_request", "needs_backout")
 # To check a request's verdict and turn once more, just before it leaves:
 _SENDING = ("handlers.download_request_async",)
+# To see which middleware swallows our request for robots.txt, and to ask again without it:
+_MIDDLEWARES = ("middleware.methods", "middleware.download_async")
 # To keep CONCURRENT_REQUESTS, and to serve the slots in turn as Scrapy's own queue does:
 _COUNTING = ("active", "total_concurrency", "get_slot_key")
 # To end every wait at a stop, and to have the engine ask for a request as soon as one may leave:
@@ -122,7 +125,7 @@ def check_modules() -> None:
 
 
 def check_downloader(instance: Any) -> None:
-    _require("Downloader", instance, _SENDING + _COUNTING)
+    _require("Downloader", instance, _SENDING + _MIDDLEWARES + _COUNTING)
 
 
 def check_engine(engine: Any) -> None:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from scrapy import Request
+from scrapy import Request, version_info
 from w3lib.url import add_or_replace_parameter
 
 from tests.crawling import crawl
@@ -73,6 +73,13 @@ def test_a_login_in_meta_goes_to_the_same_origin_only(web):
     request = Request(site.url("/"), meta={"http_user": "me", "http_pass": "secret"})
     crawl([request], {"DOWNLOADER_MIDDLEWARES": {Sees: 200}})
     assert [seen[one.url("/robots.txt")] for one in (site, other)] == ["secret", None]
+
+
+@pytest.mark.skipif(version_info < (2, 19), reason="older versions may read no login from meta")
+def test_a_login_in_meta_opens_robots_txt(web):
+    site = behind_login(web, {"/robots.txt": SHUT})
+    request = Request(site.url("/shut"), meta={"http_user": "me", "http_pass": "secret"})
+    assert (crawl([request]).reasons, site.paths) == (["rule"], ["/robots.txt"])
 
 
 def test_the_headers_that_describe_one_page_are_not_copied(web):

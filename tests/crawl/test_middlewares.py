@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import time
 
 import pytest
 from scrapy import Request
@@ -150,9 +151,10 @@ def test_a_token_is_not_taken_for_the_rules_and_costs_no_page(web, tmp_path, way
     site, middleware = with_token(web, way, where)
     log, state = tmp_path / "log", tmp_path / "state"
     settings = {"ROBOTSTXT_RFC_AUDIT_FILE": log, "ROBOTSTXT_RFC_STATE_FILE": state}
-    result = run(site, middleware, settings)
+    began = time.monotonic()
+    run(site, middleware, settings)
     assert pages_of(site) == PAGES
-    assert result.stats["elapsed_time_seconds"] < 10
+    assert time.monotonic() - began < 10
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     assert TOKEN.encode() not in stored
     assert base64.b64encode(TOKEN.encode()) not in stored
@@ -164,9 +166,10 @@ def test_a_token_is_not_taken_for_the_rules_and_costs_no_page(web, tmp_path, way
 @pytest.mark.parametrize("way", WAYS)
 def test_nothing_hangs_in_report_mode_or_with_another_queue(web, way, settings):
     site, middleware = with_token(web, way, "same site")
-    result = run(site, middleware, settings)
+    began = time.monotonic()
+    run(site, middleware, settings)
     assert set(PAGES) <= set(site.fetched)
-    assert result.stats["elapsed_time_seconds"] < 10
+    assert time.monotonic() - began < 10
 
 
 def test_a_middleware_that_holds_all_but_the_spiders_own_login(web):
@@ -186,9 +189,10 @@ def test_a_middleware_that_holds_all_but_the_spiders_own_login(web):
             return response
 
     urls = [site.url(path) for path in ("/token", *PAGES, "/shut")]
+    began = time.monotonic()
     result = crawl(urls, {"DOWNLOADER_MIDDLEWARES": {Holds: 543}})
     assert (pages_of(site), result.reasons) == (PAGES, ["rule"])
-    assert 30 <= result.stats["elapsed_time_seconds"] < 40
+    assert 30 <= time.monotonic() - began < 40
 
 
 def test_a_key_in_meta_is_given_when_it_is_needed(web):
@@ -287,18 +291,27 @@ def test_the_sites_rules_count_though_a_middleware_changes_the_body(web):
     assert run(web.site(SHUT), Cleans).reasons == ["rule"]
 
 
-def test_an_api_that_is_given_the_url_in_a_secret_form_still_answers(web):
+@pytest.mark.parametrize("how", ["secret form", "own callback"])
+@pytest.mark.parametrize(
+    ("robots", "reasons"),
+    [(SHUT, ["rule"]), (Reply("", 404), []), ("", []), (Reply("", 503), ["unreachable"] * 4)],
+    ids=["rules", "missing", "empty", "down"],
+)
+def test_an_api_whose_request_does_not_look_like_ours_still_answers(web, how, robots, reasons):
     site = web.site()
-    api = web.site("", {"*": lambda hit: SHUT if "txt.stobor" in hit.path else "ok"})
+    api = web.site("", {"*": lambda hit: robots if "txt" in hit.path else "ok"})
 
-    class Hides:
+    class Relays:
         def process_request(self, request):
             if api.host in request.url:
                 return None
-            return request.replace(url=api.url(f"/{request.url[::-1]}"))
+            if how == "secret form":
+                return request.replace(url=api.url(f"/{request.url[::-1]}"))
+            return request.replace(url=api.url(f"/{request.url}"), callback=lambda response: None)
 
-    result = run(site, Hides)
-    assert (len(result.ok), result.reasons, site.hits) == (3, ["rule"], [])
+    result = run(site, Relays, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.hits) == (reasons, [])
+    assert sum("txt" not in path for path in api.fetched) == 4 - len(reasons)
 
 
 def test_a_request_that_is_held_for_good_does_not_keep_the_crawl_open(web):

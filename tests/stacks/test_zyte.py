@@ -69,6 +69,18 @@ def test_robots_txt_goes_through_the_api_at_the_least_cost(web, api, meta, setti
     assert min(gaps(site.hits)) >= 0.3
 
 
+@pytest.mark.parametrize("is_manual", [False, True])
+def test_the_sites_login_is_passed_on_only_for_that_site(web, api, is_manual):
+    login = {"name": "Authorization", "value": "Bearer secret"}
+    manual = {"zyte_api": {"httpResponseBody": True, "customHttpRequestHeaders": [login]}}
+    other = web.site()
+    site = web.site("", {"/": redirect(other.url("/"))})
+    settings = {"DEFAULT_REQUEST_HEADERS": {} if is_manual else {"Authorization": login["value"]}}
+    run(api, [site.url("/")], manual if is_manual else {"zyte_api_automap": True}, settings)
+    sent = {call["url"]: call.get("customHttpRequestHeaders", []) for call in api.calls}
+    assert [login in sent[one.url("/robots.txt")] for one in (site, other)] == [True, False]
+
+
 def test_a_request_that_stays_off_the_api_costs_nothing(web, api):
     site, settings = web.site(SHUT), {"ZYTE_API_TRANSPARENT_MODE": True}
     result = run(api, [site.url("/shut")], {"zyte_api_automap": False}, settings)
