@@ -47,6 +47,7 @@ _TOKEN = re.compile(r"[^\s,;]+")
 _is_about_ai = re.compile(r"(?:^|-)(?:gen)?ai(?:-|$)|train").search
 _ROOT = re.compile(rb"<(?:[\w.-]{1,40}:)?rsl[\s/>]|<(html|head|body)[\s>]", re.IGNORECASE)
 _LEADING_BLANKS = re.compile(rb"\A(?:\xef\xbb\xbf|\s)+")
+_NO_TEXT = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|\xef\xbf[\xbe\xbf]|&#")
 _WRAPPING = re.compile(r"\A\s*(?:<!\[CDATA\[\s*)?(?:<\?xml[^>]*>)?|\]\]>\s*\Z")
 # One link of a `Link` header, and one of its parameters (RFC 8288 3).
 _LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*"){0,1000})')
@@ -185,13 +186,13 @@ class _Rule(NamedTuple):
 
 
 def _rules_in(content: Any) -> Iterator[tuple[str, _Rule]]:
-    written = content.get("url", "").strip()
+    written = re.sub("[\t\r\n]", "", content.get("url", "")).strip()
     server = content.get("server", "").strip()
     elements = _children(content, "license")
     if not elements or _children(content, *_TERMS):  # the terms lack their `license` element
         elements.append(content)
     licenses = [_Terms(element, bool(server)) for element in elements]
-    [pattern] = patterns_of([re.sub("[\r\n]", "", written).encode()])
+    [pattern] = patterns_of([written.encode()])
     host = ""
     if whole := split_url(pattern):
         host = "" if "*" in whole[0] else whole[0].removeprefix("www.")
@@ -227,7 +228,9 @@ def root_in(body: bytes) -> tuple[Any, str | None]:
     try:
         root = _tree_of(text, recover=False)
     except SyntaxError as error:
-        text = text.replace(b"\0", b"")  # so that the search finds the tag in UTF-16 too
+        # Without its zero bytes, UTF-16 can be searched too. And a parser that recovers would pass
+        # on characters that no text may hold.
+        text = _NO_TEXT.sub(b"?", text.replace(b"\0", b"").decode("utf-8", "replace").encode())
         if not (start := _ROOT.search(text)) or start[1]:
             return None, None
         return _tree_of(text[start.start() :], True), problem or f"it is not XML: {error.msg}"

@@ -91,9 +91,9 @@ def _salvaged(text: str) -> list[tuple[str, str]]:
     A reservation whose location is not certain holds for the whole site.
     """
     rules = []
-    for part in _BRACES.split(html.unescape(text).replace("\\/", "/")):
+    for part in filter(_LOOSE_VALUE.search, _BRACES.split(html.unescape(text).replace("\\/", "/"))):
         values = [_VALUES.get(word.lower()) for word in _LOOSE_VALUE.findall(part)]
-        locations = _LOOSE_LOCATION.findall(part) if values else []
+        locations = _LOOSE_LOCATION.findall(part)
         if len(values) == len(locations):
             rules += [(path, value) for path, value in zip(locations, values, strict=True) if value]
         elif _RESERVED in values:

@@ -129,11 +129,12 @@ def test_a_document_as_people_save_it(body):
         (document(content(YES)).ljust(rsl.SIZE_LIMIT + 1), BUT_SEARCH),
         (document(content(YES, url="/" + "*z" * 5001)), BUT_SEARCH),
         (document("<a>" * 5000), BUT_SEARCH),
+        (document(content(prohibits("all caf\xe9 &#xD800; &#1;"))).encode("latin-1"), ALL),
         ("Use it as you like.", ""),
         ("<feed/>", ""),
         (f"<!doctype html><html><body><br>{NO_TRAINING}".ljust(600_000), ""),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_licence_refuses_and_another_kind_of_file_says_nothing(body, expected):
     assert refused(body) == expected
