@@ -388,6 +388,7 @@ def test_redis_is_shared_with_crawls_and_may_be_slow_or_down(recheck, site, serv
 
     assert run(server.url, "--no-pages")[0] == [*by_files, "unknown"]
     settings = {"ROBOTSTXT_RFC_REDIS_URL": server.url, "ROBOTSTXT_RFC_PURPOSE": "ai-train"}
+    settings["USER_AGENT"] = "Scrapy"  # as for the command, since each agent has its own copies
     assert crawl([urls[1], urls[-1]], settings).ok == urls[-1:]
     with SlowLink(server.port, 0.05) as link:
         found, err = run(link.url, "--pages")
@@ -423,7 +424,7 @@ class Browser:
 
 def test_a_middleware_that_escapes_the_delay_is_named(recheck, site, project):
     (project / "browser.py").write_text(ANSWERS_ITSELF)
-    browser = "-s", 'DOWNLOADER_MIDDLEWARES={"browser.Browser": 800}'
+    browser = "-s", 'DOWNLOADER_MIDDLEWARES={"browser.Browser": 60}'
     for robots, remarks in (rules("Crawl-delay: 0.1"), 1), ("", 0):
         status, _, err = recheck(site(robots).urls(3), "--pages", *browser)
         assert (status, err.count("Crawl-delay is not kept")) == (0, remarks)
