@@ -24,10 +24,12 @@ def crawl_through_proxies(web, robots, tdmrep):
     return crawl(["http://site.test/"], settings), sum(len(proxy.hits) for proxy in proxies)
 
 
-@pytest.mark.parametrize(("robots", "tdmrep"), [(404, 404), (200, 403), (410, 410)])
-def test_a_missing_file_marks_no_proxy_dead(web, robots, tdmrep):
+@pytest.mark.parametrize(
+    ("robots", "tdmrep", "tries"), [(404, 404, 1), (200, 403, 3), (410, 410, 1)]
+)
+def test_a_missing_file_marks_no_proxy_dead(web, robots, tdmrep, tries):
     result, requests = crawl_through_proxies(web, Reply("", robots), Reply("", tdmrep))
-    assert (len(result.ok), requests, result.stats.get("proxies/dead", 0)) == (1, 3, 0)
+    assert (len(result.ok), requests, result.stats.get("proxies/dead", 0)) == (1, 2 + tries, 0)
 
 
 def test_a_refused_robots_txt_is_tried_through_another_proxy(web):
