@@ -75,6 +75,9 @@ class Asking:
                 swallowed = error
             awaited = swallowed.awaited or awaited  # only the ask that began the login learns of it
             swallowed.awaited = awaited
+            # Twisted's own reactors resume us while they still handle that error. It would become
+            # the context of the next ask's error, by which we tell a rejection from a failure.
+            await hop.fetch.sleep(0)
             # A middleware that has put our request aside may give it to the scheduler later.
             self._crawler.signals.connect(_keep_out_of_scheduler, signals.request_scheduled)
             if swallowed.detour and (answer := await self._send_on(hop, swallowed.detour, detours)):

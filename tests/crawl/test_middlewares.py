@@ -322,3 +322,21 @@ def test_a_request_that_is_held_for_good_does_not_keep_the_crawl_open(web):
 
     site = web.site(SHUT)
     assert (run(site, Keeps).reasons, pages_of(site)) == (["rule"], PAGES)
+
+
+class RejectsFiles:
+    def process_request(self, request):
+        if request.url.endswith(".txt"):
+            raise ValueError("not a page")
+
+
+@pytest.mark.real
+def test_a_rejection_costs_no_page_under_twisteds_own_reactor(web, launch):
+    site = web.site(SHUT)
+    settings = {
+        "TWISTED_REACTOR": "twisted.internet.selectreactor.SelectReactor",
+        "DOWNLOADER_MIDDLEWARES": {f"{__name__}.RejectsFiles": 543},
+        "ROBOTSTXT_RFC_HOLD": 0,
+    }
+    launch([site.url(path) for path in (*PAGES, "/shut")], settings).finish()
+    assert pages_of(site) == PAGES
