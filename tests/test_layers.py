@@ -15,6 +15,7 @@ LAYERS = [
     "_rfc",
     "_optouts",
     "_core",
+    "_backoff",
     "_lint",
     "_clock",
     "_stores",

@@ -19,7 +19,8 @@ once, and each of those has a *place*. A *trip* is one request's way through the
     IN_SLOT              Scrapy's slot keeps the user's own delay and concurrency.
     SENT                 `download`, if a *last look* finds that its verdict and turn still hold.
                          If they do not, it goes back to `enqueue`.
-    LANDED               The host has learnt how it went, and the middlewares see the response.
+    LANDED               Back-off has learnt how it went, and the middlewares see the response.
+      WAITING_FOR_BLAME  `enqueue`, before they do, if it failed and we need to know why.
       WAITING_TO_REDIRECT  `enqueue`, if the response is a redirect with Retry-After.
     ENDED                `_end` has freed all that it held. Every trip ends there, from any state.
 
@@ -44,7 +45,7 @@ What each promise rests on:
   page that gets an error while its whole host is down uses up none of its retries. At close, a
   waiting request goes back to the scheduler, and one that cannot is finished first.
 - *We fetch what stock Scrapy fetches, in comparable time.* A request on a host that asks for
-  nothing waits only for the first fetch, and one stray 503 pauses nothing (_core/backoff.py).
+  nothing waits only for the first fetch, and one stray 503 pauses nothing (_backoff/blame.py).
 """
 
 from __future__ import annotations
@@ -75,25 +76,27 @@ from .._core.errors import (
     Interruption,
     Recalled,
 )
-from .._core.headers import proxy_error_in, retry_after_in
+from .._core.headers import retry_after_in
 from .._crawl.forbidden import Abandoned, RobotsForbidden, request_forbidden
 from .._fetch.downloads import give_way_to
 from .._fetch.files import Files, RobotsFiles
-from .._fetch.stacks.relays import is_indirect
-from .._pacing.hosts import PAGE, REFRESHED_PAGE, Hosts
+from .._pacing.hosts import CANARY_FIRST, PAGE, REFRESHED_PAGE, Hosts
 from .._pacing.limits import WAITING_ROOM, Places, WaitingRoom, room_for
+from .._pacing.waits import Waits
 from .._rfc.origins import Origin
 from .._scrapy.downloader import Download, Enter
 from .._scrapy.engine import Engine
 from .._scrapy.scheduler import SchedulerWatch
 from . import requests
+from .canaries import CANARY, Canaries
 from .engine_pause import EnginePause
+from .failures import Failures
 from .identity import Identity
 from .lanes import QueueControl
 from .media import MediaBacklog
 from .own_fetching import OwnFetching
 from .passages import PASSAGES, UNDER_WAY, Passage
-from .retries import Retries, page_of
+from .retries import Retries
 from .trips import Listener, RobotsCopy, Sender, State, Trip
 
 if TYPE_CHECKING:
@@ -122,6 +125,10 @@ class Admission:
         hosts: Hosts,
         robots: RobotsFiles,
         identity: Identity,
+        trips: dict[Request | Trip, Trip],
+        queue_control: QueueControl,
+        canaries: Canaries,
+        waits: Waits,
         events: Listener,
         run: str,
     ) -> None:
@@ -133,17 +140,22 @@ class Admission:
         self._robots = robots
         self._identity = identity
         self._events = events
-        self.retries = Retries(crawler, self._clock)
+        self._retries = Retries(crawler)
+        self._canaries = canaries
+        self._waits = waits
+        self._failures = Failures(
+            hosts, waits, canaries, self._retries, queue_control.backlog, events
+        )
         self._arrivals = count()
         self._has_handed_back_at_close = False
         self._cancelled_in_slot: WeakSet[Request] = WeakSet()
-        self.trips: dict[Request | Trip, Trip] = {}  # by request; a lookup is its own key
+        self.trips = trips  # by request; a lookup is its own key
         UNDER_WAY[run] = self.trips
         self.room = WaitingRoom()
         self._scheduler = SchedulerWatch(crawler)
         self.places = Places()  # among the CONCURRENT_REQUESTS pages that may download
         self.media = MediaBacklog(engine, self.places, robots.fetches)
-        self.queue_control = QueueControl(engine, self._clock, robots)
+        self.queue_control = queue_control
         self.own_fetching = OwnFetching(self._clock, events)
         self._engine_pause = EnginePause(engine, self._clock)
         self.last_landing = -inf
@@ -151,6 +163,8 @@ class Admission:
         self._is_spider_closed = False
         self.checks: list[Check] = []
         self._wrapper: Wrapper | None = None
+        # A shared queue sets this, to record what is about to leave. It may raise `HandBack`.
+        self.before_sending: Callable[[Trip], None] | None = None
 
     @property
     def is_paused(self) -> bool:
@@ -177,6 +191,9 @@ class Admission:
             requests.read_marks(trip)
         if sender is Sender.OUR_QUEUE:
             self.queue_control.entered(trip)
+        elif sender is Sender.DIRECT and CANARY in request.meta and self._canaries.claims(trip):
+            trip.is_canary = True
+            trip.rank = CANARY_FIRST, *trip.rank[1:]
         elif sender is Sender.DIRECT:
             self.own_fetching.make_way_for(trip)
             if outer := requests.outer_of(trip, self.trips.values()):
@@ -361,13 +378,17 @@ class Admission:
                 self._engine.uncount(request)
                 return self._turn_back(trip, error)
             try:
-                response = await to_slot(request)
+                try:
+                    response = await to_slot(request)
+                finally:
+                    if trip in self._failures.unsettled:
+                        await self._wait_for_blame(trip)
                 if trip.redirect_after:
                     await self._wait_to_redirect(trip)
                 return response
             except Recalled:
                 self._give_up_turn_and_place(trip)
-            except Closing as error:
+            except (Closing, HandBack) as error:
                 if trip.sent is None:
                     self._engine.uncount(request)
                 return self._turn_back(trip, error)
@@ -381,8 +402,12 @@ class Admission:
         while True:
             if not self._verdict_holds(trip, self._clock.now()):
                 await self._judge(trip, again=True)
-            may_have_waited = host.must_take_turn(trip)
-            if may_have_waited:
+            may_have_waited = self._waits.is_away and not trip.is_canary
+            if may_have_waited:  # it stays out of the room, so the scheduler keeps the backlog
+                trip.state = State.WAITING_FOR_PLACE
+                await self._waits.hold_while_away(trip, is_first_try=False)
+            if host.must_take_turn(trip):
+                may_have_waited = True
                 trip.state = State.WAITING_FOR_TURN
                 await host.take_turn(trip, partial(self._before_waiting, trip))
             if self.room.inside:
@@ -450,6 +475,19 @@ class Admission:
             return inf
         return room_for(self._engine.concurrency, self._scheduler.outlives_a_kill(trip.request))
 
+    async def _wait_for_blame(self, trip: Trip) -> None:
+        def before_waiting() -> None:
+            if trip.state is not State.WAITING_FOR_BLAME:
+                trip.state = State.WAITING_FOR_BLAME
+                self.room.enter(trip, min(self._room_for(trip), WAITING_ROOM))
+                self._engine.wake()
+
+        try:
+            await self._failures.settle(trip, before_waiting)
+        finally:
+            self.room.leave(trip)
+        trip.state = State.LANDED
+
     async def _wait_to_redirect(self, trip: Trip) -> None:
         trip.state = State.WAITING_TO_REDIRECT
         self.room.enter(trip, min(self._room_for(trip), WAITING_ROOM))
@@ -480,19 +518,25 @@ class Admission:
             if request in self._cancelled_in_slot:
                 raise IgnoreRequest("Not sent: the download was cancelled")
             return await send(request)
-        now, response = self._clock.now(), None
+        now = self._clock.now()
         if not (self._verdict_holds(trip, now) and trip.host.may_send(trip)):
             raise Recalled
+        if self.before_sending:
+            self.before_sending(trip)
         trip.state = State.SENT
         trip.host.sending(trip, now)
+        if trip.is_canary:
+            self._events.canary_sent(trip)
         try:
             if self._wrapper:
                 response = await self._wrapper(trip, send, request)
             else:
                 response = await send(request)
-            return response
-        finally:
-            self._land(trip, response)
+        except BaseException as error:
+            self._land(trip, error)
+            raise
+        self._land(trip, response)
+        return response
 
     def headers_received(self, headers: Headers, request: Request, **_: object) -> None:
         """Receive Scrapy's signal. With `**_`, its dispatcher need not sort out the arguments."""
@@ -500,17 +544,14 @@ class Admission:
         if trip and trip.state is State.SENT and (trip.turn or b"Retry-After" in headers):
             trip.host.response_began(trip, retry_after_in(headers, self._clock.utc()))
 
-    def _land(self, trip: Trip, response: Response | None) -> None:
-        host, now = trip.host, self._clock.now()
-        trip.state, self.last_landing = State.LANDED, now
+    def _land(self, trip: Trip, result: Response | BaseException) -> None:
+        trip.state = State.LANDED
+        now = self.last_landing = self._clock.now()
         try:
-            if response is None:
-                host.failed(trip, now)
-            elif response.status < 300 or not host.options.backs_off:
-                host.answered(trip, now, page_of)
-            else:
-                self._land_error_or_redirect(trip, response, now)
-            trip.has_failed = response is None or response.status > 401
+            trip.redirect_after = self._failures.landed(trip, now, result)
+            trip.has_failed = not isinstance(result, Response) or result.status > 401
+            if trip.host.pace.backoff and trip.host.is_paced():
+                self._recall_from_slot(trip)
             self._engine.handlers.close_idle()
         except Exception as error:
             raise self._report_fault(trip, error) from error
@@ -519,19 +560,12 @@ class Admission:
             if trip.is_cancelled:
                 self._end(trip)
 
-    def _land_error_or_redirect(self, trip: Trip, response: Response, now: float) -> None:
-        """Tell the host of an error or a redirect, either of which may ask us to wait."""
-        host, status, headers = trip.host, response.status, response.headers
-        if proxy_error_in(status, headers, is_indirect(trip.request, trip.url)):
-            host.failed(trip, now, by_proxy=True)
-        elif refusal := self.retries.refusal_in(trip, response):
-            setback = host.refused(trip, now, refusal)
-            self._events.refused(trip, refusal, *self.retries.charge(trip, status, setback))
-        else:
-            host.answered(trip, now, page_of)
-            if status < 400 and headers.getlist("Location"):
-                asked = retry_after_in(headers, self._clock.utc()) or 0.0
-                trip.redirect_after = min(asked, host.options.max_crawl_delay)
+    def _recall_from_slot(self, landed: Trip) -> None:
+        """Take a host's requests out of their slot, where each would use up a DOWNLOAD_DELAY."""
+        for trip in list(self.places.holders):
+            assert isinstance(trip, Trip)
+            if trip.host is landed.host and trip.state is State.IN_SLOT and not trip.turn:
+                self._engine.slots.take_out(trip.request, Recalled())
 
     async def judge_response(
         self, trip: Trip, check: Callable[[], Awaitable[None]]
@@ -567,7 +601,9 @@ class Admission:
             result = self._turn_back(trip, trip.stopped)
         if trip.sent is None:
             self.own_fetching.left(trip, result)
-        self._end(trip, result)
+        if trip in self._retries.arranged:
+            result = self._retries.correct(trip, result)
+        self._end(trip)
         if isinstance(result, Request):
             requests.mark_if_relayed(trip, result, self._identity)
             self._events.replaced(trip, result)
@@ -615,11 +651,10 @@ class Admission:
         # Not in a `finally`, since a coroutine that is cancelled before its first step runs none.
         return deferred_from_coro(self.judge(trip)).addBoth(end)
 
-    def _end(self, trip: Trip, result: object = None) -> None:
+    def _end(self, trip: Trip) -> None:
         del self.trips[trip if trip.sender is Sender.LOOKUP else trip.request]
         trip.host.users -= 1
-        if trip.on_retry:
-            trip.on_retry(result)
+        self._failures.unsettled.pop(trip, None)
         if trip.state is not State.LANDED or trip.turn:
             self.room.leave(trip)
             self.media.discard(trip)
@@ -631,7 +666,7 @@ class Admission:
         """Return a request that the scheduler is to have back, or raise what its errback gets."""
         if isinstance(error, ApiError) and error.__cause__ and trip.sender is not Sender.LOOKUP:
             raise error.__cause__.with_traceback(None) from None
-        if isinstance(error, GivenUp):
+        if isinstance(error, GivenUp) and not trip.is_canary:
             self.record(trip, Decision(trip.url, trip.tokens, None, "forbidden", "backoff"), None)
         if trip.outcome and not isinstance(error, (RobotsForbidden, ApiError)):
             self._events.withdrawn(trip)
@@ -641,7 +676,8 @@ class Admission:
                 trip.outer.stopped, trip.outer.is_cancelled = error, True
                 raise Abandoned from None
             if not trip.can_go_back:
-                self._events.abandoned(trip)
+                if not trip.is_canary:
+                    self._events.abandoned(trip)
                 raise Abandoned from None
             if isinstance(error, Closing):
                 self._has_handed_back_at_close = True
@@ -664,6 +700,7 @@ class Admission:
         if self.is_closing:
             return
         self.is_closing = True
+        self._failures.close()
         for trip in reversed(list(self.trips.values())):  # schedulers pop the newest first
             self._stop_for_close(trip)
         self._look_for_stuck_trips(self._clock.now())
@@ -679,6 +716,7 @@ class Admission:
     def closed(self) -> None:
         UNDER_WAY.pop(self._run, None)
         self.queue_control.close()
+        self._waits.close()
         self._cancel_stuck_timer()
 
     def _stop_for_close(self, trip: Trip) -> None:

@@ -21,6 +21,8 @@ from .._core.errors import HandBack
 from .._fetch.files import RobotsFiles
 from .._fetch.records import Fetch
 from .._pacing.hosts import Waiter
+from .._pacing.limits import NewNames
+from .._pacing.waits import Waits
 from .._rfc.origins import Origin
 from .._scrapy.engine import Engine
 from .._scrapy.stored_queues import Queues
@@ -245,9 +247,13 @@ class StartBound:
 class QueueControl(Listener):
     """Watches the requests that our queues have given out, and wakes lanes as those move on."""
 
-    def __init__(self, engine: Engine, clock: Clock, robots: RobotsFiles) -> None:
+    def __init__(
+        self, engine: Engine, clock: Clock, robots: RobotsFiles, new_names: NewNames, waits: Waits
+    ) -> None:
         self._engine = engine
         self._clock = clock
+        self._new_names = new_names
+        self._waits = waits
         self._cache = robots.cache
         self._fetches = robots.fetches
         self.queues: list[Queue] = []  # Scrapy makes one in memory, and under JOBDIR one on disk
@@ -410,7 +416,9 @@ class QueueControl(Listener):
         started, now = self._first_fetches, self._clock.now()
         while started and next(iter(started.values())) + _FIRST_FETCH_COUNTS_FOR <= now:
             started.popitem(last=False)
-        if 0 < self._engine.concurrency <= len(started):
+        # A request that would wait for the resolver or for our network stays in the queue.
+        waiting = max(len(started), len(self._new_names.line))
+        if 0 < self._engine.concurrency <= waiting or self._waits.has_untried_request:
             self._tick_soon()
             return False
         return len(self._fetches) < MOST_FETCHES

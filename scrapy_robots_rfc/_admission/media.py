@@ -30,7 +30,8 @@ class MediaBacklog:
         self.held_pages: dict[Host, dict[Trip, None]] = {}
 
     def add(self, trip: Trip) -> None:
-        self.by_host.setdefault(trip.host, {})[trip] = None
+        if not trip.is_canary:
+            self.by_host.setdefault(trip.host, {})[trip] = None
 
     def discard(self, trip: Trip) -> None:
         _take_out(trip, self.by_host)

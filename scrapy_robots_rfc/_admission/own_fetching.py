@@ -10,7 +10,6 @@ from functools import partial
 from scrapy.http import Response
 
 from .._clock import Cancel, Clock
-from .retries import page_of
 from .trips import Listener, State, Trip
 
 # A middleware may hold a request until a login returns, which needs the same host's turn. So after
@@ -65,10 +64,7 @@ class OwnFetching:
         self.is_seen = True
         now = self._clock.now()
         host.sending(trip, now)
-        if response.status < 400:
-            host.answered(trip, now, page_of)
-        else:
-            host.failed(trip, now)
+        host.ended(trip, now, is_answer=response.status < 400)
 
     def _end_turn(self, trip: Trip, is_used: bool) -> None:
         self.early_turns.pop(trip)()

@@ -1,21 +1,19 @@
-"""Reading a page's refusal, and deciding how many of the request's retries it uses up.
+"""What Scrapy will do with a failed page, and how we change its retry.
 
-The retrying itself stays Scrapy's. We only set `retry_times` while its middleware looks at it.
+The retrying stays Scrapy's. We only set a few keys of the request's meta while the middlewares look
+at its failure, and correct the retry that they make. If the host was the cause of a status that
+Scrapy does not retry, we make that retry ourselves.
 """
 
 from __future__ import annotations
 
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
+from scrapy.utils.misc import load_object
 
-from .._clock import Clock
-from .._core import answers
-from .._core.backoff import Refusal, Setback
-from .._core.headers import quoted, retry_after_in
 from .._pacing.hosts import Waiter
 from .._scrapy.engine import is_revalidating
 from .trips import SAFE_METHODS, Trip
@@ -25,6 +23,9 @@ if TYPE_CHECKING:
 
 _RETRIES = "retry_times"
 _BEHIND_ALL = 1000  # taken from a retry's priority, to put it behind the host's other pages
+# The meta key that marks a retry which we have put first. Its value is what that added to the
+# retry's priority, which the next retry does not keep.
+_RAISED_BY = "_robotstxt_rfc_raised_by_v1"
 
 
 def page_of(waiter: Waiter) -> int:
@@ -32,62 +33,38 @@ def page_of(waiter: Waiter) -> int:
     return hash((waiter.url, waiter.request.method, waiter.request.body))
 
 
-class Retries:
-    """Knows what Scrapy's middlewares will do with a status."""
+class _Arrangement(NamedTuple):
+    status: int | None
+    before: dict[str, object]  # the meta that we have changed, as it was
+    is_free: bool
+    goes_first: bool
+    goes_last: bool
 
-    def __init__(self, crawler: Crawler, clock: Clock) -> None:
+
+class Retries:
+    """Knows what Scrapy's middlewares will do with a failure, and owns our changes to that."""
+
+    def __init__(self, crawler: Crawler) -> None:
         settings = crawler.settings
         self._crawler = crawler
-        self._clock = clock
-        retried = settings.getlist("RETRY_HTTP_CODES") if settings.getbool("RETRY_ENABLED") else ()
-        self._retried = {int(status) for status in retried}
+        self._is_enabled = settings.getbool("RETRY_ENABLED")
+        self._statuses = {int(status) for status in settings.getlist("RETRY_HTTP_CODES")}
+        self._errors = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
         self._most_retries = settings.getint("RETRY_TIMES")
         self._all_handled = settings.getbool("HTTPERROR_ALLOW_ALL")
         self._handled = [int(status) for status in settings.getlist("HTTPERROR_ALLOWED_CODES")]
+        self.arranged: dict[Trip, _Arrangement] = {}
 
-    def not_retried(self, statuses: set[int]) -> set[int]:
-        """Return the statuses that Scrapy will not retry, or none if retries are switched off."""
-        return statuses - self._retried if self._retried else set()
+    def is_network_error(self, error: BaseException) -> bool:
+        return isinstance(error, self._errors)
 
-    def refusal_in(self, trip: Trip, response: Response) -> Refusal | None:
-        """Return the site's refusal. Outside the back-off codes, only Retry-After makes one."""
-        assert trip.sent is not None
-        status, headers = response.status, response.headers
-        asked = retry_after_in(headers, self._clock.utc())
-        if status in trip.host.options.backoff_codes:
-            only_pauses = self._is_handled(trip.request, status)
-        elif not (only_pauses := bool(asked) and answers.heeds_retry_after(status)):
-            return None
-        said = quoted(headers, "Retry-After") if asked else ""
-        return Refusal(page_of(trip), status, trip.sent, asked, only_pauses, said)
-
-    def charge(self, trip: Trip, status: int, setback: Setback) -> tuple[Setback, bool]:
-        """Have the coming retry use up `setback.retries_used` of the request's retries, not one.
-
-        Return the setback as it is applied, and whether Scrapy will retry the request.
-        """
+    def is_handled(self, trip: Trip, status: int) -> bool:
+        """Whether the spider takes this status itself, as HttpErrorMiddleware decides."""
         request: Request = trip.request
         meta = request.meta
-        most = meta.get("max_retry_times")
-        most = self._most_retries if most is None else most
-        if status not in self._retried or meta.get("dont_retry") or most <= 0:
-            return setback._replace(retries_used=1), False
-        if request.method not in SAFE_METHODS:
-            setback = setback._replace(retries_used=1)
-        retries = meta.get(_RETRIES, 0) + setback.retries_used
-        if setback.retries_used != 1:
-            changes: dict[str, object] = {_RETRIES: max(retries - 1, 0)}
-            if not setback.retries_used and not is_revalidating(request):
-                changes["dont_cache"] = True  # or HTTPCACHE would answer the retry with the refusal
-            before = {key: meta.get(key) for key in changes}
-            trip.on_retry = partial(_correct_retry, request, before, retries, setback.goes_last)
-            meta.update(changes)
-        return setback, retries <= most
-
-    def _is_handled(self, request: Request, status: int) -> bool:
-        """Whether the spider takes this status itself, as HttpErrorMiddleware decides."""
-        meta = request.meta
         listed = meta.get("handle_httpstatus_list")
+        if trip.is_canary:
+            return False
         if request.callback is NO_CALLBACK:  # media pipelines ask for every status, and handle none
             return isinstance(listed, (list, tuple, set)) and status in listed
         if meta.get("handle_httpstatus_all"):
@@ -97,20 +74,65 @@ class Retries:
             return self._all_handled or status in listed
         return status in listed
 
+    def may_repeat(self, trip: Trip) -> bool:
+        """Whether we may send a request more often than stock Scrapy would."""
+        return trip.request.method in SAFE_METHODS and self._most_for(trip.request) > 0
 
-def _correct_retry(
-    request: Request, before: dict[str, object], retries: int, goes_last: bool, result: object
-) -> None:
-    """Undo what `Retries.charge` put in the meta, and give the request's retry its true count."""
-    counted = request.meta.get(_RETRIES, 0) + 1
-    _restore(request, before)
-    if isinstance(result, Request):
-        is_counted = result.meta.get(_RETRIES) == counted  # a user's middleware may not count
+    def tries_for(self, trip: Trip, status: int | None) -> tuple[int, int]:
+        """Return how many tries Scrapy gives a page that fails so, and how many of those remain."""
+        is_retried = status is None or status in self._statuses
+        most = self._most_for(trip.request) if is_retried else 0
+        return most + 1, max(most - trip.request.meta.get(_RETRIES, 0), 0)
+
+    def arrange(
+        self, trip: Trip, status: int | None, is_free: bool, goes_first: bool, goes_last: bool
+    ) -> None:
+        """Prepare a failed page's meta for the middlewares. `correct` must follow."""
+        request: Request = trip.request
+        changes: dict[str, object] = {}
+        if is_free:
+            changes[_RETRIES] = max(
+                min(request.meta.get(_RETRIES, 0), self._most_for(request)) - 1, 0
+            )
+        is_retried = is_free or (self.may_repeat(trip) and self.tries_for(trip, status)[1])
+        if is_retried and status and not is_revalidating(request):
+            changes["dont_cache"] = True  # or HTTPCACHE would answer the retry with this failure
+        before = {key: request.meta.get(key) for key in changes}
+        request.meta.update(changes)
+        self.arranged[trip] = _Arrangement(status, before, is_free, goes_first, goes_last)
+
+    def correct(self, trip: Trip, result: object) -> object:
+        """Undo what `arrange` put in the meta, and return the middlewares' result or our retry."""
+        status, before, is_free, goes_first, goes_last = self.arranged.pop(trip)
+        request: Request = trip.request
+        counted = request.meta.get(_RETRIES, 0) + 1
+        _restore(request, before)
+        is_left_to_us = is_free and status not in self._statuses
+        if is_left_to_us and isinstance(result, Response) and result.status == status:
+            result = request.replace(dont_filter=True)
+        if not isinstance(result, Request):
+            return result
+        if _RETRIES in before and result.meta.get(_RETRIES) not in (counted, counted - 1):
+            del before[_RETRIES]  # a user's middleware counts in a way of its own
         _restore(result, before)
-        if is_counted:
-            result.meta[_RETRIES] = retries
-        if goes_last:
-            result.priority = min(result.priority, 0) - _BEHIND_ALL
+        if result.url == request.url:
+            _queue(result, request.priority, goes_first, goes_last)
+        return result
+
+    def _most_for(self, request: Request) -> int:
+        if not self._is_enabled or request.meta.get("dont_retry"):
+            return 0
+        most = request.meta.get("max_retry_times")
+        return int(self._most_retries if most is None else most)
+
+
+def _queue(retry: Request, priority: int, goes_first: bool, goes_last: bool) -> None:
+    retry.priority -= retry.meta.pop(_RAISED_BY, 0)
+    if goes_last:
+        retry.priority = min(retry.priority, 0) - _BEHIND_ALL
+    elif goes_first and retry.priority <= priority:
+        retry.meta[_RAISED_BY] = priority + 1 - retry.priority
+        retry.priority = priority + 1
 
 
 def _restore(request: Request, before: dict[str, object]) -> None:

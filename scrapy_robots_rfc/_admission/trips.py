@@ -7,7 +7,9 @@ from typing import Any
 
 from twisted.internet.defer import Deferred
 
-from .._core.backoff import Refusal, Setback
+from .._backoff.blame import Blame, Failure
+from .._backoff.patience import Uplink
+from .._backoff.pauses import Setback
 from .._core.copies import Copy, Provenance
 from .._core.decision import Decision, Outcome
 from .._fetch.records import FetchListener
@@ -32,6 +34,7 @@ class State(Enum):
     IN_SLOT = auto()
     SENT = auto()
     LANDED = auto()
+    WAITING_FOR_BLAME = auto()
     WAITING_TO_REDIRECT = auto()
     ENDED = auto()
 
@@ -80,8 +83,6 @@ class Trip(Waiter):
     redirect_after = 0.0  # the seconds that a redirect asks us to wait before we follow it
     # It got no response or an error status, after which a middleware may try through an API.
     has_failed = False
-    # Is called at the trip's end with the middlewares' result, which may be a retry of the request.
-    on_retry: Callable[[object], None] | None = None
 
     @property
     def can_go_back(self) -> bool:
@@ -120,8 +121,23 @@ class Listener(FetchListener):
     def not_paced(self, trip: Trip) -> None:
         """A middleware has fetched a page itself, so its host's Crawl-delay was not kept."""
 
-    def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
-        """A site has refused a page, with a back-off code or with an error and Retry-After."""
+    def failed(self, trip: Trip, failure: Failure) -> None:
+        """A page has failed, or has got another error with Retry-After."""
+
+    def paused(self, trip: Trip, failure: Failure, setback: Setback) -> None:
+        """A failure has made us pause its host, or give it up."""
+
+    def blamed(self, trip: Trip, blame: Blame, is_retried: bool) -> None:
+        """We know whose fault a page's failure was."""
+
+    def canary_sent(self, trip: Trip) -> None:
+        """A page is asked for again, to see whether its host works."""
+
+    def challenged(self, trip: Trip) -> None:
+        """A bot filter has answered a page's request with its challenge."""
+
+    def uplink_changed(self, uplink: Uplink, seconds: float) -> None:
+        """Our own network is away, is back, or is given up. We wait for it for `seconds`."""
 
     def store_failed(self, store: Store, error: Exception, first: bool) -> None:
         """A call to the store has failed. `first` says that the store was up until now."""

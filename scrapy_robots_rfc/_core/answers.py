@@ -11,7 +11,7 @@ from .._rfc import lines
 from .._rfc.internal import has_groups, text_of
 from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
-from .headers import Headers, is_challenge, proxy_error_in, quoted
+from .headers import Headers, is_challenge, ordered_pause_in, proxy_error_in, quoted
 from .text import public_url
 
 MAX_REDIRECTS = 5
@@ -34,7 +34,9 @@ class Answer:
     body: bytes | None = None  # only where it holds rules
     problem: str | None = None  # why robots.txt is unreachable
     error: BaseException | None = None
-    absent: bool = False  # the name does not resolve, or the port is closed
+    is_silent: bool = False  # the network gave no response
+    is_timeout: bool = False
+    is_unknown_name: bool = False  # the site's name does not resolve
     is_port_closed: bool = False  # nothing listens at that address
     may_be_our_side: bool = False  # a proxy, an API or a middleware may have failed, not the site
     is_permanent: bool = False  # a download API says that to ask again is of no use
@@ -90,7 +92,8 @@ def problem_in(status: int, headers: Headers, asks_to_wait: bool, is_indirect: b
     if mark := proxy_error_in(status, headers, is_indirect):
         return f"HTTP {status} from a proxy or API, {mark}"
     if asks_to_wait and (heeds_retry_after(status) or is_unreachable(status)):
-        return f"HTTP {status}, {quoted(headers, 'Retry-After')}"
+        said = ordered_pause_in(status, headers, 0.0)[1] or quoted(headers, "Retry-After")
+        return f"HTTP {status}, {said}"
     if status == 429 and is_challenge(headers):  # Vercel's challenge, which no waiting ends
         return None
     return f"HTTP {status}" if is_unreachable(status) else None

@@ -16,22 +16,14 @@ File = TypeVar("File")
 
 DAY = 86400.0
 SHORTEST_MAX_AGE = 60.0
-REST_AFTER_GIVING_UP = 300.0
-UNKNOWN_NAME_HOLD = 10.0
-# One closed port may be a server that is restarting. Many closed ports mean that the crawl was
-# given a list of dead hosts, so requests wait less long for each.
-MANY_CLOSED_PORTS = 20
-DEAD_LIST_HOLD = 15.0
-PERMANENT_ERROR_HOLD = 3.0  # for three attempts, since an API may be wrong about that
+# A copy lasts for at least this many of its host's delays, since each refresh takes a turn.
+LEAST_TURNS = 20
 # After a site has turned away our request for the file, it is asked again at intervals that double
 # from the first of these. The last good copy stays in use for the second.
 FIRST_DENIAL_LASTS = 600.0
 GOOD_COPY_OUTLASTS_DENIAL = 7 * DAY
 CACHE_BYTES = 256 * 1024 * 1024
 
-_LONGEST_STEP = 30.0  # between two attempts
-_ROUNDING = 0.25  # times that are shared with other processes come back slightly moved
-_FORGET_OUTAGE_AFTER = 60.0  # without an attempt, since the site may have been up meanwhile
 _ENTRY_BYTES = 1500  # a copy, its key and their places in the cache
 _OUTAGE_BYTES = 2000
 _MOST_AGENTS = 32  # with a copy of one file, since a spider may make up any number of names
@@ -42,30 +34,36 @@ def lifetime(ttl: float, max_age: float | None) -> float:
     return ttl if max_age is None else min(ttl, max(max_age, SHORTEST_MAX_AGE))
 
 
-def hold_for(answer: Answer, hold: float, closed_ports: int) -> float:
-    """Return how long requests wait out this failure, while that many ports are closed."""
-    if answer.is_permanent:
-        return min(hold, PERMANENT_ERROR_HOLD)
-    if not answer.absent:
-        return hold
-    if not answer.is_port_closed:
-        return min(hold, UNKNOWN_NAME_HOLD)
-    is_dead_list = closed_ports > MANY_CLOSED_PORTS and not answer.may_be_our_side
-    return min(hold, DEAD_LIST_HOLD) if is_dead_list else hold
-
-
 @dataclass(frozen=True, slots=True)
 class Outage:
     """A run of failed attempts."""
 
     since: float
-    hold_ends: float
     attempts: int
     problem: str
     error: BaseException | None = None
+    timeouts: int = 0  # how many of the attempts timed out
     is_port_closed: bool = False  # nothing listens at that address
     is_permanent: bool = False  # so the requests fail with `error`, which is a download API's
     is_unknown_name: bool = False  # the site's name does not resolve
+    asked_until: float = -inf  # the site has asked for no attempt before this time
+    hold_ends: float = -inf  # as things stood at the last attempt
+    is_given_up: bool = False  # requests no longer wait for the next attempt
+
+    @classmethod
+    def after(cls, before: "Outage | None", answer: Answer, now: float) -> "Outage":
+        """Begin an outage with a failed attempt, or add that attempt to the one `before`."""
+        assert answer.problem
+        return cls(
+            before.since if before else now,
+            before.attempts + 1 if before else 1,
+            answer.problem,
+            answer.error,
+            (before.timeouts if before else 0) + answer.is_timeout,
+            answer.is_port_closed,
+            answer.is_permanent,
+            answer.is_unknown_name and not answer.may_be_our_side,
+        )
 
 
 class FileUrl(NamedTuple):
@@ -116,10 +114,8 @@ class Copy(Generic[File]):
 
     @property
     def is_held(self) -> bool:
-        """Whether requests wait: there is no file, and the next attempt falls within the hold."""
-        if self.file is not None or not self.outage:
-            return False
-        return self.until <= self.outage.hold_ends + _ROUNDING
+        """Whether requests wait: there is no file, and we have not given up on it."""
+        return self.file is None and self.outage is not None and not self.outage.is_given_up
 
     def outlast(self, answer: Answer, problem: str, now: float) -> Answer | None:
         """Return an answer as an outage, if a good copy is still to be used in spite of it."""
@@ -137,25 +133,6 @@ class Copy(Generic[File]):
             return outage
         last = self.until - self.fetched if self.is_denial else 0
         return replace(answer, max_age=max(2 * last, FIRST_DENIAL_LASTS))
-
-    def failed(self, answer: Answer, began: float, now: float, hold: float) -> "Copy[File]":
-        """Keep the last good file, and choose the time of the next attempt."""
-        assert answer.problem
-        since, attempts = now, 1
-        is_still_held = self.is_held and began - self.until < _FORGET_OUTAGE_AFTER
-        if self.outage and (self.file is not None or is_still_held):
-            since, attempts = self.outage.since, self.outage.attempts + 1
-        is_unknown_name = answer.absent and not (answer.is_port_closed or answer.may_be_our_side)
-        kind = answer.is_port_closed, answer.is_permanent, is_unknown_name
-        outage = Outage(since, since + hold, attempts, answer.problem, answer.error, *kind)
-
-        until = now + min(2.0 ** min(attempts - 1, 10), _LONGEST_STEP)
-        if self.file is None:
-            # The last attempt comes at the very end of the hold, so that all of the hold counts.
-            end = outage.hold_ends
-            until = min(until, end) if now < end else now + REST_AFTER_GIVING_UP
-        until = max(until, now + min(answer.retry_after or 0, DAY))
-        return replace(self, until=until, outage=outage, has_new_login=False)
 
 
 class Cache(Generic[File]):

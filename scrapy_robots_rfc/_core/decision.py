@@ -131,7 +131,7 @@ def decide(
         decision = Decision(url, tokens)
         if target_of(url) == ROBOTS_TARGET:
             return decision
-        if options.unreachable == "allow":
+        if options.allows_unreachable:
             return Decision(url, tokens, None, "overridden", "unreachable", None, "unreachable")
         return decision.as_forbidden(options, "unreachable")
 

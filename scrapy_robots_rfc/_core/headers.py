@@ -56,6 +56,14 @@ _CHALLENGES = {
     "Sg-Captcha": "challenge",
     "X-Amzn-Waf-Action": "",  # "challenge" or "captcha"
 }
+# Found in the names of a response's headers, this says that even a 200 needs a closer look.
+TELLING_HEADER = re.compile(
+    "|".join([r"(?<!\S)Age(?!\S)", *_ERRORS_OF_ANY_STATUS, *_CHALLENGES]).encode(), re.IGNORECASE
+)
+
+_RESETS = {f"{name}-Reset": f"{name}-Remaining" for name in ("RateLimit", "X-RateLimit")}
+# The drafts of the RateLimit header have `r=0;t=30` for each policy, or `remaining=0, reset=30`.
+_RATE_FIELD = re.compile(r"\b(r|remaining|t|reset) ?= ?(\d{1,19}(?:\.\d+)?)", re.ASCII)
 
 
 def value_of(headers: Headers, name: str) -> str:
@@ -75,12 +83,47 @@ def max_age_in(headers: Headers) -> float | None:
     return max(float(max_age[1]) - (float(age[1]) if age else 0), 0.0)
 
 
-def retry_after_in(headers: Headers, unix_time: float) -> float | None:
-    """Return the seconds that `Retry-After` asks for. Of several values, the longest holds.
+def is_from_a_cache(headers: Headers) -> bool:
+    """Whether a CDN or another cache has served a response, without asking the site."""
+    age = _AGE.match(value_of(headers, "Age"))
+    return bool(age and int(age[1]))
+
+
+def ordered_pause_in(status: int, headers: Headers, unix_time: float) -> tuple[float, str]:
+    """Return the seconds of the pause that a response orders, and the header that does so.
+
+    APIs send the headers of their rate limit with every response, so those count only on a 429.
+    """
+    if seconds := retry_after_in(headers, unix_time):
+        return seconds, quoted(headers, "Retry-After")
+    if status != 429:
+        return 0.0, ""
+    orders = [(_rate_limit_in(headers), "RateLimit")]
+    for name, remaining in _RESETS.items():
+        left = _AGE.match(value_of(headers, remaining))
+        if not (left and int(left[1])):
+            orders.append((retry_after_in(headers, unix_time, name) or 0.0, name))
+    seconds, name = max(orders)
+    return seconds, quoted(headers, name) if seconds else ""
+
+
+def _rate_limit_in(headers: Headers) -> float:
+    """Return the longest time until the reset of a policy that has no requests left."""
+    text = value_of(headers, "RateLimit")[:_LONGEST_READ].lower()
+    longest = 0.0
+    for policy in [text] if "reset" in text else text.split(","):
+        fields = {name: float(number) for name, number in _RATE_FIELD.findall(policy)}
+        if not (fields.get("r") or fields.get("remaining")):
+            longest = max(longest, fields.get("t", 0.0), fields.get("reset", 0.0))
+    return longest
+
+
+def retry_after_in(headers: Headers, unix_time: float, name: str = "Retry-After") -> float | None:
+    """Return the seconds that such a header asks for. Of several values, the longest holds.
 
     A point in time is measured against the response's own `Date`, since clocks may disagree.
     """
-    if not (text := " ".join(value_of(headers, "Retry-After")[:_LONGEST_READ].lower().split())):
+    if not (text := " ".join(value_of(headers, name)[:_LONGEST_READ].lower().split())):
         return None
     sent = date_in(headers)
     now, longest = unix_time if sent is None else sent, 0.0

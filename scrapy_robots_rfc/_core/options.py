@@ -9,6 +9,7 @@ from typing import Any
 from .answers import Answer
 
 PREFIX = "ROBOTSTXT_RFC_"  # of every setting of ours
+MOST_HOLDS = 8  # we wait this many holds at most for a host that has been working
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,15 @@ class Options:
     clamp_crawl_delay: bool = False
     hold: float = 120.0
     timeout: float = 30.0
-    backoff_codes: frozenset[int] = frozenset({429, 502, 503, 504})
+    backoff_codes: frozenset[int] = frozenset({429, *range(500, 600)})
     purpose: tuple[str, ...] = ()
     also_obey: tuple[str, ...] = ()
     obey_nofollow: bool = False
     obey_visit_time: bool = False
     robots_file: Answer | None = None  # a local file that stands in for the host's robots.txt
     exempt: bool = False
+    has_own_max_delay: bool = False  # the user has set `max_crawl_delay`, so it bounds pauses too
+    has_own_timeout: bool = False  # the user has set `timeout`, so a slow site gets no more
     project: "Options | None" = None  # the project's options, if these are one host's exception
 
     @cached_property
@@ -41,11 +44,28 @@ class Options:
         return self.enforces and bool(self.backoff_codes) and not self.exempt
 
     @cached_property
+    def needs_rules(self) -> bool:
+        """Whether robots.txt can forbid a URL for more than its delay."""
+        return self.obey_rules or bool(self.purpose)
+
+    @cached_property
+    def allows_unreachable(self) -> bool:
+        """Whether a request may go on when robots.txt cannot be had."""
+        return self.unreachable == "allow" or not self.needs_rules
+
+    @cached_property
     def longest_pause(self) -> float:
-        """How long at most we wait when the store says that another worker has paused the host."""
+        """The longest pause that we wait out for a host that has been working."""
+        if self.has_own_max_delay:
+            return self.max_crawl_delay
+        return max(self.max_crawl_delay, MOST_HOLDS * self.hold)
+
+    @cached_property
+    def longest_stored_pause(self) -> float:
+        """How long at most we keep to a pause that another worker has left in the store."""
         if not self.backs_off:
             return 0.0
-        return self.max_crawl_delay if self.clamp_crawl_delay else inf
+        return self.longest_pause if self.clamp_crawl_delay else inf
 
     @cached_property
     def delay_limit(self) -> float | None:
@@ -77,11 +97,6 @@ class OptionsByHost:
         """Whether an option is on for any host."""
         changed = (changes.get(option) for changes in self._hosts.values())
         return bool(getattr(self.project, option)) or any(changed)
-
-    def backoff_codes(self) -> set[int]:
-        """Return the statuses that slow any host down."""
-        changed = (changes.get("backoff_codes", ()) for changes in self._hosts.values())
-        return set(self.project.backoff_codes if self.project.backs_off else ()).union(*changed)
 
     def in_mode(self, mode: str) -> list[str]:
         """Return the hosts and patterns that are given this mode by name."""

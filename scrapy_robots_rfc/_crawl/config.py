@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+import sys
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from scrapy.settings import BaseSettings
@@ -84,7 +86,26 @@ class Config:
 
 
 def read_options(settings: BaseSettings) -> OptionsByHost:
-    return OptionsByHost(Options(**_read(settings, HOST_OPTIONS)), _exceptions(settings))
+    exceptions = {host: _with_marks(changes) for host, changes in _exceptions(settings).items()}
+    given = _with_marks(_read(settings, HOST_OPTIONS))
+    if is_attended():
+        given.setdefault("hold", 0.0)
+    return OptionsByHost(Options(**given), exceptions)
+
+
+def is_attended() -> bool:
+    """Whether this is one of Scrapy's commands for which a person waits at the terminal."""
+    program = Path(sys.argv[0]) if sys.argv else Path()
+    if "scrapy" not in (program.stem, program.parent.name):  # or `python -m scrapy`
+        return False
+    command = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
+    return command in ("check", "fetch", "parse", "shell", "view")
+
+
+def _with_marks(given: dict[str, Any]) -> dict[str, Any]:
+    """Note the limits that the user has set, since we may exceed only our own defaults."""
+    marks = {"max_crawl_delay": "has_own_max_delay", "timeout": "has_own_timeout"}
+    return given | {mark: True for key, mark in marks.items() if key in given}
 
 
 def _read(settings: BaseSettings, readers: dict[str, values.Reader]) -> dict[str, Any]:

@@ -69,7 +69,7 @@ class RobotsTxtMiddleware:
             return None
         lookups, options = self._parts.lookups, self._parts.config.options.of(origin.host)
         robots = (await lookups.copy(request, origin)).file
-        passes = options.unreachable == "allow" or options.exempt or not options.enforces
+        passes = options.allows_unreachable or options.exempt or not options.enforces
         if robots is None and (passes or lookups.is_in_the_way(request, origin)):
             return None
         return RfcRobotParser(robots or RobotsTxt.parse(_NOTHING_ALLOWED))

@@ -229,7 +229,7 @@ class PageLoads:
         options = trip.host.options
         if await self._has_copy(trip):
             await self._admission.judge(trip)
-        elif options.enforces and options.unreachable == "drop":
+        elif options.enforces and not options.allows_unreachable:
             # Scrapy retries a page that fails with this error, and the copy may come meanwhile.
             raise TimeoutError(f"{trip.origin.robots_url} did not come in time")
 

@@ -13,17 +13,22 @@ from scrapy import signals
 from scrapy.utils.asyncio import is_asyncio_available
 
 from .._admission.admission import Admission
+from .._admission.canaries import Canaries
 from .._admission.identity import Identity
+from .._admission.lanes import QueueControl
 from .._admission.trips import Events, Listener
 from .._clock import AsyncioClock, Clock, TwistedClock
 from .._core.errors import SetupError
 from .._fetch.attempts import Attempts
+from .._fetch.domains import domain_of
 from .._fetch.downloads import Downloads
 from .._fetch.files import RobotsFiles
+from .._fetch.holds import Holds
 from .._fetch.records import body_limit_for
 from .._fetch.stacks import Stacks
 from .._pacing.hosts import Host, Hosts, Paces
-from .._pacing.limits import Sockets
+from .._pacing.limits import NewNames, Sockets
+from .._pacing.waits import Waits
 from .._reporting.audit import AuditLog
 from .._reporting.changes import Changes
 from .._reporting.log import ClampWarning, Log
@@ -33,7 +38,7 @@ from .._reporting.stats import Stats
 from .._reporting.stored_pauses import StoredPauses
 from .._reporting.summary import BlockedThreshold, ContractNotes, Summary
 from .._scrapy.check import UnsupportedScrapy, check_engine
-from .._scrapy.engine import Engine
+from .._scrapy.engine import Engine, is_resolved
 from .._scrapy.handlers import Handlers
 from .._stores.client import StoreClient
 from .._stores.protocol import Store, StoreError
@@ -44,7 +49,7 @@ from .addon import (
     installed_addon,
     setup_errors_shown,
 )
-from .config import Config
+from .config import Config, is_attended
 from .lookups import Lookups
 from .next_run import NextRun
 
@@ -69,6 +74,7 @@ class Process:
         self.open_files = open_file_limit() // 4  # for fetches, and as many for idle connections
         self.paces = Paces()
         self.sockets = Sockets(self.open_files)
+        self.new_names = NewNames(is_resolved)
         self.crawlers = 0
 
     def idle_connections(self) -> int:
@@ -128,17 +134,44 @@ class Parts(Listener):
 
         client = StoreClient(store, self.clock, events) if store else None
         self.hosts = hosts = Hosts(
-            self._process.paces, config.options, self.clock, client, engine.slots.delay, events
+            self._process.paces,
+            config.options,
+            self.clock,
+            client,
+            engine.slots.delay,
+            domain_of,
+            events,
         )
         stacks = Stacks(crawler.settings, config.inherit_meta)
-        self.downloads = Downloads(engine, hosts, self._process.sockets, stacks, events)
+        self.downloads = Downloads(
+            engine, hosts, self._process.sockets, self._process.new_names, stacks, events
+        )
+        trips: dict[Any, Any] = {}
+        canaries = Canaries(crawler, engine, self.clock)
+        waits = Waits(self.clock, config.options.project.hold, trips, canaries, events)
+        holds = Holds(
+            self.clock, waits, crawler.settings.getfloat("DOWNLOAD_TIMEOUT"), is_attended()
+        )
         self.attempts = Attempts(
-            crawler, engine, self.clock, self.downloads, self.log.short_of_sockets
+            crawler, engine, self.clock, self.downloads, holds, self.log.short_of_sockets
         )
         self.robots = RobotsFiles(hosts, self.attempts, events, config.cache_size, config.cache_ttl)
         self.files: list[Any] = [self.robots]  # and tdmrep.json, if a purpose needs it
+        queue_control = QueueControl(
+            engine, self.clock, self.robots, self._process.new_names, waits
+        )
         self.admission = admission = Admission(
-            crawler, engine, hosts, self.robots, identity, events, self._run
+            crawler,
+            engine,
+            hosts,
+            self.robots,
+            identity,
+            trips,
+            queue_control,
+            canaries,
+            waits,
+            events,
+            self._run,
         )
         self.lookups = Lookups(admission, self.robots, identity)
         self.next_run = NextRun(crawler, self.stats) if crawler.settings["JOBDIR"] else None
@@ -220,7 +253,6 @@ class Parts(Listener):
         has_our_queue = bool(self.admission.queue_control.queues)
         self.engine.follow_scheduler(has_our_queue)
         self.log.opened(self.identity.tokens(), options.project, has_our_queue)
-        self.log.not_retried(self.admission.retries.not_retried(options.backoff_codes()))
         if self._preview:
             self._preview.opened()
         self._progress.start(self._crawler.settings.getfloat("LOGSTATS_INTERVAL") or 60)

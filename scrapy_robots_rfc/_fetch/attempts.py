@@ -19,7 +19,6 @@ from scrapy import Request, signals
 from scrapy.exceptions import (
     CannotResolveHostError,
     DownloadConnectionRefusedError,
-    DownloadTimeoutError,
     StopDownload,
 )
 from scrapy.http import Response
@@ -35,9 +34,9 @@ from .._core.headers import (
     date_in,
     is_challenge,
     max_age_in,
+    ordered_pause_in,
     proxy_error_in,
     quoted,
-    retry_after_in,
 )
 from .._core.text import describe, printable
 from .._crawl.parser import RfcRobotParser
@@ -46,7 +45,8 @@ from .._rfc.origins import Origin, origin_of
 from .._rfc.robots import RobotsTxt
 from .._scrapy.engine import ROBOTS_PARSED, Engine
 from .asking import Asking
-from .downloads import Downloads, bounded, causes_of
+from .downloads import Downloads, bounded, causes_of, is_timeout
+from .holds import Holds
 from .records import HOP, Fetch, Hop
 from .stacks import logins
 
@@ -75,6 +75,7 @@ class Attempts:
         engine: Engine,
         clock: Clock,
         downloads: Downloads,
+        holds: Holds,
         on_shortage: Callable[[str, bool], None],
     ) -> None:
         """`on_shortage` gets a message, and whether requests now fail for lack of a socket."""
@@ -82,6 +83,7 @@ class Attempts:
         self._engine = engine
         self._clock = clock
         self._asking = Asking(crawler, clock, downloads)
+        self.holds = holds
         self._on_shortage = on_shortage
         self._has_httpcache = crawler.settings.getbool("HTTPCACHE_ENABLED")
         self.is_replay = self._has_httpcache and crawler.settings.getbool(
@@ -246,9 +248,9 @@ class Attempts:
         If the status does not mean "unreachable", as for a redirect, the wait counts as back-off.
         So it is ignored when back-off is off, and capped unless the status is a back-off code.
         """
-        seconds = retry_after_in(response.headers, self._clock.utc())
+        seconds, _ = ordered_pause_in(response.status, response.headers, self._clock.utc())
         if not seconds or answers.is_unreachable(response.status):
-            return seconds
+            return seconds or None
         options = fetch.options
         if response.status in options.backoff_codes:
             return seconds
@@ -311,7 +313,7 @@ def _cookie_header(cookies: CookieJar | None, url: str) -> bytes | None:
 def _may_be_meant_for_plain_clients(answer: Answer) -> bool:
     """Whether this is one of the ways in which sites turn away a client that is no browser."""
     if answer.status is None:
-        return not (answer.absent or isinstance(answer.error, DownloadTimeoutError))
+        return not (answer.is_unknown_name or answer.is_port_closed or answer.is_timeout)
     return (answer.is_denial or answer.status in (406, 503)) and not answer.retry_after
 
 
@@ -342,7 +344,9 @@ def _answer_for(error: Exception, hop: Hop) -> Answer:
         hop.url,
         problem=problem,
         error=error,
-        absent=isinstance(shown, (*_PORT_CLOSED, *_UNKNOWN_NAME)),
+        is_silent=not isinstance(error, BadBody),
+        is_timeout=is_timeout(error),
+        is_unknown_name=isinstance(shown, _UNKNOWN_NAME),
         is_port_closed=isinstance(shown, _PORT_CLOSED),
         may_be_our_side=has_proxy or hop.relayed,
     )

@@ -16,9 +16,10 @@ from itertools import count
 from typing import Any, TypeVar
 
 from scrapy import Request
-from scrapy.exceptions import DownloadTimeoutError, IgnoreRequest
+from scrapy.exceptions import CannotResolveHostError, DownloadTimeoutError, IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
+from twisted.internet import error as twisted_error
 from twisted.internet.defer import Deferred, fail
 from twisted.python.failure import Failure
 
@@ -28,7 +29,7 @@ from .._core.bodies import BadBody
 from .._core.errors import InternalError, Interruption, Recalled
 from .._core.headers import is_challenge, proxy_error_in
 from .._pacing.hosts import FILE, Hosts, Waiter
-from .._pacing.limits import Places, Sockets
+from .._pacing.limits import NewNames, Places, Sockets
 from .._rfc.lines import SIZE_LIMIT
 from .._rfc.origins import Origin, origin_at, origin_of
 from .._scrapy.downloader import Download, Enter
@@ -41,9 +42,16 @@ from .stacks.relays import carries, is_request_for
 
 T = TypeVar("T")
 
+# So many look-ups may be under way for each of the resolver's threads, but no fewer in all
+# than CONCURRENT_REQUESTS.
+_NAMES_FOR_A_THREAD = 3
 _TIMEOUT_LAG = 0.25  # ours comes this much after the handler's own, which cleans up better
 _STOP_LAG = 1.0  # how long another middleware may keep a request that we no longer want
 _MOST_PASSES = 10  # a middleware may put a request aside by returning it again and again
+
+
+def is_timeout(error: BaseException) -> bool:
+    return isinstance(error, (DownloadTimeoutError, TimeoutError, twisted_error.TimeoutError))
 
 
 class NotCached(IgnoreRequest, ConnectionError):
@@ -116,6 +124,7 @@ class Downloads:
         engine: Engine,
         hosts: Hosts,
         sockets: Sockets,
+        new_names: NewNames,
         stacks: Stacks,
         listener: FetchListener,
     ) -> None:
@@ -123,6 +132,7 @@ class Downloads:
         self._hosts = hosts
         self._clock = hosts.clock
         self._sockets = sockets
+        self._new_names = new_names
         self.stacks = stacks
         self._listener = listener
         self.by_request: dict[Request, _Download] = {}
@@ -236,9 +246,16 @@ class Downloads:
         # It queues up at an API or a browser, or else at the servers of its registered domain.
         name = self.stacks.queue_of(request) or domain_of(urlparse_cached(request).hostname or "")
         server = self._servers.get(name) or self._servers.setdefault(name, Places())
+        is_past_the_resolver = False
         try:
             while not server.take(download, self._engine.concurrency):
                 await download.sleep()
+            if host_name := self._name_to_resolve(download):
+                most = max(
+                    _NAMES_FOR_A_THREAD * self._engine.resolver_threads, self._engine.concurrency
+                )
+                while seconds := self._new_names.take(download, host_name, self._clock.now(), most):
+                    await download.sleep(seconds)
             is_slow = download.hop.fetch.is_slow
             while seconds := self._sockets.take(download, self._clock.now(), is_slow):
                 await download.sleep(seconds)
@@ -247,15 +264,32 @@ class Downloads:
             download.host.sending(download, self._clock.now())
             try:
                 send = self.stacks.wrap(partial(self._engine.handlers.send, send), download.hop)
-                return await self._send_with_timeout(download, send)
+                response = await self._send_with_timeout(download, send)
+                is_past_the_resolver = download.host.is_resolved = True
+                return response
+            except Exception as error:
+                is_past_the_resolver = not (isinstance(error, Interruption) or is_timeout(error))
+                if is_past_the_resolver and not isinstance(error, CannotResolveHostError):
+                    download.host.is_resolved = True
+                raise
             finally:
                 download.host.ended(download, self._clock.now())
                 self._engine.handlers.close_idle()
         finally:
+            self._new_names.leave(download, self._clock.now(), is_past_the_resolver)
             self._sockets.leave(download)
             server.leave(download, self._engine.concurrency)
             if not server.holders and self._servers.get(name) is server:
                 del self._servers[name]
+
+    def _name_to_resolve(self, download: _Download) -> str | None:
+        """Return the host name that this process must look up for a request, if there is one."""
+        request = download.request
+        if download.host.is_resolved or download.hop.is_indirect or self.stacks.queue_of(request):
+            return None
+        name = urlparse_cached(request).hostname or ""
+        is_address = ":" in name or name.rpartition(".")[2].isdigit()
+        return None if is_address else name
 
     async def _send_with_timeout(self, download: _Download, send: Download) -> Response:
         """Run a download as a task of its own, so that any download handler can be cut off."""

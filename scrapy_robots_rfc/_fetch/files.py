@@ -17,20 +17,17 @@ from functools import lru_cache, partial
 from math import inf
 from typing import Generic
 
-from cachetools import LRUCache
-
 from .._clock import Sleeper
 from .._core.answers import DENIALS, Answer, has_any_rule, is_html
 from .._core.copies import (
     DAY,
-    MANY_CLOSED_PORTS,
+    LEAST_TURNS,
     Address,
     Cache,
     Copy,
     File,
     Outage,
     Provenance,
-    hold_for,
     lifetime,
 )
 from .._core.errors import Closing, GivenUp, InternalError, Interruption
@@ -41,13 +38,12 @@ from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Found, StoredCopy, StoredOutage
 from .attempts import Attempts
 from .records import Fetch, FetchListener
+from .refreshes import Refresh
 from .stacks.logins import logins_in, may_share_login
 
 LARGEST_ON_THE_LOOP = 64 * 1024  # a larger file is read in a thread
 _LARGEST_SHARED = 16 * 1024  # hosts that serve the same file up to this size share one parsed copy
 
-_QUICK_HOLD = 3.0  # time for three attempts, after a failure that is not waited for
-_SHORTEST_TIMEOUT = 5.0  # for an attempt near the end of the hold
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 0.5  # while another worker fetches the file
 _SAME_TIME = 0.1  # a time that comes back from the store may have moved by this much
 
@@ -74,8 +70,8 @@ class Files(Generic[File]):
         self.on_new_copy = None
         self._running = 0
         self._closer = Sleeper(self._clock)
-        # The origins whose port is closed. Once there are many, each gets a shorter hold.
-        self._closed_ports: LRUCache[str, bool] = LRUCache(50 * MANY_CLOSED_PORTS)
+        self._holds = attempts.holds
+        self._refreshes: dict[Fetch, Refresh] = {}
 
     # What differs between the kinds of file
 
@@ -123,24 +119,28 @@ class Files(Generic[File]):
             fetch = self.fetches.get(address.name)
             if fetch is None or fetch.stopped:
                 options = waiter.host.options
-                hold = min(options.hold, self.longest_hold) if options.enforces else 0.0
+                hold = (
+                    min(options.hold, self.longest_hold)
+                    if options.enforces and options.needs_rules
+                    else 0.0
+                )
                 fetch = self.fetches[address.name] = Fetch(self._clock, waiter, hold, address)
                 self._running += 1
                 self._clock.start(self._run(fetch, self._attempts.is_replay and not live))
             fetch.waiters[waiter] = None
             fetch.most_waiters = max(fetch.most_waiters, len(fetch.waiters))
             try:
-                while fetch.result is None:
+                while not (result := fetch.result or fetch.stand_in):
                     await waiter.sleep()
             finally:
                 del fetch.waiters[waiter]
-                if not fetch.waiters and fetch.result is None:
+                if not (fetch.waiters or fetch.result or fetch.stand_in):
                     fetch.stop(Closing())
-            if isinstance(fetch.result, Interruption):
+            if isinstance(result, Interruption):
                 # Each waiter gets an error of its own, since a shared one would gather tracebacks.
-                raise type(fetch.result)(*fetch.result.args)
-            if fetch.agent == waiter.agent and not (live and fetch.result.replayed):
-                return fetch.result
+                raise type(result)(*result.args)
+            if fetch.agent == waiter.agent and not (live and result.replayed):
+                return result
 
     async def close(self) -> None:
         while self._running:
@@ -159,6 +159,9 @@ class Files(Generic[File]):
             finally:  # before the announcement, whose receivers may ask about this origin
                 if self.fetches.get(fetch.address.name) is fetch:
                     del self.fetches[fetch.address.name]
+                if refresh := self._refreshes.pop(fetch, None):
+                    refresh.cancel()
+                    fetch.stand_in = None
             if fetch.has_new_file and copy.file is not None:
                 await self._announce(fetch, copy.file)
             fetch.result = copy
@@ -169,6 +172,9 @@ class Files(Generic[File]):
             self._listener.crashed(url, error)
         finally:
             fetch.result = fetch.result or Closing()
+            self._holds.ended(
+                fetch, isinstance(fetch.result, Copy) and fetch.result.file is not None
+            )
             self._running -= 1
             for sleeper in (*fetch.waiters, self._closer):
                 sleeper.wake()
@@ -200,6 +206,7 @@ class Files(Generic[File]):
         if copy is None or copy.replayed:
             copy = Copy()
         while True:
+            await self._holds.before_attempt(fetch, copy)
             if self._hosts.store and copy.has_new_login:
                 copy, answer = await self._attempt(fetch, copy)
                 if not (answer.problem or answer.is_denial):
@@ -214,23 +221,33 @@ class Files(Generic[File]):
             if fetch.hold_ends is None:
                 self._listener.holding(fetch, copy)
             fetch.hold_ends = copy.outage.hold_ends
-            await fetch.sleep_until(copy.until)
+            await self._holds.until_next_attempt(fetch, copy)
 
     async def _is_due(self, fetch: Fetch, copy: Copy[File]) -> bool:
         if copy.file is not None:  # even a stale file says how long to wait before asking
             await self._learn_delay(fetch, copy.file, copy)
-        return copy.until <= self._clock.now()
+        is_due = copy.until <= self._clock.now()
+        if (
+            is_due
+            and copy.file is not None
+            and not (copy.has_new_login or fetch in self._refreshes)
+        ):
+            self._refreshes[fetch] = Refresh(self._clock, self.cache, fetch, copy)
+        return is_due
 
     async def _attempt(self, fetch: Fetch, copy: Copy[File]) -> tuple[Copy[File], Answer]:
-        old, began, timeout = copy, self._clock.now(), fetch.options.timeout
+        old = copy
+        began = self._clock.now()
+        timeout = self._holds.timeout_for(fetch, copy)
         if fetch.hold_ends is not None:
-            timeout = min(timeout, max(fetch.hold_ends - began, _SHORTEST_TIMEOUT))
             # The waiters take turns as the cause, so that one dead proxy cannot fail them all.
             fetch.retries += 1
             if waiters := [one for one in fetch.waiters if one.agent == fetch.agent]:
                 fetch.change_cause(waiters[fetch.retries % len(waiters)])
         try:
-            answer = await self._weigh(await self._answer(fetch, timeout), copy)
+            answer = await self._answer(fetch, timeout)
+            self._holds.note(fetch, answer, copy)
+            answer = await self._weigh(answer, copy)
             if answer.problem:
                 copy = await self._after_failure(fetch, copy, answer, began)
             else:
@@ -244,6 +261,11 @@ class Files(Generic[File]):
             # Pages go on by the old file. If attempts came sooner than the host's delay, they would
             # take every turn and leave none for those pages.
             copy.until += fetch.cause.host.delay
+        elif answer.max_age is not None and fetch.cause.host.delay and not answer.problem:
+            answer = replace(
+                answer, max_age=max(answer.max_age, LEAST_TURNS * fetch.cause.host.delay)
+            )
+            copy.until = copy.fetched + lifetime(self._ttl, answer.max_age)
         self._tell(fetch, answer, copy)
         if self.on_new_copy and not answer.problem:
             await self.on_new_copy(fetch, old, copy, True)
@@ -257,10 +279,6 @@ class Files(Generic[File]):
                 raise
             problem = "it redirects to a host that refuses us"
             answer = Answer(fetch.url, problem=problem)
-        if answer.is_port_closed:
-            self._closed_ports[fetch.address.name] = True
-        elif self._closed_ports:
-            self._closed_ports.pop(fetch.address.name, None)
         return answer
 
     async def _after_failure(
@@ -270,12 +288,8 @@ class Files(Generic[File]):
         if copy.file is None and (cached := await self._attempts.from_httpcache(fetch, url)):
             copy = replace(await self._read(cached, began), fetched=-inf)
             self._tell(fetch, cached, copy)
-        return copy.failed(answer, began, self._clock.now(), self._hold_after(fetch, answer))
-
-    def _hold_after(self, fetch: Fetch, answer: Answer) -> float:
-        hold = hold_for(answer, fetch.hold, len(self._closed_ports))
         fetch.is_outage |= self._is_waited_for(answer)
-        return hold if fetch.is_outage else min(hold, _QUICK_HOLD)
+        return self._holds.after_failure(fetch, copy, answer, began)
 
     async def _read(self, answer: Answer, fetched: float) -> Copy[File]:
         if len(answer.body or b"") > LARGEST_ON_THE_LOOP:
@@ -331,10 +345,12 @@ class Files(Generic[File]):
         if (outage := found.outage) and now + outage.retry_in > copy.until + _SAME_TIME:
             since = now - outage.age
             told = Answer(fetch.url, outage.status, problem=outage.problem, source=kind)
-            seen = Outage(
-                since, since + self._hold_after(fetch, told), outage.attempts, outage.problem
+            due = now + outage.retry_in
+            fetch.is_outage |= self._is_waited_for(told)
+            seen = Outage(since, outage.attempts, outage.problem)
+            copy = replace(
+                copy, until=due, outage=self._holds.told_by_store(fetch, told, seen, due)
             )
-            copy = replace(copy, until=now + outage.retry_in, outage=seen)
             news.append(told)
         for answer in news:
             self._tell(fetch, answer, copy)
@@ -352,7 +368,12 @@ class Files(Generic[File]):
         elif answer.status is None or answer.may_be_our_side:
             return
         # A worker in report mode holds nothing, so its giving up must not end the others' hold.
-        elif fetch.options.enforces and self.shares_outages:
+        elif (
+            fetch.options.enforces
+            and fetch.options.needs_rules
+            and self.shares_outages
+            and not self._holds.is_attended
+        ):
             times = now - outage.since, copy.until - now
             stored = StoredOutage(*times, outage.attempts, outage.problem, answer.status)
             store.save_outage(fetch.key, stored)

@@ -8,6 +8,7 @@ from typing import Any
 
 from scrapy import Request
 
+from .._backoff.patience import Wait
 from .._clock import Clock, Sleeper
 from .._core.answers import Answer
 from .._core.bodies import WIRE_LIMIT
@@ -28,6 +29,8 @@ class Fetch(Sleeper):
     turn: Turn | None = None  # kept until the file has been read, since that may bring a delay
     waits_in: Sleeper | None = None  # its download or lookup, which `stop` must end too
     hold_ends: float | None = None  # set once an attempt has failed, and requests are held
+    wait: Wait | None = None  # the terms on which it waits, once an attempt has failed
+    stand_in: Copy[Any] | None = None  # the old copy, while that serves during a slow refresh
     found: Found | None = None  # what the store held at the last look
     retries = 0
     most_waiters = 0  # at any one time, for the stat of held requests

@@ -5,8 +5,8 @@ next is its turn. A request gets the turn first within the process and then from
 is one. The first request in a line does the waiting itself, so a host needs no task of its own.
 
 A `Host` belongs to one crawler. What the crawlers of a process share about it is in its `Pace`
-(_core/pace.py), which works out how much of the delay is left.
-Here a "file" is robots.txt or tdmrep.json, and a "refusal" is a response such as 429 or 503.
+(pace.py), which works out how much of the delay is left.
+Here a "file" is one that we fetch for ourselves, such as robots.txt.
 """
 
 from __future__ import annotations
@@ -17,14 +17,17 @@ from dataclasses import dataclass
 from functools import partial
 from math import inf
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
+from .._backoff.blame import Backoff, Luck
+from .._backoff.canaries import Folder, GoodPage
+from .._backoff.pauses import Proxies
 from .._clock import Cancel, Clock, Sleeper
-from .._core.backoff import Backoff, Refusal, Setback
 from .._core.errors import GivenUp
 from .._core.options import Options, OptionsByHost
-from .._core.pace import AskedDelays, Pace
 from .._rfc.origins import Origin
 from .._stores.client import Lease, StoreClient
+from .pace import AskedDelays, Pace
 
 SWEEP_EVERY = 60.0
 # A request for robots.txt keeps the turn of a host with no known delay for at most this long. Its
@@ -33,7 +36,7 @@ _LONGEST_TURN_WITHOUT_DELAY = 2.0
 
 # The order in a host's line. A page that has given up its turn to have its copy refreshed goes
 # first, or the fetches of the host's other origins could make that copy expire again and again.
-REFRESHED_PAGE, FILE, PAGE = range(3)
+REFRESHED_PAGE, CANARY_FIRST, FILE, PAGE = range(4)
 
 
 class Waiter(Sleeper):
@@ -44,6 +47,7 @@ class Waiter(Sleeper):
     rank: tuple[int, int, int] = (PAGE, 0, 0)  # its kind, negated priority and order of arrival
     not_before = 0.0  # a Unix time, if the site has visiting hours
     is_for_a_file = False
+    is_canary = False
     needs_turn = False  # even if the host has no delay that we know of
     turn: Turn | None = None
     sent: float | None = None  # when it left
@@ -77,6 +81,9 @@ class Host:
     delay = 0.0
     sent = 0  # how many requests have left
     users = 0  # requests in the downloader
+    is_resolved = False  # a request has got past the look-up of its name
+    good_pages: dict[Folder, GoodPage] | None = None
+    proxies: Proxies | None = None
     _asked: AskedDelays | None = None
     _line: list[tuple[tuple[int, int, int], Waiter]] | None = None  # the first is served next
     _own_last_sent = -inf  # by this crawler, whose DOWNLOAD_DELAY is its own
@@ -86,13 +93,24 @@ class Host:
         self._hosts = hosts
         self.name = name
         self.options = options
-        self._pace = pace
+        self.pace = pace
 
     # What the host asks for
 
     @property
     def backoff(self) -> Backoff | None:
-        return self._pace.backoff if self.options.backs_off else None
+        return self.pace.backoff if self.options.backs_off else None
+
+    def get_backoff(self) -> Backoff:
+        pace = self.pace
+        if pace.backoff is None:
+            pace.backoff = Backoff(pace.answers, pace.last_answer, self._hosts.luck_of(self.name))
+        return pace.backoff
+
+    @property
+    def usual_delay(self) -> float:
+        """What requests wait even when the host is healthy."""
+        return max(self.delay, self._hosts.slot_delay(self.name))
 
     def learn_delay(self, origin: str, version: object, delay: float) -> None:
         """Note the delay that one version of an origin's robots.txt asks of one agent."""
@@ -101,14 +119,14 @@ class Host:
         self._asked = self._asked or AskedDelays()
         before, self.delay = self.delay, self._asked.learn(origin, version, delay)
         if self.delay != before:
-            if self.delay > self._pace.delay or self._pace.delay == before:
-                self._pace.delay = self.delay
+            if self.delay > self.pace.delay or self.pace.delay == before:
+                self.pace.delay = self.delay
             self._wake()
             self._hosts.listener.delay_changed(self)
 
     def is_paced(self) -> bool:
         """Whether requests leave one at a time."""
-        pace = self._pace
+        pace = self.pace
         if self.delay or not (pace.backoff or pace.unconfirmed_pauses):
             return self.delay > 0
         now, backoff = self._hosts.clock.now(), pace.backoff
@@ -117,10 +135,10 @@ class Host:
 
     def is_given_up(self) -> bool:
         backoff = self.backoff
-        return backoff is not None and self._hosts.clock.now() < backoff.dropping_until
+        return backoff is not None and self._hosts.clock.now() < backoff.pauses.dropping_until
 
     def delay_left(self) -> float:
-        return self._pace.delay_left(self._hosts.clock.now(), self.delay)
+        return self.pace.delay_left(self._hosts.clock.now(), self.delay)
 
     # Before a request leaves
 
@@ -149,7 +167,7 @@ class Host:
             while waiter.needs_turn or self.is_paced():
                 if self.is_given_up():
                     raise GivenUp
-                seconds = self._take_or_time_left() if line[0] is place else inf  # until woken
+                seconds = self._take_or_time_left(waiter) if line[0] is place else inf
                 if seconds:
                     before_waiting(seconds)
                     await waiter.sleep(seconds)
@@ -175,7 +193,7 @@ class Host:
         if turn is None:
             return not (waiter.needs_turn or self.is_paced())
         if self.options.backs_off:
-            if self._pace.is_paused(self._hosts.clock.now()):
+            if self.pace.is_paused(self._hosts.clock.now()):
                 return False
             if self._needs_probe(waiter) and not turn.is_probe:
                 return False
@@ -187,8 +205,11 @@ class Host:
 
     def sending(self, waiter: Waiter, now: float) -> None:
         """Note that a request leaves. It keeps the turn if the next depends on its answer."""
-        waiter.sent = self._own_last_sent = self._pace.last_sent = self._pace.delay_from = now
+        waiter.sent = self._own_last_sent = self.pace.last_sent = self.pace.delay_from = now
         self.sent += 1
+        if proxy := waiter.request.meta.get("proxy"):
+            self.proxies = self.proxies or Proxies()
+            self.proxies.used(proxy)
         if (turn := waiter.turn) is None:
             return
         turn.is_used = True
@@ -207,61 +228,59 @@ class Host:
         """
         if retry_after and self.options.backs_off:
             until = self._hosts.clock.now() + min(retry_after, self.options.max_crawl_delay)
-            pauses = self._pace.unconfirmed_pauses = self._pace.unconfirmed_pauses or {}
+            pauses = self.pace.unconfirmed_pauses = self.pace.unconfirmed_pauses or {}
             pauses[waiter] = until
         elif waiter.turn and not waiter.turn.is_probe:
             waiter.delay_has_begun = True
             self.give_back(waiter.turn)
 
-    def answered(self, waiter: Waiter, now: float, page: Callable[[Waiter], int]) -> None:
-        """Note a page's response that is no refusal. `page` identifies it across its retries."""
-        pace = self._pace
-        pace.answers, pace.last_answer = pace.answers + 1, now
-        if pace.backoff and self.options.backs_off:
-            assert waiter.sent is not None
-            pace.backoff.answered(now, page(waiter), waiter.sent)
-            self._wake()
-        self.ended(waiter, now)
+    def pause_asked_of(self, waiter: Waiter, now: float) -> float:
+        """Return what is left of the Retry-After in the headers that a request has got."""
+        return max((self.pace.unconfirmed_pauses or {}).get(waiter, now) - now, 0.0)
 
-    def refused(self, waiter: Waiter, now: float, refusal: Refusal) -> Setback:
-        backoff = self._pace.get_backoff()
-        before = backoff.paused_until
-        delay = max(self.delay, self._hosts.slot_delay(self.name))
-        setback = backoff.refused(now, refusal, self.options, delay)
-        # Without Retry-After, our first pauses are short guesses, so other workers are not told.
-        if backoff.paused_until > before and (refusal.retry_after or setback.pause >= 1):
-            self.announce_pause()
-        self._wake()
-        self.ended(waiter, now)
-        return setback
+    def obey(self, now: float, seconds: float) -> None:
+        """Keep a pause that the site has ordered."""
+        backoff = self.get_backoff()
+        options = self.options
+        longest = options.longest_pause if backoff.has_worked else options.max_crawl_delay
+        backoff.pauses.obey(now, seconds, longest, options.clamp_crawl_delay)
 
-    def failed(self, waiter: Waiter, now: float, by_proxy: bool = False) -> None:
-        """Note a page's request that got no whole response from the site."""
-        until = (self._pace.unconfirmed_pauses or {}).get(waiter)
-        if until and not by_proxy:  # the body that followed a Retry-After was cut off
-            self._pace.get_backoff().pause(now, until - now, self.options, probe=False)
-            self.announce_pause()
-        elif backoff := self.backoff:
-            assert waiter.sent is not None
-            backoff.ended(waiter.sent)
-        self.ended(waiter, now)
-
-    def ended(self, waiter: Waiter, now: float) -> None:
+    def ended(self, waiter: Waiter, now: float, is_answer: bool = False) -> None:
         """Note that a download is over. A file keeps the turn until its Crawl-delay is known."""
-        pace = self._pace
+        pace = self.pace
+        assert waiter.sent is not None
+        if is_answer:
+            pace.answers += 1
+            pace.last_answer = waiter.sent, now
         if not waiter.delay_has_begun:
             pace.delay_from = now
         if pace.unconfirmed_pauses and pace.unconfirmed_pauses.pop(waiter, None):
             self._wake()
-        if waiter.turn and not waiter.is_for_a_file:
+        if waiter.is_for_a_file:
+            return
+        if pace.backoff:
+            pace.backoff.pauses.ended(waiter.sent)
+            self._wake()
+        if waiter.turn:
             self.give_back(waiter.turn)
+
+    def canary_ended(self) -> None:
+        if backoff := self.pace.backoff:
+            backoff.stop_asking()
+            self._wake()
+
+    def cut_pause_short(self) -> None:
+        """Test the host now, since we will wait no longer, or since our own network is back."""
+        if backoff := self.pace.backoff:
+            backoff.pauses.cut_short(self._hosts.clock.now())
+            self._wake()
 
     def give_back(self, turn: Turn) -> None:
         if turn.is_over:
             return
         turn.is_over = True
-        self._pace.give_back(self._hosts.clock.now(), self.delay, turn.is_used)
-        if next_up := self._pace.next_up:
+        self.pace.give_back(self._hosts.clock.now(), self.delay, turn.is_used)
+        if next_up := self.pace.next_up:
             next_up._wake()
         if turn.cancel_limit:
             turn.cancel_limit()
@@ -272,16 +291,20 @@ class Host:
     # Pauses that workers tell each other of
 
     def announce_pause(self) -> None:
-        store, backoff = self._hosts.store, self.backoff
-        if store and backoff and (left := backoff.paused_until - self._hosts.clock.now()) > 0:
-            # Other workers drop a host whose pause is above MAX_CRAWL_DELAY. They should do so
+        store = self._hosts.store
+        backoff = self.backoff
+        if store and backoff and (left := backoff.pauses.until - self._hosts.clock.now()) > 0:
+            # Other workers drop a host whose pause is longer than they wait. They should do so
             # only if we have dropped it too.
-            longest = inf if self.is_given_up() else self.options.max_crawl_delay
+            longest = inf if self.is_given_up() else self.options.longest_pause
             store.announce_pause(self.name, min(left, longest))
 
     def paused_by_another_worker(self, seconds: float) -> None:
-        if self.options.backs_off:
-            self._pace.get_backoff().pause(self._hosts.clock.now(), seconds, self.options)
+        options = self.options
+        if options.backs_off:
+            now = self._hosts.clock.now()
+            pauses = self.get_backoff().pauses
+            pauses.obey(now, seconds, options.longest_pause, options.clamp_crawl_delay)
             self._wake()
 
     async def _wait_for_stored_pauses(self, waiter: Waiter) -> None:
@@ -300,24 +323,24 @@ class Host:
     def _needs_probe(self, waiter: Waiter) -> bool:
         """A file cannot be the probe, since a site may serve it and still refuse its pages."""
         backoff = self.backoff
-        return backoff is not None and backoff.probing and not waiter.is_for_a_file
+        return backoff is not None and backoff.pauses.is_probing and not waiter.is_for_a_file
 
-    def _take_or_time_left(self) -> float:
+    def _take_or_time_left(self, waiter: Waiter) -> float:
         """Take the process's turn and return 0, or return how long to wait."""
         now = self._hosts.clock.now()
         # The slot keeps DOWNLOAD_DELAY and AutoThrottle's delay by itself. We wait for them here
         # too, because a request that stands in its slot has the turn and counts as a download.
         due = max(self._ask_store_at, self._own_last_sent + self._hosts.slot_delay(self.name))
         if self.options.backs_off:
-            due = max(due, self._pace.backoff_ends(now))
+            due = max(due, self.pace.backoff_ends(now, waiter.is_canary))
         if due > now:
             self._let_other_crawlers_ask()
             return due - now
-        return self._pace.take(self, now, self.delay)
+        return self.pace.take(self, now, self.delay)
 
     def _let_other_crawlers_ask(self) -> None:
-        self._pace.leave_line(self)
-        if next_up := self._pace.next_up:
+        self.pace.leave_line(self)
+        if next_up := self.pace.next_up:
             next_up._wake()
 
     async def _confirm_turn(self, waiter: Waiter, before_waiting: Callable[[float], None]) -> bool:
@@ -326,7 +349,7 @@ class Host:
         store = self._hosts.store
         if store is None or not (self.delay or turn.is_probe or waiter.is_for_a_file):
             return True
-        longest_pause = self.options.longest_pause
+        longest_pause = self.options.longest_stored_pause
         lease = turn.lease = store.take_turn(self.name, self.delay, longest_pause, waiter.wake)
         while lease.pending:
             before_waiting(0)
@@ -360,6 +383,7 @@ class Hosts:
         clock: Clock,
         store: StoreClient | None,
         slot_delay: Callable[[str], float],
+        domain_of: Callable[[str], str],
         listener: DelayListener,
     ) -> None:
         self._paces = paces
@@ -367,6 +391,8 @@ class Hosts:
         self.clock = clock
         self.store = store
         self.slot_delay = slot_delay
+        self._domain_of = domain_of
+        self._luck: WeakValueDictionary[str, Luck] = WeakValueDictionary()  # by domain
         self.listener = listener
         self.by_name: dict[str, Host] = {}
         self._next_sweep = paces.next_sweep  # so that even short-lived crawlers come to sweep
@@ -382,6 +408,10 @@ class Hosts:
             pace.crawlers += 1
             host = self.by_name[name] = Host(self, name, self.options.of(name), pace)
         return host
+
+    def luck_of(self, name: str) -> Luck:
+        """Return the record that a host shares with its domain's, which may have one limiter."""
+        return self._luck.setdefault(self._domain_of(name), Luck())
 
     def close(self) -> None:
         for name in self.by_name:

@@ -1,13 +1,15 @@
 """How many requests may be in flight: pages for each crawler, and files for each process."""
 
 from collections import OrderedDict
-from math import inf
+from collections.abc import Callable
+from math import inf, log2
 
 from .._clock import Sleeper
 
 # How many requests may wait outside the scheduler, in memory.
 WAITING_ROOM = 2_000
 
+_LOOK_AT_RESOLVER = 0.05  # it sends no signal
 MOST_SOCKETS = 1_000
 PATIENCE = 2.0  # the seconds after which a request for a file counts as slow
 
@@ -73,6 +75,61 @@ class WaitingRoom:
         self.inside.discard(waiter)
         if self._outside and len(self.inside) < next(iter(self._outside.values())):
             self.inside.add(self._outside.popitem(last=False)[0])
+
+
+class NewNames:
+    """A process's requests whose host names may still wait for one of the resolver's threads.
+
+    A look-up cannot be cancelled, and a request's time-out runs while it stands in that queue. So
+    we keep the queue short, or we would cause the very failures that we then judge.
+
+    The resolver works in order. Once a request has got past it, none that left earlier is still in
+    its queue, so a host that hangs after its look-up soon stops counting.
+    """
+
+    def __init__(self, is_resolved: Callable[[str], bool]) -> None:
+        """`is_resolved` may not know of any name, since some handlers resolve their own."""
+        self._is_resolved = is_resolved
+        self._sent: OrderedDict[Sleeper, str] = OrderedDict()
+        self.line: OrderedDict[Sleeper, None] = OrderedDict()
+        self._moved_at = -inf
+        self._sees_the_resolver = False
+
+    def take(self, asker: Sleeper, name: str, now: float, most: int) -> float:
+        """Let a request leave and return 0, or put it in line and return when to ask again."""
+        self.line[asker] = None
+        if next(iter(self.line)) is not asker:
+            return inf
+        if len(self._sent) >= most:
+            resolved = (one for one in reversed(self._sent) if self._is_resolved(self._sent[one]))
+            if latest := next(resolved, None):
+                self._sees_the_resolver = True
+                self._forget_up_to(latest, now)
+        if not self._sent:
+            self._moved_at = now
+        # If nothing moves and we cannot see why, these may all be hosts that hang.
+        doublings = 0 if self._sees_the_resolver else int(log2(max(2 * (now - self._moved_at), 1)))
+        if len(self._sent) >= most * (1 + doublings):
+            return _LOOK_AT_RESOLVER
+        self._sent[asker] = name
+        self._leave_line(asker)
+        return 0.0
+
+    def leave(self, asker: Sleeper, now: float, is_past_the_resolver: bool) -> None:
+        if is_past_the_resolver and asker in self._sent:
+            self._forget_up_to(asker, now)
+        self._sent.pop(asker, None)
+        self._leave_line(asker)
+
+    def _forget_up_to(self, last: Sleeper, now: float) -> None:
+        self._moved_at = now
+        while self._sent.popitem(last=False)[0] is not last:
+            pass
+
+    def _leave_line(self, asker: Sleeper) -> None:
+        self.line.pop(asker, None)
+        if self.line:
+            next(iter(self.line)).wake()
 
 
 class Sockets:

@@ -14,9 +14,10 @@ from typing import Any
 from cachetools import LRUCache
 
 from .._admission.trips import Listener, RobotsCopy, Trip
+from .._backoff.blame import Failure
+from .._backoff.pauses import Setback
 from .._clock import Clock
 from .._core.answers import Answer
-from .._core.backoff import Refusal, Setback
 from .._core.copies import Copy
 from .._core.decision import Decision
 from .._core.errors import SetupError
@@ -206,16 +207,16 @@ class AuditLog(Listener):
             }
             self._write("withdrawn", record)
 
-    def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
+    def paused(self, trip: Trip, failure: Failure, setback: Setback) -> None:
         host = trip.host
         if host.backoff and (setback.dropping or self._now() < self._given_up.get(host.name, -inf)):
-            self._given_up[host.name] = host.backoff.dropping_until
-        if setback.pause:
+            self._given_up[host.name] = host.backoff.pauses.dropping_until
+        if setback.pause or setback.dropping:
             record = {
                 "host": host.name,
                 "url": without_query(trip.url),
-                "status": refusal.status,
-                "retry_after": min(refusal.retry_after, 1e12) if refusal.retry_after else None,
+                "status": failure.status,
+                "retry_after": failure.asked or None,
                 "pause": round(setback.pause, 3),
                 "dropping": round(setback.dropping, 3) or None,
             }
@@ -230,7 +231,7 @@ class AuditLog(Listener):
 
     def _record_giving_up(self, host: Host) -> None:
         """Record that a host is given up, if the refusal went to another crawler or worker."""
-        until = host.backoff.dropping_until if host.backoff else self._now()
+        until = host.backoff.pauses.dropping_until if host.backoff else self._now()
         if self._given_up.get(host.name, -inf) < until:
             self._given_up[host.name] = until
             left = max(round(until - self._now(), 3), 0.001)

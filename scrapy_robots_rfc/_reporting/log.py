@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 from scrapy.utils.misc import load_object
 
 from .._admission.trips import Listener, RobotsCopy, Trip
+from .._backoff.blame import PAGES_TO_GIVE_UP, Failure
+from .._backoff.patience import Uplink
+from .._backoff.pauses import Setback
 from .._clock import Clock
 from .._core.answers import Answer
-from .._core.backoff import PAGES_TO_GIVE_UP, Refusal, Setback
 from .._core.copies import Copy
 from .._core.decision import Decision
 from .._core.options import PREFIX, Options
@@ -65,15 +67,6 @@ class Log(Listener):
                     ' Redis: SCHEDULER_QUEUE_CLASS = "scrapy_robots_rfc.RedisHostQueue"',
                 )
 
-    def not_retried(self, statuses: set[int]) -> None:
-        if statuses:
-            self.say(
-                logging.WARNING,
-                "%sBACKOFF_CODES has %s, which Scrapy will not retry, so a page that gets it is"
-                " lost. Add it to RETRY_HTTP_CODES.",
-                *(PREFIX, ", ".join(map(str, sorted(statuses)))),
-            )
-
     # Fetching robots.txt
 
     def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
@@ -101,6 +94,8 @@ class Log(Listener):
         assert copy.outage
         if _is_only_for_loads(fetch):
             return
+        if not fetch.hold:  # it only makes a few quick attempts
+            return
         closed = copy.outage.is_port_closed
         self.say(
             logging.WARNING,
@@ -126,9 +121,14 @@ class Log(Listener):
             return
         # `holding` has already warned of a held outage, and in report mode an outage drops nothing.
         level = logging.INFO if held or not fetch.options.enforces else logging.WARNING
-        if fetch.options.unreachable == "allow" or not fetch.options.enforces:
+        if fetch.options.allows_unreachable or not fetch.options.enforces:
             message = "%s is unreachable (%s). Crawling on without its rules."
             self.say(level, message, url, copy.outage.problem)
+            return
+        if copy.until <= self._clock.now():
+            message = "%s is unreachable (%s), so the request is dropped. To send it anyway: %s"
+            advice = setting_for(fetch.cause.host.name, unreachable="allow")
+            self.say(logging.WARNING, message, url, copy.outage.problem, advice)
             return
         self.say(
             level,
@@ -186,33 +186,61 @@ class Log(Listener):
                 *(shown(trip.url), trip.host.delay),
             )
 
-    def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
-        host, options, asked = trip.host.name, trip.host.options, refusal.retry_after or 0
-        if setback.dropping and asked > options.max_crawl_delay and not options.clamp_crawl_delay:
+    def paused(self, trip: Trip, failure: Failure, setback: Setback) -> None:
+        host = trip.host.name
+        options = trip.host.options
+        what = f"answers {failure.status}" if failure.status else "does not respond"
+        if (
+            setback.dropping
+            and failure.asked > options.max_crawl_delay
+            and not options.clamp_crawl_delay
+        ):
             self.say(
                 logging.WARNING,
-                "%s answers %d and asks for a pause of %.0f s (%s), more than %sMAX_CRAWL_DELAY"
-                " (%g). Dropping its requests for %.0f s. To wait instead: %s",
-                *(host, refusal.status, asked, refusal.said),
-                *(PREFIX, options.max_crawl_delay, setback.dropping),
-                max_delay_for(host, asked),
+                "%s %s and asks for a pause of %.0f s (%s), which is longer than we wait"
+                " (%sMAX_CRAWL_DELAY). Dropping its requests for %.0f s. To wait instead: %s",
+                *(host, what, failure.asked, failure.said, PREFIX, setback.dropping),
+                max_delay_for(host, failure.asked),
             )
         elif setback.dropping:
             self.say(
                 logging.WARNING,
-                "%s has answered %d to everything for longer than %sHOLD (%g), and to %d different"
-                " URLs. Dropping its requests for %.0f s. To wait longer: %s",
-                *(host, refusal.status, PREFIX, options.hold, PAGES_TO_GIVE_UP, setback.dropping),
+                "%s still %s after our wait (%sHOLD is %g), and has failed %d URLs in a row."
+                " Dropping its requests for %.0f s. To wait longer: %s",
+                *(host, what, PREFIX, options.hold, PAGES_TO_GIVE_UP, setback.dropping),
                 setting_for(host, hold=math.ceil(max(5 * options.hold, 600))),
             )
-        elif setback.new_episode:
-            header = f" ({refusal.said})" if asked else ""
+        elif setback.is_new_episode:
+            header = f" ({failure.said})" if failure.asked else ""
             self.say(
                 logging.INFO,
-                "%s answers %d. Pausing it for %.3g s%s, and going slower for as long as that helps"
+                "%s %s. Pausing it for %.3g s%s, and going slower for as long as that helps"
                 " (%sBACKOFF_CODES).",
-                *(host, refusal.status, setback.pause, header, PREFIX),
+                *(host, what, setback.pause, header, PREFIX),
             )
+
+    def challenged(self, trip: Trip) -> None:
+        if self._first("challenge", trip.host.name):
+            self.say(
+                logging.WARNING,
+                "%s answers with a bot challenge in place of its page. This warning is not repeated"
+                " for that host, but robotstxt/challenges counts such pages.",
+                shown(trip.url),
+            )
+
+    def uplink_changed(self, uplink: Uplink, seconds: float) -> None:
+        if uplink is Uplink.AWAY:
+            self.say(
+                logging.WARNING,
+                "No host responds, so the fault seems to be in our own network, DNS or proxy."
+                " Waiting for up to %g s, and testing with a few requests (%sHOLD).",
+                *(seconds, PREFIX),
+            )
+        elif uplink is Uplink.LOST:
+            message = "No host has responded for %g s. Requests that fail are no longer held."
+            self.say(logging.ERROR, message, seconds)
+        else:
+            self.say(logging.INFO, "Hosts respond again.")
 
     # Faults
 

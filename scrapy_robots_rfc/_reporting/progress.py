@@ -67,7 +67,7 @@ class Progress:
         now = self._clock.now()
         first = host.delay_left()
         if backoff := host.backoff:
-            first = max(first, backoff.paused_until - now)
+            first = max(first, backoff.pauses.until - now)
         trip = next(iter(self._admission.media.by_host[host]))
         if (fetch := self._fetches.get(trip.origin.name)) and fetch.hold_ends is not None:
             first = max(first, fetch.hold_ends - now)
@@ -106,8 +106,8 @@ class Progress:
         if ends := [fetch.hold_ends for fetch in fetches if fetch.hold_ends is not None]:
             return f"robots.txt unreachable, held up to {about(max(ends) - now)} more"
         backoff = host.backoff
-        if backoff and now < backoff.paused_until:
-            return f"paused by back-off for {about(backoff.paused_until - now)} more"
+        if backoff and now < backoff.pauses.until:
+            return f"paused by back-off for {about(backoff.pauses.until - now)} more"
         trips = [trip for trip in self._admission.trips.values() if trip.host is host]
         opens = max((trip.not_before for trip in trips), default=0)
         if opens > self._clock.utc():
@@ -119,5 +119,5 @@ class Progress:
             return "going slowly after a back-off pause"
         if any(trip.redirect_after for trip in trips):
             return "redirects that came with Retry-After"
-        file = "tdmrep.json" if host.options.purpose and not fetches else "robots.txt"
+        file = "tdmrep.json or a licence" if host.options.purpose and not fetches else "robots.txt"
         return f"{file} has not answered yet"

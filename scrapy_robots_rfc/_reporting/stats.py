@@ -6,8 +6,9 @@ from collections.abc import Callable
 from scrapy.statscollectors import StatsCollector
 
 from .._admission.trips import Listener, RobotsCopy, Sender, Trip
+from .._backoff.blame import Blame, Failure
+from .._backoff.pauses import Setback
 from .._core.answers import Answer
-from .._core.backoff import Refusal, Setback
 from .._core.decision import Decision
 from .._fetch.records import Fetch
 from .._pacing.hosts import Host
@@ -101,16 +102,26 @@ class Stats(Listener):
             self.count("crawl_delay/hosts", -1)
             self.count("crawl_delay/hosts_not_paced")
 
-    def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
+    def failed(self, trip: Trip, failure: Failure) -> None:
         self.count("backoff/refusals")
+
+    def paused(self, trip: Trip, failure: Failure, setback: Setback) -> None:
         if setback.pause:
             self.keep_largest("backoff/max_pause", round(setback.pause, 3))
-        if setback.new_episode:
+        if setback.is_new_episode:
             self.count("backoff/episodes")
         if setback.dropping:
             self.count("backoff/hosts_given_up")
-        if is_retried and not setback.retries_used:
+
+    def blamed(self, trip: Trip, blame: Blame, is_retried: bool) -> None:
+        if blame is Blame.HOST:
             self.count("backoff/free_retries")
+
+    def canary_sent(self, trip: Trip) -> None:
+        self.count("backoff/canaries")
+
+    def challenged(self, trip: Trip) -> None:
+        self.count("challenges")
 
     def store_failed(self, store: Store, error: Exception, first: bool) -> None:
         self.count(f"{store.kind}/errors")

@@ -27,7 +27,9 @@ class StoredPauses(Listener):
     def heard(self, host: Host, seconds: float) -> None:
         """Note a pause that the store has told of, with the seconds that are left of it."""
         if host.options.backs_off:
-            self._ends[host.name] = self._clock.utc() + min(seconds, host.options.longest_pause)
+            self._ends[host.name] = self._clock.utc() + min(
+                seconds, host.options.longest_stored_pause
+            )
             if host.users or host.sent:
                 self._log_once(host)
 

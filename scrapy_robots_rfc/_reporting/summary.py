@@ -10,8 +10,9 @@ from cachetools import LRUCache
 from scrapy.exceptions import CloseSpider
 
 from .._admission.trips import Listener, RobotsCopy, Trip
+from .._backoff.blame import Backoff, Blame, Failure
+from .._backoff.pauses import Setback
 from .._core.answers import BY_A_MIDDLEWARE
-from .._core.backoff import Backoff, Refusal, Setback
 from .._core.copies import DAY
 from .._core.decision import Decision
 from .._core.text import printable
@@ -119,13 +120,15 @@ class Summary(Listener):
             asked = DAY if decision.grounds else decision.crawl_delay or 0
             self._longest_delay = max(self._longest_delay, asked)
 
-    def refused(self, trip: Trip, refusal: Refusal, setback: Setback, is_retried: bool) -> None:
-        backoff, host = trip.host.backoff, trip.host.name
-        asked = refusal.retry_after or 0
-        if setback.dropping and asked > trip.host.options.max_crawl_delay:
-            self._long_pauses[host] = min(asked, DAY)
-        if backoff and backoff.is_down and not (is_retried or refusal.handled):
-            self._failed[host] = backoff, self._failed.get(host, (backoff, 0))[1] + 1
+    def paused(self, trip: Trip, failure: Failure, setback: Setback) -> None:
+        if setback.dropping and failure.asked > trip.host.options.max_crawl_delay:
+            self._long_pauses[trip.host.name] = failure.asked
+
+    def blamed(self, trip: Trip, blame: Blame, is_retried: bool) -> None:
+        backoff = trip.host.backoff
+        if backoff and backoff.is_down and not is_retried:
+            _, pages = self._failed.get(trip.host.name, (backoff, 0))
+            self._failed[trip.host.name] = backoff, pages + 1
 
     def abandoned(self, trip: Trip) -> None:
         self._abandoned_sample = shown(trip.url)
@@ -180,7 +183,7 @@ class Summary(Listener):
             message = "Kept %d dropped request(s) in JOBDIR. Run the job again to try them."
             self._say(logging.WARNING, message, kept)
         if unloadable := totals["unloadable"]:
-            self._say(logging.ERROR, "%d request(s) in JOBDIR could not be loaded.", unloadable)
+            self._say(logging.ERROR, "%d stored request(s) could not be loaded.", unloadable)
 
     def _advice_for(self, cause: Cause) -> str:
         """Return the reason's usual advice, unless this crawl has learnt something more exact."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydispatch.dispatcher import getAllReceivers  # type: ignore[import-untyped]
 from scrapy import Request, signals, version_info
 from scrapy.core.scheduler import Scheduler
+from scrapy.resolver import dnscache
 from scrapy.utils.request import request_httprepr
 
 from .check import check_engine_for_fleet, slots_of
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # Scrapy 2.18+
+# What Scrapy's components note in a request's meta for one way through the downloader.
+ONE_TRIP_META = ("_dont_cache", "cached_response", "download_latency", "retry_times")
+
+
+def is_resolved(name: str) -> bool:
+    """Whether Scrapy's resolver has looked a host name up, and has kept the result."""
+    return name in dnscache
 
 
 class _NotOpened:
@@ -42,6 +50,7 @@ class Engine:
         self._crawler: Any = crawler
         self._schedule: Callable[[], None] | None = None
         self.slots = Slots()
+        self.resolver_threads = crawler.settings.getint("REACTOR_THREADPOOL_MAXSIZE")
 
     def attach(self, downloader: Any, handlers: Handlers) -> None:
         self.downloader, self.handlers = downloader, handlers

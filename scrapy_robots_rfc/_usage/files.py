@@ -7,8 +7,9 @@ from functools import partial
 
 from .._admission.admission import Admission
 from .._admission.trips import RobotsCopy, Trip
+from .._backoff.patience import LONGEST_REST
 from .._core.answers import Answer
-from .._core.copies import FIRST_DENIAL_LASTS, REST_AFTER_GIVING_UP, Copy, FileUrl
+from .._core.copies import FIRST_DENIAL_LASTS, Copy, FileUrl
 from .._core.decision import Decision, decide
 from .._core.errors import GivenUp
 from .._core.readings import read_from
@@ -88,7 +89,7 @@ class SourceFiles(Files[Document]):
         # A linked file may be on any host, whose own robots.txt then decides. No other worker is
         # told of a refusal, since its settings may differ.
         if self.source.is_linked and not await self._may_follow(fetch, url):
-            rest = max(REST_AFTER_GIVING_UP, fetch.hold + 1)
+            rest = max(LONGEST_REST, fetch.hold + 1)
             return Answer(url, problem=_NOT_OURS_TO_FETCH, may_be_our_side=True, retry_after=rest)
         answer = await self._attempts.make(fetch, url, timeout, self._may_follow)
         if answer.is_challenge:  # to ask again soon would only bring another

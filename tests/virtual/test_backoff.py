@@ -8,14 +8,6 @@ from statistics import median
 import pytest
 import scrapy
 
-from tests.core.backoff_model import (
-    broken,
-    fixed_window,
-    flaky,
-    outage,
-    sliding_window,
-    token_bucket,
-)
 from tests.crawling import STOCK_QUEUE
 from tests.virtual.pairs import (
     ATTEMPTS,
@@ -26,6 +18,14 @@ from tests.virtual.pairs import (
     one_site,
     pair,
     play,
+)
+from tests.virtual.troubles import (
+    broken,
+    fixed_window,
+    flaky,
+    outage,
+    sliding_window,
+    token_bucket,
 )
 from tests.web import Reply, in_turn, rules
 

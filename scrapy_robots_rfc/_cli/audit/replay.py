@@ -266,7 +266,7 @@ class Replay:
         limit, is_let_through = record["max_crawl_delay"], is_override(record)
         options = Options(
             unreachable="allow" if is_let_through and record["reason"] == "unreachable" else "drop",
-            obey_rules=record.get("obey_rules") is not False,
+            obey_rules=record.get("obey_rules") is not False or record["reason"] == "unreachable",
             obey_crawl_delay=limit is not None,
             max_crawl_delay=limit or 0,
             also_obey=self._also_obey.get((record["run"], origin), ()),

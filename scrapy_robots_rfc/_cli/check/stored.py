@@ -65,9 +65,9 @@ class StoredState:
 
     def _by_pause(self, host: str, seconds: float | None) -> str | None:
         options = self._project.options(host)
-        if not (seconds := min(seconds or 0, options.longest_pause)):
+        if not (seconds := min(seconds or 0, options.longest_stored_pause)):
             return None
-        effect = "drop its requests" if seconds > options.max_crawl_delay else "wait for it"
+        effect = "drop its requests" if seconds > options.longest_pause else "wait for it"
         return f"{host} paused, so a crawl would {effect} until {moment(time.time() + seconds)}"
 
     def _by_copy(self, found: Found, targets: list[Target], live: SiteFiles) -> str | None:

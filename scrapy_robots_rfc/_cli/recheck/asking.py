@@ -82,7 +82,7 @@ class Asker(Listener):
         options = self._project.options(origin.host)
         # During an outage a crawl goes by its last copy. We do not, since that copy may be as old
         # as the stored pages.
-        robots = files.robots if options.unreachable == "allow" or not files.problem else None
+        robots = files.robots if options.allows_unreachable or not files.problem else None
         decision = decide(options, robots, self._tokens, url)
         too_slow = decision if decision.reason == "crawl_delay" else None
         # A Crawl-delay above our maximum forbids no use of a stored page. But we then cannot fetch

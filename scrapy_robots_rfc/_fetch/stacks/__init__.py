@@ -27,6 +27,13 @@ from .impersonate import Impersonate
 from .relays import carries, is_indirect
 from .zyte import Zyte
 
+# The keys with which a request has a browser act on its page, or hand that page to the spider.
+PAGE_ACTIONS = (
+    "playwright_include_page",
+    "playwright_page",
+    "playwright_page_event_handlers",
+    "playwright_page_methods",
+)
 _OWN_META = {
     "allow_offsite": True,
     "autothrottle_dont_adjust_delay": True,

@@ -3,7 +3,7 @@
 from math import inf
 from typing import Generic, TypeVar
 
-from .backoff import Backoff
+from .._backoff.blame import Backoff
 
 Crawler = TypeVar("Crawler")
 
@@ -20,9 +20,9 @@ class Pace(Generic[Crawler]):
     last_sent = -inf
     delay_from = -inf  # when a request last left, or when its response began
     delay = 0.0  # that of the last crawler that knew one
-    answers = 0  # responses to pages that were no refusal
-    last_answer = -inf
-    backoff: Backoff | None = None  # made at the first refusal
+    answers = 0  # responses to pages that were no failure
+    last_answer = -inf, -inf  # when that request left, and when it came back
+    backoff: Backoff | None = None  # made at the first failure
     # Responses whose headers have a Retry-After, and until when it asks us to wait. Scrapy shows
     # the status only with the body, so until then the host is held just in case.
     unconfirmed_pauses: dict[object, float] | None = None
@@ -59,25 +59,21 @@ class Pace(Generic[Crawler]):
         if used:
             self.delay_from, self.delay = now, delay or self.delay
 
-    def get_backoff(self) -> Backoff:
-        self.backoff = self.backoff or Backoff(self.answers, self.last_answer)
-        return self.backoff
-
     def is_paused(self, now: float) -> bool:
         if self.unconfirmed_pauses and now < max(self.unconfirmed_pauses.values()):
             return True
-        return self.backoff is not None and self.backoff.is_stopped(now)
+        return self.backoff is not None and now < self.backoff.pauses.stopped_until
 
-    def backoff_ends(self, now: float) -> float:
+    def backoff_ends(self, now: float, is_canary: bool) -> float:
         """Return the time before which back-off lets no request leave."""
-        due = self.backoff.not_before(self.last_sent) if self.backoff else -inf
+        due = self.backoff.not_before(self.last_sent, is_canary) if self.backoff else -inf
         return max(due, now + _LOOK_AGAIN) if due <= now and self.is_paused(now) else due
 
     def is_forgettable(self, now: float, longest_delay: float) -> bool:
         """Whether nothing that the host may have asked for can still be running."""
         if self._is_taken or now <= self.delay_from + max(longest_delay, self.delay):
             return False
-        return self.backoff is None or self.backoff.is_forgettable(now)
+        return self.backoff is None or self.backoff.pauses.is_forgettable(now)
 
 
 class AskedDelays:

@@ -1,0 +1,167 @@
+"""Asking a host again for a page that it has served, to see whether it still works.
+
+_backoff/canaries.py says which page. A canary goes the way that the page went, with its proxy,
+login and download stack. It gets a verdict and keeps the delay. It bypasses HTTPCACHE, and reaches
+no callback.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+
+from .._backoff.canaries import LARGEST, Folder, GoodPage, folder_of, keep
+from .._clock import Cancel, Clock
+from .._core.errors import Closing
+from .._fetch.stacks import PAGE_ACTIONS
+from .._pacing.hosts import Host
+from .._scrapy.engine import ONE_TRIP_META, Engine
+from .trips import State, Trip
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+CANARY = "_robotstxt_rfc_canary"  # the meta key that marks a canary. Its value is the page's URL.
+
+_OWN_META = {"dont_cache": True, "dont_redirect": True, "dont_retry": True}
+_LEFT_OUT = frozenset({*ONE_TRIP_META, *PAGE_ACTIONS})
+_HOSTS_REMEMBERED = 8
+_HELD_TOO_LONG = 30.0  # a middleware may keep the canary until a page has come that waits for it
+
+
+@dataclass(slots=True)
+class _Asked:
+    host: Host
+    page: GoodPage
+    cancel_timer: Cancel
+    trip: Trip | None = None
+    has_landed: bool = False
+
+
+class Canaries:
+    """One crawler's good pages, and the canaries that are under way, at most one for each host."""
+
+    def __init__(self, crawler: Crawler, engine: Engine, clock: Clock) -> None:
+        self._crawler = crawler
+        self._engine = engine
+        self._clock = clock
+        self._asked: dict[str, _Asked] = {}
+        self._latest_hosts: deque[Host] = deque(maxlen=_HOSTS_REMEMBERED)
+
+    def __len__(self) -> int:
+        """Count the hosts that we can ask, to test our own network."""
+        return sum(bool(host.good_pages) for host in self._latest_hosts)
+
+    def folder_of(self, trip: Trip) -> Folder:
+        callback = trip.request.callback or getattr(self._crawler.spider, "parse", None)
+        # A spider may make a lambda or a partial anew for each request, so we go by their code.
+        code = getattr(getattr(callback, "func", callback), "__code__", None)
+        return folder_of(trip.origin.name, code, trip.url)
+
+    def note_good_page(self, trip: Trip, response: Response) -> None:
+        request: Request = trip.request
+        if (
+            request.method != "GET"
+            or len(response.body) >= LARGEST
+            or response.url != request.url  # a browser or an API was redirected
+            or trip.exemption
+            or request.meta.get("dont_retry")
+        ):
+            return
+        assert trip.sent is not None
+        host = trip.host
+        if host.good_pages is None:
+            host.good_pages = {}
+            self._latest_hosts.append(host)
+        # The request itself would keep the arguments of its callback alive.
+        way = trip.url, request.url, request.headers, request.meta
+        keep(host.good_pages, GoodPage(self.folder_of(trip), trip.sent, way))
+
+    def ask_next(self) -> None:
+        """Ask one of the hosts that have worked lately, each in its turn."""
+        for _ in range(0 if self._engine.state.paused else len(self._latest_hosts)):
+            self._latest_hosts.rotate()
+            host = self._latest_hosts[0]
+            if host.good_pages and host.name not in self._asked:
+                self.ask(host, next(reversed(host.good_pages.values())))
+                return
+
+    def ask(self, host: Host, page: GoodPage) -> None:
+        if host.name not in self._asked:
+            timer = self._clock.call_later(_HELD_TOO_LONG, partial(self._give_up_if_held, host))
+            asked = self._asked[host.name] = _Asked(host, page, timer)
+            self._clock.start(self._download(asked))
+
+    def claims(self, trip: Trip) -> bool:
+        """Whether a trip with our mark is the canary. A middleware may copy meta to a login."""
+        asked = self._asked.get(trip.host.name)
+        if asked is None or trip.request.meta[CANARY] != trip.url:
+            return False
+        asked.trip = trip
+        return True
+
+    def landed(self, trip: Trip, is_proof: bool, has_failed: bool) -> Folder:
+        """Note the end of a canary, and return its folder. One that a cache served is no proof."""
+        asked = self._asked.get(trip.host.name)
+        if asked is None:
+            return self.folder_of(trip)
+        assert trip.sent is not None
+        asked.has_landed = is_proof or has_failed
+        pages = asked.host.good_pages or {}
+        if is_proof and (latest := pages.get(asked.page.folder)):
+            pages[latest.folder] = latest._replace(sent=max(latest.sent, trip.sent))
+        self._end(asked)
+        return asked.page.folder
+
+    def close(self) -> None:
+        """End the canaries that have not left, since a closing crawl would wait for them."""
+        for asked in list(self._asked.values()):
+            asked.has_landed = True
+            self._end(asked)
+            if asked.trip and asked.trip.sent is None:
+                asked.trip.stop(Closing())
+                self._engine.slots.take_out(asked.trip.request, Closing())
+
+    async def _download(self, asked: _Asked) -> None:
+        assert self._crawler.engine
+        url, address, headers, given = asked.page.request
+        meta: dict[str, Any] = {key: value for key, value in given.items() if key not in _LEFT_OUT}
+        meta.update(_OWN_META)
+        meta[CANARY] = url
+        try:
+            with suppress(Exception):  # `landed` has been told how the download went
+                if self._asked.get(asked.host.name) is asked:
+                    request = Request(
+                        address, NO_CALLBACK, headers=headers, meta=meta, dont_filter=True
+                    )
+                    await self._crawler.engine.download_async(request)
+        finally:
+            self._end(asked)
+
+    def _give_up_if_held(self, host: Host) -> None:
+        asked = self._asked[host.name]
+        trip = asked.trip
+        if trip and trip.state not in (State.ENTERED, State.JUDGED, State.ENDED):
+            look_again = partial(self._give_up_if_held, host)
+            asked.cancel_timer = self._clock.call_later(_HELD_TOO_LONG, look_again)
+            return
+        self._end(asked)
+        if trip and trip.deferred:
+            trip.deferred.cancel()
+
+    def _end(self, asked: _Asked) -> None:
+        host = asked.host
+        if self._asked.get(host.name) is not asked:
+            return
+        del self._asked[host.name]
+        asked.cancel_timer()
+        if not asked.has_landed and host.good_pages:  # it cannot show whether the host works
+            host.good_pages.pop(asked.page.folder, None)
+        host.canary_ended()

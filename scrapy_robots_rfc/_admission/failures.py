@@ -1,0 +1,331 @@
+"""Telling back-off how each page's download went, and waiting until a failure's cause is known.
+
+_backoff/blame.py has the rules. A failed page waits here, before any middleware has seen it fail.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf
+
+from scrapy.http import Response
+
+from .._backoff import canaries
+from .._backoff.blame import Backoff, Blame, Failure, Stake, State
+from .._core import answers
+from .._core.copies import DAY
+from .._core.errors import Closing
+from .._core.headers import (
+    TELLING_HEADER,
+    is_challenge,
+    is_from_a_cache,
+    ordered_pause_in,
+    proxy_error_in,
+)
+from .._fetch.downloads import is_timeout
+from .._fetch.stacks.relays import is_indirect
+from .._pacing.hosts import Host, Hosts
+from .._pacing.waits import Waiting, Waits
+from .canaries import Canaries
+from .retries import Retries, page_of
+from .trips import Listener, Trip
+
+_LOOK_AGAIN = 1.0
+_WAIT_FOR_OTHERS = 5.0  # for how long the host's other requests may stand in for a canary
+
+
+@dataclass(slots=True)
+class _Doubts:
+    """One host's failed pages that wait to learn whose fault that was."""
+
+    trips: set[Trip] = field(default_factory=set)
+    last_sent: float = -inf  # the latest request that has landed meanwhile
+
+
+class Failures:
+    """Owns the failures of one crawler's pages, from their landing until they are retried."""
+
+    def __init__(
+        self,
+        hosts: Hosts,
+        waits: Waits,
+        canaries: Canaries,
+        retries: Retries,
+        backlog: Callable[[str], int],
+        events: Listener,
+    ) -> None:
+        """`backlog` counts a host's requests in our queue."""
+        self._clock = hosts.clock
+        self._waits = waits
+        self._canaries = canaries
+        self._retries = retries
+        self._backlog = backlog
+        self._events = events
+        self.unsettled: dict[Trip, Failure] = {}
+        self._doubts: dict[Host, _Doubts] = {}
+        self._is_closing = False
+
+    def close(self) -> None:
+        self._is_closing = True
+        self._canaries.close()
+
+    # How a download went
+
+    def landed(self, trip: Trip, now: float, result: Response | BaseException) -> float:
+        """Take in a response or an error. Return the seconds that a redirect asks us to wait."""
+        host = trip.host
+        wait = 0.0
+        if not isinstance(result, Response):
+            self._got_no_response(trip, now, result)
+        elif result.status >= 300 or TELLING_HEADER.search(b" ".join(result.headers)):
+            wait = self._got_unusual_response(trip, now, result)
+        else:
+            self._answered(trip, now, result, is_proof=True)
+        if self._doubts and (doubts := self._doubts.get(host)):
+            doubts.last_sent = max(doubts.last_sent, trip.sent or -inf)
+            for waiter in doubts.trips:
+                waiter.wake()
+        return wait
+
+    def _answered(self, trip: Trip, now: float, response: Response, is_proof: bool) -> None:
+        """Take in a response that is no failure. One from a cache is no proof of its host."""
+        host = trip.host
+        if self._waits.wants_responses:
+            self._waits.response(trip.is_canary)
+        if not host.options.backs_off:
+            host.ended(trip, now)
+            return
+        folder = None
+        if trip.is_canary:
+            folder = self._canaries.landed(trip, is_proof, has_failed=False)
+        elif is_proof and response.status < 300:
+            self._canaries.note_good_page(trip, response)
+        if host.proxies:
+            host.proxies.note(trip.request.meta.get("proxy"), is_refused=False)
+        if backoff := host.pace.backoff:
+            assert trip.sent is not None
+            wait = backoff.wait
+            if is_proof:
+                folder = folder or self._canaries.folder_of(trip)
+                backoff.answered(now, trip.sent, page_of(trip), folder, self._waits.patience)
+            else:
+                backoff.forget(page_of(trip))
+            if wait and not backoff.wait:
+                self._waits.end(wait)
+        host.ended(trip, now, is_answer=is_proof)
+
+    def _got_unusual_response(self, trip: Trip, now: float, response: Response) -> float:
+        host = trip.host
+        status = response.status
+        headers = response.headers
+        if proxy_error_in(status, headers, is_indirect(trip.request, trip.url)):
+            host.ended(trip, now)
+            return 0.0
+        self._waits.response(trip.is_canary)
+        if is_challenge(headers):
+            self._events.challenged(trip)
+        if not host.options.backs_off:
+            host.ended(trip, now)
+            return 0.0
+        asked, said = ordered_pause_in(status, headers, self._clock.utc())
+        is_failure = status in host.options.backoff_codes
+        if is_failure and not self._retries.is_handled(trip, status):
+            self._failed(trip, now, self._failure(trip, status, min(asked, DAY), said))
+        elif is_failure or (asked and answers.heeds_retry_after(status)):
+            self._obey_only(trip, now, self._failure(trip, status, asked, said))
+        else:
+            self._answered(trip, now, response, is_proof=not is_from_a_cache(headers))
+            if 300 <= status < 400 and headers.getlist("Location"):
+                return min(asked, host.options.max_crawl_delay)
+        return 0.0
+
+    def _got_no_response(self, trip: Trip, now: float, error: BaseException) -> None:
+        host = trip.host
+        if not (host.options.backs_off and self._retries.is_network_error(error)):
+            host.ended(trip, now)
+            return
+        wait = host.backoff.wait if host.backoff else None
+        self._waits.no_response(host.name, wait.since if wait else now, trip.is_canary)
+        # The body that followed a Retry-After may have been cut off.
+        asked = host.pause_asked_of(trip, now)
+        failure = self._failure(trip, None, asked, "Retry-After")._replace(
+            is_timeout=is_timeout(error)
+        )
+        has_other_proxies = host.proxies is not None and host.proxies.are_several
+        if not (self._waits.is_away or has_other_proxies):
+            self._failed(trip, now, failure)
+            return
+        # The fault is not the host's, or may be that of one proxy among several.
+        if trip.is_canary:
+            self._canaries.landed(trip, is_proof=False, has_failed=True)
+        else:
+            self.unsettled[trip] = failure
+        host.ended(trip, now)
+
+    def _failure(self, trip: Trip, status: int | None, asked: float, said: str) -> Failure:
+        assert trip.sent is not None
+        folder = self._canaries.folder_of(trip)
+        return Failure(page_of(trip), folder, trip.sent, status, asked=asked, said=said)
+
+    def _obey_only(self, trip: Trip, now: float, failure: Failure) -> None:
+        """Take in a status that is the spider's, or no failure. Only its Retry-After counts."""
+        host = trip.host
+        if trip.is_canary:
+            self._canaries.landed(trip, is_proof=True, has_failed=False)
+        else:
+            self._events.failed(trip, failure)
+        if failure.asked and self._is_for_every_proxy(trip):
+            before = host.get_backoff().pauses.state()
+            host.obey(now, min(failure.asked, host.options.max_crawl_delay))
+            self._note_pause(trip, now, before, failure)
+        host.ended(trip, now)
+
+    def _failed(self, trip: Trip, now: float, failure: Failure) -> None:
+        host = trip.host
+        backoff = host.get_backoff()
+        before = backoff.pauses.state()
+        is_canary = trip.is_canary
+        is_news = bool(failure.asked and host.proxies and not self._is_known_refused(trip))
+        if failure.asked and not self._is_for_every_proxy(trip):
+            failure = failure._replace(asked=0.0, is_for_one_proxy=True)
+        if is_canary:
+            folder = self._canaries.landed(trip, is_proof=False, has_failed=True)
+            failure = failure._replace(folder=folder)
+            backoff.canary_failed(now, failure, host.usual_delay, self._stake(host))
+        else:
+            self.unsettled[trip] = failure
+            self._events.failed(trip, failure)
+            needs_test = backoff.page_failed(now, failure, host.usual_delay, self._stake(host))
+            if needs_test or (is_news and failure.is_for_one_proxy):
+                self._test_host(host, backoff, now, failure)
+        if failure.asked:
+            host.obey(now, failure.asked)
+        self._note_pause(trip, now, before, failure)
+        host.ended(trip, now)
+
+    def _is_known_refused(self, trip: Trip) -> bool:
+        proxies = trip.host.proxies
+        return proxies is not None and proxies.is_refused(trip.request.meta.get("proxy"))
+
+    def _is_for_every_proxy(self, trip: Trip) -> bool:
+        """Whether an order to pause is for the whole crawl, and not for one of its addresses."""
+        proxies = trip.host.proxies
+        if proxies is None or not proxies.are_several:
+            return True
+        is_second_proxy = trip.is_canary and not self._is_known_refused(trip)
+        proxies.note(trip.request.meta.get("proxy"), is_refused=True)
+        return is_second_proxy or proxies.are_all_refused
+
+    def _test_host(self, host: Host, backoff: Backoff, now: float, failure: Failure) -> None:
+        pages = host.good_pages or {}
+        canary = canaries.nearest(pages, failure.folder)
+        if backoff.state is State.DEAD:  # one section may be dead, and the others worth keeping
+            canary = canaries.elsewhere(pages, failure.folder) or canary
+        if canary and not self._is_closing:
+            backoff.ask_alone(now)
+            self._canaries.ask(host, canary)
+        elif not (canary or failure.is_often_for_good or failure.is_for_one_proxy):
+            backoff.go_down_on_a_guess(now, failure, self._stake(host))
+
+    def _stake(self, host: Host) -> Stake:
+        backoff = host.backoff
+        is_down = backoff is not None and backoff.state is State.DOWN
+        backlog = host.users + self._backlog(host.name) if is_down else 1
+        return Stake(self._waits.patience, host.options.hold, backlog)
+
+    def _note_pause(
+        self, trip: Trip, now: float, before: tuple[float, float], failure: Failure
+    ) -> None:
+        host = trip.host
+        backoff = host.get_backoff()
+        setback = backoff.pauses.setback_since(before, now)
+        if wait := backoff.wait:
+            self._waits.begin(wait, Waiting(partial(getattr, host, "users"), host.cut_pause_short))
+        # Other workers hear only what the site itself has said, and not of our first short pauses.
+        if (
+            failure.status
+            and backoff.pauses.until > before[0]
+            and (failure.asked or setback.pause >= 1)
+        ):
+            host.announce_pause()
+        if setback.pause or setback.dropping:
+            self._events.paused(trip, failure, setback)
+
+    # Whose fault it was
+
+    async def settle(self, trip: Trip, before_waiting: Callable[[], None]) -> None:
+        """Wait until we know whose fault a failure is, and arrange the page's retry to fit."""
+        failure = self.unsettled.pop(trip)
+        backoff = trip.host.get_backoff()
+        tries, left = self._retries.tries_for(trip, failure.status)
+        blame = Blame.PAGE
+        if self._retries.may_repeat(trip):
+            try:
+                blame = await self._wait_for_blame(trip, failure, tries, left, before_waiting)
+            except Closing:  # the doubt is left to the job's next run
+                blame = Blame.HOST
+        if blame is Blame.PAGE and not left:
+            backoff.forget(failure.page)
+        # While the host may be down, a retry queues last. If it kept its priority, a few broken
+        # pages could be all that we ever test the host with.
+        goes_last = backoff.state is State.DOWN
+        goes_first = backoff.is_retried_at_once(failure) and not goes_last
+        self._retries.arrange(trip, failure.status, blame is Blame.HOST, goes_first, goes_last)
+        self._events.blamed(trip, blame, is_retried=blame is Blame.HOST or left > 0)
+
+    async def _wait_for_blame(
+        self,
+        trip: Trip,
+        failure: Failure,
+        tries: int,
+        left: int,
+        before_waiting: Callable[[], None],
+    ) -> Blame:
+        host = trip.host
+        failed_at = self._clock.now()
+        doubts = self._doubts.setdefault(host, _Doubts())
+        doubts.trips.add(trip)
+        try:
+            while (blame := self._blame(trip, failure, tries, left, failed_at)) is Blame.UNKNOWN:
+                before_waiting()
+                await trip.sleep(_LOOK_AGAIN)
+            return blame
+        finally:
+            doubts.trips.discard(trip)
+            if not doubts.trips:
+                del self._doubts[host]
+
+    def _blame(
+        self, trip: Trip, failure: Failure, tries: int, left: int, failed_at: float
+    ) -> Blame:
+        """Say whose fault a failure is, or else set about finding that out."""
+        host = trip.host
+        backoff = host.get_backoff()
+        if not host.options.hold:
+            return Blame.PAGE
+        if failure.status is None and self._waits.is_away:
+            return Blame.HOST
+        canary = canaries.nearest(host.good_pages or {}, failure.folder)
+        blame = backoff.blame(failure, tries, left, canary.sent if canary else None)
+        if blame is Blame.PAGE and failure.status is None and not left:
+            return Blame.UNKNOWN if self._waits.patience.may_be_our_fault else blame
+        if blame is not Blame.UNKNOWN:
+            return blame
+        # The host's other requests may settle the doubt, and then it needs no canary.
+        now = self._clock.now()
+        doubts = self._doubts[host]
+        has_others = host.users > len(doubts.trips)
+        is_early = now < failed_at + _WAIT_FOR_OTHERS + 2 * host.usual_delay
+        if has_others and is_early and not (canary and doubts.last_sent >= failed_at):
+            return Blame.UNKNOWN
+        if canary:
+            self._canaries.ask(host, canary)
+            return Blame.UNKNOWN
+        before = backoff.pauses.state()
+        backoff.go_down_on_a_guess(now, failure, self._stake(host))
+        self._note_pause(trip, now, before, failure)
+        for waiter in doubts.trips:
+            waiter.wake()
+        return backoff.blame(failure, tries, left, None)

@@ -1,0 +1,360 @@
+"""Whether a failed page is broken, or its host is down or limiting us, and what to do about it.
+
+A *failure* is a 429, a server error, a failed connection or a time-out. Any other response is an
+*answer*, unless a cache served it. We settle a doubt by asking for a *canary*, a page that the host
+has served before (canaries.py). Two rules follow:
+
+1. A page meets stock Scrapy's fate only once its host has been seen to work after its last failure.
+2. A host is paused or slowed only once it has asked for that, or has failed a page that is known to
+   be good: a canary, or a page that then worked on a retry.
+
+A host is in one of these states:
+
+    UP       Scrapy retries failed pages as usual. A page's last try waits for rule 1.
+    ASKING   Too many pages have failed in a row for chance, so a canary goes, alone.
+    DOWN     The canary failed. We pause, and test the host with one request at a time, pages and
+             canaries by turns. Retries are free: they do not count against RETRY_TIMES.
+    DEAD     We have waited for as long as we may (patience.py), so retries count again. Once 100
+             pages have failed in a row, we drop the host's requests for a rest.
+
+An answer puts the host back to UP. Without a canary we cannot tell whose fault a failure is. A 500
+or a failed connection then gets Scrapy's tries. For any other failure we take the host to be DOWN,
+and it may waste one hold in that way.
+
+A host that fails good pages now and then has random errors or a rate limit. Its pages get as many
+tries as it takes to rule out chance, and throttle.py finds the rate.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from math import ceil, inf, log
+from typing import NamedTuple
+
+from .._core.options import MOST_HOLDS
+from .canaries import Folder
+from .patience import FORGET_AFTER, Patience, Wait, holds_for, rest, step
+from .pauses import Pauses
+from .throttle import Throttle
+
+PAGES_TO_GIVE_UP = 100
+_CHANCE = 1e-4  # what is less likely than this is not taken for bad luck
+_MOST_BY_CHANCE = 16  # so many failures in a row are never bad luck, however flaky the host
+_FIRST_PAUSE = 0.25
+_LONGEST_ASKING = 5.0  # a middleware may hold the canary until one of the host's pages has come
+_PAGES_REMEMBERED = 100_000
+
+
+class State(Enum):
+    UP = auto()
+    ASKING = auto()
+    DOWN = auto()
+    DEAD = auto()
+
+
+class Blame(Enum):
+    HOST = "the page is tried again for free"
+    PAGE = "the failure counts against the page's retries"
+    UNKNOWN = "the page waits until the host has been seen to work, or to fail"
+
+
+class Failure(NamedTuple):
+    page: int  # a hash that is the same for each retry of a request
+    folder: Folder
+    sent: float
+    status: int | None  # None if there was no response
+    is_timeout: bool = False
+    asked: float = 0.0  # the seconds of a pause that the site orders
+    said: str = ""  # the header with that order, for the log
+    is_for_one_proxy: bool = False  # that order may not concern the crawl's other proxies
+
+    @property
+    def is_often_for_good(self) -> bool:
+        """Whether it is too usual for broken pages and dead hosts to be waited for on a guess."""
+        return not self.asked and self.status in (None, 500) and not self.is_timeout
+
+
+class Stake(NamedTuple):
+    """What the length of a wait depends on."""
+
+    patience: Patience
+    hold: float
+    backlog: int
+
+
+@dataclass
+class Luck:
+    """How often pages that are known to be good have failed."""
+
+    answers: int = 0
+    failures: int = 0
+
+    @property
+    def tries(self) -> int:
+        """How often a page must fail before that is no longer bad luck."""
+        return (
+            _beyond_chance(self.failures / (self.failures + self.answers)) if self.failures else 0
+        )
+
+
+@dataclass(slots=True)
+class _FailedPage:
+    first: float  # when its first failure came back
+    last: float = -inf
+    failures: int = 0  # that came while we took the host to be up
+    met_outage: bool = False
+    is_excused: bool = False  # its last try was in flight when the host ordered a pause
+    is_retried_at_once: bool = False
+
+
+@dataclass(slots=True)
+class _Outage:
+    wait: Wait
+    section: Folder | None  # that of the canary which failed, or None if we had none to ask
+    attempts: int = 0
+
+
+def _beyond_chance(share: float) -> int:
+    """Return how many failures in a row are too many, if that share of requests fails anyway."""
+    return min(ceil(log(_CHANCE) / log(min(share, 0.9))), _MOST_BY_CHANCE)
+
+
+class Backoff:
+    """One host's state, its failed pages, its pauses and its rate."""
+
+    def __init__(self, answers: int, last_answer: tuple[float, float], domain: Luck) -> None:
+        """`last_answer` is when that request left and came back. Subdomains share `domain`."""
+        self.state = State.UP
+        self.pauses = Pauses()
+        self.throttle = Throttle(answers)
+        self._luck = Luck(answers)
+        self._domain_luck = domain
+        domain.answers += answers
+        self._last_answer = last_answer
+        self._last_failure = -inf
+        self._pages: dict[int, _FailedPage] = {}
+        self._stray_failures = 0  # of new pages, which an answer followed before any outage began
+        self._streak = 0  # new pages that have failed since the last answer
+        self._streak_began = inf
+        self._asking_until = -inf
+        self._outage: _Outage | None = None
+        self._wasted = 0.0  # the seconds that we have waited without a canary, and to no use
+
+    @property
+    def has_worked(self) -> bool:
+        return self._luck.answers > 0
+
+    @property
+    def is_down(self) -> bool:
+        return self.state in (State.DOWN, State.DEAD)
+
+    @property
+    def wait(self) -> Wait | None:
+        return self._outage.wait if self._outage and self.state is State.DOWN else None
+
+    def not_before(self, last_sent: float, is_canary: bool) -> float:
+        """Return when the next request may leave, if the one before it left at `last_sent`."""
+        asking = self._asking_until if self.state is State.ASKING and not is_canary else -inf
+        return max(self.pauses.until, last_sent + self.throttle.gap, asking)
+
+    def is_slowing(self, now: float) -> bool:
+        """Whether requests have to take turns."""
+        if self.state is State.ASKING and now < self._asking_until:
+            return True
+        return self.pauses.is_probing or now < self.pauses.stopped_until or self.throttle.gap > 0
+
+    # Responses
+
+    def page_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> bool:
+        """Note a failure, and return whether the host should be tested with a canary now.
+
+        `delay` is what the host's requests wait anyway, as for a Crawl-delay.
+        """
+        self._note_failure(now, failure, delay)
+        is_new = failure.page not in self._pages
+        if is_new and len(self._pages) >= _PAGES_REMEMBERED:
+            del self._pages[next(iter(self._pages))]
+        page = self._pages.setdefault(failure.page, _FailedPage(now))
+        if (is_new or self.state is not State.DOWN) and not failure.is_for_one_proxy:
+            self.throttle.failed(
+                now, failure.sent, self._is_late_retry(page), failure.status == 429
+            )
+        page.last = now
+        page.is_excused = now < self.pauses.ordered_until and self.state is not State.DEAD
+        page.is_retried_at_once = is_new and self.throttle.wants_proof and self.state is State.UP
+        self._streak += is_new
+        if self.state is State.DOWN:
+            page.met_outage = True
+            return self._attempt_failed(now, failure, stake)
+        if self.state is State.DEAD:
+            page.met_outage = True
+            return self._fail_when_dead(now, stake)
+        if page.is_excused:
+            return False
+        page.failures += 1
+        # The 1 and the 10 make a host that we know little of count as failing one page in ten.
+        share = (self._stray_failures + 1) / (self._stray_failures + self._luck.answers + 10)
+        return self.state is State.UP and is_new and self._streak >= _beyond_chance(share)
+
+    def ask_alone(self, now: float) -> None:
+        if self.state is State.UP:
+            self.state = State.ASKING
+            self._asking_until = now + _LONGEST_ASKING
+
+    def stop_asking(self) -> None:
+        if self.state is State.ASKING:
+            self.state = State.UP
+
+    def canary_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> None:
+        self._note_failure(now, failure, delay)
+        self.throttle.failed(now, failure.sent, is_late_retry=False, is_proven=True)
+        if self.state is not State.DEAD:
+            self._go_down(now, failure, failure.folder.section, stake)
+
+    def go_down_on_a_guess(self, now: float, failure: Failure, stake: Stake) -> None:
+        """Take the host to be down, since there is no canary to ask."""
+        if self.state in (State.UP, State.ASKING):
+            self._go_down(now, failure, None, stake)
+
+    def answered(
+        self, now: float, sent: float, key: int, folder: Folder, patience: Patience
+    ) -> None:
+        self.throttle.leave_out_idle_time(now, sent, self.pauses.until)
+        page = self._pages.pop(key, None)
+        is_late_retry = page is not None and self._is_late_retry(page)
+        for luck in self._luck, self._domain_luck:
+            luck.answers += 1
+            luck.failures += page.failures if page else 0
+        if page:
+            self.throttle.prove(page.last)
+            if page.met_outage:
+                self._wasted = 0.0
+        if sent < self._streak_began < inf or (
+            self.state is State.DOWN and sent < self.pauses.began
+        ):
+            # This request left before the failures, so it does not show that the host works now.
+            self._last_answer = self._last_answer[0], now
+            self.throttle.count_answer()
+            return
+        self._last_answer = max(sent, self._last_answer[0]), now
+        outage = self._outage
+        if outage and (page or outage.section in (None, folder.section)):
+            self._end_outage(now, outage, page, patience)
+        else:
+            self._stray_failures += self._streak
+            self.throttle.answered(now, sent, is_late_retry)
+        self.state = State.UP
+        self.pauses.stop_waiting(now)
+        self._streak = 0
+        self._streak_began = inf
+
+    # Whose fault it is
+
+    def blame(self, failure: Failure, tries: int, left: int, canary_sent: float | None) -> Blame:
+        """Say whose fault a page's latest failure is.
+
+        Scrapy gives such a failure `tries` in all, of which `left` remain. `canary_sent` is when we
+        last got the page that would be its canary, or None if it has none.
+        """
+        page = self._pages.get(failure.page)
+        if page is None or page.failures >= _MOST_BY_CHANCE or self.state is State.DEAD:
+            return Blame.PAGE
+        if self.state is State.DOWN or page.is_excused:
+            page.met_outage = True
+            return Blame.HOST
+        if left and page.failures < 2:
+            return Blame.PAGE
+        if canary_sent is not None:
+            # A page that fails again at once may have met a blip, which its last try must not meet.
+            if canary_sent < (page.first if left else page.last):
+                return Blame.UNKNOWN
+        elif not (self._has_worked_beside(page, failure) or failure.is_often_for_good):
+            return Blame.UNKNOWN
+        may_be_bad_luck = tries > 1 or self.throttle.gap > 0
+        enough = max(tries, self._luck.tries, self._domain_luck.tries) if may_be_bad_luck else 0
+        return Blame.HOST if not left and page.failures < enough else Blame.PAGE
+
+    def is_retried_at_once(self, failure: Failure) -> bool:
+        """Whether a retry should go first, since the throttle must know if the page is good."""
+        page = self._pages.get(failure.page)
+        return page is not None and page.is_retried_at_once
+
+    def forget(self, page: int) -> None:
+        """Note that a page will not be tried again."""
+        self._pages.pop(page, None)
+
+    def _has_worked_beside(self, page: _FailedPage, failure: Failure) -> bool:
+        """Whether the host has answered since a page first failed, or only that page fails."""
+        sent, came_back = self._last_answer
+        return sent >= page.first or (self._streak == 1 and came_back > self._streak_began)
+
+    def _is_late_retry(self, page: _FailedPage) -> bool:
+        return page.failures > 0 and not page.is_retried_at_once
+
+    # Outages
+
+    def _note_failure(self, now: float, failure: Failure, delay: float) -> None:
+        idle = failure.sent - max(self._last_failure, self.pauses.stopped_until) - 2 * delay
+        if idle > FORGET_AFTER and self._last_failure > -inf:
+            self.state = State.UP
+            self._outage = None
+            self._streak = 0
+            self._streak_began = inf
+        self._last_failure = now
+        self._streak_began = min(self._streak_began, failure.sent)
+        self.throttle.delay = delay
+        self.throttle.leave_out_idle_time(now, failure.sent, self.pauses.until)
+
+    def _go_down(self, now: float, failure: Failure, section: Folder | None, stake: Stake) -> None:
+        if self._outage is None:
+            since = min(self._streak_began, now)
+            wait = Wait(since, stake.hold, 0.0, stalled_before=stake.patience.stalled)
+            self._outage = _Outage(wait, section)
+        self._outage.section = section or self._outage.section
+        was_down = self.state is State.DOWN
+        self.state = State.DOWN
+        self._attempt_failed(now, failure, stake, is_probe=not was_down)
+
+    def _attempt_failed(
+        self, now: float, failure: Failure, stake: Stake, is_probe: bool = False
+    ) -> bool:
+        """Pause for longer, or give up waiting. Return whether there is a further attempt."""
+        if not (is_probe or failure.sent > self.pauses.began):
+            return False  # one pause covers all the requests that were in flight
+        assert self._outage
+        outage = self._outage
+        wait = outage.wait
+        wait.is_silent = failure.status is None
+        wait.is_speculative = not (outage.section or (self.has_worked and failure.status == 429))
+        if wait.is_speculative:
+            wait.seconds = stake.hold - self._wasted
+        else:
+            holds = MOST_HOLDS if failure.asked else holds_for(stake.backlog)
+            wait.seconds = max(wait.seconds, stake.hold * holds)
+        left = stake.patience.ends(wait, now) - now
+        if left <= 0:
+            self.state = State.DEAD
+            self.pauses.stop_waiting(now)
+            return False
+        outage.attempts += 1
+        self.pauses.wait(now, min(step(_FIRST_PAUSE, outage.attempts), left))
+        return True
+
+    def _fail_when_dead(self, now: float, stake: Stake) -> bool:
+        assert self._outage
+        if self._streak >= PAGES_TO_GIVE_UP:
+            self.pauses.drop(now, rest(now - stake.patience.ends(self._outage.wait, now)))
+            self._streak = 0
+        return self._streak == PAGES_TO_GIVE_UP - 2 * _MOST_BY_CHANCE
+
+    def _end_outage(
+        self, now: float, outage: _Outage, page: _FailedPage | None, patience: Patience
+    ) -> None:
+        self._outage = None
+        if outage.wait.is_speculative and not page:
+            self._wasted += now - outage.wait.since
+        else:
+            patience.ended_in_pages(outage.wait)
+        if outage.attempts > 1 and (outage.section or page):
+            self.throttle.recovered(now, outage.wait.since, self._last_failure)
+        else:
+            self.throttle.answered(now, self._last_answer[0], is_late_retry=False)

@@ -1,0 +1,66 @@
+"""The pages that a host has served lately, one of which can be asked for again as a *canary*.
+
+A canary must come from the same backend as the page that failed. A web server goes on serving its
+home page and its files while the application behind it is down, so we take a page of the same
+origin and callback, with the nearest path.
+"""
+
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+LARGEST = 1_000_000  # bytes. A body of this size or more is not downloaded twice.
+_MOST_FOLDERS = 8
+
+
+class Folder(NamedTuple):
+    """Pages that are very likely to have one backend."""
+
+    origin: str
+    callback: object
+    path: str  # without its last segment, and empty only for the home page
+
+    @property
+    def section(self) -> "Folder":
+        """The top folder that holds this one."""
+        return self._replace(path="/".join(self.path.split("/", 2)[:2]))
+
+
+def folder_of(origin: str, callback: object, url: str) -> Folder:
+    address = url.partition("?")[0].partition("#")[0].rstrip("/")
+    start = address.find("/", address.find("//") + 2)
+    path = address[start:] if start > 0 else ""
+    return Folder(origin, callback, path[: path.rfind("/") + 1])
+
+
+class GoodPage(NamedTuple):
+    folder: Folder
+    sent: float
+    request: Any  # what it takes to ask for the page again
+
+
+def keep(pages: dict[Folder, GoodPage], page: GoodPage) -> None:
+    """Keep a host's latest page of each folder, for the folders that it has served last."""
+    if pages.pop(page.folder, None) is None and len(pages) >= _MOST_FOLDERS:
+        del pages[next(iter(pages))]
+    pages[page.folder] = page
+
+
+def nearest(pages: dict[Folder, GoodPage], failed: Folder) -> GoodPage | None:
+    """Return the canary for a page in the folder `failed`. The home page stands only for itself."""
+    alike = [
+        page
+        for folder, page in pages.items()
+        if folder[:2] == failed[:2] and (folder.path or not failed.path)
+    ]
+
+    def nearness(page: GoodPage) -> tuple[int, float]:
+        pairs = zip(page.folder.path.split("/"), failed.path.split("/"), strict=False)
+        return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))), page.sent
+
+    return max(alike, key=nearness, default=None)
+
+
+def elsewhere(pages: dict[Folder, GoodPage], failed: Folder) -> GoodPage | None:
+    """Return a page of another section, which shows whether any of the host still works."""
+    others = (page for page in reversed(pages.values()) if page.folder.section != failed.section)
+    return next((page for page in others if page.folder.path), None)
