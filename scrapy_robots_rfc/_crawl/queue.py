@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _JUDGED, _EXEMPT, _KEPT = "rfc1", "rfc1-exempt", "rfc1-kept"
-_START = "is_start_request"  # the meta key
+START = "is_start_request"  # the meta key
 
-_SMALL_QUEUE = 100  # up to this size, nobody need count what `start()` adds
+SMALL_QUEUE = 100  # up to this size, nobody need count what `start()` adds
 _MOST_OPEN_QUEUES = 256  # each holds one or two files
 _FAULTS_AT_ONCE = 100  # after which the event loop gets a turn
 _FAULTS_LOGGED = 20
@@ -89,7 +89,7 @@ class PoliteQueue:
         self._stored.push(lane.name, lane.queues, request)
         self._by_name[lane.name] = lane
         self._lanes.grow(lane, request.priority)
-        if self._lanes.size > _SMALL_QUEUE and request.meta.get(_START):
+        if self._lanes.size > SMALL_QUEUE and request.meta.get(START):
             self._control.start_yielded(has_backlog=lane.size > 1)
 
     def peek(self) -> Request | None:
@@ -103,7 +103,7 @@ class PoliteQueue:
             try:
                 if request := self._stored.pop(lane.queues):
                     self._engine.just_popped = request
-                    if self._control.start_bound.in_a_row and request.meta.get(_START):
+                    if self._control.start_bound.in_a_row and request.meta.get(START):
                         self._control.start_bound.left_queue()
                     return request
             except Unloadable as fault:

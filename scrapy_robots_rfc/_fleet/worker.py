@@ -43,6 +43,7 @@ from .._clock import Cancel
 from .._core.options import PREFIX
 from .._core.text import describe
 from .._crawl.parts import Parts
+from .._crawl.queue import SMALL_QUEUE, START
 from .._reporting.words import about, shown
 from .._rfc.origins import Origin
 from .job import Job, Release, Reply, Report, Taken
@@ -109,6 +110,8 @@ class Worker:
     def push(self, request: Request) -> None:
         due_in = self._job.push(request)
         self.size += 1
+        if self.size > SMALL_QUEUE and request.meta.get(START):
+            self._control.start_yielded(has_backlog=due_in > 0)
         self._ask_by(self._clock.now() + due_in)
 
     def pop(self) -> Request | None:
@@ -121,6 +124,8 @@ class Worker:
         request, taken = self._ready.popleft()
         self._just_popped[taken.host] = taken.backlog
         self._engine.just_popped = request
+        if self._control.start_bound.in_a_row and request.meta.get(START):
+            self._control.start_bound.left_queue()
         return request
 
     def clear(self) -> None:

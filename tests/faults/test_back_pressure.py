@@ -75,7 +75,7 @@ def test_a_backlog_of_links_does_not_hold_start(web, waits_on):
 
 def test_a_delayed_host_among_those_of_start_does_not_hold_it(web, waits_on, monkeypatch):
     monkeypatch.setattr(lanes, "ENOUGH_BACKLOG", 30)
-    monkeypatch.setattr(queue, "_SMALL_QUEUE", 0)
+    monkeypatch.setattr(queue, "SMALL_QUEUE", 0)
     slow, fast = web.site(rules("Crawl-delay: 10")), web.sites(100)
     urls = [url for n, site in enumerate(fast) for url in (slow.url(f"/{n}"), site.url("/"))]
     crawl([], {"CLOSESPIDER_TIMEOUT": 60}, lazy_start(urls, waits_on))

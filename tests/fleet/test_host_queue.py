@@ -20,7 +20,7 @@ from twisted.internet.defer import Deferred
 from scrapy_robots_rfc import RedisHostQueue
 from scrapy_robots_rfc._fleet.job import Job, Report
 from tests.crawling import ROOT, crawl
-from tests.faults.spiders import OtherScrapy
+from tests.faults.spiders import Lazy, OtherScrapy
 from tests.fleet.jobs import (
     KEY,
     OURS,
@@ -402,3 +402,9 @@ def test_importing_it_needs_no_redis():
         "from scrapy_robots_rfc import *; print(RedisHostQueue.__name__)"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"RedisHostQueue"
+
+
+def test_an_endless_start_for_a_delayed_host_is_held(web, server):
+    slow = web.site(rules("Crawl-delay: 250"))
+    result = crawl([], host_queue(server, CLOSESPIDER_TIMEOUT=4), Lazy, prefix=slow.url("/"))
+    assert 1 < result.stats["yielded"] < 1000
