@@ -279,14 +279,11 @@ class QueueControl(Listener):
 
     def is_backed_up(self, waiting_outside: int) -> bool:
         """Whether `start()` should be held: enough requests wait, and none could leave now."""
-        in_lanes = 0
+        queued = 0
         for queue in self.queues:
-            if queue.is_shared:
-                waiting_outside += queue.size
-            else:
-                in_lanes += queue.size
+            queued += queue.size
         if waiting_outside < ENOUGH_BACKLOG and (
-            in_lanes < ENOUGH_BACKLOG or not self.start_bound.is_reached(in_lanes)
+            queued < ENOUGH_BACKLOG or not self.start_bound.is_reached(queued)
         ):
             return False
         # To choose takes time, and is of no use while no request of this crawl waits for anything.

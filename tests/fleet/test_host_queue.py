@@ -408,3 +408,11 @@ def test_an_endless_start_for_a_delayed_host_is_held(web, server):
     slow = web.site(rules("Crawl-delay: 250"))
     result = crawl([], host_queue(server, CLOSESPIDER_TIMEOUT=4), Lazy, prefix=slow.url("/"))
     assert 1 < result.stats["yielded"] < 1000
+
+
+def test_a_backlog_in_redis_does_not_hold_a_lazy_start(web, server):
+    slow, fast = web.site(rules("Crawl-delay: 250")), web.site()
+    fill(server, slow.urls(700))
+    plan = {"prefix": fast.url("/"), "limit": 150, "last": fast.url("/149")}
+    result = crawl([], host_queue(server, CLOSESPIDER_TIMEOUT=20), Lazy, **plan)
+    assert result.stats["finish_reason"] == "reached_last"
