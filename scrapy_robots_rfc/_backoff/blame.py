@@ -101,6 +101,7 @@ class _FailedPage:
     first: float  # when its first failure came back
     last: float = -inf
     failures: int = 0  # that came while we took the host to be up
+    forgiven: int = 0  # those of its failures that came before we found that we were too fast
     met_outage: bool = False
     is_excused: bool = False  # its last try was in flight when the host ordered a pause
     is_retried_at_once: bool = False
@@ -178,6 +179,8 @@ class Backoff:
             self.throttle.failed(
                 now, failure.sent, self._is_late_retry(page), failure.status == 429
             )
+        if page.last < self.throttle.slowed_at:
+            page.forgiven = page.failures
         page.last = now
         page.is_excused = now < self.pauses.ordered_until and self.state is not State.DEAD
         page.is_retried_at_once = is_new and self.throttle.wants_proof and self.state is State.UP
@@ -271,7 +274,7 @@ class Backoff:
             return Blame.UNKNOWN
         may_be_bad_luck = tries > 1 or self.throttle.gap > 0
         enough = max(tries, self._luck.tries, self._domain_luck.tries) if may_be_bad_luck else 0
-        return Blame.HOST if not left and page.failures < enough else Blame.PAGE
+        return Blame.HOST if not left and page.failures - page.forgiven < enough else Blame.PAGE
 
     def is_retried_at_once(self, failure: Failure) -> bool:
         """Whether a retry should go first, since the throttle must know if the page is good."""

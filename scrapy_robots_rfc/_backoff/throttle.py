@@ -70,6 +70,7 @@ class Throttle:
         self.delay = 0.0  # what requests wait even at full speed, as of the last failure
         self._stage = self._step = 0.0
         self._changed_at = -inf  # when a limit was last set, or a trial begun
+        self.slowed_at = -inf  # when we last found that we were too fast
         self._last_response = inf  # before the first, no time counts as idle
 
         self._cycle = _Count(answers=answers)
@@ -112,6 +113,8 @@ class Throttle:
         self._last_response = now
 
     def failed(self, now: float, sent: float, is_late_retry: bool, is_proven: bool) -> None:
+        if is_late_retry:  # it has few tries left, and those should not test the limit
+            self._climb_to(0.0)
         if not self._is_evidence(sent, is_late_retry):
             return
         if not self._excess:
@@ -219,6 +222,7 @@ class Throttle:
             beyond = self._rate_failed * (1 - self._noise) / served
             self._served = served * min(max(beyond, 1.0), 2.0) ** 0.4
         self._cycle = _Count(now)
+        self.slowed_at = now
         self._share_failed = seen.share
         has_fallen = self._limit_found < self._limit_tried * _TRIAL_RATE
         if has_fallen or (self.gap and self._tried.requests < _TRIAL_REQUESTS * 2 / 3):

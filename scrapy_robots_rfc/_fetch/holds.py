@@ -6,6 +6,7 @@ to a first contact with a site: a name that does not resolve, a closed port, and
 
 from dataclasses import replace
 from math import inf
+from zlib import crc32
 
 from cachetools import LRUCache
 
@@ -13,10 +14,12 @@ from .._backoff.patience import FORGET_AFTER, LEAST_FOR_AN_ERROR, LONGEST_REST, 
 from .._clock import Clock
 from .._core.answers import Answer
 from .._core.copies import DAY, Copy, File, Outage
+from .._core.options import MOST_HOLDS
 from .._pacing.waits import Waiting, Waits
 from .records import Fetch
 
 _FIRST_STEP = 1.0
+_MOST_SPREAD = 0.25
 _TRIES = 3  # as stock Scrapy makes, which even a crawl that will not wait gives a file
 _QUICK_HOLD = 3.0  # time for those tries, after a failure that is unlikely to pass
 _UNKNOWN_NAME_HOLD = 10.0
@@ -80,7 +83,9 @@ class Holds:
         if not (copy.file is not None or fetch.wait or is_recent):
             before = None
         outage = Outage.after(before, answer, now)
-        until = now + step(_FIRST_STEP, outage.attempts)
+        # Hosts behind one limiter would otherwise try at the same moments, and be refused together.
+        spread = crc32(f"{fetch.address.name} {outage.attempts}".encode()) / 2**32
+        until = now + step(_FIRST_STEP, outage.attempts) * (1 - _MOST_SPREAD * spread)
         asked_until = now + min(answer.retry_after or 0, DAY)
         if copy.file is None:
             ends = self._hold_ends(fetch, answer, outage.since)
@@ -124,7 +129,10 @@ class Holds:
             since, fetch.hold, 0.0, stalled_before=patience.stalled
         )
         wait.since = since
-        wait.seconds = min(fetch.hold, self._longest_for(fetch, answer))
+        # The limiter that refuses this file may be serving the pages of the domain's other hosts.
+        may_be_limited = answer.status in (429, 503) and fetch.cause.host.has_limited_domain()
+        holds = MOST_HOLDS if may_be_limited else 1
+        wait.seconds = min(fetch.hold * holds, self._longest_for(fetch, answer))
         wait.is_silent = answer.is_silent
         wait.least = 0.0 if answer.status is None else LEAST_FOR_AN_ERROR
         return patience.ends(wait, self._clock.now())

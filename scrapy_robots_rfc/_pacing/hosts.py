@@ -107,6 +107,10 @@ class Host:
             pace.backoff = Backoff(pace.answers, pace.last_answer, self._hosts.luck_of(self.name))
         return pace.backoff
 
+    def has_limited_domain(self) -> bool:
+        """Whether any host of its domain has failed pages that then worked."""
+        return self._hosts.luck_of(self.name).failures > 0
+
     @property
     def usual_delay(self) -> float:
         """What requests wait even when the host is healthy."""
