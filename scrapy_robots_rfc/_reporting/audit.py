@@ -113,6 +113,7 @@ class AuditLog(Listener):
         self._stats = stats
         self._bodies: LRUCache[str, bool] = LRUCache(_BODIES_REMEMBERED)  # digests, once written
         self._now = clock.now
+        self._utc = clock.utc
         self._given_up: LRUCache[str, float] = LRUCache(_HOSTS_REMEMBERED)  # by host: until when
         self._failing = False
         self._run = run  # tells apart the records of processes that append to one file
@@ -130,9 +131,14 @@ class AuditLog(Listener):
         self._file.close()
 
     def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
+        options = fetch.options
+        terms: dict[str, object] = {"agents": fetch.cause.tokens, "mode": options.mode}
+        if options.enforces and not options.backs_off:
+            terms["backoff"] = False
         # ALSO_OBEY may have a hundred names, so it is recorded here and not with each request.
-        names = fetch.options.also_obey
-        self._answer("robots", fetch, answer, copy, {"also_obey": names} if names else {})
+        if options.also_obey:
+            terms["also_obey"] = options.also_obey
+        self._answer("robots", fetch, answer, copy, terms)
 
     def answered_for(
         self, source: FileSource, fetch: Fetch, answer: Answer, copy: Copy[Any]
@@ -148,6 +154,7 @@ class AuditLog(Listener):
         fetched = copy.provenance.fetched if copy.provenance and not answer.problem else None
         record = {
             "origin": fetch.origin.name,
+            "fetched_as": fetch.agent,
             "url": answer.url,
             "source": answer.source,
             "status": answer.status,
@@ -161,6 +168,7 @@ class AuditLog(Listener):
     def changed(self, fetch: Fetch, change: Change, new: RobotsCopy, old: bytes | None) -> None:
         record: dict[str, object] = {
             "origin": fetch.origin.name,
+            "fetched_as": fetch.agent,
             "agents": fetch.cause.tokens,
             "seen": iso_time(change.seen),
             "old": change.old_digest,
@@ -182,6 +190,7 @@ class AuditLog(Listener):
         self._request(
             trip,
             agent=decision.agent,
+            fetched_as=trip.agent,
             verdict=word,
             reason=decision.override or decision.reason,
             rule=verdict.rule,
@@ -251,7 +260,9 @@ class AuditLog(Listener):
             terms["obey_rules"] = False
         if options.purpose and not is_for_sitemap(trip.request):
             terms["purpose"] = options.purpose
-        if "refusal" in outcome and len(trip.tokens) > 1:
+        if options.obey_visit_time and not options.clamp_crawl_delay:
+            terms["hours_limit"] = options.max_crawl_delay
+        if ("refusal" in outcome or outcome["verdict"] == "disallow") and len(trip.tokens) > 1:
             terms["agents"] = trip.tokens
         self._write("request", {**where, **outcome, **terms})
 
@@ -277,7 +288,7 @@ class AuditLog(Listener):
         return not self._failing
 
     def _append(self, kind: str, fields: Mapping[str, object]) -> None:
-        time = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+        time = datetime.fromtimestamp(self._utc(), timezone.utc).isoformat(timespec="milliseconds")
         head = {"v": VERSION, "type": kind, "run": self._run, "time": time}
         line = json.dumps({**head, **fields}).encode() + b"\n"
         if self._mid_line:  # left by a kill or a full disk

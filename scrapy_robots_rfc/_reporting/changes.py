@@ -27,7 +27,8 @@ from .._rfc.internal import memory_size, prepare_others, prepare_purposes, prepa
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import KEEP_COPY, Found, Key, StoredCopy
 from .stats import Stats
-from .summary import Cause, Causes
+from .summary import CAUSES_KEPT, rows_of
+from .tally import Cause, Tally
 from .words import Once, Say, moment, shown
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class Changes(Listener):
         self._record = record
         self._first = Once().is_first
         self._by_key: LRUCache[Key, Change] = LRUCache(_BYTES_KEPT, _size_of)
-        self._lost = Causes()
+        self._lost: Tally[Cause] = Tally(CAUSES_KEPT)
 
     async def compare(self, fetch: Fetch, old: RobotsCopy, new: RobotsCopy, by_us: bool) -> None:
         """Look at a copy that replaces another. It was fetched `by_us`, or came from the store."""
@@ -138,7 +139,7 @@ class Changes(Listener):
         if now - change.seen > KEEP_COPY or not change.allowed(trip.host.options, decision, now):
             return
         self._stats.count("newly_forbidden")
-        self._lost.add(cause := Cause.of(trip, decision, copy), trip.url)
+        self._lost.add(cause := Cause.of(trip, decision, copy), sample=trip.url)
         if not change.has_warned:
             change.has_warned = True
             self._say(
@@ -151,7 +152,7 @@ class Changes(Listener):
     def closed(self) -> None:
         if self._lost.total:
             message = "%d of the forbidden requests were allowed before robots.txt changed:%s"
-            self._say(logging.INFO, message, self._lost.total, "".join(self._lost.rows()))
+            self._say(logging.INFO, message, self._lost.total, rows_of(self._lost))
 
 
 def _is_by_robots_txt(decision: Decision) -> bool:

@@ -11,7 +11,8 @@ from .._core.decision import Decision
 from .._core.options import PREFIX, OptionsByHost
 from .._fetch.stacks.logins import LOADED_BY
 from .stats import Stats
-from .summary import Cause, Causes
+from .summary import CAUSES_KEPT, rows_of
+from .tally import Cause, Tally
 from .words import Say, about
 
 _HOSTS_SHOWN = 10
@@ -95,7 +96,7 @@ class Preview(Listener):
         self._now = clock.now
         self._options = options
         self._began = clock.now()
-        self._causes = Causes()
+        self._causes: Tally[Cause] = Tally(CAUSES_KEPT)
         self._costs = DelayCosts(record)
         self._requests = 0
 
@@ -120,7 +121,7 @@ class Preview(Listener):
         if again:
             return
         if decision.outcome == "would_forbid":
-            self._causes.add(Cause.of(trip, decision, copy), trip.url)
+            self._causes.add(Cause.of(trip, decision, copy), sample=trip.url)
         elif LOADED_BY not in trip.request.meta:  # what a page loads is never delayed
             self._costs.add(trip.host.name, decision, copy)
 
@@ -144,7 +145,7 @@ class Preview(Listener):
         self._costs.flush()
         say, causes = self._say, self._causes
         message = "Report mode: enforcing robots.txt would drop %d of %d requests.%s"
-        say(logging.INFO, message, causes.total, self._requests, "".join(causes.rows()))
+        say(logging.INFO, message, causes.total, self._requests, rows_of(causes))
         costs = self._costs.largest(_HOSTS_SHOWN)
         if not costs:
             say(logging.INFO, "Report mode: no Crawl-delay would slow this crawl.")

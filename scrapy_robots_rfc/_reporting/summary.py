@@ -2,9 +2,7 @@
 
 import logging
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
 
 from cachetools import LRUCache
 from scrapy.exceptions import CloseSpider
@@ -15,61 +13,28 @@ from .._backoff.pauses import Setback
 from .._core.answers import BY_A_MIDDLEWARE
 from .._core.copies import DAY
 from .._core.decision import Decision
-from .._core.text import printable
 from .._fetch.stacks.logins import LOADED_BY
-from .reasons import TEMPORARY_REASONS, cause_of, reason_named
+from .reasons import TEMPORARY_REASONS, reason_named
 from .stats import Stats
+from .tally import Cause, Tally
 from .words import Say, max_delay_for, setting_for, shown
 
-_CAUSES_KEPT = 1000
+CAUSES_KEPT = 1000
 _CAUSES_SHOWN = 10
 _OUTAGES_SHOWN = 3
 _DOWN_HOSTS_KEPT = 10_000
 
 
-class Cause(NamedTuple):
-    """Why requests were dropped on one host. Those with the same cause share a summary's row."""
-
-    host: str
-    reason: str
-    text: str
-    rule_of: str | None = None
-
-    @classmethod
-    def of(cls, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> "Cause":
-        reason, verdict = decision.reason or "", decision.verdict()
-        text = cause_of(reason, verdict.rule, verdict.line, decision.rule_of)
-        if reason == "unreachable" and copy and copy.outage:
-            text += f" ({printable(copy.outage.problem, 200)})"
-        return cls(trip.host.name, reason, text, decision.rule_of)
-
-
-class Causes:
-    """Counts the causes that are met most often, and keeps a sample URL for each."""
-
-    def __init__(self) -> None:
-        self.total = 0
-        self._counts: Counter[Cause] = Counter()
-        self._samples: dict[Cause, str] = {}
-
-    def add(self, cause: Cause, url: str, count: int = 1) -> None:
-        self.total += count
-        self._counts[cause] += count
-        if cause not in self._samples:
-            self._samples[cause] = shown(url)
-        if len(self._counts) > 2 * _CAUSES_KEPT:
-            self._counts = Counter(dict(self._counts.most_common(_CAUSES_KEPT)))
-            self._samples = {cause: self._samples[cause] for cause in self._counts}
-
-    def top(self, number: int) -> list[tuple[Cause, int]]:
-        return self._counts.most_common(number)
-
-    def rows(self) -> Iterator[str]:
-        top = self.top(_CAUSES_SHOWN)
-        for cause, count in top:
-            yield f"\n{count:8} {cause.host}: {cause.text}, such as {self._samples[cause]}"
-        if rest := self.total - sum(count for _, count in top):
-            yield f"\n{rest:8} on other hosts or by other rules"
+def rows_of(causes: Tally[Cause]) -> str:
+    """Return a line for each of the largest causes, with its sample URL."""
+    top = causes.top(_CAUSES_SHOWN)
+    rows = [
+        f"\n{count:8} {cause.host}: {cause.text}, such as {shown(causes.samples[cause])}"
+        for cause, count in top
+    ]
+    if rest := causes.total - sum(count for _, count in top):
+        rows.append(f"\n{rest:8} on other hosts or by other rules")
+    return "".join(rows)
 
 
 class Summary(Listener):
@@ -82,9 +47,9 @@ class Summary(Listener):
         self._stored_pause = stored_pause
         self._say = say
         self._stats = stats
-        self._dropped = Causes()
-        self._outages = Causes()
-        self._aborted = Causes()  # what pages would have loaded in a browser
+        self._dropped: Tally[Cause] = Tally(CAUSES_KEPT)
+        self._outages: Tally[Cause] = Tally(CAUSES_KEPT)
+        self._aborted: Tally[Cause] = Tally(CAUSES_KEPT)  # what pages would load in a browser
         # For each host, how many pages used up their retries while it seemed to be down.
         self._failed: LRUCache[str, tuple[Backoff, int]] = LRUCache(_DOWN_HOSTS_KEPT)
         # For each host, a Retry-After that was above the maximum and so dropped its requests.
@@ -110,11 +75,11 @@ class Summary(Listener):
         if decision.outcome != "forbidden":
             return
         if LOADED_BY in trip.request.meta:
-            self._aborted.add(Cause.of(trip, decision, copy), trip.url)
+            self._aborted.add(Cause.of(trip, decision, copy), sample=trip.url)
             return
-        self._dropped.add(cause := Cause.of(trip, decision, copy), trip.url)
+        self._dropped.add(cause := Cause.of(trip, decision, copy), sample=trip.url)
         if decision.reason in TEMPORARY_REASONS:
-            self._outages.add(cause, trip.url)
+            self._outages.add(cause)
         elif decision.reason == "crawl_delay":
             # If visiting hours are the cause, a limit of one day is enough to wait for any of them.
             asked = DAY if decision.grounds else decision.crawl_delay or 0
@@ -136,7 +101,7 @@ class Summary(Listener):
     def closing(self) -> None:
         """Log errors before `spider_closed`, at which Scrapy stops counting `log_count/ERROR`."""
         for host, pages in self.down_hosts().items():
-            self._outages.add(Cause(host, "backoff", cause_of("backoff", None, None)), "", pages)
+            self._outages.add(Cause(host, "backoff"), pages)
         # If back-off dropped most of the requests, robots.txt is not to blame.
         everything = self.share_dropped == 1 and self._dropped.top(1)[0][0].reason != "backoff"
         if everything:
@@ -161,10 +126,10 @@ class Summary(Listener):
             counts += f", {overridden} let through by your settings"
         if reported := totals["would_forbid"]:
             counts += f", {reported} only reported"
-        self._say(logging.INFO, "robots.txt: %s.%s", counts, "".join(self._dropped.rows()))
+        self._say(logging.INFO, "robots.txt: %s.%s", counts, rows_of(self._dropped))
         if aborted := self._aborted.total:
             message = "%d of the forbidden requests were what pages load in a browser.%s"
-            self._say(logging.INFO, message, aborted, "".join(self._aborted.rows()))
+            self._say(logging.INFO, message, aborted, rows_of(self._aborted))
         if denied := totals["denied_hosts"]:
             self._say(
                 logging.INFO,
@@ -188,7 +153,7 @@ class Summary(Listener):
     def _advice_for(self, cause: Cause) -> str:
         """Return the reason's usual advice, unless this crawl has learnt something more exact."""
         host = cause.host
-        if cause.reason == "unreachable" and BY_A_MIDDLEWARE in cause.text:
+        if cause.reason == "unreachable" and BY_A_MIDDLEWARE in (cause.problem or ""):
             return (
                 "Have that middleware pass requests with meta['dont_obey_robotstxt'], or name the"
                 " meta keys that it needs in ROBOTSTXT_RFC_INHERIT_META."

@@ -53,6 +53,7 @@ def test_a_crawl_is_recorded_and_reproduces(scrapy, web, tmp_path):
         "url": site.url("/shut"),
         "referer": site.url("/"),
         "agent": "AcmeBot",
+        "fetched_as": "acmebot",
         "verdict": "disallow",
         "reason": "rule",
         "rule": "Disallow: /shut",

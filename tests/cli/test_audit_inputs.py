@@ -111,3 +111,12 @@ def test_only_version_1_is_excused_by_a_new_reading(scrapy, body, version, statu
 def test_version_1_kept_a_copy_for_a_host_with_a_final_dot(scrapy):
     log = allowed_by(b"User-agent: *\nDisallow: /x\n", 1, "https://a.test.")
     assert scrapy("robots", "audit", "-", stdin=log)[0] == 0
+
+
+@pytest.mark.parametrize(("agent", "status"), [("one", 0), ("two", 1)])
+def test_a_verdict_follows_from_its_own_agents_copy(scrapy, agent, status):
+    ours, request = map(json.loads, allowed_by(b"User-agent: *\nDisallow: /x\n", 4).splitlines())
+    theirs = json.loads(allowed_by(b"User-agent: *\nDisallow: /\n", 4).splitlines()[0])
+    pairs = (ours, "one"), (theirs, "two"), (request, agent)
+    log = "\n".join(json.dumps(record | {"fetched_as": name}) for record, name in pairs)
+    assert scrapy("robots", "audit", "-", stdin=log.encode())[0] == status

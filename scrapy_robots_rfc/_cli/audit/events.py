@@ -30,7 +30,6 @@ class Started(NamedTuple):
     run: str
     time: float
     spider: str | None
-    mode: str | None  # the project's; logs before version 4 do not say
 
 
 class Answered(NamedTuple):
@@ -46,7 +45,7 @@ class Answered(NamedTuple):
     digest: str | None
     error: str | None
     also_obey: tuple[str, ...]
-    mode: str | None  # the host's, as in `Started`
+    mode: str | None  # the host's; logs before version 4 do not say
     backs_off: bool
 
 
@@ -120,7 +119,7 @@ def event_in(record: Record) -> Event | None:
     run, time = _head_of(record)
     if kind == "run":
         spider = None if record.get("spider") is None else str(record["spider"])
-        return Started(run, time, spider, _maybe(str, record.get("mode")))
+        return Started(run, time, spider)
     if kind == "robots":
         return Answered(
             run,

@@ -34,7 +34,7 @@ class RecordedFiles:
     def note(self, record: Record) -> None:
         key, status = (record["run"], file_url_in(record)), record["status"] or 0
         if record["error"] is None:
-            self._latest.setdefault(key, {})[record.get("agent")] = record["sha256"]
+            self._latest.setdefault(key, {})[record.get("fetched_as")] = record["sha256"]
         if record["error"] is not None or status in DENIALS or 300 <= status < 400:
             self._lacking.add(key)
         elif len(self._latest[key]) == 1:  # with several agents, another may still lack it

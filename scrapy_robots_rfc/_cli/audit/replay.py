@@ -37,6 +37,9 @@ _URL_AS_PATH = re.compile(r"(?i)/(?:https?|ftp)://")
 
 _hours_of = lru_cache(maxsize=16)(VisitingHours.of)
 
+# A run, an origin, and the agent whose copy it is. Before version 4, all agents shared one.
+_CopyKey = tuple[str, str, str | None]
+
 
 class Mismatch(Exception):
     """A record that the log's own evidence does not support."""
@@ -56,10 +59,10 @@ class Replay:
         self._parsed: LRUCache[str | None, tuple[int, RobotsTxt]] = LRUCache(
             _PARSED_BYTES, lambda kept: kept[0] + 500
         )
-        # By run and origin: the SHA-256 of the last good answer, and whether a failure followed it.
-        self._latest: dict[tuple[str, str], str | None] = {}
+        # For each copy: the SHA-256 of the last good answer, and whether a failure followed it.
+        self._latest: dict[_CopyKey, str | None] = {}
         self._files = RecordedFiles(bodies.read)
-        self._failing: set[tuple[str, str]] = set()
+        self._failing: set[_CopyKey] = set()
         self._also_obey: dict[tuple[str, str], tuple[str, ...]] = {}  # by run and origin, if set
         self._lists: dict[tuple[str, ...], tuple[str, ...]] = {}  # one object for equal lists
         self._given_up: set[tuple[str, str]] = set()  # by run and host
@@ -88,9 +91,9 @@ class Replay:
             raise Mismatch("this record is of no known type")
 
     def _robots(self, record: Record) -> None:
-        source = record["run"], record["origin"]
+        source = _copy_key(record, record["origin"])
         if names := also_obey_in(record):
-            self._also_obey[source] = self._lists.setdefault(names, names)
+            self._also_obey[record["run"], record["origin"]] = self._lists.setdefault(names, names)
         if record["error"] is not None:
             self._failing.add(source)
         else:
@@ -110,7 +113,7 @@ class Replay:
     def _change(self, record: Record) -> None:
         origin, old, new = record["origin"], record["old"], record["new"]
         self._take_body(record, old)
-        if self._latest.get((record["run"], origin), "") != new:
+        if self._latest.get(_copy_key(record, origin), "") != new:
             raise Mismatch(f"{origin}: the change is not to the latest robots.txt in the log")
         before, after = self._file(old), self._file(new)
         also_obey = self._also_obey.get((record["run"], origin), ())
@@ -276,7 +279,8 @@ class Replay:
 
     def _cited_file(self, record: Record, origin: str) -> RobotsTxt | None:
         """Return the file that a verdict cites, which has to be its run's latest for the origin."""
-        source, digest = (record["run"], origin), record["sha256"]
+        source = _copy_key(record, origin)
+        digest = record["sha256"]
         cited = source in self._latest and self._latest[source] == digest
         without_copy = record["reason"] == "unreachable" or not cited
         if digest is None and source in self._failing and without_copy:
@@ -290,6 +294,10 @@ class Replay:
             body = self._bodies.read(digest)
             self._parsed[digest] = len(body), RobotsTxt.parse(body)
         return self._parsed[digest][1]
+
+
+def _copy_key(record: Record, origin: str) -> _CopyKey:
+    return record["run"], origin, record.get("fetched_as")
 
 
 def _recorded_verdict(record: Record) -> list[object]:

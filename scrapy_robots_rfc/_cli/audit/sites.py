@@ -47,11 +47,9 @@ class Sites:
 
     def __init__(self, events: Iterable[Event]) -> None:
         self.by_host: defaultdict[str, Site] = defaultdict(Site)
-        stated: dict[str, str | None] = {}  # each run's mode
         shown: defaultdict[str, set[str]] = defaultdict(set)  # the modes of each run's hosts
         for event in events:
             if isinstance(event, Started):
-                stated[event.run] = event.mode
                 continue
             host = event.host if isinstance(event, Paused | Delayed) else event.origin.host
             site = self.by_host[host]
@@ -64,11 +62,10 @@ class Sites:
         # Before version 4, only a verdict or a pause shows a host's mode. A run in which those
         # show report mode alone is taken to have been in that mode for its other hosts too.
         usual = {run: "report" for run, modes in shown.items() if modes == {"report"}}
-        usual |= {run: mode for run, mode in stated.items() if mode}
         for site in self.by_host.values():
             site.modes = {run: mode or usual.get(run) for run, mode in site.modes.items()}
         modes = [mode for site in self.by_host.values() for mode in site.modes.values()]
-        self.only_reports = {*(modes or stated.values())} == {"report"}
+        self.only_reports = {*modes} == {"report"}
         self.reported = {h for h, site in self.by_host.items() if "report" in site.modes.values()}
         # A crawl records a pause only where it backs off, which it never does in report mode.
         self.unwatched = self.reported | {h for h, s in self.by_host.items() if not s.backs_off}
