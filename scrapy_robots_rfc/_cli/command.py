@@ -102,6 +102,8 @@ def _state_options(parser: _Options) -> None:
     _spider_options(parser)
     about = "forget this host's pause, its robots.txt and any failure to fetch that"
     _single(parser, "--clear", "HOST", about)
+    about = "queue again the request that was set aside with this id, or all"
+    _repeatable(parser, "--put-back", "ID", about)
     _flag(parser, "--json", "print one JSON object")
 
 

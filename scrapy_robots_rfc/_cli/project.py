@@ -75,6 +75,7 @@ class Project:
         self._spider = Spider("robots")
         if opts.spider:
             settings = self._load_spider(settings, opts.spider, opts.a)
+        self.own_settings = settings.copy()  # without what commands force
         self._store_settings = {PREFIX + name: settings[PREFIX + name] for name in _STORES}
         self._settings = settings
         settings.setdict(_QUIET, _ABOVE_SPIDER)

@@ -1,4 +1,4 @@
-"""`scrapy robots state`: show what the state file or Redis holds, or clear one host."""
+"""`scrapy robots state`: show what is stored, clear a host, or put a request back."""
 
 import argparse
 import time
@@ -17,6 +17,7 @@ from .._reporting.words import about, iso_time, moment
 from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Found, Inspector, Key, StoredCopy, StoredOutage, StoreError
+from . import set_aside
 from .diffs import diff, lines_in
 from .inputs import quoted
 from .project import Project
@@ -28,28 +29,45 @@ Fields = dict[str, Any]
 def run(hosts: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     if len(hosts) + (opts.clear is not None) > 1:
         raise InputError("state takes one HOST at most")
+    if opts.put_back and opts.clear is not None:
+        raise InputError("give either --clear or --put-back")
     given = hosts[0] if hosts else opts.clear
     host = None if given is None else _host_named(given)
     project = Project(settings, opts)
     try:
-        if (store := project.open_store()) is None:
-            raise InputError(f"neither {PREFIX}STATE_FILE nor {PREFIX}REDIS_URL is set here")
-        with closing(store):
-            state = _State(store, project)
-            if host is None:
-                fields, lines = state.overview(), _overview_lines
-            elif opts.clear is None:
-                fields, lines = state.of(host), _host_lines
-            else:
-                fields, lines = state.clear(host), _cleared_lines
+        if opts.put_back:
+            fields = {"put_back": set_aside.put_back(project, opts.spider, host, opts.put_back)}
+            lines = list(set_aside.put_back_lines(fields["put_back"]))
+        else:
+            fields, lines = _of_store(project, host, opts.clear is not None)
+        if opts.clear is None and not opts.put_back:
+            requests = set_aside.read(project, opts.spider, host)
+            fields = {**fields, "set_aside": requests}
+            lines += set_aside.listing(requests)
     except StoreError as error:
         raise InputError(str(error)) from None
     if opts.json:
         say_json(fields)
     else:
-        for line in lines(fields):
+        for line in lines:
             say(line)
     return 0
+
+
+def _of_store(project: Project, host: str | None, clears: bool) -> tuple[Fields, list[str]]:
+    if (store := project.open_store()) is None:
+        if set_aside.has_queue(project) and not clears:
+            return {}, ["No store is set here, so there are only the queue's requests to show."]
+        raise InputError(f"neither {PREFIX}STATE_FILE nor {PREFIX}REDIS_URL is set here")
+    with closing(store):
+        state = _State(store, project)
+        if host is None:
+            fields, lines = state.overview(), _overview_lines
+        elif clears:
+            fields, lines = state.clear(host), _cleared_lines
+        else:
+            fields, lines = state.of(host), _host_lines
+    return fields, list(lines(fields))
 
 
 def _host_named(text: str) -> str:

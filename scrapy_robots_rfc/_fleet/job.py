@@ -10,14 +10,26 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any, NamedTuple
 
-from redis.exceptions import NoScriptError
+from redis.exceptions import NoScriptError, ResponseError
 from scrapy import Request, Spider
 from scrapy.utils.request import request_from_dict
 
 from .._admission.requests import site_of
-from .script import SCRIPT
+from .._admission.trips import SAFE_METHODS
+from .._scrapy.engine import is_sent_to_splash
+from .._stores.redis.store import eviction_policy
+from .aside import SetAside, as_text, read_record
+from .script import ASIDE, SCRIPT
 
 _TAKEN_OVER_AT_ONCE = 500
+
+_Entry = tuple[str, str, str, int]
+
+
+def is_safe_to_repeat(request: Request) -> bool:
+    if is_sent_to_splash(request):  # the POST goes to the renderer, and not to the site
+        return request.meta["splash"].get("args", {}).get("http_method", "GET") in SAFE_METHODS
+    return request.method in SAFE_METHODS
 
 
 class Release(NamedTuple):
@@ -36,6 +48,8 @@ class Report:
     done: list[str] = field(default_factory=list)
     returned: list[str] = field(default_factory=list)
     unloadable: list[str] = field(default_factory=list)
+    maybe_sent: list[str] = field(default_factory=list)  # by a worker of version 1
+    waiting: list[str] = field(default_factory=list)  # so not to blame if this worker dies
     in_progress: int = 0  # how many it still has
 
     hosts: dict[str, Release | None] = field(default_factory=dict)  # None means "hold this host"
@@ -45,6 +59,7 @@ class Report:
     downloads: dict[str, int] = field(default_factory=dict)  # how many its busiest hosts have now
     as_loan: bool = True  # if False, Redis forgets what it gives out, and holds no host
     is_leaving: bool = False  # it gives back all its requests and hosts
+    logs: bool = False  # it wants to be told of the requests that were set aside
 
 
 class Taken(NamedTuple):
@@ -55,6 +70,7 @@ class Taken(NamedTuple):
     data: bytes | str
     is_held: bool  # its host gives out no other request until this worker releases it
     backlog: int  # how many requests its origin has left
+    deaths: int  # see the key of that name in script.py
 
 
 class Reply(NamedTuple):
@@ -67,6 +83,7 @@ class Reply(NamedTuple):
     # lost, and these are the ids of all its requests.
     all_lent: list[str]
     taken: list[Taken]
+    set_aside: list[SetAside]  # those that no worker has been told of before
 
 
 class Job:
@@ -77,12 +94,14 @@ class Job:
         # Redis can restart between two calls and lose the job, with no sign but that it has
         # forgotten our script. If this is set, the call that finds that out raises an error.
         self.raises_after_restart = False
-        self._server = server
+        self.server = server
         self._sha = server.script_load(SCRIPT)
         self._spider = spider
         self._serializer = serializer
-        self._worker = secrets.token_hex(8)
+        self._worker = f"{secrets.token_hex(8)}:2"
         self._last_id = 0
+        # The request whose push has had no reply, and the entry under which Redis may have it.
+        self._unconfirmed: tuple[Request, _Entry] | None = None
 
     def load(self, data: bytes | str) -> Request:
         return request_from_dict(self._serializer.loads(data), spider=self._spider)
@@ -90,12 +109,42 @@ class Job:
     def push(self, request: Request) -> float:
         """Store a request, and return in how many seconds its host is due."""
         data = self._serializer.dumps(request.to_dict(spider=self._spider))
-        return _seconds(self._run("push", *self._new_entry(request), data))
+        if not (self._unconfirmed and self.is_unconfirmed(request)):
+            self._unconfirmed = request, self._new_entry(request)
+        wait = self._run("push", *self._unconfirmed[1], data, int(not is_safe_to_repeat(request)))
+        self._unconfirmed = None
+        return _seconds(wait)
+
+    def is_unconfirmed(self, request: Request) -> bool:
+        """Whether the last push was of this request, and failed."""
+        return self._unconfirmed is not None and self._unconfirmed[0] is request
+
+    def mark(self, ids: list[str], mark: str) -> bool:
+        """Set or clear the mark of lent requests. Return whether all are still lent to us."""
+        return bool(self._run("mark", mark, json.dumps(ids)))
+
+    def set_aside(self, request: Request, reason: str) -> None:
+        data = self._serializer.dumps(request.to_dict(spider=self._spider))
+        self._run("set_aside", *self._new_entry(request), data, reason)
+
+    def count_set_aside(self) -> int:
+        return int(self.server.hlen(self._key + ASIDE))
+
+    def eviction_policy(self) -> str | None:
+        """Return the server's policy if it can evict the job, whose keys do not expire."""
+        try:
+            policy = eviction_policy(self.server.info("memory"))
+        except ResponseError:  # an ACL may forbid the question
+            return None
+        return policy if policy and policy.startswith("allkeys") else None
 
     def exchange(self, report: Report) -> Reply:
-        size, to_take_over, wait, lent, taken = self._run("exchange", json.dumps(vars(report)))
-        requests = [Taken(_text(id_), _text(host), *rest) for id_, host, *rest in taken]
-        return Reply(size, to_take_over, _seconds(wait), list(map(_text, lent)), requests)
+        size, to_take_over, wait, lent, taken, untold = self._run(
+            "exchange", json.dumps(vars(report))
+        )
+        requests = [Taken(as_text(id_), as_text(host), *rest) for id_, host, *rest in taken]
+        aside = [read_record(id_, record, self._serializer) for id_, record in untold]
+        return Reply(size, to_take_over, _seconds(wait), list(map(as_text, lent)), requests, aside)
 
     def size(self) -> int:
         return self.exchange(Report()).size
@@ -126,7 +175,7 @@ class Job:
         while self._run("clear"):
             pass
 
-    def _new_entry(self, request: Request) -> tuple[str, str, str, int]:
+    def _new_entry(self, request: Request) -> _Entry:
         """Return a new id, and the host, origin and score under which a request is stored.
 
         Redis orders equal scores by id, so ids rise to keep the requests first in, first out.
@@ -138,19 +187,14 @@ class Job:
     def _run(self, step: str, *args: object) -> Any:
         call = self._sha, 1, self._key, step, self._worker, *args
         try:
-            return self._server.evalsha(*call)
+            return self.server.evalsha(*call)
         except NoScriptError:
-            self._server.script_load(SCRIPT)
+            self.server.script_load(SCRIPT)
             if self.raises_after_restart:
                 raise NoScriptError("the server has restarted") from None
-        return self._server.evalsha(*call)
+        return self.server.evalsha(*call)
 
 
 def _seconds(wait: int) -> float:
     """Convert the script's milliseconds, in which -1 means that no host is due at any time."""
     return inf if wait < 0 else wait / 1000
-
-
-def _text(reply: bytes | str) -> str:
-    """With REDIS_DECODE_RESPONSES, the client has decoded it already."""
-    return reply.decode() if isinstance(reply, bytes) else reply

@@ -15,14 +15,30 @@ to repeat, since a reply may be lost. Our keys begin with KEYS[1] and ":rfc1:", 
     heard             when any worker last made an exchange
     mover             the worker that is taking over scrapy-redis's default queue; it expires
     unloadable        sorted set: requests that could not be loaded, as the default queue has them
+
+Version 2 keeps those keys, ends each worker's id with ":2", and adds these after ":rfc2:":
+
+    marks             hash: by the id of a lent request, "waiting", or why it must not be repeated
+    deaths            hash: by id, how many workers have died with that request in progress, or -1
+                      if one of version 1 has
+    aside             hash: by id, a line of JSON (host, origin, score, reason, time), then the data
+    untold            set: the ids in `aside` that no worker has logged yet
+    pushed:<worker>   the id of the last request that it stored and must not store twice; it expires
 """
 
 from .._stores.protocol import LEASE
+
+ASIDE = ":rfc2:aside"
+# A request runs alone once this many workers have died with it. If that kills one more, the request
+# is set aside.
+ALONE_AFTER = 2
 
 _CONSTANTS = f"""
 local LEASE = {LEASE * 1000:.0f}  -- a worker that is silent for this long counts as dead
 local SILENCE = 5000  -- a worker that is well calls more often than this
 local ID_LENGTH = 24
+local ALONE_AFTER, ASIDE = {ALONE_AFTER}, KEYS[1] .. '{ASIDE}'
+local KEEP_PUSHED = 7 * 86400 * 1000
 """
 
 _STEPS = """
@@ -34,6 +50,9 @@ local DEFAULT_QUEUE, PREFIX = KEYS[1], KEYS[1] .. ':rfc1:'
 local HOSTS, UNPACED, WORKERS = PREFIX .. 'hosts', PREFIX .. 'unpaced', PREFIX .. 'workers'
 local SIZE, HEARD, UNLOADABLE = PREFIX .. 'size', PREFIX .. 'heard', PREFIX .. 'unloadable'
 local MOVER = PREFIX .. 'mover'
+local PREFIX_2 = KEYS[1] .. ':rfc2:'
+local MARKS, DEATHS, UNTOLD = PREFIX_2 .. 'marks', PREFIX_2 .. 'deaths', PREFIX_2 .. 'untold'
+local function pushed_by(worker) return PREFIX_2 .. 'pushed:' .. worker end
 local function origins_of(host) return PREFIX .. 'host:' .. host end
 local function queue_of(origin) return PREFIX .. 'origin:' .. origin end
 local function lent_to(worker) return PREFIX .. 'lent:' .. worker end
@@ -81,15 +100,39 @@ local function forget(host)
   call('SREM', UNPACED, host)
 end
 
+-- Return the host, origin, score and data in the record of a request that is lent or set aside.
+local function read(record)
+  local cut = string.find(record, '\\n', 1, true)
+  local head = cjson.decode(string.sub(record, 1, cut - 1))
+  return head[1], head[2], head[3], string.sub(record, cut + 1)
+end
+
 -- Remove a request that was lent to a worker. Return what `add` needs, if it still was lent.
 local function end_loan(worker, id)
   local record = call('HGET', lent_to(worker), id)
   if not record then return nil end
   call('HDEL', lent_to(worker), id)
+  call('HDEL', MARKS, id)
   call('DECR', SIZE)
-  local cut = string.find(record, '\\n', 1, true)
-  local head = cjson.decode(string.sub(record, 1, cut - 1))
-  return head[1], head[2], head[3], string.sub(record, cut + 1)
+  return read(record)
+end
+
+local function set_aside(id, reason, host, origin, score, data)
+  if not host then return end
+  local head = cjson.encode({host, origin, score, reason, tonumber(time[1])})
+  call('HSET', ASIDE, id, head .. '\\n' .. data)
+  call('SADD', UNTOLD, id)
+  call('HDEL', DEATHS, id)
+end
+
+local function finish(id)
+  if call('HDEL', lent_to(me), id) == 1 then
+    call('DECR', SIZE)
+    call('HDEL', MARKS, id)
+    call('HDEL', DEATHS, id)
+  elseif call('HDEL', ASIDE, id) == 1 then  -- this worker was taken for dead, but knows its fate
+    call('SREM', UNTOLD, id)
+  end
 end
 
 -- Queue a lent request again. It keeps its id, and so its place in its host's queue.
@@ -101,9 +144,23 @@ local function give_back(worker, id)
 end
 
 -- Take back all the requests and hosts of a worker that has left or died.
-local function dismiss(worker)
+local function dismiss(worker, has_died)
   call('ZREM', WORKERS, worker)
-  for _, id in ipairs(call('HKEYS', lent_to(worker))) do give_back(worker, id) end
+  local ids = call('HKEYS', lent_to(worker))
+  for _, id in ipairs(ids) do
+    local mark, deaths = call('HGET', MARKS, id), tonumber(call('HGET', DEATHS, id)) or 0
+    local is_suspect = has_died and not mark
+    if mark and mark ~= 'waiting' then
+      set_aside(id, mark, end_loan(worker, id))
+    elseif is_suspect and deaths >= ALONE_AFTER and #ids == 1 then
+      set_aside(id, 'crashes', end_loan(worker, id))
+    else
+      give_back(worker, id)
+      if is_suspect then call('HSET', DEATHS, id, math.abs(deaths) + 1) end
+      -- Version 1 did not mark what it had sent. The next worker can read the request's method.
+      if string.sub(worker, -2) ~= ':2' then call('HSET', DEATHS, id, -1) end
+    end
+  end
   for _, host in ipairs(call('SMEMBERS', held_by(worker))) do release(worker, host, 0, {}) end
 end
 
@@ -116,7 +173,7 @@ local function dismiss_a_dead_worker()
     end
   end
   local dead = call('ZRANGEBYSCORE', WORKERS, '-inf', now, 'LIMIT', 0, 1)[1]
-  if dead then dismiss(dead) end
+  if dead then dismiss(dead, true) end
 end
 
 -- Return the origin, score and member of a host's best request, among origins that are not held.
@@ -160,6 +217,7 @@ local function take(wanted, downloads, as_loan)
         call('HSET', lent_to(me), id, cjson.encode({host, origin, score}) .. '\\n' .. data)
       else
         call('DECR', SIZE)
+        call('HDEL', DEATHS, id)
       end
       if is_held then
         hold(host)
@@ -167,7 +225,8 @@ local function take(wanted, downloads, as_loan)
         call('ZADD', HOSTS, now, host)
         downloads[host], due[#due + 1] = (downloads[host] or 0) + 1, host
       end
-      taken[#taken + 1] = {id, host, data, is_held and 1 or 0, call('ZCARD', queue_of(origin))}
+      local backlog, deaths = call('ZCARD', queue_of(origin)), tonumber(call('HGET', DEATHS, id))
+      taken[#taken + 1] = {id, host, data, is_held and 1 or 0, backlog, deaths or 0}
     end
   end
   return taken
@@ -183,10 +242,47 @@ local function delete_some_hosts()
   return call('EXISTS', HOSTS) == 1
 end
 
-function step.push(id, host, origin, score, data)
+-- If the reply to a push is lost, another worker may have sent the request before it comes again.
+function step.push(id, host, origin, score, data, only_once)
+  if only_once == '1' then
+    if id <= (call('GET', pushed_by(me)) or '') then return 0 end
+    call('SET', pushed_by(me), id, 'PX', KEEP_PUSHED)
+  end
   local due = add(id, host, origin, score, data)
   call('ZADD', WORKERS, 'XX', now + LEASE, me)  -- a page's many links may outlast a lease
   return wait_for(due)
+end
+
+-- Return 1 if all these requests are still lent to the worker. As in `exchange`, the lease is
+-- removed and added again for the sake of a full server.
+function step.mark(mark, ids)
+  local are_mine = call('ZREM', WORKERS, me)
+  if are_mine == 0 then return 0 end
+  call('ZADD', WORKERS, now + LEASE, me)
+  for _, id in ipairs(cjson.decode(ids)) do
+    if call('HEXISTS', lent_to(me), id) == 0 then
+      are_mine = 0
+    elseif mark == '' then
+      call('HDEL', MARKS, id)
+    else
+      call('HSET', MARKS, id, mark)
+    end
+  end
+  return are_mine
+end
+
+function step.set_aside(id, host, origin, score, data, reason)
+  set_aside(id, reason, host, origin, score, data)
+end
+
+-- Return 1 if the request was there. It gets a new id, so that no late report can concern it.
+function step.put_back(id, new_id)
+  local record = call('HGET', ASIDE, id)
+  if not record then return 0 end
+  add(new_id, read(record))
+  call('HDEL', ASIDE, id)
+  call('SREM', UNTOLD, id)
+  return 1
 end
 
 -- job.py describes the fields of the report and of the reply.
@@ -200,12 +296,15 @@ function step.exchange(json)
   -- A server that is full lets a script go on only if its first write can free memory. So we
   -- remove our lease here, and add it again below.
   call('ZREM', WORKERS, me)
-  for _, id in ipairs(report.done) do
-    call('DECRBY', SIZE, call('HDEL', lent_to(me), id))
+  for _, id in ipairs(report.done) do finish(id) end
+  for _, id in ipairs(report.maybe_sent) do set_aside(id, 'sent', end_loan(me, id)) end
+  for _, id in ipairs(report.waiting) do
+    if call('HEXISTS', lent_to(me), id) == 1 then call('HSETNX', MARKS, id, 'waiting') end
   end
   for _, id in ipairs(report.unloadable) do
     local host, _, score, data = end_loan(me, id)
     if host then call('ZADD', UNLOADABLE, score, data) end
+    call('HDEL', DEATHS, id)
   end
   for _, id in ipairs(report.returned) do give_back(me, id) end
   for host, fields in pairs(report.hosts) do
@@ -218,7 +317,10 @@ function step.exchange(json)
     end
   end
 
-  if report.is_leaving then dismiss(me) end
+  if report.is_leaving then
+    dismiss(me, false)
+    call('UNLINK', pushed_by(me))
+  end
   dismiss_a_dead_worker()
   local lent = call('HLEN', lent_to(me)) > report.in_progress and call('HKEYS', lent_to(me)) or {}
   local taken = report.wanted > 0 and take(report.wanted, report.downloads, report.as_loan) or {}
@@ -229,10 +331,15 @@ function step.exchange(json)
   local size = call('EXISTS', HOSTS, WORKERS) > 0 and tonumber(call('GET', SIZE)) or 0
   if size == 0 then  -- hosts that are not yet due are still listed, and go a few at a time
     size = delete_some_hosts() and 1 or 0
-    call('UNLINK', SIZE, HEARD)
+    call('UNLINK', SIZE, HEARD, MARKS, DEATHS)
   end
   local due_in = wait_for(call('ZRANGE', HOSTS, 0, 0, 'WITHSCORES')[2])
-  return {size + to_take_over, to_take_over, due_in, lent, taken}
+  local untold = {}
+  for _, id in ipairs(report.logs and call('SPOP', UNTOLD, 1000) or {}) do
+    local record = call('HGET', ASIDE, id)
+    if record then untold[#untold + 1] = {id, record} end
+  end
+  return {size + to_take_over, to_take_over, due_in, lent, taken, untold}
 end
 
 -- Return the first requests of scrapy-redis's default queue. Only one worker at a time gets any,
@@ -264,17 +371,17 @@ function step.retry_unloadable()
   call('UNLINK', UNLOADABLE)
 end
 
--- Return 1 if it must be called again.
+-- Return 1 if it must be called again. What is set aside stays, since only the user can judge it.
 function step.clear()
   if delete_some_hosts() then return 1 end
   for _, worker in ipairs(call('ZRANGE', WORKERS, 0, -1)) do
     call('UNLINK', lent_to(worker), held_by(worker))
   end
-  call('UNLINK', DEFAULT_QUEUE, UNPACED, WORKERS, SIZE, HEARD, MOVER, UNLOADABLE)
+  call('UNLINK', DEFAULT_QUEUE, UNPACED, WORKERS, SIZE, HEARD, MOVER, UNLOADABLE, MARKS, DEATHS)
 end
 
 -- Lua cannot unpack thousands of arguments, so `take_over` reads its own from ARGV.
-return step[ARGV[1]](unpack(ARGV, 3, math.min(#ARGV, 7))) or 0
+return step[ARGV[1]](unpack(ARGV, 3, math.min(#ARGV, 8))) or 0
 """
 
 SCRIPT = _CONSTANTS + _STEPS

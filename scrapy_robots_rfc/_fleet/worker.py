@@ -10,6 +10,10 @@ A request is only *lent* to a worker. Redis keeps it until the worker reports th
 ended, by when its links, redirect or retry are stored. If the worker's lease runs out first,
 another worker puts the request back. So a kill loses nothing, and may fetch a few pages twice.
 
+Some requests must not go back. Before a POST leaves, its loan is *marked*, or else it does not
+leave. Redis *sets aside* a dead worker's marked requests, and one that crashes its workers
+(suspects.py), until the user puts them back.
+
 A worker that takes a request *holds* its host, which then gives out no more. It *releases* the host
 once that request has stopped waiting, which `QueueControl` (_admission/lanes.py) tells it. So one
 request waits out a robots.txt, an outage or a pause, and the rest stay in Redis. A host that is
@@ -32,21 +36,28 @@ from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
-from redis import RedisError
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 from scrapy import Request, Spider, signals
 from scrapy.exceptions import DontCloseSpider
 from scrapy_redis.spiders import RedisMixin  # type: ignore[import-untyped]
 
 from .._admission.requests import is_handed_back
-from .._admission.trips import Trip
+from .._admission.trips import Sender, State, Trip
 from .._clock import Cancel
+from .._core.errors import HandBack
 from .._core.options import PREFIX
 from .._core.text import describe
 from .._crawl.parts import Parts
 from .._crawl.queue import SMALL_QUEUE, START
 from .._reporting.words import about, shown
 from .._rfc.origins import Origin
-from .job import Job, Release, Reply, Report, Taken
+from .aside import EXPLANATIONS, MADE_UNSAFE, SENT, SetAside
+from .job import Job, Release, Reply, Report, Taken, is_safe_to_repeat
+from .script import ALONE_AFTER
+from .suspects import Suspects
+from .unstored import Unstored
 
 # While no host is due, exchanges are between these many seconds apart.
 _SHORTEST_GAP, _LONGEST_GAP = 0.2, 1.0
@@ -56,6 +67,8 @@ _MOST_AT_ONCE = 64  # requests that one exchange takes
 _BUSIEST_HOSTS = 16  # how many a report names, so that Redis gives out other hosts' requests first
 _LOG_WAITING_AFTER, _LOG_WAITING_EVERY = 5.0, 60.0  # for a worker that gets no request
 _MOST_LOAD_ERRORS_LOGGED = 20
+# A request with one of these meta keys was not made by a callback.
+_NOT_FROM_A_CALLBACK = frozenset({"retry_times", "redirect_times", "is_start_request"})
 
 
 class Worker:
@@ -88,12 +101,15 @@ class Worker:
         self._cancel_tick: Cancel | None = None
         self._must_take_over = self._is_open = self._redis_is_away = False
         self._size_before_outage: int | None = None  # the job's, until `_unstored` is empty again
-        # What the scheduler was given while Redis was away, and whether it is yet to be filtered.
-        self._unstored: deque[tuple[Request, bool]] = deque()
+        self._suspects = Suspects(self._clock.now)
+        self._clients = [job.server]  # and the others that scrapy-redis has, once it is open
 
         self._control.queues.append(self)
         self._engine.follow_requests(self._done)
-        self._filter_and_push = self._engine.intercept_scheduler(self._enqueue)
+        filter_and_push = self._engine.intercept_scheduler(self._enqueue)
+        self._scheduler = getattr(filter_and_push, "__self__", None)
+        self._unstored = Unstored(job, filter_and_push, self.push)
+        parts.admission.before_sending = self._before_sending
         spider.crawler.signals.connect(self._opened, signals.spider_opened)
         spider.crawler.signals.connect(self._closed, signals.spider_closed)
 
@@ -108,6 +124,8 @@ class Worker:
         return max(self.size + len(self._unstored), 1 if self._redis_is_away else 0)
 
     def push(self, request: Request) -> None:
+        if not is_safe_to_repeat(request):
+            self._mark_parent(request)
         due_in = self._job.push(request)
         self.size += 1
         if self.size > SMALL_QUEUE and request.meta.get(START):
@@ -176,12 +194,71 @@ class Worker:
 
     def _done(self, request: Request) -> None:
         if taken := self._lent.pop(request, None):
+            self._suspects.discard(request)
             self._report.done.append(taken.id)
             self._tick_by(self._clock.now() + _SHORTEST_GAP)
+
+    # What must not be repeated
+
+    def _before_sending(self, trip: Trip) -> None:
+        """Mark a request that is about to leave, if it needs that, or raise `HandBack`."""
+        request = (trip.outer or trip).request
+        if (taken := self._lent.get(request)) is None:
+            return
+        is_safe = is_safe_to_repeat(trip.request)
+        if not self._suspects.ends_wait(request) and is_safe:
+            return
+        if taken.id in self._report.waiting:
+            self._report.waiting.remove(taken.id)
+        try:
+            if not self._redis_is_away and self._job.mark([taken.id], "" if is_safe else SENT):
+                return
+        except RedisError as error:
+            self._note_outage(error)
+        raise HandBack
+
+    def _mark_parent(self, request: Request) -> None:
+        """Mark the page whose callback has made a POST, since to repeat it would make another.
+
+        Scrapy does not say which page that is. If the Referer does not either, it may be any.
+        """
+        if not _NOT_FROM_A_CALLBACK.isdisjoint(request.meta):
+            return
+        pages = [page for page in self._engine.requests_in_scraper() if page in self._lent]
+        referer = (request.headers.get("Referer") or b"").decode("latin-1")
+        parents = [page for page in pages if page.url == referer] or pages
+        if ids := [self._lent[page].id for page in parents if is_safe_to_repeat(page)]:
+            self._job.mark(ids, MADE_UNSAFE)
+
+    def _is_waiting(self, request: Request) -> bool:
+        admission = self._parts.admission
+        trip = admission.trips.get(request)
+        return trip is not None and trip.sent is None and trip in admission.room.inside
+
+    def _make_room_for_suspect(self) -> None:
+        """Hand back the requests that wait for their hosts. Start the suspect once it is alone."""
+        for trip in list(self._parts.admission.trips.values()):
+            is_waiting = trip.state in (State.WAITING_FOR_COPY, State.WAITING_FOR_TURN)
+            if is_waiting and trip.sender is Sender.OUR_QUEUE and not trip.stopped:
+                trip.stop(HandBack())
+        has_others = len(self._lent) > 1 or bool(self._report.returned)
+        if request := self._suspects.start_alone(has_others):
+            self._ready.append((request, self._lent[request]))
+            self._engine.wake()
+
+    def _log_set_aside(self, request: SetAside) -> None:
+        self._parts.stats.count("set_aside")
+        self._say(
+            logging.ERROR,
+            "Set aside <%s %s>, because %s. To send it: scrapy robots state --put-back %s",
+            *(request.method, shown(request.url), EXPLANATIONS[request.reason], request.id),
+        )
 
     # Exchanges
 
     def _free_places(self) -> int:
+        if self._suspects.needs_whole_worker:
+            return 0
         if not self._control.may_start_fetch():  # any request may be the first of its origin
             return 0
         admission = self._parts.admission
@@ -190,7 +267,10 @@ class Worker:
         return min(max(limit - busy, 1), _MOST_AT_ONCE) if limit else _MOST_AT_ONCE
 
     def _exchange(self, wanted: int = 0) -> None:
+        for request in self._suspects.newly_waiting(self._is_waiting):
+            self._report.waiting.append(self._lent[request].id)
         report = replace(self._report, now=self._clock.now(), in_progress=len(self._lent))
+        report.logs = self._is_open or report.is_leaving
         if wanted:
             trips = self._parts.admission.places.holders
             downloads = Counter(trip.host.name for trip in trips if isinstance(trip, Trip))
@@ -208,12 +288,22 @@ class Worker:
         self.size, self._must_take_over = reply.size, reply.to_take_over > 0
         if reply.all_lent:  # an earlier reply was lost, so we give back the requests that it held
             self._report.returned += set(reply.all_lent) - {one.id for one in self._lent.values()}
+        for request in reply.set_aside:
+            self._log_set_aside(request)
+        alone = next((taken for taken in reply.taken if taken.deaths >= ALONE_AFTER), None)
         for taken in reply.taken:
-            self._load(taken)
+            if alone in (None, taken):
+                self._load(taken)
+            else:
+                self._report.returned.append(taken.id)
+        if self._suspects.is_making_room:
+            self._make_room_for_suspect()
         gap = min(max(reply.due_in, _SHORTEST_GAP), _LONGEST_GAP)
         self._ask_at = now + gap if reply.due_in else now
         if self._needs_start_urls():
             self._tick_by(now)
+        if self._report.returned:
+            self._tick_by(now + _SHORTEST_GAP)
         if wanted and not (self._ready or reply.due_in):
             self._engine.wake()  # the hosts that were tried had no requests left, but more are due
         self._tick_by(self._ask_at if reply.due_in else now + _LONGEST_GAP)
@@ -231,14 +321,26 @@ class Worker:
     def _load(self, taken: Taken) -> None:
         if taken.is_held:
             self._held[taken.host] = taken.backlog
+        if taken.deaths and any(one.id == taken.id for one in self._lent.values()):
+            self._just_popped[taken.host] = (
+                taken.backlog
+            )  # we were taken for dead, and still have it
+            return
         try:
             request = self._job.load(taken.data)
         except Exception as error:
             self._report.unloadable.append(taken.id)
             self._just_popped[taken.host] = taken.backlog
             self._cannot_load(error)
-        else:
-            self._lent[request] = taken = taken._replace(data=b"")
+            return
+        if taken.deaths < 0 and not is_safe_to_repeat(request):
+            self._report.maybe_sent.append(taken.id)
+            self._just_popped[taken.host] = taken.backlog
+            return
+        self._lent[request] = taken = taken._replace(data=b"")
+        if taken.deaths:
+            self._suspects.add(request, alone=taken.deaths >= ALONE_AFTER)
+        if taken.deaths < ALONE_AFTER:
             self._ready.append((request, taken))
 
     def _cannot_load(self, error: Exception) -> None:
@@ -316,15 +418,16 @@ class Worker:
         """
         if request in self._lent and is_handed_back(request):  # Redis still has the stored one
             taken = self._lent.pop(request)
+            self._suspects.discard(request)
             self._report.returned.append(taken.id)
             self._hold_or_release(taken.host, taken.backlog + 1)
         elif self._redis_is_away or self._unstored:
-            self._unstored.append((request, True))
+            self._unstored.add(request)
         else:
+            self._unstored.add(request)
             try:
-                return self._filter_and_push(request)
+                return self._unstored.store_first()
             except RedisError as error:
-                self._unstored.append((request, False))  # the filter may have noted it already
                 self._note_outage(error)
         return True
 
@@ -340,6 +443,13 @@ class Worker:
                 describe(error),
             )
         self._redis_is_away = True
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        """After a failover the old primary still answers, but its name leads to the new one."""
+        for client in self._clients:
+            if isinstance(client, Redis):
+                client.connection_pool.disconnect(inuse_connections=False)
 
     def _recover_from_outage(self) -> None:
         """Store the requests that were kept, before the pages that led to them count as done."""
@@ -355,17 +465,16 @@ class Worker:
                 )
                 self._size_before_outage = 0  # so that this is logged only once
         while self._unstored:
-            request, is_unfiltered = self._unstored[0]
+            request = self._unstored.first()
             try:
-                (self._filter_and_push if is_unfiltered else self.push)(request)
+                self._unstored.store_first()
             except RedisError:
                 # The server may only be full. We go on taking requests, which frees its memory.
-                self._unstored[0] = request, False
+                self._disconnect()
                 return
             except Exception as error:
                 message = "Cannot store %s in Redis (%s). It is lost."
                 self._say(logging.ERROR, message, shown(request.url), describe(error))
-            self._unstored.popleft()
         if self._size_before_outage is not None:
             self._size_before_outage = None
             self._say(logging.INFO, "The queue in Redis is back, with %d request(s).", self.size)
@@ -380,6 +489,21 @@ class Worker:
                 " robots.txt, and together they may break a Crawl-delay. Set %sREDIS_URL.",
                 PREFIX,
             )
+        if policy := self._job.eviction_policy():
+            message = (
+                "The queue's Redis has the maxmemory-policy %s. Once it is full it may drop the"
+                " job's requests. Set it to noeviction."
+            )
+            self._say(logging.WARNING, message, policy)
+        if set_aside := self._job.count_set_aside():
+            message = "The job has %d request(s) set aside. To list them: scrapy robots state"
+            self._say(logging.WARNING, message, set_aside)
+        filter_client = getattr(getattr(self._scheduler, "df", None), "server", None)
+        self._clients += filter_client, getattr(self._spider, "server", None)
+        if isinstance(filter_client, Redis):
+            # After a time-out the client would add the fingerprint again, find it there, and so
+            # take a new link for a duplicate. We must see that error.
+            filter_client.set_retry(Retry(NoBackoff(), 0))
         self._is_open, self._log_waiting_at = True, self._clock.now() + _LOG_WAITING_AFTER
         self._tick_by(self._clock.now())
         self._job.retry_unloadable()
@@ -400,5 +524,5 @@ class Worker:
                 logging.ERROR,
                 "Closing with %d request(s) that Redis could not store: %s",
                 len(self._unstored),
-                " ".join(shown(request.url) for request, _ in self._unstored),
+                " ".join(shown(request.url) for request in self._unstored.requests()),
             )

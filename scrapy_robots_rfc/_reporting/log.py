@@ -63,8 +63,8 @@ class Log(Listener):
                 self.say(
                     logging.WARNING,
                     "This queue of scrapy-redis does not keep hosts apart, so a delayed host's"
-                    " backlog moves into a worker's memory, where a kill loses it. To keep it in"
-                    ' Redis: SCHEDULER_QUEUE_CLASS = "scrapy_robots_rfc.RedisHostQueue"',
+                    " backlog holds up the other hosts, and a kill loses requests. To avoid"
+                    ' both: SCHEDULER_QUEUE_CLASS = "scrapy_robots_rfc.RedisHostQueue"',
                 )
 
     # Fetching robots.txt

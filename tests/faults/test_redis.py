@@ -12,6 +12,7 @@ from tests.slow_link import SlowLink
 from tests.web import Reply, gaps, reserve_port, rules, wait_until
 
 KEYS = "robotstxt_rfc:v1:"
+RECORDS = "robotstxt_rfc:v2:"
 HOUR = 3600
 
 
@@ -21,7 +22,7 @@ def test_many_hosts_finish_over_a_slow_link(crowd, server, launch):
         result = launch(urls_of(sites), {"ROBOTSTXT_RFC_REDIS_URL": link.url}).finish(60)
     assert fetched_from(sites) == sorted(urls_of(sites))
     assert "robotstxt/redis/errors" not in result["stats"]
-    assert len(server.client.keys(f"{KEYS}copy:*")) == 800
+    assert len(server.client.keys(f"{RECORDS}copy:*")) == 800
 
 
 def test_a_stop_does_not_wait_for_a_slow_link(crowd, server, launch, tmp_path):
@@ -63,7 +64,7 @@ def test_a_cluster_works_or_is_refused_at_start(web, start_redis):
         assert site.hits == []
     else:
         assert result.logged("WARNING") == []
-        assert node.client.exists(f"{KEYS}copy:{site.url()}")
+        assert node.client.exists(f"{RECORDS}copy:{site.url()} acmebot")
 
 
 def set_clock_back(server, key, **steps):
@@ -84,10 +85,10 @@ def test_a_turn_from_the_future_stalls_nobody(web, server, launch):
 def test_an_outage_from_the_future_ends(web, server, launch):
     site, settings = web.site(Reply(status=503)), {"ROBOTSTXT_RFC_REDIS_URL": server.url}
     first = launch([site.url("/")], settings)
-    wait_until(lambda: server.client.exists(f"{KEYS}outage:{site.url()}"))
+    wait_until(lambda: server.client.exists(f"{RECORDS}outage:{site.url()} acmebot"))
     first.interrupt()
     site.pages["/robots.txt"] = ""
-    set_clock_back(server, f"{KEYS}outage:{site.url()}", since=HOUR, until=HOUR)
+    set_clock_back(server, f"{RECORDS}outage:{site.url()} acmebot", since=HOUR, until=HOUR)
     assert launch([site.url("/")], settings).finish()["ok"] == [site.url("/")]
 
 

@@ -44,7 +44,7 @@ def lent(server):
 
 
 def left_over(server):
-    return server.client.keys(f"{KEY}*")
+    return [key for key in server.client.keys(f"{KEY}*") if server.client.ttl(key) == -1]
 
 
 def end_leases(server):

@@ -121,13 +121,13 @@ def test_redis_restarts_under_three_workers(web, start_redis, fleet):
     assert min(gaps(hit for hit in site.hits if hit.time > rejoined)) >= DELAY
 
 
-def test_a_slow_host_starves_nobody_and_a_stop_returns_its_requests(web, server, launch):
+def test_a_stop_returns_the_requests_that_wait_for_a_slow_host(web, server, launch):
     slow = web.site(rules("Crawl-delay: 250"))
     fast = web.site("", {f"/{n}": f'<a href="/{n + 1}">.</a>' for n in range(9)})
-    worker = launch([*slow.urls(300), fast.url("/0")], scrapy_redis(server))
+    worker = launch([*slow.urls(20), fast.url("/0")], scrapy_redis(server))
     wait_until(lambda: "/9" in fast.paths)
     assert worker.interrupt()["failed"] == {}
-    assert server.client.zcard("recorder:requests") == 300
+    assert server.client.zcard("recorder:requests") == 20
 
     slow.pages["/robots.txt"] = ""
     server.client.delete(
