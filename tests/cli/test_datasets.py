@@ -13,6 +13,7 @@ from scrapy.exporters import (
     XmlItemExporter,
 )
 
+from scrapy_robots_rfc._cli.inputs import target_for
 from scrapy_robots_rfc._cli.reading import files, objects
 from scrapy_robots_rfc._cli.recheck.datasets import Dataset
 from scrapy_robots_rfc._cli.recheck.kept import KeptFile
@@ -181,6 +182,14 @@ def test_the_size_of_an_array_that_is_read_whole(monkeypatch, indent):
     assert len(read(json.dumps(ITEMS * 5, indent=indent))[0]) == 15
     with pytest.raises(InputError, match=r"JSON array of over 64 MiB .* JSON Lines"):
         read(json.dumps(ITEMS * 6, indent=indent))
+
+
+def test_the_size_of_a_url_and_of_a_record(monkeypatch):
+    with pytest.raises(ValueError, match="longer than 1 MiB"):
+        target_for(A + "x" * 2**20, paths=False)
+    monkeypatch.setattr(files, "LONGEST_RECORD_MIB", 1)
+    with pytest.raises(InputError, match="line 2 is longer than 1 MiB"):
+        read(f"url,text\n{A},{'x' * 2**20}\n")
 
 
 def test_both_commands_judge_a_table_by_its_urls(scrapy, web):
