@@ -64,9 +64,9 @@ def test_a_direct_download_goes_on_and_gets_the_turn(web, queue):
 
 
 def test_a_copy_that_expires_in_the_pause_is_not_used(web, queue):
-    first = Reply(DELAY, headers={"Cache-Control": "max-age=100"})
-    site = web.site(in_turn(first, rules("Disallow: /")))
-    assert crawl(site.urls(2), queue, Pauses).reasons == ["rule"] * 2
+    site = web.site(in_turn(DELAY, rules("Disallow: /")))
+    settings = {"ROBOTSTXT_RFC_CACHE_TTL": 100, **queue}
+    assert crawl(site.urls(2), settings, Pauses).reasons == ["rule"] * 2
 
 
 def test_a_stop_in_the_pause_keeps_the_requests(web, tmp_path, queue):
