@@ -14,6 +14,8 @@ from tests.web import Web
 
 __all__ = ["crowd", "launch"]
 
+pytest.register_assert_rewrite("tests.judge")
+
 clock.install()
 loopback.confine()
 for name in [name for name in os.environ if name.lower().endswith("_proxy")]:

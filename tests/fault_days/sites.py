@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from math import inf
 from urllib.parse import parse_qs, urlsplit
 
+from tests.judge import DEAD, HANGS, Hit, Page, Refuse
 from tests.virtual import web
 from tests.web import Reply, redirect
 
@@ -43,23 +44,11 @@ class Text(File):
 
 
 @dataclass(frozen=True)
-class Page:
-    after: float = 0
-
-
-@dataclass(frozen=True)
-class Refuse:
-    status: int = 503
-    retry_after: int | None = None
-    after: float = 0
-
-
-@dataclass(frozen=True)
 class Moved:
     to: str  # the URL of the site whose robots.txt is this one's too
 
 
-HANGS, DEAD, OK = "hangs", "refuses connections", Page()
+OK = Page()
 
 
 class Timeline:
@@ -89,26 +78,6 @@ class Site:
         return [f"{self.url}/{folder}/{n}" for n in range(number)]
 
 
-@dataclass(eq=False)
-class Hit:
-    """One download. Its times are seconds into the run."""
-
-    worker: object
-    site: Site = field(repr=False)
-    url: str
-    agent: str | None
-    sent: float
-    rules_of: Site | None = field(repr=False)  # whose robots.txt it asks for; None for a page
-    arrived: float = inf
-    landed: float = inf  # when its crawler had the whole answer, or gave up
-    answer: object = None
-    is_read: bool = False
-
-    @property
-    def is_file(self):
-        return isinstance(self.answer, File) and self.is_read
-
-
 class Sites:
     """Puts sites on the virtual web, and logs their hits in the order of sending."""
 
@@ -136,7 +105,8 @@ class Sites:
         if url.path == "/robots.txt":
             rules_of = self.by_url[parse_qs(url.query).get("for", [site.url])[0]]
         agent = request.meta.get("robotstxt_user_agent")
-        self.hits.append(hit := Hit(worker, site, request.url, agent, self.now(), rules_of))
+        hit = Hit(worker, site, request.url, agent, self.now(), rules_of, callback=request.callback)
+        self.hits.append(hit)
         return hit
 
     def _latency(self, site):

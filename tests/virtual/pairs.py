@@ -15,16 +15,17 @@ from scrapy.crawler import CrawlerRunner
 from scrapy.exceptions import DontCloseSpider
 from twisted.internet.defer import gatherResults
 
+from tests import judge
 from tests.crawling import base_settings, forget_hosts, on_reactor, recording_logs
 from tests.virtual.web import VirtualWeb
 from tests.web import Reply
 
-ATTEMPTS = 3  # that Scrapy makes at a page
+ATTEMPTS = judge.ATTEMPTS
 BATCH = 50  # of targets that are fed from spider_idle
 CONCURRENT_REQUESTS = 16
 HOLD = 120
 ROUND_TRIP = 0.16
-ROUNDING = 0.005
+ROUNDING = judge.ROUNDING
 
 STOCK = {"ADDONS": {}, "ROBOTSTXT_OBEY": True}
 TEMPLATE = {"DOWNLOAD_DELAY": 1, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}  # of `scrapy startproject`

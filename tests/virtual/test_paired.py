@@ -4,94 +4,109 @@
 """
 
 import os
-from collections import Counter
 
 import pytest
 
-from tests.virtual.pairs import ATTEMPTS, HOLD, ROUNDING, fetches_in, most_at_once, pages_in, pair
-from tests.virtual.worlds import LONGEST_STEP, World
-from tests.web import gaps
+from tests.judge import LEAST_WAIT, LONGEST_STEP, NOT_WAITED_FOR
+from tests.virtual.pairs import FEEDS, HOLD, fetches_in, most_at_once, pair
+from tests.virtual.records import judge_of
+from tests.virtual.worlds import ERRORS, TROUBLES, World
 
 pytestmark = pytest.mark.virtual
 
-FIRST, LAST = map(int, os.environ.get("WORLDS", "0-16").split("-"))
+USUAL_SEEDS = range(25)
+SEEDS = range(*map(int, os.environ["WORLDS"].split("-"))) if "WORLDS" in os.environ else USUAL_SEEDS
 SCALE = int(os.environ.get("WORLD_SCALE", "1"))
-LAST_FEW = 9
 
 
-@pytest.mark.parametrize("seed", range(FIRST, LAST))
+def test_the_usual_seeds_have_every_kind(tmp_path):
+    worlds = [World(seed, tmp_path) for seed in USUAL_SEEDS]
+    plans = [plan for world in worlds for plan in world.plans]
+    assert {world.feed for world in worlds} == set(FEEDS)
+    assert {"dns_away", "uplink_away"} <= {key for world in worlds for key in world.our_outage}
+    assert any(world.stops_after for world in worlds)
+    assert {plan.trouble for plan in plans} == set(TROUBLES)
+    assert {plan.errors for plan in plans if plan.trouble == "none"} == set(ERRORS)
+    assert {plan.errors for plan in plans if plan.trouble != "none"} == set(ERRORS)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_world(seed, tmp_path):
     world = World(seed, tmp_path, SCALE)
     print(world)
     stock, ours = pair(world.scene, seed)
-    sites = {site.host: site for site in ours.web.all_sites}
+    judge = judge_of(ours)
+    judge.keeps_the_first_three_promises()
+
+    extra = {plan.host: time_for_a_site(plan, judge, stock) for plan in world.plans}
+    common = 2 * stock.seconds + 5 + world.time_of_our_outage()
+    dead_hosts = (HOLD + LONGEST_STEP) * world.has_hosts_that_never_work
+    if world.feed == "spider_idle":  # each batch waits for the slowest site of the batch before
+        batches = 1 + len(ours.outcomes) // 50
+        common += sum(extra.values()) + dead_hosts + LEAST_WAIT * batches * bool(dead_hosts)
+        extra, dead_hosts = dict.fromkeys(extra, 0), 0
+    # One site's trouble may keep us there for longer, but not at the other sites.
     for plan in world.plans:
-        hits = sites[plan.host].hits
-        nothing_leaves_without_a_verdict(plan, hits)
-        no_site_is_hit_faster_than_it_asked(plan, hits)
-        nothing_is_lost(world, plan, hits, stock, ours)
-        # One site's trouble may keep us there for longer, but not at the other sites.
-        assert hits[-1].time - ours.began <= time_allowed(plan, hits, stock), plan.trouble
-    shared = [hit for host in world.shared_hosts for hit in sites[host].hits]
-    a_shared_server_is_not_flooded(world, shared, ours)
-    assert ours.seconds <= max(time_allowed(p, sites[p.host].hits, stock) for p in world.plans)
-    assert len(ours.got) == len(set(ours.got))
+        due = pages_due(world, plan, judge, stock, ours)
+        judge.we_fetch_in_time(due, ours.began + common + extra[plan.host])
+    healthy = [host for host, kind in world.crowd.items() if kind == "healthy"]
+    due = {f"http://{host}/" for host in healthy + world.shared_hosts}
+    judge.we_fetch_in_time(due, ours.began + common)
+    assert ours.seconds <= common + max(extra.values()) + dead_hosts
+
+    every_request_ends_once(world, ours)
+    a_shared_server_is_not_flooded(world, ours)
     assert ours.stat("robotstxt/internal_errors") == 0
 
 
-def nothing_leaves_without_a_verdict(plan, hits):
-    copies = [hit for hit in fetches_in(hits) if hit.reply.status == 200]
-    for hit in pages_in(hits):
-        assert hit.url in plan.allowed or hit.path == "/login"
-        assert any(copy.crawler is hit.crawler and copy.read <= hit.sent for copy in copies)
+def pages_due(world, plan, judge, stock, ours):
+    """Return what stock Scrapy got, and every page that only a passing trouble kept from it."""
+    if plan.never_works:
+        return set()
+    wanted = plan.allowed
+    if world.stops_after and ours.stat("robotstxt/abandoned"):  # no scheduler can keep a file
+        wanted -= set(plan.files)
+    if plan.files and plan.pages[0] not in ours.got:  # that page names them
+        wanted -= set(plan.files)
+    if plan.trouble == "none" and not world.our_outage:
+        return wanted & set(stock.got)
+    failed = [hit for hit in judge.by_host[plan.host] if hit.has_failed and not hit.rules_of]
+    has_own_error = {hit.url for hit in ours.hits if hit.reply is plan.error}
+    # These get no more tries than in stock Scrapy, so they need luck.
+    unsafe = {hit.url for hit in failed if hit.method == "POST"}
+    unclear = {
+        hit.url
+        for hit in failed
+        if plan.trouble == "outage" and hit.status in NOT_WAITED_FOR and not judge.had_a_canary(hit)
+    }
+    return wanted - has_own_error - unsafe - unclear
 
 
-def no_site_is_hit_faster_than_it_asked(plan, hits):
-    pages = pages_in(hits)
-    assert min(gaps(pages), default=plan.delay) >= plan.delay - ROUNDING
-    for order in pages:
-        if seconds := order.reply.headers.get("Retry-After"):
-            assert not [h for h in hits if order.read + ROUNDING < h.sent < order.time + seconds]
-    posts = Counter(hit.url for hit in pages if hit.url in plan.posts)
-    assert max(posts.values(), default=0) <= ATTEMPTS
+def time_for_a_site(plan, judge, stock):
+    """Broken pages cost no wait, unless there is no canary to tell them from an outage."""
+    seconds = plan.time_asked_for()
+    if plan.errors == "flaky":  # a canary may fail by chance, which rightly slows the host
+        seconds += 2 * stock.seconds
+    if plan.errors != "none" and plan.error.status not in NOT_WAITED_FOR:
+        last_tries = {hit.url: hit for hit in judge.by_host[plan.host] if not hit.rules_of}
+        if any(hit.has_failed and not judge.had_a_canary(hit) for hit in last_tries.values()):
+            seconds += HOLD + LONGEST_STEP
+    return seconds
 
 
-def nothing_is_lost(world, plan, hits, stock, ours):
-    """We get what stock Scrapy got, and everything on a site whose trouble passes."""
-    assert set(plan.pages + plan.posts) <= set(ours.got) | {url for url, _ in ours.failures}
-    lost, stock_lost = plan.allowed - set(ours.got), plan.allowed - set(stock.got)
-    if not plan.recovers:
-        assert lost <= stock_lost, plan.trouble
+def every_request_ends_once(world, ours):
+    ended = [url for _, url, _, _ in ours.outcomes]
+    assert len(ours.got) == len(set(ours.got))
+    if world.feed != "media":  # a file that failed has no errback
+        assert {url for plan in world.plans for url in plan.pages + plan.posts} <= set(ended)
+
+
+def a_shared_server_is_not_flooded(world, ours):
+    if world.stops_after:  # a fetch that a stop cancels is never read
         return
-    attempts = {url: [hit for hit in hits if hit.url == url] for url in lost}
-    assert all(len(own) >= ATTEMPTS for own in attempts.values()), plan.trouble
-    lost -= set(plan.posts)  # these get no more attempts than in stock Scrapy, so they need luck
-    # A small crawl shows too little of a limiter, so pages that fail while others work look broken.
-    assert all(others_worked_during(attempts[url], hits) for url in lost), plan.trouble
-    assert len(lost) <= min(len(stock_lost), LAST_FEW), plan.trouble
-
-
-def others_worked_during(attempts, hits):
-    good = [hit for hit in pages_in(hits) if hit.reply.status == 200]
-    return any(attempts[0].sent < hit.read and hit.sent < attempts[-1].read for hit in good)
-
-
-def time_allowed(plan, hits, stock):
-    """Broken pages may cost one hold in all, and only if one cannot be told from an outage."""
-    seconds = 4 * stock.seconds + 5 + plan.time_asked_for()
-    if plan.trouble != "broken":
-        return seconds
-    first_attempts = {hit.url: hit for hit in reversed(pages_in(hits))}.values()
-    refused = [hit for hit in first_attempts if hit.reply.status != 200]
-    last_good = max((hit.sent for hit in pages_in(hits) if hit.reply.status == 200), default=0)
-    is_unclear = not all(others_worked_during([hit], hits) for hit in refused)
-    is_unclear |= sum(hit.sent > last_good for hit in refused) > 1  # as when an outage begins
-    return seconds + is_unclear * (HOLD + LONGEST_STEP)
-
-
-def a_shared_server_is_not_flooded(world, hits, ours):
-    assert {f"http://{host}/" for host in world.shared_hosts} <= set(ours.got)
+    hits = [
+        hit for site in ours.web.all_sites if site.host in world.shared_hosts for hit in site.hits
+    ]
     for crawler in ours.crawlers:
         own = [hit for hit in fetches_in(hits) if hit.crawler is crawler]
-        if not world.stops_after:  # a fetch that a stop cancels is never read
-            assert most_at_once(own) <= world.settings["CONCURRENT_REQUESTS"]
+        assert most_at_once(own) <= world.settings["CONCURRENT_REQUESTS"]
