@@ -1,6 +1,6 @@
 """A new project's first crawl: real nginx on loopback, with `limit_req` or a restart.
 
-The template's delay and the limiter's rate are scaled by ten, so that a crawl takes seconds.
+The template's delay and the limiter's rate are scaled by twenty, so that a crawl takes seconds.
 """
 
 import os
@@ -17,8 +17,8 @@ from tests.crawling import crawl
 from tests.web import reserve_port, wait_until
 
 STOCK = {"ADDONS": {}, "ROBOTSTXT_OBEY": True}
-TEMPLATE = {"DOWNLOAD_DELAY": 0.1, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
-PAGES = 30
+TEMPLATE = {"DOWNLOAD_DELAY": 0.05, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+PAGES = 60
 CONFIG = """
 daemon off;
 master_process off;
@@ -33,7 +33,7 @@ http {{
     uwsgi_temp_path uwsgi;
     log_format short '$status $uri';
     access_log access.log short;
-    limit_req_zone $server_port zone=pages:1m rate=5r/s;
+    limit_req_zone $server_port zone=pages:1m rate=10r/s;
     server {{
         listen 127.0.0.1:{port};
         root .;
@@ -117,5 +117,5 @@ def test_every_page_outlasts_a_restart(nginx):
     settings = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
     stock = crawl_through_a_restart(nginx, settings | STOCK)
     ours = crawl_through_a_restart(nginx, settings)
-    assert stock.stats["downloader/exception_count"] > 0
+    assert stock.stats["downloader/exception_count"] > 0  # so the restart was felt
     assert sorted(ours.ok) == sorted(nginx.urls("open")), f"stock got {len(stock.ok)}"

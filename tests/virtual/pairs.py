@@ -348,7 +348,7 @@ class SlowServer:
         self._free_at = max(self._free_at, hit.time) + self._each
         wait = self._free_at - hit.time
         self.most_queued = max(self.most_queued, round(wait / self._each))
-        return Reply("", after=wait)
+        return Reply(after=wait)
 
 
 def subdomains(number, per_second=8, settings=None):

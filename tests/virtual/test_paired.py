@@ -64,8 +64,6 @@ def pages_due(world, plan, judge, stock, ours):
     if plan.never_works:
         return set()
     wanted = plan.allowed
-    if world.stops_after and ours.stat("robotstxt/abandoned"):  # no scheduler can keep a file
-        wanted -= set(plan.files)
     if plan.files and plan.pages[0] not in ours.got:  # that page names them
         wanted -= set(plan.files)
     if plan.trouble == "none" and not world.our_outage:
