@@ -1,6 +1,7 @@
 """A new project's first crawl: real nginx on loopback, with `limit_req` or a restart.
 
-The template's delay and the limiter's rate are scaled by twenty, so that a crawl takes seconds.
+The template's delay of 1 s meets a limit of 30 a minute. Both are sped up, by the factor that is
+the name of the folder, so that a crawl takes seconds.
 """
 
 import os
@@ -17,8 +18,7 @@ from tests.crawling import crawl
 from tests.web import reserve_port, wait_until
 
 STOCK = {"ADDONS": {}, "ROBOTSTXT_OBEY": True}
-TEMPLATE = {"DOWNLOAD_DELAY": 0.05, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
-PAGES = 60
+ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
 CONFIG = """
 daemon off;
 master_process off;
@@ -33,13 +33,15 @@ http {{
     uwsgi_temp_path uwsgi;
     log_format short '$status $uri';
     access_log access.log short;
-    limit_req_zone $server_port zone=pages:1m rate=10r/s;
+    limit_req_zone $server_port zone=by2:1m rate=60r/m;
+    limit_req_zone $server_port zone=by20:1m rate=600r/m;
     server {{
         listen 127.0.0.1:{port};
         root .;
         location = /robots.txt {{ return 200 ""; }}
         location /open/ {{ try_files /page.html =404; }}
-        location /limited/ {{ limit_req zone=pages; try_files /page.html =404; }}
+        location /2/ {{ limit_req zone=by2; try_files /page.html =404; }}
+        location /20/ {{ limit_req zone=by20; try_files /page.html =404; }}
     }}
 }}
 """
@@ -61,8 +63,8 @@ class Nginx:
         self._process.kill()
         self._process.wait()
 
-    def urls(self, folder):
-        return [f"http://127.0.0.1:{self._port}/{folder}/{n}" for n in range(PAGES)]
+    def urls(self, folder, pages=30):
+        return [f"http://127.0.0.1:{self._port}/{folder}/{n}" for n in range(pages)]
 
     def statuses(self):
         lines = (self._folder / "access.log").read_text().splitlines()
@@ -85,14 +87,16 @@ def nginx(tmp_path):
         server.stop()
 
 
-@pytest.mark.parametrize("has_cache", [False, True], ids=["plain", "HTTPCACHE"])
-def test_every_page_comes_through_limit_req(nginx, has_cache, tmp_path):
+@pytest.mark.parametrize(
+    ("factor", "pages", "has_cache"), [(20, 50, False), (2, 10, True)], ids=["plain", "HTTPCACHE"]
+)
+def test_every_page_comes_through_limit_req(nginx, factor, pages, has_cache, tmp_path):
     cache = {"HTTPCACHE_ENABLED": has_cache, "HTTPCACHE_DIR": str(tmp_path / "cache")}
-    urls = nginx.urls("limited")
-    result = crawl(urls, TEMPLATE | cache, errors=True)
+    urls = nginx.urls(factor, pages)
+    result = crawl(urls, ONE_AT_A_TIME | {"DOWNLOAD_DELAY": 1 / factor} | cache, errors=True)
     assert sorted(result.ok) == sorted(urls)
     assert 503 in nginx.statuses()
-    assert len(nginx.statuses()) <= 2 * PAGES
+    assert len(nginx.statuses()) <= 1.5 * pages + 15  # finding the rate takes a few refusals
 
 
 def crawl_through_a_restart(nginx, settings):
@@ -114,8 +118,7 @@ def crawl_through_a_restart(nginx, settings):
 
 
 def test_every_page_outlasts_a_restart(nginx):
-    settings = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
-    stock = crawl_through_a_restart(nginx, settings | STOCK)
-    ours = crawl_through_a_restart(nginx, settings)
+    stock = crawl_through_a_restart(nginx, ONE_AT_A_TIME | STOCK)
+    ours = crawl_through_a_restart(nginx, ONE_AT_A_TIME)
     assert stock.stats["downloader/exception_count"] > 0  # so the restart was felt
     assert sorted(ours.ok) == sorted(nginx.urls("open")), f"stock got {len(stock.ok)}"

@@ -121,12 +121,12 @@ def test_hosts_that_hang_hold_up_nobody(behind_a_proxy):
 # Our own network
 
 
-@pytest.mark.parametrize(("seconds", "fails_at_once"), [(80, False), (30, True)])
+@pytest.mark.parametrize(("seconds", "fails_at_once"), [(100, False), (30, True)])
 def test_no_page_is_lost_when_our_dns_is_away_at_the_start(seconds, fails_at_once):
     def scene(side):
         side.web.network = Network(dns_away=(0, seconds), fails_at_once=fails_at_once)
-        sites = hosts(side, 50)
-        side.crawl([site.url(f"/{n}") for n in range(2) for site in sites])
+        sites = hosts(side, 25)
+        side.crawl([site.url(f"/{n}") for n in range(4) for site in sites])
 
     ours = play(scene)
     assert len(ours.got) == 100
