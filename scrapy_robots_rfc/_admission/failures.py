@@ -193,7 +193,8 @@ class Failures:
         if is_canary:
             folder = self._canaries.landed(trip, is_proof=False, has_failed=True)
             failure = failure._replace(folder=folder)
-            backoff.canary_failed(now, failure, host.usual_delay, self._stake(host))
+            if backoff.canary_failed(now, failure, host.usual_delay, self._stake(host)):
+                self._test_host(host, backoff, now, failure)
         else:
             self.unsettled[trip] = failure
             self._events.failed(trip, failure)

@@ -27,7 +27,7 @@ tries as it takes to rule out chance, and throttle.py finds the rate.
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from math import ceil, inf, log
+from math import inf, log
 from typing import NamedTuple
 
 from .._core.options import MOST_HOLDS
@@ -87,6 +87,7 @@ class Luck:
 
     answers: int = 0
     failures: int = 0
+    hosts: int = 0  # that share this record
 
     @property
     def tries(self) -> int:
@@ -101,7 +102,8 @@ class _FailedPage:
     first: float  # when its first failure came back
     last: float = -inf
     failures: int = 0  # that came while we took the host to be up
-    forgiven: int = 0  # those of its failures that came before we found that we were too fast
+    forgiven: int = 0  # those of its failures that an outage or a rate limit has explained
+    has_failed_blindly: bool = False  # the host has not been seen to work between its last failures
     met_outage: bool = False
     is_excused: bool = False  # its last try was in flight when the host ordered a pause
     is_retried_at_once: bool = False
@@ -113,10 +115,14 @@ class _Outage:
     section: Folder | None  # that of the canary which failed, or None if we had none to ask
     attempts: int = 0
 
+    @property
+    def is_real(self) -> bool:
+        return self.attempts > 1  # one canary may fail by chance
+
 
 def _beyond_chance(share: float) -> int:
     """Return how many failures in a row are too many, if that share of requests fails anyway."""
-    return min(ceil(log(_CHANCE) / log(min(share, 0.9))), _MOST_BY_CHANCE)
+    return min(round(log(_CHANCE) / log(min(share, 0.9))), _MOST_BY_CHANCE)
 
 
 class Backoff:
@@ -130,6 +136,7 @@ class Backoff:
         self._luck = Luck(answers)
         self._domain_luck = domain
         domain.answers += answers
+        domain.hosts += 1
         self._last_answer = last_answer
         self._last_failure = -inf
         self._pages: dict[int, _FailedPage] = {}
@@ -137,6 +144,7 @@ class Backoff:
         self._streak = 0  # new pages that have failed since the last answer
         self._streak_began = inf
         self._asking_until = -inf
+        self._went_down_at = -inf
         self._outage: _Outage | None = None
         self._wasted = 0.0  # the seconds that we have waited without a canary, and to no use
 
@@ -175,16 +183,21 @@ class Backoff:
         if is_new and len(self._pages) >= _PAGES_REMEMBERED:
             del self._pages[next(iter(self._pages))]
         page = self._pages.setdefault(failure.page, _FailedPage(now))
-        if (is_new or self.state is not State.DOWN) and not failure.is_for_one_proxy:
-            self.throttle.failed(
-                now, failure.sent, self._is_late_retry(page), failure.status == 429
-            )
-        if page.last < self.throttle.slowed_at:
+        if page.last < self._forgiven_until:
             page.forgiven = page.failures
+        is_clean = page.failures == page.forgiven
+        if page.is_retried_at_once and self.throttle.gap:
+            # It is most likely broken, so a limiter has let this request through.
+            self.throttle.count_answer()
+        elif (is_new or self.state is not State.DOWN) and not failure.is_for_one_proxy:
+            self.throttle.failed(
+                now, failure.sent, self._is_late_retry(page), is_new and failure.status == 429
+            )
+        page.has_failed_blindly = not is_new and self._last_answer[0] < page.last
         page.last = now
         page.is_excused = now < self.pauses.ordered_until and self.state is not State.DEAD
         page.is_retried_at_once = is_new and self.throttle.wants_proof and self.state is State.UP
-        self._streak += is_new
+        self._streak += is_new or (is_clean and self.state is State.UP)
         if self.state is State.DOWN:
             page.met_outage = True
             return self._attempt_failed(now, failure, stake)
@@ -196,7 +209,7 @@ class Backoff:
         page.failures += 1
         # The 1 and the 10 make a host that we know little of count as failing one page in ten.
         share = (self._stray_failures + 1) / (self._stray_failures + self._luck.answers + 10)
-        return self.state is State.UP and is_new and self._streak >= _beyond_chance(share)
+        return self.state is State.UP and is_clean and self._streak >= _beyond_chance(share)
 
     def ask_alone(self, now: float) -> None:
         if self.state is State.UP:
@@ -207,11 +220,13 @@ class Backoff:
         if self.state is State.ASKING:
             self.state = State.UP
 
-    def canary_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> None:
+    def canary_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> bool:
+        """Note that a canary has failed, and return whether to ask for it again at once."""
         self._note_failure(now, failure, delay)
         self.throttle.failed(now, failure.sent, is_late_retry=False, is_proven=True)
         if self.state is not State.DEAD:
             self._go_down(now, failure, failure.folder.section, stake)
+        return self.state is State.DOWN and not (self._outage and self._outage.is_real)
 
     def go_down_on_a_guess(self, now: float, failure: Failure, stake: Stake) -> None:
         """Take the host to be down, since there is no canary to ask."""
@@ -221,14 +236,17 @@ class Backoff:
     def answered(
         self, now: float, sent: float, key: int, folder: Folder, patience: Patience
     ) -> None:
-        self.throttle.leave_out_idle_time(now, sent, self.pauses.until)
+        self.throttle.begin_response(now, sent, self.pauses.until)
         page = self._pages.pop(key, None)
         is_late_retry = page is not None and self._is_late_retry(page)
-        for luck in self._luck, self._domain_luck:
-            luck.answers += 1
-            luck.failures += page.failures if page else 0
+        self._luck.answers += 1
+        self._domain_luck.answers += 1
         if page:
-            self.throttle.prove(page.last)
+            self._domain_luck.failures += page.failures
+            if page.last >= self._forgiven_until:
+                self._luck.failures += page.failures - page.forgiven
+            if page.is_retried_at_once or page.failures > 1 or page.met_outage:
+                self.throttle.prove()
             if page.met_outage:
                 self._wasted = 0.0
         if sent < self._streak_began < inf or (
@@ -264,17 +282,24 @@ class Backoff:
         if self.state is State.DOWN or page.is_excused:
             page.met_outage = True
             return Blame.HOST
-        if left and page.failures < 2:
-            return Blame.PAGE
+        enough = tries
+        if tries > 1 or self.throttle.gap:
+            shared = self._domain_luck.tries if self._domain_luck.hosts > 1 else 0
+            # A retry that follows at once meets the same excess of requests, so it proves little.
+            enough = max(tries, self._luck.tries, shared) + (self.throttle.gap > 0)
+        to_come = max(left, enough - (page.failures - page.forgiven))
+        if canary_sent is not None and page.has_failed_blindly:
+            # Both failures may have met one blip, which may be over before a canary can show it.
+            to_come = max(to_come, 1)
+        blame = Blame.HOST if to_come and not left else Blame.PAGE
+        if to_come > 1 or (to_come and page.failures == 1):
+            return blame
         if canary_sent is not None:
-            # A page that fails again at once may have met a blip, which its last try must not meet.
-            if canary_sent < (page.first if left else page.last):
+            if canary_sent < page.last and (page.has_failed_blindly or not to_come):
                 return Blame.UNKNOWN
         elif not (self._has_worked_beside(page, failure) or failure.is_often_for_good):
             return Blame.UNKNOWN
-        may_be_bad_luck = tries > 1 or self.throttle.gap > 0
-        enough = max(tries, self._luck.tries, self._domain_luck.tries) if may_be_bad_luck else 0
-        return Blame.HOST if not left and page.failures - page.forgiven < enough else Blame.PAGE
+        return blame
 
     def is_retried_at_once(self, failure: Failure) -> bool:
         """Whether a retry should go first, since the throttle must know if the page is good."""
@@ -289,6 +314,11 @@ class Backoff:
         """Whether the host has answered since a page first failed, or only that page fails."""
         sent, came_back = self._last_answer
         return sent >= page.first or (self._streak == 1 and came_back > self._streak_began)
+
+    @property
+    def _forgiven_until(self) -> float:
+        """Failures before this time were followed by proof that the host is to blame for many."""
+        return max(self._went_down_at, self.throttle.left_full_speed_at)
 
     def _is_late_retry(self, page: _FailedPage) -> bool:
         return page.failures > 0 and not page.is_retried_at_once
@@ -305,7 +335,7 @@ class Backoff:
         self._last_failure = now
         self._streak_began = min(self._streak_began, failure.sent)
         self.throttle.delay = delay
-        self.throttle.leave_out_idle_time(now, failure.sent, self.pauses.until)
+        self.throttle.begin_response(now, failure.sent, self.pauses.until)
 
     def _go_down(self, now: float, failure: Failure, section: Folder | None, stake: Stake) -> None:
         if self._outage is None:
@@ -339,6 +369,8 @@ class Backoff:
             self.pauses.stop_waiting(now)
             return False
         outage.attempts += 1
+        if outage.is_real:
+            self._went_down_at = now
         self.pauses.wait(now, min(step(_FIRST_PAUSE, outage.attempts), left))
         return True
 
@@ -357,7 +389,7 @@ class Backoff:
             self._wasted += now - outage.wait.since
         else:
             patience.ended_in_pages(outage.wait)
-        if outage.attempts > 1 and (outage.section or page):
-            self.throttle.recovered(now, outage.wait.since, self._last_failure)
+        if outage.is_real and (outage.section or page):
+            self.throttle.recovered(now, self._last_failure)
         else:
             self.throttle.answered(now, self._last_answer[0], is_late_retry=False)

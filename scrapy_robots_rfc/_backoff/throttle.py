@@ -70,7 +70,7 @@ class Throttle:
         self.delay = 0.0  # what requests wait even at full speed, as of the last failure
         self._stage = self._step = 0.0
         self._changed_at = -inf  # when a limit was last set, or a trial begun
-        self.slowed_at = -inf  # when we last found that we were too fast
+        self.left_full_speed_at = -inf
         self._last_response = inf  # before the first, no time counts as idle
 
         self._cycle = _Count(answers=answers)
@@ -78,11 +78,12 @@ class Throttle:
         self._excess = 0.0  # failures beyond the share that we tolerate
         self._latest = _Count()  # the responses since the excess began
         self._rate_failed = inf  # our rate when the excess began
-        self._is_proven = False  # a page that is known to be good is among the excess
+        self._proofs = 0.0  # recent failures of good pages. Each answer takes a little off.
+        self._slowings_since_proof = inf
 
         self._window = _Count(answers=answers)  # since the last outage ended
         self._quota = 0.0  # the answers before the last outage
-        self._closed_for = 0.0  # how long a window's outage is at full speed, if there are windows
+        self._window_rate = 0.0  # as first found, if there are windows
 
         self._trial: _Count | None = None
         self._tried = _Count()  # all trials together
@@ -97,14 +98,25 @@ class Throttle:
 
     @property
     def wants_proof(self) -> bool:
-        """Whether we may soon slow down, provided that a page which has just failed is good."""
-        return not self._is_proven and self._excess > (0 if self.gap else _EXCESS)
+        """Whether we may soon slow down, provided that the pages which fail are good."""
+        if self.gap:
+            return self._excess > 0 and self._slowings_since_proof > 0
+        return self._excess > _EXCESS and not self._has_proof
 
-    def prove(self, failed_at: float) -> None:
-        """Note that a page which failed at that time has now worked."""
-        self._is_proven |= failed_at >= self._latest.since
+    @property
+    def _has_proof(self) -> bool:
+        """At full speed, a stray error among broken pages is not enough.
 
-    def leave_out_idle_time(self, now: float, sent: float, paused_until: float) -> None:
+        Behind a limiter we slow down once on credit, since the proof takes a retry to come.
+        """
+        return self._slowings_since_proof <= 1 if self.gap else self._proofs > 2
+
+    def prove(self, weight: int = 1) -> None:
+        """Note that a page which has just failed is good. A canary or a 429 weighs double."""
+        self._proofs = min(self._proofs + weight, _FEW / 2)
+        self._slowings_since_proof = 0
+
+    def begin_response(self, now: float, sent: float, paused_until: float) -> None:
         """Begin with this at each response. A host that was asked nothing has not been slow."""
         could_leave = max(self._last_response, paused_until) + max(self.gap, self.delay)
         idle = max(sent - could_leave - 1, 0.0)
@@ -120,8 +132,8 @@ class Throttle:
         if not self._excess:
             self._latest = _Count(now)
             self._rate_failed = self._rate
-            self._is_proven = False
-        self._is_proven |= is_proven and not is_late_retry
+        if is_proven:
+            self.prove(2)
         self._latest.failures += 1
         self._cycle.failures += 1
         if self._trial:
@@ -129,9 +141,7 @@ class Throttle:
             # are never counted as noise.
             self._excess += 1
         else:
-            # Failures that are never proven are broken pages, and must not pile up.
-            most = inf if self._is_proven else self._most_excess + _FEW
-            self._excess = min(self._excess + 1 - self._tolerated, most)
+            self._excess += 1 - self._tolerated
             self._tried.failures *= _FADING
             self._tried.answers *= _FADING
 
@@ -143,8 +153,14 @@ class Throttle:
                 self._cycle = _Count(now)
         elif self._trial:
             self._go_on_with_trial(now, self._trial)
-        elif self._is_proven and self._excess > self._most_excess and sent > self._latest.since:
+        elif self._has_proof and self._excess > self._most_excess and sent > self._latest.since:
             self._slow_down(now, now - sent)
+        elif (
+            not self._has_proof
+            and self._latest.answers > _TRIAL_REQUESTS
+            and self._excess > self._most_excess
+        ):
+            self._excess = 0.0  # those were broken pages
         else:
             self._excess = max(self._excess - self._tolerated, 0.0)
             self._climb_to(self._stage + max(self._step, self.gap / _LONGEST_STAGE))
@@ -152,8 +168,9 @@ class Throttle:
     def count_answer(self) -> None:
         for count in self._cycle, self._window, self._latest:
             count.answers += 1
+        self._proofs = max(self._proofs - 1 / _FEW, 0.0)
 
-    def recovered(self, now: float, began: float, last_failure: float) -> None:
+    def recovered(self, now: float, last_failure: float) -> None:
         """Note the first answer after an outage."""
         self.count_answer()
         ended = (last_failure + now) / 2
@@ -163,16 +180,18 @@ class Throttle:
         self._cycle = _Count(now)
         self._quota = window.answers
         self._limit_tried = 0.0
-        if self._closed_for and self.gap and ended - began > self._closed_for * _TRIAL_RATE:
-            # At our pace, a limiter would have closed for a short time only.
-            self._closed_for = 0.0
+        rate = window.rate(ended)
+        # A limiter serves the same rate however slowly we ask. A host that keeps going down does not.
+        if rate < self._window_rate * _TRIAL_RATE**2:
+            self._window_rate = 0.0
             self.limit = inf
-        elif self._closed_for or (is_same_quota and window.since > -inf):
-            self._closed_for = self._closed_for or ended - began
-            self._served = window.rate(ended)
+        elif is_same_quota:
+            self._window_rate = self._window_rate or rate
+        if self._window_rate:
+            self._served = rate
             self._set_limit(now, self._limit_found, is_sure=window.answers >= _FEW)
-            return
-        self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
+        else:
+            self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
 
     @property
     def _noise(self) -> float:
@@ -198,6 +217,8 @@ class Throttle:
     def _is_evidence(self, sent: float, is_late_retry: bool) -> bool:
         """Whether a request says something about the rate that holds now."""
         if is_late_retry and self._noise > _TOLERATED / 2:
+            if self._trial:  # which would never end
+                self._set_limit(sent, self.limit, is_sure=False)
             self._climb_to(min(self._stage, 1.0))  # such retries go no faster than the limit
             return False
         return sent >= self._changed_at
@@ -205,12 +226,15 @@ class Throttle:
     def _slow_down(self, now: float, answer_took: float) -> None:
         """End the cycle, work out what rate the host served, and begin a trial or set a limit."""
         seen = self._latest
+        self._slowings_since_proof += 1
         is_too_fast = seen.share >= _PLAINLY_TOO_FAST
         if not self.gap:
+            self.left_full_speed_at = now
             self._limit_tried = 0.0 if is_too_fast else inf
             # A crawl that has had little work for this host has asked more slowly than it can. The
             # host would have served the same share of a faster one, unless it has a limit.
-            at_full_speed = (1 - seen.share) / (self.delay + answer_took + 1e-3)
+            share = 0.7 if is_too_fast else 1 - seen.share
+            at_full_speed = share / (self.delay + answer_took + 1e-3)
             served = self._served = max(seen.rate(now), min(_FIRST_GUESS, at_full_speed))
         elif is_too_fast and seen.answers >= 3:
             served = self._served = seen.rate(now)
@@ -222,14 +246,15 @@ class Throttle:
             beyond = self._rate_failed * (1 - self._noise) / served
             self._served = served * min(max(beyond, 1.0), 2.0) ** 0.4
         self._cycle = _Count(now)
-        self.slowed_at = now
         self._share_failed = seen.share
         has_fallen = self._limit_found < self._limit_tried * _TRIAL_RATE
         if has_fallen or (self.gap and self._tried.requests < _TRIAL_REQUESTS * 2 / 3):
             self._trial = _Count(now)
             self._changed_at = now
             self._excess = 0.0
-            self._rate = max(min(served, self._rate) * _TRIAL_RATE, _LOWEST_RATE)
+            self._rate = max(
+                min(served / (1 - self._noise), self._rate) * _TRIAL_RATE, _LOWEST_RATE
+            )
         else:
             self._set_limit(now, self._limit_found, is_sure=self.limit < inf)
 
@@ -240,7 +265,7 @@ class Throttle:
         self._excess = 0.0
         if trial.requests >= _TRIAL_REQUESTS or trial.failures >= _TRIAL_REQUESTS * 0.4:
             limit = self._limit_found
-            if trial.share >= self._share_failed / 2:  # slowing down has not helped
+            if trial.share >= self._share_failed * 0.7:  # slowing down has not helped
                 limit = max(limit, self.limit, self._limit_tried)
                 self._cycle = _Count(now)
             self._limit_tried = limit
