@@ -21,6 +21,10 @@ class GivenUp(Interruption):
     """The host has refused everything for too long, or asks for too long a pause."""
 
 
+class PrivateAddress(Interruption):
+    """A public site has named a URL in the crawler's own network, so we do not go there."""
+
+
 class ApiError(Interruption):
     """A download API will never serve this site. The request fails with `__cause__`."""
 

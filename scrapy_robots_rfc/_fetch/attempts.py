@@ -6,12 +6,10 @@ RFC 9309 2.3.1 says what each way of ending means.
 from __future__ import annotations
 
 import errno
-import ipaddress
 import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -29,7 +27,7 @@ from .._clock import Clock
 from .._core import answers
 from .._core.answers import Answer
 from .._core.bodies import BadBody, StoppedBody
-from .._core.errors import InternalError, Interruption
+from .._core.errors import InternalError, Interruption, PrivateAddress
 from .._core.headers import (
     date_in,
     is_challenge,
@@ -41,19 +39,20 @@ from .._core.headers import (
 from .._core.text import describe, printable
 from .._crawl.parser import RfcRobotParser
 from .._pacing.limits import PATIENCE
-from .._rfc.origins import Origin, origin_of
+from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
 from .._scrapy.engine import ROBOTS_PARSED, Engine
 from .asking import Asking
 from .downloads import Downloads, bounded, causes_of, is_timeout
 from .holds import Holds
+from .private import leads_to_internal_host
 from .records import HOP, Fetch, Hop
 from .stacks import logins
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-MayFollow = Callable[[Fetch, str], Awaitable[bool]]  # is asked before each redirect
+MayFollow = Callable[[Hop], Awaitable[bool]]  # is asked before each redirect
 
 # The FTP handler does not translate Twisted's errors.
 _PORT_CLOSED = (DownloadConnectionRefusedError, twisted_error.ConnectionRefusedError)
@@ -164,17 +163,12 @@ class Attempts:
         # Some sites show nothing until their cookie comes back. It lasts for this attempt only.
         fetch, cookies = hop.fetch, None
         first = hop
-        for redirects in range(answers.MAX_REDIRECTS + 1):
-            response = await self._download(hop)
+        response = await self._download(hop)
+        for _ in range(answers.MAX_REDIRECTS):
             if isinstance(response, Exception):
-                return _answer_for(response, hop), hop
+                break
             location = response.headers.get("Location") if response.status >= 300 else None
-            url = answers.next_hop(hop.url, response.status, location)
-            if (
-                url is None
-                or redirects == answers.MAX_REDIRECTS
-                or leads_to_internal_host(fetch.origin, url)
-            ):
+            if (url := answers.next_hop(hop.url, response.status, location)) is None:
                 break
             fetch.give_back_turn()
             if not hop.cache_only and (wait := self._retry_after(response, fetch)):
@@ -183,17 +177,25 @@ class Attempts:
                     problem = f"HTTP {response.status}, {said}"
                     return Answer(hop.url, response.status, problem=problem, retry_after=wait), hop
                 await fetch.sleep_until(self._clock.now() + wait)
-            if may_follow and not await may_follow(fetch, url):
-                break
             if b"Set-Cookie" in response.headers:
                 cookies = CookieJar() if cookies is None else cookies
                 cookies.extract_cookies(response, Request(hop.url))
             own = first.cookie if origin_of(url) == origin_of(first.url) else None
             cookie = b"; ".join(filter(None, (own, _cookie_header(cookies, url)))) or None
-            hop = Hop(
+            following = Hop(
                 fetch, url, hop.timeout, hop.cache_only, hop.rendered, cookie, hop.without_login
             )
-        assert isinstance(response, Response)
+            is_back = (target := origin_of(url)) and target.host == fetch.origin.host
+            following.redirected_by = fetch.origin if is_back else origin_of(hop.url)
+            try:
+                if may_follow and not await may_follow(following):
+                    break
+                response = await self._download(following)
+            except PrivateAddress:
+                break
+            hop = following
+        if isinstance(response, Exception):
+            return _answer_for(response, hop), hop
         try:
             return self._answer_in(response, hop), hop
         except BadBody as error:  # any other error here is ours, and no outage
@@ -268,7 +270,7 @@ class Attempts:
             )
         source = "httpcache" if hop.cache_only else "site"
         was_redirected = response.url != hop.url and not hop.relayed  # as a browser follows itself
-        if was_redirected and leads_to_internal_host(hop.fetch.origin, response.url):
+        if was_redirected and leads_to_internal_host(hop.named_by, response.url):
             return Answer(hop.url, 302, source=source)
         body = None
         if answers.has_rules(status):  # a middleware's own response has not been bounded yet
@@ -285,22 +287,6 @@ class Attempts:
 def _count_bytes(data: bytes, request: Request, **_: object) -> None:
     if (hop := request.meta.get(HOP)) and hop.count(data):
         raise StopDownload(fail=False)
-
-
-def leads_to_internal_host(origin: Origin, url: str) -> bool:
-    """Whether a public site sends us to an address inside the crawler's own network."""
-    with suppress(ValueError):
-        target = origin_of(url)
-        return bool(target and _is_internal(target.host) and not _is_internal(origin.host))
-    return False
-
-
-def _is_internal(host: str) -> bool:
-    host = host.rstrip(".")
-    with suppress(OSError, ValueError):  # resolvers also take "127.1" and "0x7f000001"
-        address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
-        return not (getattr(address, "ipv4_mapped", None) or address).is_global
-    return f".{host}".endswith(".localhost")
 
 
 def _cookie_header(cookies: CookieJar | None, url: str) -> bytes | None:

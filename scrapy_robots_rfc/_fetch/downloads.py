@@ -7,7 +7,7 @@ process's sockets, and CONCURRENT_REQUESTS for each server. Its time-out starts 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -26,16 +26,18 @@ from twisted.python.failure import Failure
 from .._clock import Cancel
 from .._core import answers, bodies
 from .._core.bodies import BadBody
-from .._core.errors import InternalError, Interruption, Recalled
+from .._core.errors import InternalError, Interruption, PrivateAddress, Recalled
 from .._core.headers import is_challenge, proxy_error_in
 from .._pacing.hosts import FILE, Hosts, Waiter
 from .._pacing.limits import NewNames, Places, Sockets
 from .._rfc.lines import SIZE_LIMIT
 from .._rfc.origins import Origin, origin_at, origin_of
+from .._scrapy import names
 from .._scrapy.downloader import Download, Enter
 from .._scrapy.engine import Engine, spare_proxy
 from .._scrapy.middlewares import Middlewares, Progress, Step
 from .domains import domain_of, public_suffixes
+from .private import check_target, leads_to_internal_host
 from .records import ASK, HOP, Ask, FetchListener, Hop
 from .stacks import Stacks
 from .stacks.relays import carries, is_request_for
@@ -152,6 +154,9 @@ class Downloads:
         was_scheduled = request in (self._engine.just_popped, self._engine.just_scheduled)
         if ask.is_over or was_scheduled or request in self.by_request:
             return fail(IgnoreRequest("Not sent: a middleware has kept this request for too long"))
+        # A middleware that fetches URLs itself would never let this one reach `_check_address`.
+        if self.own_fetchers and leads_to_internal_host(hop.named_by, hop.url):
+            return fail(PrivateAddress())
         ask.passes += 1
         hop.fetch.give_back_turn()
         origin = _paced_origin(request, hop)
@@ -256,6 +261,7 @@ class Downloads:
                 )
                 while seconds := self._new_names.take(download, host_name, self._clock.now(), most):
                     await download.sleep(seconds)
+            await self._check_address(download)
             is_slow = download.hop.fetch.is_slow
             while seconds := self._sockets.take(download, self._clock.now(), is_slow):
                 await download.sleep(seconds)
@@ -263,8 +269,9 @@ class Downloads:
                 raise Recalled
             download.host.sending(download, self._clock.now())
             try:
+                download.hop.received = 0  # it may have been cut off, and be starting again
                 send = self.stacks.wrap(partial(self._engine.handlers.send, send), download.hop)
-                response = await self._send_with_timeout(download, send)
+                response = await self._with_timeout(download, partial(send, request))
                 is_past_the_resolver = download.host.is_resolved = True
                 return response
             except Exception as error:
@@ -291,19 +298,34 @@ class Downloads:
         is_address = ":" in name or name.rpartition(".")[2].isdigit()
         return None if is_address else name
 
-    async def _send_with_timeout(self, download: _Download, send: Download) -> Response:
-        """Run a download as a task of its own, so that any download handler can be cut off."""
-        outcome: list[Response | Exception] = []
+    async def _check_address(self, download: _Download) -> None:
+        """Raise `PrivateAddress`. Only now, past the middlewares, do we know of any proxy."""
+        hop = download.hop
+        site = hop.named_by
+        if download.origin.host == site.host and download.request.url == hop.url:
+            return
+        if hop.is_indirect:  # to look a name up would show our name server where we crawl
+            if leads_to_internal_host(site, hop.url):
+                raise PrivateAddress
+        # A middleware may have sent the request to a mirror, which is then the user's own choice.
+        elif (target := origin_of(hop.url)) and target.host == download.origin.host:
+            in_reactor = self._engine.handlers.resolves_in_reactor(download.request)
+            ask = names.ask_reactor if in_reactor and not hop.stacks else names.ask_system
+            check = partial(check_target, site, target, partial(ask, self._clock))
+            await self._with_timeout(download, check)
+
+    async def _with_timeout(self, download: _Download, work: Callable[[], Awaitable[T]]) -> T:
+        """Run work as a task of its own, so that any download handler can be cut off."""
+        outcome: list[T | Exception] = []
 
         async def run() -> None:
             try:
-                outcome.append(await send(download.request))
+                outcome.append(await work())
             except Exception as error:
                 outcome.append(error)
             download.wake()
 
         timeout = download.hop.timeout
-        download.hop.received = 0  # it may have been cut off, and be starting again
         deadline, cancel = self._clock.now() + timeout + _TIMEOUT_LAG, self._clock.start(run())
         try:
             while not outcome:

@@ -30,7 +30,7 @@ from .._core.copies import (
     Provenance,
     lifetime,
 )
-from .._core.errors import Closing, GivenUp, InternalError, Interruption
+from .._core.errors import Closing, GivenUp, InternalError, Interruption, PrivateAddress
 from .._pacing.hosts import Hosts, Waiter
 from .._rfc.internal import has_prepared_rules, memory_size, prepare_others, prepare_rules, text_of
 from .._rfc.origins import Origin
@@ -106,13 +106,19 @@ class Files(Generic[File]):
         self.longest_hold, self.shares_outages = 0.0, False
 
     async def wait_for(
-        self, waiter: Waiter, live: bool = False, address: Address | None = None
+        self,
+        waiter: Waiter,
+        live: bool = False,
+        address: Address | None = None,
+        named_by: Origin | None = None,
     ) -> Copy[File]:
         """Fetch a request's copy. `live` rules out one that is good only for an offline replay.
 
-        Without an `address`, the file is the robots.txt of the request's origin.
+        Without an `address`, the file is the robots.txt of the request's origin. `named_by` is the
+        site that has sent us to that origin, if the spider has not.
         """
         address = address or waiter.origin
+        named_by = named_by or waiter.origin
         while True:
             if waiter.stopped:
                 raise waiter.stopped
@@ -124,10 +130,11 @@ class Files(Generic[File]):
                     if options.enforces and options.needs_rules
                     else 0.0
                 )
-                fetch = self.fetches[address.name] = Fetch(self._clock, waiter, hold, address)
+                fetch = Fetch(self._clock, waiter, hold, address, named_by)
+                self.fetches[address.name] = fetch
                 self._running += 1
                 self._clock.start(self._run(fetch, self._attempts.is_replay and not live))
-            fetch.waiters[waiter] = None
+            fetch.waiters[waiter] = named_by
             fetch.most_waiters = max(fetch.most_waiters, len(fetch.waiters))
             try:
                 while not (result := fetch.result or fetch.stand_in):
@@ -136,6 +143,8 @@ class Files(Generic[File]):
                 del fetch.waiters[waiter]
                 if not (fetch.waiters or fetch.result or fetch.stand_in):
                     fetch.stop(Closing())
+            if isinstance(result, PrivateAddress) and fetch.named_by != named_by:
+                continue  # another site may not send us there, but this one may be private
             if isinstance(result, Interruption):
                 # Each waiter gets an error of its own, since a shared one would gather tracebacks.
                 raise type(result)(*result.args)

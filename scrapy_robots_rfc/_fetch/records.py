@@ -15,6 +15,7 @@ from .._core.bodies import WIRE_LIMIT
 from .._core.copies import Address, Copy, FileUrl
 from .._core.errors import Interruption
 from .._pacing.hosts import Turn, Waiter
+from .._rfc.origins import Origin
 from .._scrapy.middlewares import Step
 from .._stores.protocol import Found, Key
 
@@ -40,24 +41,31 @@ class Fetch(Sleeper):
     wants_another_cause = False  # the cause's proxy failed, and another request may have another
 
     def __init__(
-        self, clock: Clock, cause: Waiter, hold: float = 0.0, address: Address | None = None
+        self,
+        clock: Clock,
+        cause: Waiter,
+        hold: float = 0.0,
+        address: Address | None = None,
+        named_by: Origin | None = None,
     ) -> None:
         """Without an `address`, the file is the robots.txt of the cause's origin."""
         self._clock = clock
         self.cause = cause  # the request whose agent, proxy and download stack the fetch uses
-        self.origin = cause.origin  # the site on whose word we fetch. The file may be elsewhere.
+        self.origin = cause.origin  # a licence may be elsewhere
+        self.named_by = named_by or cause.origin  # the site on whose word we fetch
         self.address = address = address or cause.origin
         self.url = address.name if isinstance(address, FileUrl) else address.robots_url
         self.agent = cause.agent
         self.key = Key(address.name, cause.agent)  # in the store
         self.options = cause.host.options
         self.hold = hold
-        self.waiters: dict[Waiter, None] = {}
+        self.waiters: dict[Waiter, Origin] = {}  # each with the site that has named the file to it
 
     def change_cause(self, cause: Waiter) -> None:
         """The waiters for a licence may be of several origins, each with credentials of its own."""
         self.cause = cause
         self.origin = cause.origin
+        self.named_by = self.waiters[cause]
 
     def stop(self, error: Exception) -> None:
         super().stop(error)
@@ -81,6 +89,7 @@ class Hop:
     rendered: bool = False  # it is to go through the browser or renderer that its cause uses
     cookie: bytes | None = None
     without_login: bool = False  # it is to leave out the login that its cause has of its own
+    redirected_by: Origin | None = None  # a way back to the fetch's own host counts as that host's
 
     # What became of it
     request: Request | None = None  # the latest that was made for it
@@ -96,6 +105,11 @@ class Hop:
     status_is_lost: bool = False  # its renderer answers 200 for any page that it can show
     api_status: int | None = None  # with which a download API has failed it
     api_error: str = ""
+
+    @property
+    def named_by(self) -> Origin:
+        """The site on whose word it is sent."""
+        return self.redirected_by or self.fetch.named_by
 
     def count(self, data: bytes) -> bool:
         """Count a part of the body, and return whether the body is now past the size limit."""

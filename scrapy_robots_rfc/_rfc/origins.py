@@ -14,6 +14,11 @@ class Origin(NamedTuple):
     host: str
 
     @property
+    def port(self) -> int:
+        parts = urlsplit(self.name)
+        return parts.port or _DEFAULT_PORTS[parts.scheme]
+
+    @property
     def robots_url(self) -> str:
         return f"{self.name}/robots.txt"
 

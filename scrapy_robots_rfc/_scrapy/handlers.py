@@ -43,16 +43,24 @@ class Handlers:
     def send(self, send: Download, request: Request) -> Awaitable[Response]:
         """Download a request of our own, with what its handler needs on top."""
         scheme = urlparse_cached(request).scheme
-        if scheme not in self._kinds and self._handlers:
-            self._handlers._get_handler(scheme)  # loads it, so that it is set up in time
-            self._set_up_new_handlers()
-        if self._kinds.get(scheme) == "H2DownloadHandler":
+        if self._kind_for(scheme) == "H2DownloadHandler":
             http2.forget_failed_connections(self._loaded[scheme]._pool)
         # A user's own subclass may do more than we would, so it keeps the download.
         is_stock_ftp = type(self._loaded.get(scheme)) is FTPDownloadHandler
         if is_stock_ftp and (is_enough := self._limit_for(request)):
             return ftp.retrieve(self._settings, request, is_enough)
         return send(request)
+
+    def resolves_in_reactor(self, request: Request) -> bool:
+        """Whether a request's handler asks Scrapy's resolver, and not the system's."""
+        kind = self._kind_for(urlparse_cached(request).scheme)
+        return kind in ("HTTP11DownloadHandler", "H2DownloadHandler")
+
+    def _kind_for(self, scheme: str) -> str | None:
+        if scheme not in self._kinds and self._handlers:
+            self._handlers._get_handler(scheme)  # loads it, so that it is set up in time
+            self._set_up_new_handlers()
+        return self._kinds.get(scheme)
 
     def close_idle(self) -> None:
         """Close the oldest idle connections, until at most `most_idle` are left in each pool."""

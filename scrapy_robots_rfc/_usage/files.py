@@ -5,18 +5,20 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
+from cachetools import TTLCache
+
 from .._admission.admission import Admission
 from .._admission.trips import RobotsCopy, Trip
 from .._backoff.patience import LONGEST_REST
 from .._core.answers import Answer
 from .._core.copies import FIRST_DENIAL_LASTS, Copy, FileUrl
 from .._core.decision import Decision, decide
-from .._core.errors import GivenUp
+from .._core.errors import GivenUp, PrivateAddress
 from .._core.readings import read_from
 from .._crawl.parts import Parts
-from .._fetch.attempts import Attempts, leads_to_internal_host
+from .._fetch.attempts import Attempts
 from .._fetch.files import Files, RobotsFiles
-from .._fetch.records import Fetch, FetchListener
+from .._fetch.records import Fetch, FetchListener, Hop
 from .._optouts.sources import FILE_SOURCES, Document, FileSource, Reading, Said, Source
 from .._pacing.hosts import Hosts
 from .._rfc.origins import origin_of
@@ -27,6 +29,7 @@ Wait = Callable[["SourceFiles", Trip, bool, FileUrl], Awaitable[Copy[Document] |
 # The statuses of an overloaded server, or of a gateway or CDN whose server is down.
 _OUTAGES = frozenset({408, 429, 502, 503, 504, *range(520, 531)})
 _NOT_OURS_TO_FETCH = "robots.txt does not let us fetch it"
+_IS_PRIVATE = "a public site links to it at a private address"
 
 
 class _NoFile:
@@ -66,6 +69,8 @@ class SourceFiles(Files[Document]):
         self.source = source
         self._admission = admission
         self._robots = robots
+        # The sites and their links that led to a private address, so that not each page tries.
+        self.barred: TTLCache[tuple[str, str], bool] = TTLCache(most, LONGEST_REST, hosts.clock.now)
 
     @property
     def is_replay(self) -> bool:
@@ -88,7 +93,7 @@ class SourceFiles(Files[Document]):
         url = fetch.url
         # A linked file may be on any host, whose own robots.txt then decides. No other worker is
         # told of a refusal, since its settings may differ.
-        if self.source.is_linked and not await self._may_follow(fetch, url):
+        if self.source.is_linked and not await self._may_follow(Hop(fetch, url, timeout)):
             rest = max(LONGEST_REST, fetch.hold + 1)
             return Answer(url, problem=_NOT_OURS_TO_FETCH, may_be_our_side=True, retry_after=rest)
         answer = await self._attempts.make(fetch, url, timeout, self._may_follow)
@@ -102,8 +107,9 @@ class SourceFiles(Files[Document]):
         body = answer.body and answer.body[: self.source.size_limit + 1]
         return replace(answer, body=body, max_age=None)
 
-    async def _may_follow(self, fetch: Fetch, url: str) -> bool:
-        origin = origin_of(url)
+    async def _may_follow(self, hop: Hop) -> bool:
+        fetch = hop.fetch
+        origin = origin_of(hop.url)
         assert origin
         with self._admission.lookup(fetch.cause.request, origin) as trip:
             if trip.host.options.exempt:
@@ -112,13 +118,13 @@ class SourceFiles(Files[Document]):
             trip.stopped = fetch.stopped
             try:
                 copy = self._robots.cache.current(origin, trip.agent, live=True)
-                copy = copy or await self._robots.wait_for(trip, live=True)
+                copy = copy or await self._robots.wait_for(trip, True, named_by=hop.named_by)
             except GivenUp:
                 return False
             finally:
                 fetch.waits_in = None
             await self._robots.prepare(origin, copy, trip.tokens)
-            return decide_on_file(trip, copy, url).passes
+            return decide_on_file(trip, copy, hop.url).passes
 
 
 def decide_on_file(trip: Trip, robots: RobotsCopy, url: str) -> Decision:
@@ -171,14 +177,19 @@ class OptOutFiles:
         if file.problem or not file.url:
             return file
         files = self.by_source[file.source]
-        if files.source.is_linked and leads_to_internal_host(trip.origin, file.url):
-            return file._replace(problem="a public site links to it at a private address")
         address = FileUrl(file.url)
         live = not (robots.replayed if robots else files.is_replay)
         if (copy := files.cache.current(address, trip.agent, live)) is None:
             if robots and files.source.path and not decide_on_file(trip, robots, file.url).passes:
                 return file._replace(problem=_NOT_OURS_TO_FETCH)
-            copy = await wait(files, trip, live, address)
+            link = trip.origin.host, file.url
+            if link in files.barred:
+                return file._replace(problem=_IS_PRIVATE)
+            try:
+                copy = await wait(files, trip, live, address)
+            except PrivateAddress:
+                files.barred[link] = True
+                return file._replace(problem=_IS_PRIVATE)
         return read_from(copy, file) if copy else file._replace(is_checked=False)
 
     def _latest(self, trip: Trip, file: Reading) -> Reading:

@@ -1,8 +1,8 @@
 """A host's turn and its last look, without Scrapy, on a clock that the test turns."""
 
 import pytest
-
 from scrapy_robots_rfc._core.backoff import Refusal
+
 from scrapy_robots_rfc._core.options import Options, OptionsByHost
 from scrapy_robots_rfc._pacing.hosts import SWEEP_EVERY, Hosts, Paces, Waiter
 from scrapy_robots_rfc._rfc.origins import origin_of

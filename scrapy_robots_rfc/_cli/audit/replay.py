@@ -12,7 +12,7 @@ from ..._core import changes
 from ..._core.answers import has_rules, is_unreachable
 from ..._core.decision import DELAY_OVERRIDES, Decision, decide
 from ..._core.options import Options
-from ..._fetch.attempts import leads_to_internal_host
+from ..._fetch.private import leads_to_internal_host
 from ..._optouts.hours import HOURS, TooSlow, VisitingHours
 from ..._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut
 from ..._optouts.rsl import INLINE

@@ -1,0 +1,63 @@
+"""Keeping a public site from sending us into the crawler's own network.
+
+A site names a URL with a link to a licence, or with a redirect of one of our files. We go to a
+private address on its word only if the site is at a private address itself.
+"""
+
+import ipaddress
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from scrapy.exceptions import CannotResolveHostError
+
+from .._core.errors import PrivateAddress
+from .._rfc.origins import Origin, origin_of
+
+LookUp = Callable[[Origin], Awaitable[list[str]]]  # it gives no address for an unknown name
+
+
+def leads_to_internal_host(site: Origin, url: str) -> bool:
+    """Whether a URL is private and a site is not, as far as their spelling shows."""
+    with suppress(ValueError):
+        target = origin_of(url)
+        return bool(target and _is_private(target.host) and not _is_private(site.host))
+    return False
+
+
+async def check_target(site: Origin, target: Origin, look_up: LookUp) -> None:
+    """Raise `PrivateAddress` if we may not connect to `target` on the word of `site`."""
+
+    async def addresses_of(origin: Origin) -> list[str]:
+        is_known = _address_in(origin.host) or _is_private(origin.host)
+        return [origin.host] if is_known else await look_up(origin)
+
+    if target.host == site.host or _is_private(site.host):
+        return
+    addresses = await addresses_of(target)
+    if addresses and not any(map(_is_private, addresses)):
+        return
+    # A site could list one private address among its own, so all of them must be private.
+    own = await addresses_of(site)
+    if own and all(map(_is_private, own)):
+        return
+    if addresses:
+        raise PrivateAddress
+    # The handler would look the name up again, and might get an address that we have not seen.
+    # If we can resolve neither name, the handler reaches sites in a way of its own.
+    if own:
+        raise CannotResolveHostError(f"no address for {target.host}")
+
+
+def _address_in(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    host = host.rstrip(".")
+    with suppress(OSError, ValueError):  # resolvers also take "127.1" and "0x7f000001"
+        address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
+        return getattr(address, "ipv4_mapped", None) or address
+    return None
+
+
+def _is_private(host: str) -> bool:
+    if address := _address_in(host):
+        return not address.is_global
+    return f".{host}".rstrip(".").endswith(".localhost")
