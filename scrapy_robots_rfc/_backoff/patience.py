@@ -24,7 +24,7 @@ _SHORTEST_REST, LONGEST_REST = 5.0, 300.0
 FORGET_AFTER = 60.0  # an outage that nobody has asked about for this long may have ended meanwhile
 LEAST_FOR_AN_ERROR = 15.0  # a server that answers robots.txt with an error is there, and may mend
 
-_MANY_HOSTS = 3  # if so many fail to respond, with no response between, we doubt our own network
+MANY_HOSTS = 3  # if so many fail to respond, with no response between, we doubt our own network
 
 
 def holds_for(backlog: int) -> float:
@@ -110,7 +110,7 @@ class Patience:
         if self.uplink is Uplink.WORKING and since > self._cleared_at:
             self.silent_since = min(self.silent_since, now)
             self._silent_hosts.add(host)
-            if len(self._silent_hosts) >= _MANY_HOSTS:
+            if len(self._silent_hosts) >= MANY_HOSTS:
                 self.uplink = Uplink.IN_DOUBT
 
     def response(self, now: float, is_canary: bool) -> None:

@@ -181,7 +181,7 @@ class Throttle:
         self._quota = window.answers
         self._limit_tried = 0.0
         rate = window.rate(ended)
-        # A limiter serves the same rate however slowly we ask. A host that keeps going down does not.
+        # A limiter serves the same rate however slowly we ask. A flapping host does not.
         if rate < self._window_rate * _TRIAL_RATE**2:
             self._window_rate = 0.0
             self.limit = inf

@@ -42,7 +42,7 @@ class Outage:
     attempts: int
     problem: str
     error: BaseException | None = None
-    timeouts: int = 0  # how many of the attempts timed out
+    timeouts: int = 0  # how many of the last attempts timed out in a row
     is_port_closed: bool = False  # nothing listens at that address
     is_permanent: bool = False  # so the requests fail with `error`, which is a download API's
     is_unknown_name: bool = False  # the site's name does not resolve
@@ -59,7 +59,7 @@ class Outage:
             before.attempts + 1 if before else 1,
             answer.problem,
             answer.error,
-            (before.timeouts if before else 0) + answer.is_timeout,
+            (before.timeouts + 1 if before else 1) * answer.is_timeout,
             answer.is_port_closed,
             answer.is_permanent,
             answer.is_unknown_name and not answer.may_be_our_side,

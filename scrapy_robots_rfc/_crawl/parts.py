@@ -25,6 +25,7 @@ from .._fetch.downloads import Downloads
 from .._fetch.files import RobotsFiles
 from .._fetch.holds import Holds
 from .._fetch.records import body_limit_for
+from .._fetch.resolver import Resolver
 from .._fetch.stacks import Stacks
 from .._pacing.hosts import Host, Hosts, Paces
 from .._pacing.limits import NewNames, Sockets
@@ -149,8 +150,13 @@ class Parts(Listener):
         trips: dict[Any, Any] = {}
         canaries = Canaries(crawler, engine, self.clock)
         waits = Waits(self.clock, config.options.project.hold, trips, canaries, events)
+        resolver = Resolver(self.clock, engine.is_from_system_resolver, self.log.resolver_changed)
         holds = Holds(
-            self.clock, waits, crawler.settings.getfloat("DOWNLOAD_TIMEOUT"), is_attended()
+            self.clock,
+            waits,
+            resolver,
+            crawler.settings.getfloat("DOWNLOAD_TIMEOUT"),
+            is_attended(),
         )
         self.attempts = Attempts(
             crawler, engine, self.clock, self.downloads, holds, self.log.short_of_sockets

@@ -46,7 +46,7 @@ T = TypeVar("T")
 
 # So many look-ups may be under way for each of the resolver's threads, but no fewer in all
 # than CONCURRENT_REQUESTS.
-_NAMES_FOR_A_THREAD = 3
+_NAMES_FOR_A_THREAD = 2
 _TIMEOUT_LAG = 0.25  # ours comes this much after the handler's own, which cleans up better
 _STOP_LAG = 1.0  # how long another middleware may keep a request that we no longer want
 _MOST_PASSES = 10  # a middleware may put a request aside by returning it again and again
@@ -276,7 +276,9 @@ class Downloads:
                 return response
             except Exception as error:
                 is_past_the_resolver = not (isinstance(error, Interruption) or is_timeout(error))
-                if is_past_the_resolver and not isinstance(error, CannotResolveHostError):
+                if isinstance(error, CannotResolveHostError):
+                    self._new_names.look_up_failed(self._clock.now() - (download.sent or 0))
+                elif is_past_the_resolver:
                     download.host.is_resolved = True
                 raise
             finally:

@@ -255,7 +255,7 @@ class Files(Generic[File]):
                 fetch.change_cause(waiters[fetch.retries % len(waiters)])
         try:
             answer = await self._answer(fetch, timeout)
-            self._holds.note(fetch, answer, copy)
+            self._holds.note(fetch, answer, copy, began)
             answer = await self._weigh(answer, copy)
             if answer.problem:
                 copy = await self._after_failure(fetch, copy, answer, began)

@@ -17,14 +17,15 @@ from .._core.copies import DAY, Copy, File, Outage
 from .._core.options import MOST_HOLDS
 from .._pacing.waits import Waiting, Waits
 from .records import Fetch
+from .resolver import Resolver
 
 _FIRST_STEP = 1.0
 _MOST_SPREAD = 0.25
 _TRIES = 3  # as stock Scrapy makes, which even a crawl that will not wait gives a file
 _QUICK_HOLD = 3.0  # time for those tries, after a failure that is unlikely to pass
 _UNKNOWN_NAME_HOLD = 10.0
-# One closed port may be a server that is restarting, and one unknown name a typing error. Many
-# closed ports mean a list of dead hosts, and many unknown names in a row that our resolver is away.
+# One closed port may be a server that is restarting. Many mean that the crawl was given a list of
+# dead hosts, so requests wait less long for each.
 _MANY = 20
 _DEAD_LIST_HOLD = 15.0
 _ROUNDING = 0.25  # times that are shared with other processes come back slightly moved
@@ -34,7 +35,12 @@ class Holds:
     """Decides what follows a failed attempt, for all of one crawler's kinds of file."""
 
     def __init__(
-        self, clock: Clock, waits: Waits, download_timeout: float, is_attended: bool
+        self,
+        clock: Clock,
+        waits: Waits,
+        resolver: Resolver,
+        download_timeout: float,
+        is_attended: bool,
     ) -> None:
         """`is_attended` says that a person waits for the result, as in `scrapy fetch`."""
         self._clock = clock
@@ -42,7 +48,7 @@ class Holds:
         self._download_timeout = download_timeout
         self.is_attended = is_attended
         self._closed_ports: LRUCache[str, bool] = LRUCache(50 * _MANY)  # by origin
-        self._unknown_names_in_a_row = 0
+        self._resolver = resolver
 
     def timeout_for(self, fetch: Fetch, copy: Copy[File]) -> float:
         """A site that timed out may just be slow, so it gets one attempt as long as a page's."""
@@ -56,16 +62,17 @@ class Holds:
         if self._waits.is_away and fetch.hold:
             await self._waits.hold_while_away(fetch, is_first_try=copy.outage is None)
 
-    def note(self, fetch: Fetch, answer: Answer, copy: Copy[File]) -> None:
+    def note(self, fetch: Fetch, answer: Answer, copy: Copy[File], began: float) -> None:
         """Learn from an attempt what it says of our own network."""
         if answer.is_port_closed:
             self._closed_ports[fetch.address.name] = True
         elif self._closed_ports:
             self._closed_ports.pop(fetch.address.name, None)
-        if copy.file is None and not answer.is_unknown_name:
-            self._unknown_names_in_a_row *= answer.status is None
-        elif copy.file is None and copy.outage is None:
-            self._unknown_names_in_a_row += 1
+        if copy.file is None and not answer.may_be_our_side:
+            if answer.is_unknown_name:
+                self._resolver.failed(self._clock.now() - began, is_new_name=copy.outage is None)
+            elif answer.status and (copy.outage is None or copy.outage.is_unknown_name):
+                self._resolver.resolved(fetch.origin.host)
         if answer.is_silent and fetch.options.enforces:
             since = copy.outage.since if copy.outage else self._clock.now()
             self._waits.no_response(fetch.origin.host, since)
@@ -131,7 +138,8 @@ class Holds:
         wait.since = since
         # The limiter that refuses this file may be serving the pages of the domain's other hosts.
         may_be_limited = answer.status in (429, 503) and fetch.cause.host.has_limited_domain()
-        holds = MOST_HOLDS if may_be_limited else 1
+        may_be_our_dns = answer.is_unknown_name and self._resolver.may_be_away
+        holds = MOST_HOLDS if may_be_limited or may_be_our_dns else 1
         wait.seconds = min(fetch.hold * holds, self._longest_for(fetch, answer))
         wait.is_silent = answer.is_silent
         wait.least = 0.0 if answer.status is None else LEAST_FOR_AN_ERROR
@@ -140,7 +148,7 @@ class Holds:
     def _longest_for(self, fetch: Fetch, answer: Answer) -> float:
         if answer.is_permanent or not fetch.is_outage:
             return _QUICK_HOLD
-        if answer.is_unknown_name and self._unknown_names_in_a_row < _MANY:
+        if answer.is_unknown_name and not self._resolver.may_be_away:
             return _UNKNOWN_NAME_HOLD
         if answer.is_port_closed and len(self._closed_ports) > _MANY:
             return inf if answer.may_be_our_side else _DEAD_LIST_HOLD

@@ -121,6 +121,10 @@ class NewNames:
         self._sent.pop(asker, None)
         self._leave_line(asker)
 
+    def look_up_failed(self, seconds: float) -> None:
+        """Once look-ups are known to be slow, a queue that does not move is no sign of a hang."""
+        self._sees_the_resolver |= seconds > PATIENCE
+
     def _forget_up_to(self, last: Sleeper, now: float) -> None:
         self._moved_at = now
         while self._sent.popitem(last=False)[0] is not last:

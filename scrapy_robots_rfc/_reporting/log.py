@@ -242,6 +242,17 @@ class Log(Listener):
         else:
             self.say(logging.INFO, "Hosts respond again.")
 
+    def resolver_changed(self, is_working: bool) -> None:
+        if is_working:
+            self.say(logging.INFO, "Host names resolve again.")
+        else:
+            self.say(
+                logging.WARNING,
+                "A host name that has worked no longer resolves, so our DNS seems to be away."
+                " Requests to new hosts wait for it (%sHOLD).",
+                PREFIX,
+            )
+
     # Faults
 
     def store_failed(self, store: Store, error: Exception, first: bool) -> None:

@@ -101,6 +101,12 @@ class Engine:
         limit: int = self.downloader.total_concurrency
         return limit
 
+    def is_from_system_resolver(self, name: str) -> bool:
+        """Whether Scrapy keeps an address for a name that it got from the operating system."""
+        settings = self._crawler.settings
+        has_own = any(map(settings.getpriority, ("DNS_RESOLVER", "TWISTED_DNS_RESOLVER")))
+        return not has_own and is_resolved(name)
+
     def wake(self) -> None:
         """Have the engine ask the scheduler now, not at its next 5 s heartbeat."""
         if self._schedule:
