@@ -10,7 +10,8 @@ from tests.spiders import LOSS
 
 # These figures are those of the docs.
 LEASE = 20
-REST_AFTER_GIVING_UP = 300
+LONGEST_REST = 300
+LONGEST_WAIT_FOR_A_REFRESH = 5
 
 
 def most_at_once(hits):
@@ -114,9 +115,15 @@ class Checks(Judge):
             if now < expires or since < (expires if has_store else fetch.landed + lag):
                 yield fetch
 
+        # While a refresh hangs, the last good copy serves.
+        for refresh in self.fetches[hit.site]:
+            hangs_from = refresh.sent + LONGEST_WAIT_FOR_A_REFRESH - ROUNDING
+            if refresh.worker is worker and hangs_from <= now and since < refresh.landed:
+                yield from good if hangs_from < refresh.landed else ()
+
         # In an outage the last good copy serves until the next attempt is due.
         failed = [fetch.landed for fetch in fetches if not fetch.is_file]
-        rest = REST_AFTER_GIVING_UP if has_store else LONGEST_STEP
+        rest = LONGEST_REST if has_store else LONGEST_STEP
         is_outage = failed and since < max(failed) + rest + lag
         if is_outage or (fetches and isinstance(fetches[-1].answer, Moved)):
             yield from good

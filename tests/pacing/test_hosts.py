@@ -1,7 +1,8 @@
 """A host's turn and its last look, without Scrapy, on a clock that the test turns."""
 
+from types import SimpleNamespace
+
 import pytest
-from scrapy_robots_rfc._core.backoff import Refusal
 
 from scrapy_robots_rfc._core.options import Options, OptionsByHost
 from scrapy_robots_rfc._pacing.hosts import SWEEP_EVERY, Hosts, Paces, Waiter
@@ -25,7 +26,7 @@ class World:
 
     def crawler(self):
         options = OptionsByHost(Options(), {})
-        return Hosts(self.paces, options, self, None, lambda name: self.slot_delay, self)
+        return Hosts(self.paces, options, self, None, lambda name: self.slot_delay, str, self)
 
     def call_later(self, seconds, call):
         return lambda: None
@@ -37,7 +38,7 @@ class World:
         pass
 
     def waiter(self):
-        return Waiter(self, None, "http://a.test/", ORIGIN, self.host)
+        return Waiter(self, SimpleNamespace(meta={}), "http://a.test/", ORIGIN, self.host)
 
     def with_turn(self):
         """Return a request that has waited for the turn, in steps of an eighth of a second."""
@@ -52,10 +53,11 @@ class World:
         return waiter
 
     def answer(self, waiter):
-        self.host.answered(waiter, self.time, id)
+        self.host.ended(waiter, self.time, is_answer=True)
 
     def refuse(self, waiter, retry_after):
-        self.host.refused(waiter, self.time, Refusal(id(waiter), 429, waiter.sent, retry_after))
+        self.host.obey(self.time, retry_after)
+        self.host.ended(waiter, self.time)
 
 
 @pytest.fixture
