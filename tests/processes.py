@@ -115,7 +115,6 @@ def _crawl(spec_path):
                 f.request.url: getattr(f.value, "reason", repr(f.value)) for f in spider.failures
             },
             "stats": crawler.stats.get_stats(),
-            "plugin": getattr(sys.modules.get("scrapy_robots_rfc"), "__file__", None),
             "redis_imported": "redis" in sys.modules,
         }
         json.dump(result, out, default=str)

@@ -10,6 +10,7 @@ from redis import TimeoutError as RedisTimeout
 from scrapy import Request
 
 from scrapy_robots_rfc._fleet.job import Job, Report
+from scrapy_robots_rfc._fleet.suspects import Suspects
 from tests.cli.conftest import scrapy
 from tests.crawling import crawl
 from tests.fleet.jobs import KEY, OURS, end_leases, fill, host_queue, left_over, lent, size
@@ -207,3 +208,17 @@ def test_a_suspect_runs_alone_without_waiting_for_a_slow_host(web, server):
     slow.pages["/robots.txt"] = add_suspect
     result = crawl([slow.url("/")], host_queue(server, ROBOTSTXT_RFC_TIMEOUT=100))
     assert (out, result.ok, left_over(server)) == ([1], [site.url("/"), slow.url("/")], [])
+
+
+def test_a_worker_waits_three_minutes_for_its_other_requests_and_then_for_the_suspect():
+    now, request = 0, Request("http://a.test/")
+    suspects = Suspects(lambda: now)
+    suspects.add(request, alone=True)
+    now = 179
+    assert suspects.start_alone(has_others=True) is None
+    now = 180
+    assert suspects.start_alone(has_others=True) is request
+    now = 359
+    assert suspects.needs_whole_worker
+    now = 360
+    assert not suspects.needs_whole_worker

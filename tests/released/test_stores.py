@@ -4,14 +4,18 @@ import json
 import shutil
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from scrapy.http import Response
 
+from scrapy_robots_rfc._stores.protocol import Key
+from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 from tests.crawling import crawl
 from tests.released.test_redis import restore
 from tests.released.world import FROZEN_2, FROZEN_3, NoSuchName, named_sites
+from tests.stores.helpers import Worker
 from tests.web import rules
 
 OPEN = dict.fromkeys(["shop.test", "bare.test", "down.test", "busy.test"], "")
@@ -124,3 +128,22 @@ def test_the_state_command_reads_and_clears_it(scrapy, store, tmp_path):
     assert [path.read_bytes() for path in tmp_path.glob("state.sqlite*")] == before
     assert state("--clear", "edit.test")["cleared"]["copies"] == 1
     assert (state()["changed"], len(state("shop.test")["files"])) == ([], 2)
+
+
+def test_jobs_that_start_together_migrate_the_state_file_once_and_whole(tmp_path):
+    [path] = restore_file(tmp_path, 0, FROZEN_3).values()
+
+    def counts():
+        with closing(sqlite3.connect(path)) as db:
+            tables = "copies", "bodies", "turns", "pauses"
+            return [db.execute(f"SELECT count(*) FROM {table}").fetchone() for table in tables]
+
+    def start(agent):
+        with closing(Worker(SqliteStore(path, 300))) as worker:
+            found = worker.look_up(Key("http://edit.test", agent), 86400)
+        return b"/shut" in found.copy.answer.body, b"/shut" in found.previous.answer.body
+
+    before = counts()
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(start, "abcd")) == [(True, False)] * 4
+    assert counts() == before
