@@ -110,6 +110,7 @@ Wrapper = Callable[[Trip, Download, Request], Awaitable[Response]]
 
 _WORTH_HANDING_BACK = 1.0  # the shortest wait for which a request goes back to our queue
 _CLOSING_GRACE = 0.4  # how long a wait may go on at close, if the crawl has no use for its end
+_LOOKUP_AT_CLOSE = 5.0  # the same for a lookup, which the last pages and callbacks still need
 _STUCK_AT_CLOSE = 5.0  # how long a closing crawl waits for requests that other middlewares hold
 # The same for a direct download, which would be lost. It counts only while nothing else moves.
 _DIRECT_STUCK_AT_CLOSE = 60.0
@@ -160,7 +161,7 @@ class Admission:
         self._engine_pause = EnginePause(engine, self._clock)
         self.last_landing = -inf
         self.is_closing = False
-        self._is_spider_closed = False
+        self.is_spider_closed = False
         self.checks: list[Check] = []
         self._wrapper: Wrapper | None = None
         # A shared queue sets this, to record what is about to leave. It may raise `HandBack`.
@@ -708,7 +709,7 @@ class Admission:
     def spider_closed(self) -> None:
         """End the waits of direct downloads too. Every item is done, so no item needs them."""
         self.close()
-        self._is_spider_closed = True
+        self.is_spider_closed = True
         for trip in self.trips.values():
             if trip.sender is Sender.DIRECT:
                 trip.stop(Closing())
@@ -727,8 +728,10 @@ class Admission:
 
         if trip.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER):
             stop()
-        elif trip.sender is Sender.LOOKUP or self._is_spider_closed:
+        elif self.is_spider_closed:
             self._clock.call_later(_CLOSING_GRACE, stop)
+        elif trip.sender is Sender.LOOKUP:
+            self._clock.call_later(_LOOKUP_AT_CLOSE, stop)
 
     def _look_for_stuck_trips(self, last_moved: float) -> None:
         look = partial(self._free_stuck_trips, last_moved)

@@ -54,7 +54,7 @@ class Lookups:
         with self._admission.lookup(cause, origin) as trip:
             if trip.exemption:
                 return ()
-            if self._admission.is_closing:
+            if self._admission.is_spider_closed:
                 trip.stop(Closing())
             may_fetch = not self.is_in_the_way(cause, origin)
             try:
@@ -71,7 +71,7 @@ class Lookups:
     async def _wait_for(self, cause: Request, origin: Origin) -> RobotsCopy:
         if self.is_in_the_way(cause, origin):
             return self._robots.cache.peek(origin, self._identity.agent(cause)) or Copy()
-        if self._admission.is_closing:
+        if self._admission.is_spider_closed:
             raise Abandoned
         with self._admission.lookup(cause, origin) as trip:
             try:

@@ -162,3 +162,13 @@ def test_a_denial_is_asked_about_again_once_a_page_has_a_login(web, tmp_path, op
     result = crawl([site.url("/login")], settings, LogsIn)
     assert result.reasons == (["rule"] * 2 if opens else [])
     assert (len(site.fetched), site.paths.count("/robots.txt")) == ((3, 2) if opens else (5, 3))
+
+
+def test_a_login_in_a_pages_url_opens_robots_txt_and_is_not_recorded(web, tmp_path):
+    other = web.site("", {"*": "[]"})
+    site = behind_login(web, {"/robots.txt": SHUT, TDMREP: redirect(other.url("/tdm"))})
+    urls = [site.url(path).replace("//", "//me:s%65cret@") for path in ("/shut", "/open")]
+    settings = {"ROBOTSTXT_RFC_PURPOSE": "ai-train", "ROBOTSTXT_RFC_AUDIT_FILE": tmp_path / "log"}
+    assert crawl(urls, settings).errors[0].rule == "Disallow: /shut"
+    assert [has_login(hit) for hit in other.hits] == [False, False]
+    assert "cret" not in (tmp_path / "log").read_text()

@@ -260,3 +260,42 @@ def test_a_third_party_that_a_page_loads_from_gets_no_credentials(web):
     assert other.paths == ["/robots.txt", "/pixel"]
     assert "secret" not in str(other.hits[0].headers)
     assert site.hits[0].headers["X-Api-Key"] == "secret"
+
+
+def wants_password(reply):
+    challenge = Reply("", 401, {"WWW-Authenticate": "Basic realm=x"})
+    return lambda hit: reply if hit.headers["Authorization"] else challenge
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"DEFAULT_REQUEST_HEADERS": {"X-Partner": "secret"}},
+        {"PLAYWRIGHT_PROCESS_REQUEST_HEADERS": None, "PLAYWRIGHT_MAX_CONTEXTS": 1},
+    ],
+    ids=["scrapy's headers", "context's headers"],
+)
+def test_the_browser_takes_no_login_to_another_origins_file(web, settings):
+    is_limited = "PLAYWRIGHT_MAX_CONTEXTS" in settings
+    target, third = web.site(Reply(SHUT, headers=TEXT)), web.site(wants_password(""))
+    page = f'<img src="{third.url("/pixel")}">'
+    site = web.site(wants_password(redirect(target.url("/robots.txt"))), {"/": page})
+    login = {"username": "me", "password": "secret"} | (
+        {"origin": site.url()} if is_limited else {}
+    )
+    context = {"extra_http_headers": {"X-Partner": "secret"}, "http_credentials": login}
+    settings = {**settings, "PLAYWRIGHT_CONTEXTS": {"default": context}}
+    assert run([site.url("/"), site.url("/shut")], settings).reasons == ["rule"]
+    asked = [hit for hit in (*target.hits, *third.hits) if hit.path == "/robots.txt"]
+    assert sum(map(is_browser, asked)) == 2
+    assert {(hit.headers["Authorization"], hit.headers["X-Partner"]) for hit in asked} == {
+        (None, None)
+    }
+
+
+def test_loads_are_judged_during_a_stop(web):
+    other = web.site(Reply(SHUT, after=0.6))
+    page = "".join(f'<img src="{other.url(path)}">' for path in ("/shut", "/open"))
+    site = web.site("", {"/": Reply(page, after=1.5), "/fast": ""})
+    result = run([site.url("/"), site.url("/fast")], {"CLOSESPIDER_PAGECOUNT": 2})
+    assert (result.stats["finish_reason"], other.fetched) == ("closespider_pagecount", ["/open"])

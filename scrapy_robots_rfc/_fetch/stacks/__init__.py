@@ -99,6 +99,8 @@ class Stacks:
             is_for_the_route = name.lower() == "user-agent" or logins.is_for_a_proxy(name)
             if is_for_the_route or (shares_login and not logins.is_pages_own(name)):
                 headers[name] = cause.headers.getlist(name)
+        if shares_login and (login := logins.login_in_url(cause)):
+            headers.setdefault("Authorization", login)
         if hop.cookie:
             headers["Cookie"] = hop.cookie
         return Request(hop.url, NO_CALLBACK, headers=headers, meta=meta, priority=1000)

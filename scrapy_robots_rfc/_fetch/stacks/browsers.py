@@ -3,19 +3,24 @@
 import json
 from contextlib import suppress
 from typing import Any
+from uuid import uuid4
 
 from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers, HtmlResponse, Response
 from scrapy.settings import BaseSettings
 
 from ..._core.bodies import BadBody, is_text_view
+from ..._rfc.origins import origin_of
 from ..._scrapy.downloader import Download
 from ..records import HOP, Hop
+from . import logins
 from .base import Meta, Stack, only
 
 BROWSER, INIT = "playwright", "playwright_page_init_callback"
 _CONTEXT, _CONTEXT_KWARGS = "playwright_context", "playwright_context_kwargs"
 _KEPT = (BROWSER, _CONTEXT, _CONTEXT_KWARGS)
+_CONTEXTS_ROUTE = ("ignore_https_errors", "locale", "proxy", "user_agent")
 
 _SPLASH = "splash"
 _SPLASH_KEPT = ("dont_send_headers", "slot_policy", "splash_headers", "splash_url")
@@ -35,6 +40,7 @@ class Playwright(Stack):
             or settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS").get("proxy")
         )
         self._contexts = settings.getdict("PLAYWRIGHT_CONTEXTS")
+        self._limits_contexts = bool(settings.getint("PLAYWRIGHT_MAX_CONTEXTS"))
 
     def inherit(self, cause: Meta, hop: Hop) -> Meta:
         return only(cause, _KEPT)
@@ -51,13 +57,17 @@ class Playwright(Stack):
             return await send(request.replace(meta={**meta, BROWSER: False}))
         pages: list[Any] = []
         answers: list[Any] = []  # the browser's responses, of which the last is the file
+        redirects: list[str] = []  # to another origin, which the browser was kept from following
 
-        async def prepare(page: Any, _: Request) -> None:
+        async def prepare(page: Any, sent: Request) -> None:
             pages.append(page)
+            await _stay_at_one_origin(page, sent, hop.elsewhere, redirects)
             page.on("response", lambda answer: answers.append(answer))
             await page.route("**", _only_the_document)
 
         meta.update(only(request.meta, _KEPT))
+        own_context = self._context_without_password(meta) if hop.elsewhere else {}
+        meta.update(own_context)
         meta[INIT] = prepare
         meta["playwright_page_goto_kwargs"] = {"timeout": 0}  # we have our own time-out
         meta["playwright_include_page"] = True  # its answers can be read only while it is open
@@ -70,6 +80,8 @@ class Playwright(Stack):
                     return response.replace(body=await answers[-1].body())
             return response
         except Exception:  # Chromium fails a navigation whose answer has nothing to show
+            if redirects:
+                return Response(request.url, 302, {"Location": redirects[0]})
             if answers and (answers[-1].status >= 400 or answers[-1].status in (204, 205)):
                 return Response(request.url, answers[-1].status, answers[-1].headers)
             raise
@@ -78,10 +90,29 @@ class Playwright(Stack):
                 with suppress(Exception):
                     if not page.is_closed():
                         await page.close()
+                    if own_context:
+                        await page.context.close()
+
+    def _context_without_password(self, meta: Meta) -> Meta:
+        """Return the meta for a context of our own, if the cause's gives any site its password."""
+        made = self._arguments_of_context(meta) or {}
+        login = made.get("http_credentials")
+        if not login or (isinstance(login, dict) and login.get("origin")):
+            return {}
+        if self._limits_contexts:  # while ours waited for room, no page could open
+            raise IgnoreRequest(
+                "the browser would give this site its http_credentials. Add an 'origin' to them."
+            )
+        return {_CONTEXT: uuid4().hex, _CONTEXT_KWARGS: only(made, _CONTEXTS_ROUTE)}
+
+    def _arguments_of_context(self, meta: Meta) -> Meta | None:
+        name = meta.get(_CONTEXT, "default")
+        made: Meta | None = self._contexts.get(name) or meta.get(_CONTEXT_KWARGS)
+        return made
 
     def _may_have_proxy(self, meta: Meta) -> bool:
         name = meta.get(_CONTEXT, "default")
-        made = self._contexts.get(name) or meta.get(_CONTEXT_KWARGS)
+        made = self._arguments_of_context(meta)
         if made is None:  # a context that an earlier request made may have one
             return bool(name != "default" and name not in self._contexts)
         return bool(made.get("proxy"))
@@ -94,6 +125,48 @@ def is_document(request: Any) -> bool:
 
 async def _only_the_document(route: Any) -> None:
     await (route.fallback() if is_document(route.request) else route.abort())
+
+
+async def _stay_at_one_origin(
+    page: Any, request: Request, is_elsewhere: bool, redirects: list[str]
+) -> None:
+    """Stop a redirect to another origin, and keep the context's headers from a stranger.
+
+    A browser follows a redirect with all our headers, so we follow it ourselves. Playwright's
+    routes see no redirect, which is why this needs Chromium's own protocol.
+    """
+    try:
+        session = await page.context.new_cdp_session(page)
+    except Exception:  # another browser, which therefore gets no login from us at all
+        for name in list(request.headers):
+            if not logins.is_harmless(name.decode("latin-1")):
+                del request.headers[name]
+        return
+
+    def is_same_origin(url: str) -> bool:
+        with suppress(ValueError):
+            return origin_of(url) == origin_of(request.url)
+        return False
+
+    async def decide(event: Any) -> None:
+        asked = event["request"]
+        command = "Fetch.continueRequest"
+        arguments = {"requestId": event["requestId"]}
+        if "redirectedRequestId" in event and not is_same_origin(asked["url"]):
+            redirects.append(asked["url"])
+            command = "Fetch.failRequest"
+            arguments["errorReason"] = "BlockedByClient"
+        elif is_elsewhere:
+            arguments["headers"] = [
+                {"name": name, "value": value}
+                for name, value in asked["headers"].items()
+                if logins.is_harmless(name) or logins.is_for_a_proxy(name)
+            ]
+        with suppress(Exception):  # the page may close meanwhile
+            await session.send(command, arguments)
+
+    session.on("Fetch.requestPaused", decide)
+    await session.send("Fetch.enable", {"patterns": [{"resourceType": "Document"}]})
 
 
 class NoAnswerFromSplash(BadBody):

@@ -6,9 +6,12 @@ request keeps only the headers that we know to be harmless.
 """
 
 import re
+from base64 import b64encode
 from contextlib import suppress
+from urllib.parse import unquote_to_bytes
 
 from scrapy import Request
+from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.python import to_bytes, to_unicode
 
 from ..._rfc.origins import Origin, origin_of
@@ -48,8 +51,18 @@ def is_login(header: str) -> bool:
 
 def logins_in(request: Request) -> frozenset[str]:
     """Return the names of a request's headers that may hold a login, `Cookie` among them."""
-    names = (name.lower() for name in map(to_unicode, request.headers) if request.headers.get(name))
+    names = [name.lower() for name in map(to_unicode, request.headers) if request.headers.get(name)]
+    if login_in_url(request):
+        names.append("authorization")
     return frozenset(name for name in names if name == "cookie" or is_login(name))
+
+
+def login_in_url(request: Request) -> bytes | None:
+    """Return a URL's `user:password@` as an `Authorization` header, since our URLs are logged."""
+    parts = urlparse_cached(request)
+    if not (parts.username or parts.password):
+        return None
+    return b"Basic " + b64encode(unquote_to_bytes(f"{parts.username}:{parts.password or ''}"))
 
 
 def own_cookie(request: Request) -> bytes | None:
