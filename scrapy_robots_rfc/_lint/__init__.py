@@ -25,6 +25,7 @@ from .._rfc.purposes import (
     USAGE_FIELDS,
     WORDS,
     answers_in,
+    link_in,
     pair_for,
     pairs_in,
     split_path,
@@ -330,7 +331,7 @@ def _other_fields(text: bytes) -> Iterator[Finding]:
                 message = message.replace("is ignored", "is ignored by most crawlers")
             yield Finding(line.number, "no-group", f"{title_of(line.name)} {message}")
         elif line.name == "license" and not is_license_url(line.value):
-            fate = "may be ignored" if line.value.startswith("/") else "is ignored"
+            fate = "may be ignored" if link_in(line.value) else "is ignored"
             message = f"{_quoted(line.value)} {fate}; write a whole URL"
             yield Finding(line.number, "bad-license", message)
         elif line.name == VISIT_TIME and not visit_time_in(line.value):
@@ -364,11 +365,7 @@ def _loose_usage_lines(text: bytes) -> Iterator[Finding]:
 def _may_refuse(line: FieldLine) -> bool:
     if line.name in PAIR_FIELDS:
         return False in answers_in(line.name, split_path(line)[1]).values()
-    return (
-        is_license_url(line.value) is not None
-        if line.name == "license"
-        else line.name == NO_TRAINING
-    )
+    return link_in(line.value) is not None if line.name == "license" else line.name == NO_TRAINING
 
 
 def _signals_set_apart(text: bytes) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from .._core.text import printable
 from .._optouts.rsl import NAMESPACE, License, name_of, root_in, tokens_in
 from .._rfc import groups
 from .._rfc.internal import text_of
-from .._rfc.purposes import LICENSE, is_link
+from .._rfc.purposes import LICENSE, link_in
 from .._rfc.robots import RobotsTxt
 from .._rfc.spelling import split_url
 from . import Finding, _quoted
@@ -18,11 +18,11 @@ _MOST_FINDINGS = 200
 
 
 def license_lines(robots: bytes) -> dict[str, int]:
-    """Return the values of a robots.txt's `License` lines, each with the number of its first."""
+    """Return the targets of a robots.txt's `License` lines, each with the number of its first."""
     found: dict[str, int] = {}
     for line in groups.fields_anywhere(text_of(RobotsTxt.parse(robots)), (LICENSE,)):
-        if is_link(line.value):
-            found.setdefault(line.value, line.number)
+        if link := link_in(line.value):
+            found.setdefault(link, line.number)
     return found
 
 

@@ -37,21 +37,26 @@ _COVERS = {
 _TOUCHES = {
     "ai-summarize": ("ai-input",),
     "tdm": (*_AI, "mining"),
-    "mining": ("mining",),
+    "*": PURPOSES,
 }
+_SPELLINGS = {"licence": "license", "prohibit": "prohibits"}  # of elements' names
 _FREE = ("free", "attribution")
 _TERMS = ("permits", "prohibits", "payment", "reporting")
 _TOKENS_QUOTED = 12
 
-_TOKEN = re.compile(r"[^\s,;]+")
+_TOKEN = re.compile(r"[^\s,;|]+")
 _is_about_ai = re.compile(r"(?:^|-)(?:gen)?ai(?:-|$)|train").search
 _ROOT = re.compile(rb"<(?:[\w.-]{1,40}:)?rsl[\s/>]|<(html|head|body)[\s>]", re.IGNORECASE)
+_COMMENT = re.compile(rb"<!--(?:(?!<!--).){0,2000}?-->", re.DOTALL)
+# The start of a `content` URL that has a host but no scheme, and of one that has "." for the site.
+_BARE_HOST = re.compile(r"\A(?://)?(?=[\w-]+(?:\.[\w-]+)+(?::\d+)?/)")
+_HERE = re.compile(r"\A\.(?:/|\Z)")
 _LEADING_BLANKS = re.compile(rb"\A(?:\xef\xbb\xbf|\s)+")
 _NO_TEXT = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|\xef\xbf[\xbe\xbf]|&#")
 _WRAPPING = re.compile(r"\A\s*(?:<!\[CDATA\[\s*)?(?:<\?xml[^>]*>)?|\]\]>\s*\Z")
 # One link of a `Link` header, and one of its parameters (RFC 8288 3).
 _LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*"){0,1000})')
-_PARAMETER = re.compile(r';\s*(rel|type)\s*=\s*(?:"([^"]*)"|([^\s;,]*))', re.IGNORECASE)
+_PARAMETER = re.compile(r';\s*(rel|type)\s*=\s*(?:"([^"]*)"|\'?([^\s;,\']*))', re.IGNORECASE)
 
 
 def is_link_to_license(rel: str, media_type: str) -> bool:
@@ -94,7 +99,11 @@ _AMONG_LICENSES = (
 
 
 def tokens_in(element: Any) -> list[str]:
-    return _TOKEN.findall("".join(element.itertext()).lower().replace("_", "-"))
+    return _tokens(" ".join(element.itertext()))
+
+
+def _tokens(text: str) -> list[str]:
+    return _TOKEN.findall(text.lower().replace("_", "-"))
 
 
 def _touched_by(token: str) -> tuple[str, ...]:
@@ -103,22 +112,34 @@ def _touched_by(token: str) -> tuple[str, ...]:
         return known
     if "train" in token:
         return ("ai-train",)
-    return _AI if _is_about_ai(token) else ()
+    return _AI * bool(_is_about_ai(token)) + ("mining",) * ("mining" in token)
 
 
 def name_of(element: Any) -> str:
-    return str(element.tag).rpartition("}")[2].lower()
+    name = str(element.tag).rpartition("}")[2].lower()
+    return _SPELLINGS.get(name, name)
 
 
 def _children(parent: Any, *names: str) -> list[Any]:
-    """Return the children with these names, but for those of another vocabulary."""
+    """Return the children with these names, but for those of another vocabulary.
+
+    Authors group elements in others of their own, such as `licenses`, so we look inside those.
+    """
     ours = ("", str(parent.tag).rpartition("}")[0])
-    return [
-        child
-        for child in parent.iterchildren("*")
-        if name_of(child) in names
-        and (child.tag.rpartition("}")[0] in ours or "rslstandard.org" in child.tag)
-    ]
+    found = []
+    for child in parent.iterchildren("*"):
+        if child.tag.rpartition("}")[0] not in ours and "rslstandard.org" not in child.tag:
+            continue
+        if (name := name_of(child)) in names:
+            found.append(child)
+        elif name not in ("content", "license", *_TERMS) and len(child):
+            found += _children(child, *names)  # lxml bounds the depth at 256
+    return found
+
+
+def _names_a_price(payment: Any) -> bool:
+    amounts = (amount.text or "" for amount in _children(payment, "amount"))
+    return bool(re.search("[1-9]", "".join(amounts) + payment.get("amount", "")))
 
 
 def _type_of(element: Any, default: str) -> str:
@@ -138,14 +159,19 @@ class _Terms:
         conditions = []  # as they are quoted
         for child in _children(element, "permits", "prohibits"):
             tokens = tokens_in(child)
-            if (kind := _type_of(child, "usage")) == "usage":
+            kind = _type_of(child, "usage")
+            if not tokens and name_of(child) == "prohibits":  # as in <prohibits type="ai-train"/>
+                lists.setdefault("prohibits", []).extend(_tokens(" ".join(child.attrib.values())))
+            elif kind == "usage":
                 lists.setdefault(name_of(child), []).extend(tokens)
             elif tokens:  # who we are, or where, which we cannot tell
                 conditions.append(_quoted_list(name_of(child), kind, tokens))
-        payments = [_type_of(child, "") for child in _children(element, "payment")]
-        conditions += [
-            f'<payment type="{escape(kind[:40])}"/>' for kind in payments if kind not in _FREE
-        ]
+        payments = _children(element, "payment")
+        for payment in payments:
+            if (kind := _type_of(payment, "")) not in _FREE:
+                conditions.append(f'<payment type="{escape(kind[:40])}"/>')
+            elif _names_a_price(payment):
+                conditions.append("<payment><amount/></payment>")
         conditions += ["<reporting/>" for _ in _children(element, "reporting")]
         self._permits = lists.get("permits")
         self._prohibits = lists.get("prohibits", [])
@@ -187,12 +213,12 @@ class _Rule(NamedTuple):
 
 def _rules_in(content: Any) -> Iterator[tuple[str, _Rule]]:
     written = re.sub("[\t\r\n]", "", content.get("url", "")).strip()
-    server = content.get("server", "").strip()
+    server = (content.get("server") or content.getroottree().getroot().get("server", "")).strip()
     elements = _children(content, "license")
     if not elements or _children(content, *_TERMS):  # the terms lack their `license` element
         elements.append(content)
     licenses = [_Terms(element, bool(server)) for element in elements]
-    [pattern] = patterns_of([written.encode()])
+    [pattern] = patterns_of([_HERE.sub("/", _BARE_HOST.sub("https://", written)).encode()])
     host = ""
     if whole := split_url(pattern):
         host = "" if "*" in whole[0] else whole[0].removeprefix("www.")
@@ -231,10 +257,12 @@ def root_in(body: bytes) -> tuple[Any, str | None]:
         # Without its zero bytes, UTF-16 can be searched too. And a parser that recovers would pass
         # on characters that no text may hold.
         text = _NO_TEXT.sub(b"?", text.replace(b"\0", b"").decode("utf-8", "replace").encode())
+        text = _COMMENT.sub(b"", text)
         if not (start := _ROOT.search(text)) or start[1]:
             return None, None
         return _tree_of(text[start.start() :], True), problem or f"it is not XML: {error.msg}"
-    if name_of(root) != "rsl":
+    is_lone_content = name_of(root) == "content" and _children(root, "license", *_TERMS)
+    if not (name_of(root) == "rsl" or "rslstandard.org" in root.tag or is_lone_content):
         return None, None
     dtd = root.getroottree().docinfo.internalDTD
     if dtd is not None and (dtd.entities() or dtd.system_url):

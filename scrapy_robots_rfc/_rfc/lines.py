@@ -37,7 +37,8 @@ OTHER_FIELDS = {
     "content-usage": rb"content[-_ ]?usage",
     "disallowaitraining": rb"disallow[-_]?ai[-_]?training",
     "allowaitraining": rb"allow[-_]?ai[-_]?training",
-    **{name: name.encode() for name in ("license", "request-rate", "visit-time")},
+    "license": rb"licen[sc]e",
+    **{name: name.encode() for name in ("request-rate", "visit-time")},
 }
 
 # Field names with their accepted misspellings.
@@ -96,7 +97,7 @@ _POSSIBLE_FIELD = re.compile(
 )
 # Matches a line, without its LF, as far as the start of a path or URL.
 _BEFORE_ADDRESS = re.compile(
-    rb"\s*(?:allow|%b|%b|license)\b\s*(?::\s*)?" % (_DISALLOW, _SITEMAP), re.IGNORECASE
+    rb"\s*(?:allow|%b|%b|licen[sc]e)\b\s*(?::\s*)?" % (_DISALLOW, _SITEMAP), re.IGNORECASE
 )
 _ANY_FIELD = _field(
     rb"(?P<user_agent>%b)|(?P<allow>allow)|(?P<disallow>%b)|(?P<crawl_delay>%b)"

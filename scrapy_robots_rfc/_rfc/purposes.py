@@ -73,8 +73,12 @@ _PAIR = re.compile(r"""(?<![\w-])([\w-]+)\s*=\s*["']?([\w-]*)(?![\w-]*\s*=)""")
 # In `Content-Usage` only "/" starts a path, since the IETF's draft lets "*" start a label.
 _PATH = {CONTENT_SIGNAL: re.compile(r"[/*][^ \t\n]*|"), CONTENT_USAGE: re.compile(r"/[^ \t\n]*|")}
 _STRAY_BYTE = re.compile(r"\\x(?=[89a-f][0-9a-f])")  # a non-UTF-8 byte after `lines.to_str`
-# RSL asks for a whole URL in a `License` line, but a path leaves no doubt either.
-is_link = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*:/)?/\S+").fullmatch
+# RSL asks for a whole URL in a `License` line. A path or an XML file's name leaves no doubt either,
+# even in brackets or quotes, or with words after it.
+_LINK = re.compile(
+    r"""[<"']?((?:[a-z][a-z0-9+.-]*:/)?/[^\s<>"]+?|[\w./-]+\.xml)[>"']?(?:\s|\Z)""", re.IGNORECASE
+)
+_HOST_FIRST = re.compile(r"\A(?=[\w-]+(?:\.[\w-]+)+/)")
 
 _Reader = Callable[[str, str], dict[str, bool]]  # such as `answers_in`
 
@@ -99,6 +103,12 @@ class Statement(NamedTuple):
             return f'{{"location": "{self.name}", "{TDM_RESERVATION}": {self.value}}}'
         is_field = self.source in ("robots.txt", "header")
         return f"{title_of(self.name) if is_field else self.name}: {self.value}"
+
+
+def link_in(value: str) -> str | None:
+    """Return the target of a `License` line, unless it has only a name such as "MIT"."""
+    found = _LINK.match(value)
+    return _HOST_FIRST.sub("//", found[1]) if found else None
 
 
 def title_of(field: str) -> str:
@@ -272,7 +282,7 @@ class Usage:
     ) -> None:
         self._own = own
         self._wider = list(wider)
-        self.licenses = tuple(dict.fromkeys(line.value for line in licenses if is_link(line.value)))
+        self.licenses = tuple(dict.fromkeys(filter(None, (link_in(one.value) for one in licenses))))
         self.prepared: frozenset[str] = frozenset()  # the purposes whose indexes are built
         # An upper estimate of the bytes kept, once every purpose has its index.
         self.size = 200 + sum(field.size() for field in (*own, *self._wider))

@@ -12,7 +12,7 @@ from .._fetch.records import Fetch, FetchListener
 from .._optouts.sources import Document, FileSource
 from .._reporting.audit import AuditLog
 from .._reporting.stats import Stats
-from .._reporting.words import Say, about, shown
+from .._reporting.words import Once, Say, about, shown
 
 _DROPPED = "Dropping the pages that it is for, unless their only purpose is search"
 
@@ -34,6 +34,7 @@ class FileReport(FetchListener):
         self._audit = audit
         self._crawl = crawl
         self._stand_in_level = logging.WARNING
+        self._is_first = Once().is_first
 
     def answered(self, fetch: Fetch, answer: Answer, copy: Copy[Document]) -> None:
         name, file = self._source.name, copy.file
@@ -71,7 +72,9 @@ class FileReport(FetchListener):
             self._stats.count(f"{self._source.name}/unreachable")
             outcome = f"{_DROPPED}," if self._source.is_linked else "Crawling on without it"
             message = "%s is unreachable (%s). %s until the next attempt."
-            self._say(logging.WARNING, message, shown(fetch.url), copy.outage.problem, outcome)
+            is_news = self._is_first(fetch.url, copy.outage.problem)
+            level = logging.WARNING if is_news else logging.DEBUG
+            self._say(level, message, shown(fetch.url), copy.outage.problem, outcome)
 
     def crashed(self, url: str, error: Exception) -> None:
         self._crawl.crashed(url, error)

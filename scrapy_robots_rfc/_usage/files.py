@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
 from .._admission.admission import Admission
 from .._admission.trips import RobotsCopy, Trip
 from .._backoff.patience import LONGEST_REST
 from .._core.answers import Answer
-from .._core.copies import FIRST_DENIAL_LASTS, Copy, FileUrl
+from .._core.copies import FIRST_DENIAL_LASTS, Address, Copy, FileUrl, Outage
 from .._core.decision import Decision, decide
 from .._core.errors import GivenUp, PrivateAddress
 from .._core.readings import read_from
@@ -20,8 +20,8 @@ from .._fetch.attempts import Attempts
 from .._fetch.files import Files, RobotsFiles
 from .._fetch.records import Fetch, FetchListener, Hop
 from .._optouts.sources import FILE_SOURCES, Document, FileSource, Reading, Said, Source
-from .._pacing.hosts import Hosts
-from .._rfc.origins import origin_of
+from .._pacing.hosts import Hosts, Waiter
+from .._rfc.origins import Origin, origin_of
 
 # Waits for a copy that is not in the cache. It returns None if its caller must not wait.
 Wait = Callable[["SourceFiles", Trip, bool, FileUrl], Awaitable[Copy[Document] | None]]
@@ -69,12 +69,45 @@ class SourceFiles(Files[Document]):
         self.source = source
         self._admission = admission
         self._robots = robots
+        self._in_report_mode: LRUCache[Address, Outage] = LRUCache(most)  # nobody waited for these
         # The sites and their links that led to a private address, so that not each page tries.
         self.barred: TTLCache[tuple[str, str], bool] = TTLCache(most, LONGEST_REST, hosts.clock.now)
 
     @property
     def is_replay(self) -> bool:
         return self._attempts.is_replay
+
+    def current(self, waiter: Waiter, live: bool, address: Address) -> Copy[Document] | None:
+        """Return the copy that a request can be judged by at once, if there is one."""
+        copy = self.cache.current(address, waiter.agent, live)
+        return None if copy and self._renews(waiter, address, copy) else copy
+
+    async def wait_for(
+        self,
+        waiter: Waiter,
+        live: bool = False,
+        address: Address | None = None,
+        named_by: Origin | None = None,
+    ) -> Copy[Document]:
+        assert address
+        copy = await super().wait_for(waiter, live, address, named_by)
+        if self._renews(waiter, address, copy):
+            return await super().wait_for(waiter, live, address, named_by)
+        return copy
+
+    def _renews(self, waiter: Waiter, address: Address, copy: Copy[Document]) -> bool:
+        """Make an attempt due, if the last was made for a site in report mode and this is not one.
+
+        Report mode waits out no outage, which must not cost the sites that share a licence.
+        """
+        outage = copy.outage
+        if not (outage and waiter.host.options.enforces):
+            return False
+        if self._in_report_mode.get(address) is not outage:
+            return False
+        now = self._clock.now()
+        copy.until = min(copy.until, max(now, outage.asked_until))
+        return copy.until <= now
 
     def _parse(self, body: bytes | None) -> tuple[Document, str | None]:
         file = self.source.parse(body) if body else _NO_FILE
@@ -89,13 +122,28 @@ class SourceFiles(Files[Document]):
             return True
         return answer.may_be_our_side or (self.source.is_linked and answer.status >= 500)
 
+    async def _after_failure(
+        self, fetch: Fetch, copy: Copy[Document], answer: Answer, began: float
+    ) -> Copy[Document]:
+        copy = await super()._after_failure(fetch, copy, answer, began)
+        if copy.outage and copy.file is None and not fetch.options.enforces:
+            self._in_report_mode[fetch.address] = copy.outage
+        if (
+            copy.outage
+            and copy.outage.is_given_up
+            and not (self.source.is_linked or fetch.is_outage)
+        ):
+            # No page is lost meanwhile, and the site is unlikely to answer otherwise soon.
+            copy.until = max(copy.until, self._clock.now() + LONGEST_REST)
+        return copy
+
     async def _ask(self, fetch: Fetch, timeout: float) -> Answer:
         url = fetch.url
         # A linked file may be on any host, whose own robots.txt then decides. No other worker is
         # told of a refusal, since its settings may differ.
-        if self.source.is_linked and not await self._may_follow(Hop(fetch, url, timeout)):
+        if self.source.is_linked and (bar := await self._bar_to(Hop(fetch, url, timeout))):
             rest = max(LONGEST_REST, fetch.hold + 1)
-            return Answer(url, problem=_NOT_OURS_TO_FETCH, may_be_our_side=True, retry_after=rest)
+            return Answer(url, problem=bar, may_be_our_side=True, retry_after=rest)
         answer = await self._attempts.make(fetch, url, timeout, self._may_follow)
         if answer.is_challenge:  # to ask again soon would only bring another
             problem = f"HTTP {answer.status}, a bot challenge"
@@ -108,23 +156,31 @@ class SourceFiles(Files[Document]):
         return replace(answer, body=body, max_age=None)
 
     async def _may_follow(self, hop: Hop) -> bool:
+        return not await self._bar_to(hop)
+
+    async def _bar_to(self, hop: Hop) -> str | None:
+        """Return why a request may not be sent, by the robots.txt of its own host."""
         fetch = hop.fetch
         origin = origin_of(hop.url)
         assert origin
         with self._admission.lookup(fetch.cause.request, origin) as trip:
             if trip.host.options.exempt:
-                return True
+                return None
             fetch.waits_in = trip  # so that a stop ends this wait
             trip.stopped = fetch.stopped
             try:
                 copy = self._robots.cache.current(origin, trip.agent, live=True)
                 copy = copy or await self._robots.wait_for(trip, True, named_by=hop.named_by)
             except GivenUp:
-                return False
+                return "its host refuses us"
             finally:
                 fetch.waits_in = None
             await self._robots.prepare(origin, copy, trip.tokens)
-            return decide_on_file(trip, copy, hop.url).passes
+            if decide_on_file(trip, copy, hop.url).passes:
+                return None
+            if copy.file is None and copy.outage:
+                return f"its host's robots.txt is unreachable: {copy.outage.problem}"
+            return _NOT_OURS_TO_FETCH
 
 
 def decide_on_file(trip: Trip, robots: RobotsCopy, url: str) -> Decision:
@@ -179,7 +235,7 @@ class OptOutFiles:
         files = self.by_source[file.source]
         address = FileUrl(file.url)
         live = not (robots.replayed if robots else files.is_replay)
-        if (copy := files.cache.current(address, trip.agent, live)) is None:
+        if (copy := files.current(trip, live, address)) is None:
             if robots and files.source.path and not decide_on_file(trip, robots, file.url).passes:
                 return file._replace(problem=_NOT_OURS_TO_FETCH)
             link = trip.origin.host, file.url

@@ -1,6 +1,7 @@
 """Reading a Scrapy response: its directives and licences in headers and tags, and its links."""
 
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -22,8 +23,7 @@ from .._rfc.names import ANYONE, Agent, tokens_of
 
 _XHTML = "http://www.w3.org/1999/xhtml"
 _TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/@href"
-_IN_HEAD = "/*/*[local-name()='head']//*[@type][local-name()='link' or local-name()='script']"
-_END_OF_HEAD = re.compile(rb"</head\s*>\s*<body[\s>]", re.IGNORECASE)
+_TYPED = "//*[@type][local-name()='link' or local-name()='script']"
 
 # A page's tree takes up to 40 times its size, so a larger page is searched for its tags instead.
 _LARGEST_PARSED = 1024 * 1024
@@ -93,13 +93,8 @@ def _licenses_in_head(response: Response) -> tuple[list[str], list[str]]:
     Outside `head` they cover only their parent element, and so say nothing of the page.
     """
     assert isinstance(response, TextResponse)
-    if len(response.body) > _LARGEST_PARSED:
-        end = _END_OF_HEAD.search(response.body, 0, _LARGEST_PARSED)
-        response = response.replace(body=response.body[: end.start() if end else _LARGEST_PARSED])
     links, texts = [], []
-    for tag in _select(response, _IN_HEAD) or ():
-        if not rsl.is_media_type(tag.get("type")):
-            continue
+    for tag in _license_tags(response):
         is_link = tag.tag.endswith("link")
         if target := tag.get("href" if is_link else "src", "").strip():
             if not is_link or rsl.is_link_to_license(tag.get("rel", ""), tag.get("type")):
@@ -108,6 +103,29 @@ def _licenses_in_head(response: Response) -> tuple[list[str], list[str]]:
             children = (etree.tostring(child, encoding="unicode") for child in tag)
             texts.append((tag.text or "") + "".join(children))
     return links, texts
+
+
+def _license_tags(response: TextResponse) -> list[Any]:
+    """Return the `link` and `script` elements of RSL's type that the author has put in `head`."""
+    if len(response.body) <= _LARGEST_PARSED:
+        tags = _of_rsl(_select(response, _TYPED) or ())
+        if all(any(rsl.name_of(one) == "head" for one in tag.iterancestors()) for tag in tags):
+            return tags
+    # A parser ends `head` at the first stray `div` or text, so here we go by the page as written.
+    body = response.text.encode("utf-8", "replace")
+    lowered, wanted = body.lower(), rsl.MEDIA_TYPE.encode()
+    end_of_head = max(lowered.rfind(b"</head"), 0) or lowered.rfind(b"<body")
+    found = bytearray(b"<html>")
+    for name, start, end in _tags_in(lowered, lowered.rfind(wanted, 0, max(end_of_head, 0))):
+        if name == b"body" or len(found) > _LARGEST_PARSED:
+            break
+        if name in (b"link", b"script") and lowered.find(wanted, start, end) >= 0:
+            found += body[start:end] + (b">" if name == b"link" else b"</script>")
+    return _of_rsl(Selector(text=found.decode()).root.iter("link", "script"))
+
+
+def _of_rsl(tags: Iterable[Any]) -> list[Any]:
+    return [tag for tag in tags if rsl.is_media_type(tag.get("type", ""))]
 
 
 def _inline_licenses(texts: list[str]) -> list[Reading]:
@@ -168,16 +186,29 @@ def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
     names = [one.lower().encode() for one in ("robots", "reservation", *tokens)]
     has_name = re.compile(b"|".join(map(re.escape, names))).search
     # Most pages have those names only near their start, and nothing after that need be searched.
-    last, end, tags = max(0, *map(lowered.rfind, names)), 0, bytearray(b"<html>")
-    while 0 <= end < last and len(tags) < _LARGEST_PARSED and (tag := _TAG.search(lowered, end)):
+    tags = bytearray(b"<html>")
+    for name, start, end in _tags_in(lowered, max(map(lowered.rfind, names))):
+        if name == b"meta" and has_name(lowered, start, end):
+            tags += body[start : min(end, start + _LARGEST_PARSED)] + b">"
+            if len(tags) >= _LARGEST_PARSED:
+                break
+    return list(Selector(text=tags.decode("utf-8", "replace")).root.iter("meta"))
+
+
+def _tags_in(lowered: bytes, last: int) -> Iterator[tuple[bytes, int, int]]:
+    """Yield the name, start and end of each tag, as far as the place `last`.
+
+    A tag ends before its ">". An element with plain text, such as a script, ends after that text.
+    """
+    end = 0
+    while 0 <= end < last and (tag := _TAG.search(lowered, end)):
         start, end = tag.span()
         if tag[1] is None:
             end = lowered.find(b"-->", start + 2)
-        elif tag[1] in _WITH_PLAIN_TEXT and not tag[0].endswith(b"/"):
+            continue
+        if tag[1] in _WITH_PLAIN_TEXT and not tag[0].endswith(b"/"):
             end = lowered.find(b"</" + tag[1], end)
-        elif tag[1] == b"meta" and has_name(lowered, start, end):
-            tags += body[start : min(end, start + _LARGEST_PARSED)] + b">"
-    return list(Selector(text=tags.decode("utf-8", "replace")).root.iter("meta"))
+        yield tag[1], start, end if end >= 0 else len(lowered)
 
 
 def _select(response: TextResponse, query: str) -> list[Any] | None:

@@ -44,7 +44,7 @@ def audited(tmp_path):
 BOTH_WAYS = pytest.mark.parametrize("how", ["robots.txt", "header"])
 
 
-@pytest.mark.parametrize("case", map(json.loads, CASES), ids=lambda case: case["why"])
+@pytest.mark.parametrize("case", list(map(json.loads, CASES)), ids=lambda case: case["why"])
 def test_case(web, case):
     reply = Reply(case.get("html", "<html>"), headers=case.get("headers", {}))
     sites = {
@@ -171,6 +171,22 @@ def test_report_mode_counts_each_page_once_and_drops_none(web, how):
         one.url[-2:]: evidence(one)["purposes"]["ai-train"]["license"] for one in result.responses
     }
     assert (said, ours(result)["would_forbid"]) == ({"p0": "yes", "p1": "no"}, 1)
+
+
+@pytest.mark.parametrize("latency", [0.001, 2])
+def test_a_site_in_report_mode_does_not_end_the_wait_of_one_that_shares_its_licence(web, latency):
+    shared = site_with(web, "", {"/l.xml": down_for(20, Reply("", 503), NO_P1)})
+    reported = pointing(web, "robots.txt", shared.url("/l.xml"))
+    site = pointing(web, "robots.txt", shared.url("/l.xml"), latency=latency)
+    settings = TRAIN | {"ROBOTSTXT_RFC_HOSTS": {reported.host: {"mode": "report"}}}
+    crawl(reported.urls(1) + site.urls(3), settings)
+    assert pages_of(site) == ["/p0", "/p2"]
+
+
+def test_the_log_tells_an_unreachable_robots_txt_from_one_that_disallows(web):
+    site = pointing(web, "robots.txt", site_with(web, Reply("", 503)).url("/l.xml"))
+    [error] = crawl(site.urls(1), TRAIN).errors
+    assert "its host's robots.txt is unreachable: HTTP 503" in error.rule
 
 
 def test_a_stop_hands_back_the_page_whose_licence_has_not_come(web, tmp_path):

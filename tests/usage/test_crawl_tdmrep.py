@@ -98,6 +98,17 @@ def test_a_site_with_an_error_for_every_unknown_path_gets_three_quick_tries(web,
     assert [TDMREP in line for line in result.logged("WARNING")] == [True]
 
 
+@pytest.mark.parametrize("status", [403, 503])
+def test_a_file_that_stays_away_gets_one_warning_and_few_tries(web, status):
+    site = web.chain(70, latency=5)
+    site.pages[TDMREP] = Reply("", status)
+    result = crawl([site.url("/0")], TRAIN)
+    assert (len(result.ok), len(result.logged("WARNING"))) == (71, 1)
+    if status == 403:
+        *_, given_up, again = (hit.time for hit in site.hits if hit.path == TDMREP)
+        assert 300 <= again - given_up < 310
+
+
 @pytest.mark.parametrize("same_host", [True, False])
 @pytest.mark.parametrize("allowed", [True, False])
 def test_a_redirect_is_followed_only_where_robots_txt_allows(web, same_host, allowed):

@@ -43,6 +43,16 @@ def refused(body, url=URL):
         (["<prohibits>ai-train</prohibits>"], "ai-train"),
         ([permits("all") + prohibits("ai-use")], "ai-input"),
         ([permits("all")], ""),
+        ([prohibits("*")], ALL),
+        ([prohibits("search|ai-use")], "search ai-input"),
+        ([prohibits("text-and-data-mining")], "mining"),
+        ([prohibits("<use>search</use><use>ai-input</use>")], "search ai-input"),
+        (['<prohibits type="ai-train"/><prohibit usage="search"/>'], "search ai-train"),
+        (['<prohibits type="usage"/><prohibits type="geo"/>'], ""),
+        ([f"<restrictions>{prohibits('ai-train')}</restrictions>"], "ai-train"),
+        ([permits("search <!-- ai-train -->")], BUT_SEARCH),
+        (['<payment type="free"><amount>0.05</amount></payment>'], ALL),
+        (['<payment type="free"><amount currency="EUR">0.00</amount></payment>'], ""),
         ([permits("")], ALL),
         ([permits("search")], BUT_SEARCH),
         ([permits("ai-all")], "mining"),
@@ -78,6 +88,10 @@ NO, YES = prohibits("ai-train"), permits("all")
         ([content(NO, url="/notes$")], ""),
         ([content(NO, url="notes/")], "ai-train"),
         ([content(NO, url="http://a.test")], "ai-train"),
+        ([content(NO, url="a.test/notes")], "ai-train"),
+        ([content(NO, url="//www.a.test/")], "ai-train"),
+        ([content(NO, url="./notes")], "ai-train"),
+        ([f"<contents>{content(NO)}{content(PAID, url='/x')}</contents>"], "ai-train"),
         ([content(NO, url="https://*.a.test/notes")], "ai-train"),
         ([content(NO, url="https://b.test/")], ""),
         ([content(NO), content(YES, url="https://www.a.test/notes/")], ""),
@@ -113,8 +127,11 @@ def test_dot_segments_do_not_lead_around_a_prohibition():
         .replace("r:/", "/")
         .replace("ns=", "ns:r="),
         NO_TRAINING.ljust(rsl.SIZE_LIMIT),
+        NO_TRAINING.replace("license>", "licence>"),
+        NO_TRAINING.replace("<rsl ", "<terms ").replace("</rsl>", "</terms>"),
+        content(NO),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_document_as_people_save_it(body):
     assert refused(body) == "ai-train"
@@ -132,9 +149,12 @@ def test_a_document_as_people_save_it(body):
         (document(content(prohibits("all caf\xe9 &#xD800; &#1;"))).encode("latin-1"), ALL),
         ("Use it as you like.", ""),
         ("<feed/>", ""),
+        ("<content>Our terms</content>", ""),
+        ("<!-- link to it in <head> -->" + document(content(YES))[:-3], BUT_SEARCH),
+        (document(content(YES)).replace("<rsl ", '<rsl server="https://b.test/" '), ALL),
         (f"<!doctype html><html><body><br>{NO_TRAINING}".ljust(600_000), ""),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_broken_licence_refuses_and_another_kind_of_file_says_nothing(body, expected):
     assert refused(body) == expected
@@ -154,6 +174,8 @@ A, B = "https://a.test/a.xml", "https://a.test/b.xml"
     ("text", "expected"),
     [
         (f"License: {A}\nLicense: /b.xml\nLicense: MIT", (A, "/b.xml")),
+        (f"Licence: <{A}>\nLicense: '{B}' (RSL)\nLicense: see /terms", (A, B)),
+        ("License: l.xml\nLicense: b.test/l.xml\nLicense: CC-BY-4.0", ("l.xml", "//b.test/l.xml")),
         (f"License: {A}\nUser-agent: us\nLicense: {B}", (B,)),
         (f"User-agent: *\nLicense: {A}\nUser-agent: us\nCrawl-delay: 1", (A,)),
         (f"User-agent: them\nDisallow: /\nLicense: {A}", ()),
@@ -177,13 +199,19 @@ SCRIPT = f"<script {TYPE}>{NO_TRAINING}</script>"
         ("", f'<head><base href="/x/"><link rel="license" {TYPE} href="l#1">', ["/x/l"], False),
         ("", f'<head><link rel="license" href="/l"><link rel="x" {TYPE} href="/m">', [], False),
         ("", f'<body><p><link rel="license" {TYPE} href="/l">{SCRIPT}', [], False),
+        ("</l>; rel='license'; type='application/rsl+xml'", "", ["/l"], False),
+        ("", f'<head><div></div><link rel="license" {TYPE} href="/l"></head><body>', ["/l"], False),
+        ("", f"Notice: no such index<html><head>{SCRIPT}</head><body>", [], True),
+        ("", f"<head><style>{' ' * 1_100_000}</style>{SCRIPT}</head><body>", [], True),
+        ("", f"<head></head><body>{SCRIPT}<iframe srcdoc='<head></head>'>", [], False),
+        ("", f"<head></head><div>{SCRIPT}</div>", [], False),
         ("", f"<head><!-- {SCRIPT} --></head>", [], False),
         ("", f"<head>{SCRIPT}</head><body>" + "x " * 600_000, [], True),
         ("", f"<head><script {TYPE}><![CDATA[{NO_TRAINING}]]></script>", [], True),
         ("", f"<head><script {TYPE}>{document().ljust(rsl.INLINE_LIMIT)}</script>", [], False),
         ("", f"<head><script {TYPE}>{document().ljust(rsl.INLINE_LIMIT + 1)}</script>", [], True),
     ],
-    ids=range(10),
+    ids=range(16),
 )
 def test_what_a_response_points_to(header, html, links, is_refused):
     response = response_with([("Link", header)], html)
