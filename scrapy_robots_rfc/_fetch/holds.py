@@ -96,7 +96,8 @@ class Holds:
         asked_until = now + min(answer.retry_after or 0, DAY)
         if copy.file is None:
             ends = self._hold_ends(fetch, answer, outage.since)
-            is_over = now >= ends and self._has_had_its_tries(fetch, outage, now)
+            is_waiting = fetch.is_outage and now < ends  # any other failure gets only its tries
+            is_over = not is_waiting and self._has_had_its_tries(fetch, outage, now)
             is_given_up = is_over or asked_until > max(ends, now) + _ROUNDING
             outage = replace(outage, hold_ends=ends, is_given_up=is_given_up)
             # The last attempt comes at the very end of the hold, so that all of the hold counts.

@@ -28,6 +28,7 @@ Wait = Callable[["SourceFiles", Trip, bool, FileUrl], Awaitable[Copy[Document] |
 
 # The statuses of an overloaded server, or of a gateway or CDN whose server is down.
 _OUTAGES = frozenset({408, 429, 502, 503, 504, *range(520, 531)})
+_MISSING = (404, 410)
 _NOT_OURS_TO_FETCH = "robots.txt does not let us fetch it"
 _IS_PRIVATE = "a public site links to it at a private address"
 
@@ -149,7 +150,9 @@ class SourceFiles(Files[Document]):
             problem = f"HTTP {answer.status}, a bot challenge"
             rest = max(FIRST_DENIAL_LASTS, fetch.hold + 1)
             return replace(answer, body=None, problem=problem, retry_after=rest)
-        if answer.is_denial:  # the site may well have a file, and show it the next time
+        # Only "not found" and "gone" say that there is no file. The site may show it the next time.
+        is_error = (answer.status or 0) >= 400 and answer.status not in _MISSING
+        if answer.is_denial or (is_error and not answer.problem):
             return replace(answer, body=None, problem=f"HTTP {answer.status}")
         # We keep just enough to show that a file is too large, and keep it for the whole TTL.
         body = answer.body and answer.body[: self.source.size_limit + 1]

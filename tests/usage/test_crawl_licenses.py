@@ -108,6 +108,8 @@ def test_a_response_that_waits_for_its_licence_holds_up_no_other_host(web):
     [
         ({"/l.xml": Reply("", 503)}, "unreadable"),
         ({"/l.xml": Reply("", 403)}, "unreadable"),
+        ({"/l.xml": Reply("", 406)}, "unreadable"),
+        ({"/l.xml": Reply("", 410)}, "nothing"),
         ({"/l.xml": NO_P1[:-2]}, "unreadable"),
         ({"/l.xml": NO_P1, "/robots.txt": rules("Disallow: /l.xml")}, "unreadable"),
         ({"/l.xml": redirect("/x"), "/robots.txt": rules("Disallow: /x")}, "unreadable"),

@@ -89,7 +89,7 @@ def test_of_the_sites_that_serve_a_page_in_its_place_one_gets_a_warning(web):
     assert list(map(len, lines)) == [1, 2]
 
 
-@pytest.mark.parametrize("status", [403, 500])
+@pytest.mark.parametrize("status", [403, 451, 500])
 def test_a_site_with_an_error_for_every_unknown_path_gets_three_quick_tries(web, status):
     site = site_with(web, "", {TDMREP: Reply("", status)})
     result = crawl(site.urls(2), TRAIN)
