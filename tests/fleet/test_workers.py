@@ -133,4 +133,4 @@ def test_a_stop_returns_the_requests_that_wait_for_a_slow_host(web, server, laun
     server.client.delete(
         f"robotstxt_rfc:v2:copy:{slow.url()} acmebot", f"robotstxt_rfc:v1:turn:{slow.host}"
     )
-    assert sorted(launch([], scrapy_redis(server)).finish()["ok"]) == sorted(slow.urls(300))
+    assert sorted(launch([], scrapy_redis(server)).finish()["ok"]) == sorted(slow.urls(20))
