@@ -34,6 +34,7 @@ from .trips import Listener, Trip
 
 _LOOK_AGAIN = 1.0
 _WAIT_FOR_OTHERS = 5.0  # for how long the host's other requests may stand in for a canary
+_MANY_DOUBTS = 4  # one canary settles the failures of all the pages that wait
 
 
 @dataclass(slots=True)
@@ -41,7 +42,7 @@ class _Doubts:
     """One host's failed pages that wait to learn whose fault that was."""
 
     trips: set[Trip] = field(default_factory=set)
-    last_sent: float = -inf  # the latest request that has landed meanwhile
+    last_answered: float = -inf  # when the latest request left that has been answered meanwhile
 
 
 class Failures:
@@ -84,7 +85,8 @@ class Failures:
         else:
             self._answered(trip, now, result, is_proof=True)
         if self._doubts and (doubts := self._doubts.get(host)):
-            doubts.last_sent = max(doubts.last_sent, trip.sent or -inf)
+            if trip not in self.unsettled:
+                doubts.last_answered = max(doubts.last_answered, trip.sent or -inf)
             for waiter in doubts.trips:
                 waiter.wake()
         return wait
@@ -93,7 +95,7 @@ class Failures:
         """Take in a response that is no failure. One from a cache is no proof of its host."""
         host = trip.host
         if self._waits.wants_responses:
-            self._waits.response(trip.is_canary)
+            self._waits.response(trip.sent or now, trip.is_canary)
         if not host.options.backs_off:
             host.ended(trip, now)
             return
@@ -123,7 +125,7 @@ class Failures:
         if proxy_error_in(status, headers, is_indirect(trip.request, trip.url)):
             host.ended(trip, now)
             return 0.0
-        self._waits.response(trip.is_canary)
+        self._waits.response(trip.sent or now, trip.is_canary)
         if is_challenge(headers):
             self._events.challenged(trip)
         if not host.options.backs_off:
@@ -147,7 +149,8 @@ class Failures:
             host.ended(trip, now)
             return
         wait = host.backoff.wait if host.backoff else None
-        self._waits.no_response(host.name, wait.since if wait else now, trip.is_canary)
+        since = wait.since if wait else now
+        self._waits.no_response(host.name, since, is_page=True, is_canary=trip.is_canary)
         # The body that followed a Retry-After may have been cut off.
         asked = host.pause_asked_of(trip, now)
         failure = self._failure(trip, None, asked, "Retry-After")._replace(
@@ -318,8 +321,9 @@ class Failures:
         now = self._clock.now()
         doubts = self._doubts[host]
         has_others = host.users > len(doubts.trips)
-        is_early = now < failed_at + _WAIT_FOR_OTHERS + 2 * host.usual_delay
-        if has_others and is_early and not (canary and doubts.last_sent >= failed_at):
+        is_early = now < failed_at + _WAIT_FOR_OTHERS + 2 * _MANY_DOUBTS * host.usual_delay
+        is_due = doubts.last_answered >= failed_at or len(doubts.trips) >= _MANY_DOUBTS
+        if has_others and is_early and not (canary and is_due):
             return Blame.UNKNOWN
         if canary:
             self._canaries.ask(host, canary)

@@ -99,14 +99,14 @@ class Luck:
 
 @dataclass(slots=True)
 class _FailedPage:
-    first: float  # when its first failure came back
+    first: float  # when its first failure came back, apart from those that are forgiven
     last: float = -inf
     failures: int = 0  # that came while we took the host to be up
     forgiven: int = 0  # those of its failures that an outage or a rate limit has explained
-    has_failed_blindly: bool = False  # the host has not been seen to work between its last failures
     met_outage: bool = False
     is_excused: bool = False  # its last try was in flight when the host ordered a pause
     is_retried_at_once: bool = False
+    was_hurried: bool = False  # it has failed such a retry behind a limiter
 
 
 @dataclass(slots=True)
@@ -157,6 +157,12 @@ class Backoff:
         return self.state in (State.DOWN, State.DEAD)
 
     @property
+    def is_past_hope(self) -> bool:
+        """Whether our wait is over, and the failures cannot just be those of broken pages."""
+        is_known = self._outage is not None and self._outage.section is not None
+        return self.state is State.DEAD and (is_known or not self.has_worked)
+
+    @property
     def wait(self) -> Wait | None:
         return self._outage.wait if self._outage and self.state is State.DOWN else None
 
@@ -185,15 +191,16 @@ class Backoff:
         page = self._pages.setdefault(failure.page, _FailedPage(now))
         if page.last < self._forgiven_until:
             page.forgiven = page.failures
-        is_clean = page.failures == page.forgiven
+        if is_clean := page.failures == page.forgiven:
+            page.first = now
         if page.is_retried_at_once and self.throttle.gap:
             # It is most likely broken, so a limiter has let this request through.
             self.throttle.count_answer()
+            page.was_hurried = True
         elif (is_new or self.state is not State.DOWN) and not failure.is_for_one_proxy:
             self.throttle.failed(
                 now, failure.sent, self._is_late_retry(page), is_new and failure.status == 429
             )
-        page.has_failed_blindly = not is_new and self._last_answer[0] < page.last
         page.last = now
         page.is_excused = now < self.pauses.ordered_until and self.state is not State.DEAD
         page.is_retried_at_once = is_new and self.throttle.wants_proof and self.state is State.UP
@@ -209,7 +216,8 @@ class Backoff:
         page.failures += 1
         # The 1 and the 10 make a host that we know little of count as failing one page in ten.
         share = (self._stray_failures + 1) / (self._stray_failures + self._luck.answers + 10)
-        return self.state is State.UP and is_clean and self._streak >= _beyond_chance(share)
+        is_long = is_clean and self._streak >= _beyond_chance(share)
+        return self.state is State.UP and (is_long or (failure.asked > 0 and self._streak > 1))
 
     def ask_alone(self, now: float) -> None:
         if self.state is State.UP:
@@ -286,16 +294,15 @@ class Backoff:
         if tries > 1 or self.throttle.gap:
             shared = self._domain_luck.tries if self._domain_luck.hosts > 1 else 0
             # A retry that follows at once meets the same excess of requests, so it proves little.
-            enough = max(tries, self._luck.tries, shared) + (self.throttle.gap > 0)
+            enough = max(tries, self._luck.tries, shared) + page.was_hurried
         to_come = max(left, enough - (page.failures - page.forgiven))
-        if canary_sent is not None and page.has_failed_blindly:
-            # Both failures may have met one blip, which may be over before a canary can show it.
-            to_come = max(to_come, 1)
         blame = Blame.HOST if to_come and not left else Blame.PAGE
-        if to_come > 1 or (to_come and page.failures == 1):
+        # The last try but one waits too. Otherwise the last two could meet one short outage, which
+        # may be over before a canary can show it.
+        if to_come > 1:
             return blame
         if canary_sent is not None:
-            if canary_sent < page.last and (page.has_failed_blindly or not to_come):
+            if canary_sent < page.last:
                 return Blame.UNKNOWN
         elif not (self._has_worked_beside(page, failure) or failure.is_often_for_good):
             return Blame.UNKNOWN

@@ -114,7 +114,7 @@ class Patience:
                 self.uplink = Uplink.IN_DOUBT
 
     def response(self, now: float, is_canary: bool) -> None:
-        """Note a response of any status from any host, which shows that our network works."""
+        """Note a response of any status to a request that left after the failures began."""
         if self.uplink in (Uplink.AWAY, Uplink.LOST):
             self._back_at = now
             self.stalled = 0.0

@@ -252,9 +252,7 @@ class Throttle:
             self._trial = _Count(now)
             self._changed_at = now
             self._excess = 0.0
-            self._rate = max(
-                min(served / (1 - self._noise), self._rate) * _TRIAL_RATE, _LOWEST_RATE
-            )
+            self._rate = max(min(served, self._rate) * _TRIAL_RATE, _LOWEST_RATE)
         else:
             self._set_limit(now, self._limit_found, is_sure=self.limit < inf)
 

@@ -22,7 +22,8 @@ from .resolver import Resolver
 _FIRST_STEP = 1.0
 _MOST_SPREAD = 0.25
 _TRIES = 3  # as stock Scrapy makes, which even a crawl that will not wait gives a file
-_QUICK_HOLD = 3.0  # time for those tries, after a failure that is unlikely to pass
+# The time for those tries, which is all that we wait after a failure that is unlikely to pass.
+_QUICK_HOLD = _TRIES * _FIRST_STEP * (1 - _MOST_SPREAD)
 _UNKNOWN_NAME_HOLD = 10.0
 # One closed port may be a server that is restarting. Many mean that the crawl was given a list of
 # dead hosts, so requests wait less long for each.
@@ -77,7 +78,7 @@ class Holds:
             since = copy.outage.since if copy.outage else self._clock.now()
             self._waits.no_response(fetch.origin.host, since)
         elif answer.status and not answer.may_be_our_side and self._waits.wants_responses:
-            self._waits.response()
+            self._waits.response(began)
 
     def after_failure(
         self, fetch: Fetch, copy: Copy[File], answer: Answer, began: float

@@ -30,11 +30,12 @@ class Refresh:
         host = fetch.cause.host
         now = self._clock.now()
         download = fetch.waits_in if isinstance(fetch.waits_in, Waiter) else None
-        if download and download.sent is None and download.host.is_paced():
+        if download and download.sent is None and download.host is host and not fetch.stand_in:
             self._began = now  # it is only waiting for its turn, as the pages would
         # RFC 9309 2.4 allows a copy for a day, and for longer while the file is unreachable.
         may_serve = self._old.outage is not None or now < self._old.fetched + DAY
-        left = self._began + LONGEST_WAIT - now
+        # Without a download of our own, we wait for another worker's, which needs a turn too.
+        left = self._began + LONGEST_WAIT + (0 if download else 2 * host.delay) - now
         fetch.stand_in = None
         if may_serve and left < 0.01:
             fetch.stand_in = replace(self._old, until=now + 2 * _LOOK_EVERY)

@@ -19,7 +19,8 @@ from math import inf
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
-from .._backoff.blame import Backoff, Luck
+from .._backoff.blame import Backoff, Luck, State
+from .._backoff.patience import rest
 from .._backoff.canaries import Folder, GoodPage
 from .._backoff.pauses import Proxies
 from .._clock import Cancel, Clock, Sleeper
@@ -246,7 +247,11 @@ class Host:
         """Keep a pause that the site has ordered."""
         backoff = self.get_backoff()
         options = self.options
-        longest = options.longest_pause if backoff.has_worked else options.max_crawl_delay
+        longest = options.max_crawl_delay
+        if backoff.is_past_hope and options.hold and not options.clamp_crawl_delay:
+            longest = min(longest, rest(0))  # or each of its requests would cost such a pause
+        elif backoff.has_worked and backoff.state is not State.DEAD:
+            longest = options.longest_pause
         backoff.pauses.obey(now, seconds, longest, options.clamp_crawl_delay)
 
     def ended(self, waiter: Waiter, now: float, is_answer: bool = False) -> None:

@@ -63,6 +63,7 @@ class Waits:
         self._running: dict[Wait, Waiting] = {}
         self._cancel_tick: Cancel | None = None
         self._tests = self._failed_canaries = 0
+        self._has_failed_page = False
         self._next_test = -inf
         self._held: OrderedDict[Sleeper, bool] = OrderedDict()  # and whether each is a first try
 
@@ -81,14 +82,19 @@ class Waits:
 
     # Our own network
 
-    def no_response(self, host: str, since: float, is_canary: bool = False) -> None:
+    def no_response(
+        self, host: str, since: float, is_page: bool = False, is_canary: bool = False
+    ) -> None:
         if self._hold:
             self.wants_responses = True
             self._failed_canaries += is_canary
+            self._has_failed_page |= is_page
             self.patience.no_response(host, self._clock.now(), since)
             self._tick_soon()
 
-    def response(self, is_canary: bool = False) -> None:
+    def response(self, sent: float, is_canary: bool = False) -> None:
+        if sent < self.patience.silent_since < inf:
+            return  # it was on its way before the failures
         was_away = self.patience.uplink in (Uplink.AWAY, Uplink.LOST)
         self.patience.response(self._clock.now(), is_canary)
         self.wants_responses = False
@@ -121,6 +127,7 @@ class Waits:
     def _end_tests(self) -> None:
         self.is_away = False
         self._tests = self._failed_canaries = 0
+        self._has_failed_page = False
         self._next_test = -inf
         self._let_go(len(self._held))
 
@@ -134,7 +141,8 @@ class Waits:
             self._listener.uplink_changed(Uplink.LOST, seconds)
             return
         if patience.uplink is Uplink.IN_DOUBT:
-            if patience.has_had_a_response and not self._witnesses:  # so we cannot tell
+            # With no canary to ask, only a host that has served its robots.txt can show the fault.
+            if patience.has_had_a_response and not (self._witnesses or self._has_failed_page):
                 patience.clear_doubt(now)
                 return
             if silence >= _SURE_AFTER and self._failed_canaries >= min(len(self._witnesses), 2):

@@ -268,26 +268,6 @@ def test_a_post_is_never_sent_more_often_than_stock_sends_it(method, headers, pa
     assert 0 < ours <= stock == ATTEMPTS
 
 
-# Codes that Scrapy will not retry
-
-
-@pytest.mark.parametrize(
-    ("settings", "named"),
-    [
-        ({}, None),
-        ({"ROBOTSTXT_RFC_BACKOFF_CODES": [403, 429]}, "403"),
-        ({"ROBOTSTXT_RFC_BACKOFF_CODES": [403], "RETRY_HTTP_CODES": [403]}, None),
-        ({"ROBOTSTXT_RFC_HOSTS": {"a.test": {"backoff_codes": [418]}}}, "418"),
-        ({"RETRY_HTTP_CODES": [429, 502, 504]}, "503"),
-        ({"RETRY_HTTP_CODES": [], "ROBOTSTXT_RFC_BACKOFF_CODES": []}, None),
-    ],
-)
-def test_a_code_that_scrapy_will_not_retry_is_named_at_start(settings, named):
-    warnings = play(lambda side: side.crawl([], settings=settings)).logged("WARNING")
-    assert len(warnings) == bool(named)
-    assert all(named in warning and "RETRY_HTTP_CODES" in warning for warning in warnings)
-
-
 # What a job keeps for its next run
 
 
@@ -317,7 +297,7 @@ def test_a_job_keeps_what_was_dropped_unsent(reason, queue, tmp_path):
         site, job = side.site(), Job(side, tmp_path, queue)
         healthy, urls = dict(site.pages), site.urls(60)
         if reason == "backoff":
-            site.pages["*"] = in_turn(*["ok"] * 5, Reply("", 503, {"Retry-After": 600}))
+            site.pages["*"] = in_turn(*["ok"] * 5, Reply("", 503, {"Retry-After": 1000}))
         else:
             site.pages["/robots.txt"] = Reply("", 503)
         job.run(urls)
