@@ -20,8 +20,8 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from .._backoff.blame import Backoff, Luck, State
-from .._backoff.patience import rest
 from .._backoff.canaries import Folder, GoodPage
+from .._backoff.patience import rest
 from .._backoff.pauses import Proxies
 from .._clock import Cancel, Clock, Sleeper
 from .._core.errors import GivenUp

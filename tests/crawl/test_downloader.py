@@ -78,6 +78,7 @@ def test_a_free_retry_leaves_no_trace_in_meta(web):
         def parse(self, response):
             self.responses.append(response)
 
-    site = web.site("", {"/": in_turn(Reply(status=503), Reply(status=500), "ok")})
+    site = web.site("", {"/": in_turn(*[Reply(status=503)] * 6, "ok")})
     [response] = crawl([site.url("/")], spider=Spider).responses
+    assert len(site.fetched) == 7
     assert response.meta["retry_times"] == 1

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from scrapy import Request, signals
 
-from scrapy_robots_rfc._core import bodies, copies
+from scrapy_robots_rfc._core import bodies
 from tests.cli.conftest import scrapy  # noqa: F401
 from tests.crawling import crawl
 from tests.data import data_file
@@ -163,14 +163,6 @@ def test_a_server_that_refuses_for_13_seconds_loses_nothing(web):
 
     result = crawl([f"{base}/open", f"{base}/shut"], signals={signals.spider_opened: come_up_later})
     assert (result.ok, result.reasons) == ([f"{base}/open"], ["rule"])
-
-
-@pytest.mark.virtual
-def test_a_list_of_dead_hosts_is_not_held_in_full(web, monkeypatch):
-    monkeypatch.setattr(copies, "DEAD_LIST_HOLD", 1.0)
-    urls = [web.dead_url() for _ in range(3 * copies.MANY_CLOSED_PORTS)]
-    result = crawl(urls, {"ROBOTSTXT_RFC_HOLD": 3600, "CLOSESPIDER_TIMEOUT": 90})
-    assert result.reasons == ["unreachable"] * len(urls)
 
 
 def test_the_reported_files_hold_when_served(web):

@@ -5,7 +5,6 @@ from urllib.parse import urlsplit
 import pytest
 from scrapy import Request, signals
 
-from scrapy_robots_rfc._core import copies
 from tests.crawling import STOCK_QUEUE, crawl
 from tests.web import Reply, gaps, in_turn, rules
 
@@ -21,8 +20,8 @@ def test_a_short_outage_loses_nothing(web, queue):
     assert site.paths[:3] == ["/robots.txt"] * 3
     assert sorted(site.paths[3:]) == sorted(f"/p{n}" for n in range(1, 30))
     first, second = gaps(site.hits[:3])
-    assert first >= 1
-    assert second >= 2
+    assert first >= 0.75  # a step is shortened by up to a quarter, so that hosts spread out
+    assert second >= 1.5
     assert result.reasons == ["rule"]
     assert result.stats["robotstxt/held"] == 30
     [warning] = result.logged("WARNING")
@@ -69,10 +68,9 @@ def test_a_long_outage_drops_each_request_once_and_later_ones_at_once(web, queue
     assert len(result.logged("WARNING")) == 1
 
 
-def test_the_origin_is_tried_again_after_its_rest(web, monkeypatch):
-    monkeypatch.setattr(copies, "REST_AFTER_GIVING_UP", 1)
+def test_the_origin_is_tried_again_after_its_rest(web):
     site = web.site(in_turn(DOWN, ""))
-    late = web.site("", {"/": Reply(f'<a href="{site.url("/late")}">.</a>', after=2.5)})
+    late = web.site("", {"/": Reply(f'<a href="{site.url("/late")}">.</a>', after=6)})
     result = crawl([site.url("/early"), late.url("/")], {"ROBOTSTXT_RFC_HOLD": 0})
     assert (result.reasons, site.fetched) == (["unreachable"], ["/late"])
 
