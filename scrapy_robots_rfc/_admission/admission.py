@@ -363,9 +363,13 @@ class Admission:
             return await to_slot(request)
         if trip.turn:
             self.own_fetching.not_fetched(trip)
-        # Only now has the request all its headers, and so a login that may open robots.txt to us.
+        # Only now has the request its route and its login, which may open robots.txt to us.
         basis = trip.robots[1] if trip.robots else None
-        if basis and basis.is_denial and self._robots.is_in_doubt(trip, basis):
+        if (
+            basis
+            and (basis.is_denial or basis.is_made_up)
+            and self._robots.is_in_doubt(trip, basis)
+        ):
             trip.verdict_until = -inf
             trip.sent_before_copy = None
         slots = self._engine.slots

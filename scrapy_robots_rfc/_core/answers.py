@@ -16,7 +16,6 @@ from .text import public_url
 
 MAX_REDIRECTS = 5
 _ENOUGH_TO_TELL = 64 * 1024
-BY_A_MIDDLEWARE = "a downloader middleware raised"  # begins the problem, if that is what it is
 
 # These leave the file unreachable, as a 5xx does. We send no conditional request, so a 304 is the
 # server's mistake. A 407 comes from our own proxy, and 408 and 429 say "try again".
@@ -39,6 +38,8 @@ class Answer:
     is_unknown_name: bool = False  # the site's name does not resolve
     is_port_closed: bool = False  # nothing listens at that address
     may_be_our_side: bool = False  # a proxy, an API or a middleware may have failed, not the site
+    is_swallowed: bool = False  # a downloader middleware would not pass our request on
+    is_made_up: bool = False  # one has answered by itself, with nothing of a robots.txt
     is_permanent: bool = False  # a download API says that to ask again is of no use
     is_challenge: bool = False  # a bot filter has answered
     logins: frozenset[str] = frozenset()  # the names of the headers with a login that were tried
@@ -71,6 +72,12 @@ def has_any_rule(robots: RobotsTxt) -> bool:
 def shows_rules(body: bytes) -> bool:
     """Whether a body of doubtful source is a robots.txt, by its first lines."""
     return has_any_rule(RobotsTxt.parse(body[:_ENOUGH_TO_TELL]))
+
+
+def has_any_field(body: bytes) -> bool:
+    """Whether a body has a line of a robots.txt, if only a sitemap."""
+    text = text_of(RobotsTxt.parse(body))
+    return bool(lines.search(lines.AGENT, text) or lines.search(lines.NEEDS_NO_GROUP, text))
 
 
 def is_html(body: bytes | None) -> bool:

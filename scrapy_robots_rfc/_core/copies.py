@@ -46,6 +46,7 @@ class Outage:
     is_port_closed: bool = False  # nothing listens at that address
     is_permanent: bool = False  # so the requests fail with `error`, which is a download API's
     is_unknown_name: bool = False  # the site's name does not resolve
+    is_swallowed: bool = False  # a downloader middleware would not pass our request on
     asked_until: float = -inf  # the site has asked for no attempt before this time
     hold_ends: float = -inf  # as things stood at the last attempt
     is_given_up: bool = False  # requests no longer wait for the next attempt
@@ -63,6 +64,7 @@ class Outage:
             answer.is_port_closed,
             answer.is_permanent,
             answer.is_unknown_name and not answer.may_be_our_side,
+            answer.is_swallowed,
         )
 
 
@@ -84,6 +86,7 @@ class Provenance(NamedTuple):
     status: int | None
     source: str
     is_denial: bool
+    is_made_up: bool = False  # perhaps: a downloader middleware gave it, and it had no rules
 
     @property
     def is_guess(self) -> bool:
@@ -104,6 +107,7 @@ class Copy(Generic[File]):
     provenance: Provenance | None = None  # of the file
     logins: frozenset[str] = frozenset()  # the headers with a login that a denial was the answer to
     has_new_login: bool = False  # so the site is to be asked again, whatever a store holds
+    routed_page: object = None  # a page that passed the middleware which makes up this file
     size: int = 0  # in bytes, as the cache last counted them
     prepared_for: tuple[str, ...] = ()  # the agent whose rules were last read and counted
 

@@ -7,6 +7,11 @@ If a middleware replaces, holds or rejects our request, it has *swallowed* it, a
 2. then without that middleware. It may be the one that sets the proxy, so first we show it a copy
    of the page, which is never sent. Our request takes the route that this copy is given. If the
    middleware lets no copy pass, we know of no route, and the file is unreachable.
+   A middleware that may fetch pages itself is shown no copy, since that would have no verdict.
+
+A middleware may also answer by itself, with no rules. It may have fetched a missing file, or have
+made up a stub. So pages go on, until one passes that middleware and thereby shows it to be no
+fetcher. That page waits while we ask without the middleware (`RobotsFiles.is_in_doubt`).
 
 A request that a middleware returns in place of ours, such as one for a token, is a *detour*. It is
 sent as the crawl's own, since the middleware may let nothing pass until its answer has come.
@@ -27,8 +32,8 @@ from .._clock import Cancel, Clock
 from .._core.answers import shows_rules
 from .._core.errors import Interruption
 from .._rfc.origins import origin_of
-from .._scrapy.middlewares import Middlewares, Step
-from .downloads import Downloads, Swallowed
+from .._scrapy.middlewares import Middlewares, Step, may_answer
+from .downloads import Downloads, Swallowed, may_be_made_up
 from .records import ASK, HOP, Ask, Fetch, Hop
 from .stacks.relays import carries, has_no_callback, is_request_for
 
@@ -65,6 +70,15 @@ class Asking:
     async def download(self, hop: Hop) -> Response:
         """Return the answer for a hop's URL, or raise the network's or a middleware's error."""
         ask = Ask(hop.timeout)
+        while True:
+            response = await self._ask_until_answered(hop, ask)
+            hop.is_made_up = may_be_made_up(response, hop)
+            step = hop.answered_by
+            if not (step and hop.is_made_up and hop.fetch.routed_page):
+                return response
+            ask = Ask(hop.timeout, skipped=(*ask.skipped, step), model=hop.fetch.routed_page)
+
+    async def _ask_until_answered(self, hop: Hop, ask: Ask) -> Response:
         detours = _Detours()
         pauses = iter(_PAUSES)
         awaited = None
@@ -86,7 +100,7 @@ class Asking:
                 return swallowed.response
             patience = min(hop.timeout, _SHORT_PATIENCE) if swallowed.was_held else hop.timeout
             if not ask.with_meta:
-                ask = Ask(patience, with_meta=True)
+                ask = replace(ask.again(patience), with_meta=True)
             elif without := await self._without_middleware(hop, ask, swallowed, detours):
                 ask = without
             elif detours.sent and (pause := next(pauses, None)):
@@ -157,7 +171,7 @@ class Asking:
         if hop.cache_only or not swallowed.was_on_the_way_out:  # no route depends on that step
             return without
         for page in _pages_to_try(hop.fetch, swallowed, detours):
-            if step in self._downloads.own_fetchers:  # it would fetch the copy, with no verdict
+            if step in self._downloads.own_fetchers or may_answer(step):
                 break
             if model := await self._routed_copy(hop, page, step, detours):
                 return replace(without, model=model)

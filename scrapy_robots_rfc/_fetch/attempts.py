@@ -136,7 +136,7 @@ class Attempts:
         if not self._has_httpcache:
             return None
         answer, _ = await self._follow(Hop(fetch, url, fetch.options.timeout, cache_only=True))
-        return None if answer.problem else answer
+        return None if answer.problem or answer.is_made_up else answer
 
     async def send_robots_parsed(self, fetch: Fetch, robots: RobotsTxt) -> None:
         """Hold the origin's requests until the signal's receivers are done, as Scrapy does.
@@ -278,6 +278,7 @@ class Attempts:
         return Answer(
             *(hop.url, status, body),
             is_challenge=is_challenge(headers),
+            is_made_up=hop.is_made_up,
             max_age=max_age_in(headers),
             source=source,
             date=date_in(headers) if hop.cache_only else None,  # HTTPCACHE adds a Date
@@ -320,8 +321,10 @@ def _answer_for(error: Exception, hop: Hop) -> Answer:
         )
     if hop.failed_in_middleware and not hop.relayed:
         # Like a proxy's failure, this is no news for other workers, and may depend on the cause.
-        problem = f"{answers.BY_A_MIDDLEWARE} {describe(error)}"
-        return Answer(hop.url, problem=problem, error=error, may_be_our_side=True)
+        problem = f"a downloader middleware raised {describe(error)}"
+        return Answer(
+            hop.url, problem=problem, error=error, may_be_our_side=True, is_swallowed=True
+        )
     if hop.relayed:  # its message may quote the endpoint's URL, with a key in it
         problem = f"{type(shown).__name__}, through another endpoint"
     else:

@@ -358,8 +358,9 @@ class Downloads:
             hop.fetch.turn = turn
         elif turn:
             download.host.give_back(turn)
-        if download.progress.answered_by:
-            self.own_fetchers.add(download.progress.answered_by)
+        hop.answered_by = download.progress.answered_by
+        if hop.answered_by:
+            self.own_fetchers.add(hop.answered_by)
         if download.stopped and not isinstance(result, Response):
             raise download.stopped
         is_for_the_file = isinstance(result, Request) and is_request_for(result, hop.url)
@@ -414,6 +415,9 @@ def _response_in(result: Response | Request | Failure | None, download: _Downloa
     if isinstance(result, Response):
         if own and result.body != own.body and answers.shows_rules(own.body):
             return own
+        # A stub or a token in place of the site's error is no file, though a fallback may get one.
+        if own and hop.fetch.is_for_robots_txt and _is_stub_for(own, result):
+            return own
         # Some middlewares turn each error into a made-up response.
         if not progress.has_failed or "cached" in result.flags or answers.shows_rules(result.body):
             return result
@@ -444,6 +448,21 @@ def _response_in(result: Response | Request | Failure | None, download: _Downloa
             swallowed.step = progress.step
             swallowed.was_on_the_way_out = progress.is_on_the_way_out
     raise swallowed
+
+
+def _is_stub_for(own: Response, result: Response) -> bool:
+    is_changed = (result.status, result.body) != (own.status, own.body)
+    return is_changed and answers.has_rules(result.status) and not _has_any_field(result)
+
+
+def _has_any_field(response: Response) -> bool:
+    return answers.has_any_field(bodies.file_in(response.body[:SIZE_LIMIT]))
+
+
+def may_be_made_up(response: Response, hop: Hop) -> bool:
+    """Whether a middleware has answered by itself, and with nothing of a robots.txt."""
+    is_own = hop.answered_by and "cached" not in response.flags
+    return bool(is_own and hop.fetch.is_for_robots_txt and not _has_any_field(response))
 
 
 def _is_rejection(error: BaseException, module: str) -> bool:

@@ -17,6 +17,8 @@ from functools import lru_cache, partial
 from math import inf
 from typing import Generic
 
+from scrapy import Request
+
 from .._clock import Sleeper
 from .._core.answers import DENIALS, Answer, has_any_rule, is_html
 from .._core.copies import (
@@ -40,6 +42,7 @@ from .attempts import Attempts
 from .records import Fetch, FetchListener
 from .refreshes import Refresh
 from .stacks.logins import logins_in, may_share_login
+from .stacks.relays import relayed_url
 
 LARGEST_ON_THE_LOOP = 64 * 1024  # a larger file is read in a thread
 _LARGEST_SHARED = 16 * 1024  # hosts that serve the same file up to this size share one parsed copy
@@ -214,6 +217,8 @@ class Files(Generic[File]):
         copy = self.cache.peek(fetch.address, fetch.agent)
         if copy is None or copy.replayed:
             copy = Copy()
+        if isinstance(copy.routed_page, Request):
+            fetch.routed_page = copy.routed_page
         while True:
             await self._holds.before_attempt(fetch, copy)
             if self._hosts.store and copy.has_new_login:
@@ -224,6 +229,7 @@ class Files(Generic[File]):
                 copy = await self._renew_through_store(fetch, copy)
             elif await self._is_due(fetch, copy):
                 copy, _ = await self._attempt(fetch, copy)
+            copy.routed_page = fetch.routed_page
             self.cache.keep(fetch.address, fetch.agent, copy)
             if not (copy.outage and copy.is_held):
                 return copy
@@ -309,7 +315,9 @@ class Files(Generic[File]):
         sent: float | None = self._clock.utc() - self._clock.now() + fetched
         if answer.source in ("httpcache", "file"):  # for these, `fetched` is when we read them
             sent = answer.date if 0 <= (answer.date or 0) < self._clock.utc() + DAY else None
-        provenance = Provenance(digest, sent, answer.status, answer.source, answer.is_denial)
+        provenance = Provenance(
+            digest, sent, answer.status, answer.source, answer.is_denial, answer.is_made_up
+        )
         return Copy(until, file, digest, fetched, provenance=provenance)
 
     def _tell(self, fetch: Fetch, answer: Answer, copy: Copy[File]) -> None:
@@ -370,6 +378,8 @@ class Files(Generic[File]):
     def _save(self, fetch: Fetch, copy: Copy[File], answer: Answer) -> None:
         store, now, outage = self._hosts.store, self._clock.now(), copy.outage
         assert store
+        if answer.is_made_up:  # another worker or run would take it for the site's
+            return
         if outage is None:
             store.save_copy(fetch.key, StoredCopy(answer, now - copy.fetched))
         # Only what the site itself said is shared. This job's DNS, network or proxy may be broken
@@ -421,11 +431,13 @@ class RobotsFiles(Files[RobotsTxt]):
         copy.prepared_for = tokens
 
     def is_in_doubt(self, page: Waiter, denial: Provenance) -> bool:
-        """Whether a page that was judged by a denial needs a new verdict.
+        """Whether a page that was judged by a denial, or a made-up answer, needs a new verdict.
 
         The site may have turned us away only because the fetch's cause had no login yet. So a page
         with a kind of login that the site has not seen from us ends that copy's life.
         """
+        if denial.is_made_up:
+            return self._drop_made_up(page)
         logins = logins_in(page.request)
         if denial.status != 401:  # a site that shows robots.txt to nobody may still set cookies
             logins -= {"cookie"}
@@ -441,6 +453,15 @@ class RobotsFiles(Files[RobotsTxt]):
             copy.until = now
         return copy.until <= now
 
+    def _drop_made_up(self, page: Waiter) -> bool:
+        """Have the file fetched by the route of a page that no middleware has fetched itself."""
+        if relayed_url(page.request):  # we could not take that route
+            return False
+        copy = self.cache.peek(page.origin, page.agent)
+        if copy is None or (copy.provenance and copy.provenance.is_made_up):
+            self.cache.keep(page.origin, page.agent, Copy(routed_page=page.request))
+        return True
+
     async def _weigh(self, answer: Answer, copy: Copy[RobotsTxt]) -> Answer:
         now = self._clock.now()
         if answer.is_denial:
@@ -449,8 +470,9 @@ class RobotsFiles(Files[RobotsTxt]):
             page = (await self._read(answer, now)).file
             if page is not None and not has_any_rule(page):  # such as an unmarked bot challenge
                 problem = f"HTTP {answer.status}, an HTML page with no rules"
-                return copy.outlast(answer, problem, now) or answer
-        return answer
+                answer = copy.outlast(answer, problem, now) or answer
+        # A made-up body may be a token, and must reach no log.
+        return replace(answer, body=b"") if answer.is_made_up and answer.body else answer
 
     def _parse(self, body: bytes | None) -> tuple[RobotsTxt, str | None]:
         return parse_robots(body)

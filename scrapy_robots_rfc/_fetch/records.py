@@ -33,6 +33,7 @@ class Fetch(Sleeper):
     wait: Wait | None = None  # the terms on which it waits, once an attempt has failed
     stand_in: Copy[Any] | None = None  # the old copy, while that serves during a slow refresh
     found: Found | None = None  # what the store held at the last look
+    routed_page: Request | None = None  # one that has passed every middleware, if we need its route
     retries = 0
     most_waiters = 0  # at any one time, for the stat of held requests
     has_new_file = False
@@ -60,6 +61,10 @@ class Fetch(Sleeper):
         self.options = cause.host.options
         self.hold = hold
         self.waiters: dict[Waiter, Origin] = {}  # each with the site that has named the file to it
+
+    @property
+    def is_for_robots_txt(self) -> bool:
+        return not isinstance(self.address, FileUrl)
 
     def change_cause(self, cause: Waiter) -> None:
         """The waiters for a licence may be of several origins, each with credentials of its own."""
@@ -100,6 +105,8 @@ class Hop:
     received: int = 0
     body: bytes | None = None  # once it has been decoded and bounded
     failed_in_middleware: bool = False  # one has swallowed it, however we asked
+    answered_by: Step | None = None  # a middleware that gave a response of its own
+    is_made_up: bool = False  # that response has nothing of a robots.txt
     relayed: bool = False  # a middleware sent it to an API's endpoint in place of the site
     passed_renderer: bool = False  # it went as plain HTTP, though its cause is rendered
     status_is_lost: bool = False  # its renderer answers 200 for any page that it can show

@@ -10,7 +10,6 @@ from scrapy.exceptions import CloseSpider
 from .._admission.trips import Listener, RobotsCopy, Trip
 from .._backoff.blame import Backoff, Blame, Failure
 from .._backoff.pauses import Setback
-from .._core.answers import BY_A_MIDDLEWARE
 from .._core.copies import DAY
 from .._core.decision import Decision
 from .._fetch.stacks.logins import LOADED_BY
@@ -54,6 +53,8 @@ class Summary(Listener):
         self._failed: LRUCache[str, tuple[Backoff, int]] = LRUCache(_DOWN_HOSTS_KEPT)
         # For each host, a Retry-After that was above the maximum and so dropped its requests.
         self._long_pauses: LRUCache[str, float] = LRUCache(_DOWN_HOSTS_KEPT)
+        # The hosts for whose robots.txt a downloader middleware would not pass our request on.
+        self._swallowed: LRUCache[str, None] = LRUCache(_DOWN_HOSTS_KEPT)
         self._longest_delay = 0.0
         self._abandoned_sample = ""
 
@@ -80,6 +81,8 @@ class Summary(Listener):
         self._dropped.add(cause := Cause.of(trip, decision, copy), sample=trip.url)
         if decision.reason in TEMPORARY_REASONS:
             self._outages.add(cause)
+            if copy and copy.outage and copy.outage.is_swallowed:
+                self._swallowed[cause.host] = None
         elif decision.reason == "crawl_delay":
             # If visiting hours are the cause, a limit of one day is enough to wait for any of them.
             asked = DAY if decision.grounds else decision.crawl_delay or 0
@@ -153,7 +156,7 @@ class Summary(Listener):
     def _advice_for(self, cause: Cause) -> str:
         """Return the reason's usual advice, unless this crawl has learnt something more exact."""
         host = cause.host
-        if cause.reason == "unreachable" and BY_A_MIDDLEWARE in (cause.problem or ""):
+        if cause.reason == "unreachable" and host in self._swallowed:
             return (
                 "Have that middleware pass requests with meta['dont_obey_robotstxt'], or name the"
                 " meta keys that it needs in ROBOTSTXT_RFC_INHERIT_META."

@@ -11,7 +11,7 @@ from scrapy.http import HtmlResponse
 from scrapy.http.request import NO_CALLBACK
 
 from tests.crawling import STOCK_QUEUE, crawl
-from tests.web import HANG, Reply, rules
+from tests.web import HANG, Reply, in_turn, rules
 
 pytestmark = pytest.mark.virtual
 
@@ -259,18 +259,74 @@ def test_a_middleware_that_fails_to_fetch_the_file_is_not_left_out(web, is_wrapp
     assert set(fetched) == {site.url("/robots.txt")}
 
 
-def test_a_middleware_that_was_seen_to_fetch_is_shown_no_page(web):
+@pytest.mark.parametrize("how", ["rejects", "holds", "hides its response"])
+def test_a_middleware_that_fetches_pages_itself_is_shown_none(web, how):
     site, fetched = web.site(), []
 
+    class Browser:
+        def load(self, url):
+            fetched.append(url)
+            return HtmlResponse(url)
+
     class FetchesOnlyPages:
-        def process_request(self, request):
+        browser = None
+
+        def __init__(self):
+            if how != "hides its response":
+                self.browser = Browser()
+
+        async def process_request(self, request):
             if request.url.endswith(".txt"):
+                await asyncio.sleep(100 if how == "holds" else 0)
                 raise IgnoreRequest
-            fetched.append(request.url)
-            return HtmlResponse(request.url)
+            return (self.browser or Browser()).load(request.url)
 
     result = run(site, FetchesOnlyPages, {"ROBOTSTXT_RFC_HOLD": 10})
-    assert (result.reasons, site.hits, len(fetched)) == (["unreachable"] * 4, [], 1)
+    assert (result.reasons, site.hits) == (["unreachable"] * 4, [])
+    assert len(fetched) == (how == "hides its response")
+    assert "Have that middleware pass" in result.logged("ERROR")[0]
+
+
+@pytest.mark.parametrize("status", [200, 403, 404])
+@pytest.mark.parametrize("position", [50, 543])
+def test_a_stub_that_a_middleware_makes_up_is_not_the_rules(web, tmp_path, status, position):
+    proxy, site = web.site(in_turn(Reply("", 503), SHUT)), web.site()
+
+    class Stubs:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                return HtmlResponse(request.url, status=status, body=TOKEN.encode())
+            request.meta["proxy"] = proxy.url()
+            return None
+
+    log, state = tmp_path / "log", tmp_path / "state"
+    settings = {"ROBOTSTXT_RFC_AUDIT_FILE": log, "ROBOTSTXT_RFC_STATE_FILE": state}
+    for _ in range(2):
+        result = run(site, Stubs, settings, position=position)
+        assert (result.reasons, len(result.ok), site.hits) == (["rule"], 3, [])
+        assert result.stats["robotstxt/allowed"] == 3
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert TOKEN.encode() not in stored
+    assert base64.b64encode(TOKEN.encode()) not in stored
+
+
+def test_a_missing_file_that_a_middleware_has_fetched_is_asked_for_once(web):
+    site, fetched = web.site(), []
+
+    class Fetches:
+        def process_request(self, request):
+            fetched.append(request.url)
+            return HtmlResponse(request.url, body=b"<p>Not found")
+
+    assert (len(run(site, Fetches).ok), len(fetched), site.hits) == (4, 5, [])
+
+
+def test_a_stub_in_place_of_the_sites_error_does_not_open_the_site(web):
+    class Smooths:
+        def process_response(self, request, response):
+            return response if response.status < 500 else HtmlResponse(request.url, body=b"Sorry")
+
+    assert run(web.site(in_turn(Reply("", 503), SHUT)), Smooths).reasons == ["rule"]
 
 
 def test_a_made_up_response_for_an_error_is_no_answer(web):
