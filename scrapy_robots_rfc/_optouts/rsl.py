@@ -157,7 +157,13 @@ class _Terms:
     def __init__(self, element: Any, needs_server: bool) -> None:
         lists: dict[str, list[str]] = {}
         conditions = []  # as they are quoted
-        for child in _children(element, "permits", "prohibits"):
+        children = _children(element, "permits", "prohibits")
+        if any(name_of(one) == "permits" and one.getparent() is element for one in children):
+            # A list in an unknown element may have conditions, so it cannot add to the licence's.
+            children = [
+                one for one in children if one.getparent() is element or name_of(one) != "permits"
+            ]
+        for child in children:
             tokens = tokens_in(child)
             kind = _type_of(child, "usage")
             if not tokens and name_of(child) == "prohibits":  # as in <prohibits type="ai-train"/>

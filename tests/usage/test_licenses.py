@@ -44,6 +44,7 @@ def refused(body, url=URL):
         ([permits("all") + prohibits("ai-use")], "ai-input"),
         ([permits("all")], ""),
         ([prohibits("*")], ALL),
+        ([permits("search") + f"<partners>{permits('all')}</partners>"], BUT_SEARCH),
         ([prohibits("search|ai-use")], "search ai-input"),
         ([prohibits("text-and-data-mining")], "mining"),
         ([prohibits("<use>search</use><use>ai-input</use>")], "search ai-input"),
