@@ -273,6 +273,8 @@ class Downloads:
                 send = self.stacks.wrap(partial(self._engine.handlers.send, send), download.hop)
                 response = await self._with_timeout(download, partial(send, request))
                 is_past_the_resolver = download.host.is_resolved = True
+                if not download.hop.is_indirect:
+                    self._engine.handlers.note(request, response)
                 return response
             except Exception as error:
                 is_past_the_resolver = not (isinstance(error, Interruption) or is_timeout(error))
@@ -306,8 +308,10 @@ class Downloads:
         site = hop.named_by
         if download.origin.host == site.host and download.request.url == hop.url:
             return
-        if hop.is_indirect:  # to look a name up would show our name server where we crawl
+        # Behind a proxy, to look a name up would show our name server where we crawl.
+        if hop.is_indirect or self._engine.handlers.may_be_a_tunnel(download.request):
             if leads_to_internal_host(site, hop.url):
+                spare_proxy(download.request)
                 raise PrivateAddress
         # A middleware may have sent the request to a mirror, which is then the user's own choice.
         elif (target := origin_of(hop.url)) and target.host == download.origin.host:

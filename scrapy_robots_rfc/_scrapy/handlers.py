@@ -38,6 +38,7 @@ class Handlers:
         self._most_fetches = most_fetches
         self._limit_for = limit_for
         self._kinds: dict[str, str | None] = {}  # by scheme
+        self._names_its_peer: dict[str, bool] = {}  # by scheme, once its handler has shown that
         self._trims: list[tuple[Callable[[Any, int], None], Any]] = []  # each with its pool
 
     def send(self, send: Download, request: Request) -> Awaitable[Response]:
@@ -50,6 +51,19 @@ class Handlers:
         if is_stock_ftp and (is_enough := self._limit_for(request)):
             return ftp.retrieve(self._settings, request, is_enough)
         return send(request)
+
+    def note(self, request: Request, response: Response) -> None:
+        """Learn from the response to a request that had no proxy that we know of."""
+        scheme = urlparse_cached(request).scheme
+        if response.ip_address:
+            self._names_its_peer[scheme] = True
+        elif response.body:  # Twisted names no peer for an empty one
+            self._names_its_peer.setdefault(scheme, False)
+
+    def may_be_a_tunnel(self, request: Request) -> bool:
+        """Whether a request's handler is none of Scrapy's, and never says whom it connects to."""
+        scheme = urlparse_cached(request).scheme
+        return not (self._kind_for(scheme) or self._names_its_peer.get(scheme, True))
 
     def resolves_in_reactor(self, request: Request) -> bool:
         """Whether a request's handler asks Scrapy's resolver, and not the system's."""

@@ -36,3 +36,9 @@ def test_a_refused_robots_txt_is_tried_through_another_proxy(web):
     robots = in_turn(Reply("no", 403), "User-agent: *\nDisallow: /")
     result, _ = crawl_through_proxies(web, robots, Reply("", 404))
     assert (result.reasons, result.stats["proxies/dead"]) == (["rule"], 1)
+
+
+def test_a_redirect_to_a_private_address_marks_no_proxy_dead(web):
+    robots = Reply("", 302, {"Location": "http://127.0.0.99/robots.txt"})
+    result, requests = crawl_through_proxies(web, robots, Reply("", 404))
+    assert (len(result.ok), requests, result.stats.get("proxies/dead", 0)) == (1, 3, 0)

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from ipaddress import ip_address
 
 import pytest
 from scrapy import Request
@@ -13,6 +14,7 @@ from tests.crawling import crawl
 from tests.usage.crawling import TRAIN, site_with
 from tests.usage.helpers import content, document, permits
 from tests.usage.test_crawl_licenses import BOTH_WAYS, audited, pointing
+from tests.virtual.web import Handler
 from tests.web import redirect, rules
 
 pytestmark = pytest.mark.virtual
@@ -26,6 +28,7 @@ class Names(dict):
 
     def __init__(self):
         self.asked = []
+        self.peer = ip_address("127.0.0.1")  # as the handler names it in each response
 
     def __call__(self, name, port, **options):
         self.asked.append(name)
@@ -36,6 +39,10 @@ class Names(dict):
 
 @pytest.fixture
 def names(monkeypatch):
+    async def download(self, request, real=Handler.download_request):
+        return (await real(self, request)).replace(ip_address=resolver.peer)
+
+    monkeypatch.setattr(Handler, "download_request", download)
     monkeypatch.setattr(socket, "getaddrinfo", resolver := Names())
     resolver.update({"site.test": [PUBLIC], "inner.test": ["127.0.0.9"], "own.test": ["127.0.0.8"]})
     return resolver
@@ -103,6 +110,13 @@ def test_no_name_is_looked_up_behind_a_proxy(web, names, monkeypatch, by):
     proxy.pages["/robots.txt"] = "License: http://127.0.0.9/l.xml"
     assert (crawl([page], TRAIN).reasons, names.asked) == (["purpose"], [])
     assert not any("127.0.0.9" in path for path in proxy.paths)
+
+
+def test_no_name_is_looked_up_for_a_handler_that_may_be_a_tunnel(web, names):
+    names.peer = None
+    cdn = site_with(web, "", OPEN, host="cdn.test")
+    site = pointing(web, "robots.txt", cdn.url("/l.xml"), host="site.test")
+    assert (len(crawl(site.urls(1), TRAIN).ok), names.asked) == (1, [])
 
 
 def test_a_slow_name_holds_up_no_other_site_and_loses_no_page(web, names, virtual_clock):
