@@ -271,6 +271,13 @@ class Judge:
                 return True
         if self.had_a_canary(last):
             return False
+        # With no canary, a page that has failed while others worked is taken to be broken. Otherwise
+        # each CDN with a broken page would cost a hold, since retries come last.
+        hits = [
+            hit for hit in self.by_host[end.site.host] if hit.is_page and not hit.answer.is_cached
+        ]
+        if any(tries[0].sent < hit.landed <= end.time for hit in hits):
+            return True
         # We cannot tell, so a host may waste one hold.
         has_wasted = end.time - self._failed_pages(end)[0].sent >= end.worker.setting("HOLD") - 0.3
         return last.status in NOT_WAITED_FOR or has_wasted

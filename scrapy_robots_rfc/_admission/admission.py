@@ -659,7 +659,8 @@ class Admission:
     def _end(self, trip: Trip) -> None:
         del self.trips[trip if trip.sender is Sender.LOOKUP else trip.request]
         trip.host.users -= 1
-        self._failures.unsettled.pop(trip, None)
+        if self._failures.doubts or self._failures.unsettled:
+            self._failures.trip_ended(trip)
         if trip.state is not State.LANDED or trip.turn:
             self.room.leave(trip)
             self.media.discard(trip)

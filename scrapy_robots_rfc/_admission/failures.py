@@ -65,7 +65,7 @@ class Failures:
         self._backlog = backlog
         self._events = events
         self.unsettled: dict[Trip, Failure] = {}
-        self._doubts: dict[Host, _Doubts] = {}
+        self.doubts: dict[Host, _Doubts] = {}
         self._is_closing = False
 
     def close(self) -> None:
@@ -84,7 +84,7 @@ class Failures:
             wait = self._got_unusual_response(trip, now, result)
         else:
             self._answered(trip, now, result, is_proof=True)
-        if self._doubts and (doubts := self._doubts.get(host)):
+        if self.doubts and (doubts := self.doubts.get(host)):
             if trip not in self.unsettled:
                 doubts.last_answered = max(doubts.last_answered, trip.sent or -inf)
             for waiter in doubts.trips:
@@ -134,7 +134,7 @@ class Failures:
         asked, said = ordered_pause_in(status, headers, self._clock.utc())
         is_failure = status in host.options.backoff_codes
         if is_failure and not self._retries.is_handled(trip, status):
-            self._failed(trip, now, self._failure(trip, status, min(asked, DAY), said))
+            self._failed(trip, now, self._failure(trip, status, asked, said))
         elif is_failure or (asked and answers.heeds_retry_after(status)):
             self._obey_only(trip, now, self._failure(trip, status, asked, said))
         else:
@@ -205,7 +205,7 @@ class Failures:
             if needs_test or (is_news and failure.is_for_one_proxy):
                 self._test_host(host, backoff, now, failure)
         if failure.asked:
-            host.obey(now, failure.asked)
+            host.obey(now, min(failure.asked, DAY))
         self._note_pause(trip, now, before, failure)
         host.ended(trip, now)
 
@@ -259,6 +259,13 @@ class Failures:
 
     # Whose fault it was
 
+    def trip_ended(self, trip: Trip) -> None:
+        """Wake the pages that waited to see whether this request would settle their doubt."""
+        self.unsettled.pop(trip, None)
+        if doubts := self.doubts.get(trip.host):
+            for waiter in doubts.trips:
+                waiter.wake()
+
     async def settle(self, trip: Trip, before_waiting: Callable[[], None]) -> None:
         """Wait until we know whose fault a failure is, and arrange the page's retry to fit."""
         failure = self.unsettled.pop(trip)
@@ -289,7 +296,7 @@ class Failures:
     ) -> Blame:
         host = trip.host
         failed_at = self._clock.now()
-        doubts = self._doubts.setdefault(host, _Doubts())
+        doubts = self.doubts.setdefault(host, _Doubts())
         doubts.trips.add(trip)
         try:
             while (blame := self._blame(trip, failure, tries, left, failed_at)) is Blame.UNKNOWN:
@@ -299,7 +306,7 @@ class Failures:
         finally:
             doubts.trips.discard(trip)
             if not doubts.trips:
-                del self._doubts[host]
+                del self.doubts[host]
 
     def _blame(
         self, trip: Trip, failure: Failure, tries: int, left: int, failed_at: float
@@ -319,7 +326,7 @@ class Failures:
             return blame
         # The host's other requests may settle the doubt, and then it needs no canary.
         now = self._clock.now()
-        doubts = self._doubts[host]
+        doubts = self.doubts[host]
         has_others = host.users > len(doubts.trips)
         is_early = now < failed_at + _WAIT_FOR_OTHERS + 2 * _MANY_DOUBTS * host.usual_delay
         is_due = doubts.last_answered >= failed_at or len(doubts.trips) >= _MANY_DOUBTS

@@ -27,7 +27,7 @@ tries as it takes to rule out chance, and throttle.py finds the rate.
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from math import inf, log
+from math import ceil, inf, log
 from typing import NamedTuple
 
 from .._core.options import MOST_HOLDS
@@ -122,7 +122,7 @@ class _Outage:
 
 def _beyond_chance(share: float) -> int:
     """Return how many failures in a row are too many, if that share of requests fails anyway."""
-    return min(round(log(_CHANCE) / log(min(share, 0.9))), _MOST_BY_CHANCE)
+    return min(ceil(log(_CHANCE) / log(min(share, 0.9))), _MOST_BY_CHANCE)
 
 
 class Backoff:

@@ -71,6 +71,8 @@ class Throttle:
         self._stage = self._step = 0.0
         self._changed_at = -inf  # when a limit was last set, or a trial begun
         self.left_full_speed_at = -inf
+        self._is_limited = False  # the limit was measured, and is no guess after an outage
+        self._answers_in_a_row = 0
         self._last_response = inf  # before the first, no time counts as idle
 
         self._cycle = _Count(answers=answers)
@@ -99,7 +101,7 @@ class Throttle:
     @property
     def wants_proof(self) -> bool:
         """Whether we may soon slow down, provided that the pages which fail are good."""
-        if self.gap:
+        if self._is_limited:
             return self._excess > 0 and self._slowings_since_proof > 0
         return self._excess > _EXCESS and not self._has_proof
 
@@ -109,7 +111,7 @@ class Throttle:
 
         Behind a limiter we slow down once on credit, since the proof takes a retry to come.
         """
-        return self._slowings_since_proof <= 1 if self.gap else self._proofs > 2
+        return self._slowings_since_proof <= 1 if self._is_limited else self._proofs > 2
 
     def prove(self, weight: int = 1) -> None:
         """Note that a page which has just failed is good. A canary or a 429 weighs double."""
@@ -125,7 +127,10 @@ class Throttle:
         self._last_response = now
 
     def failed(self, now: float, sent: float, is_late_retry: bool, is_proven: bool) -> None:
-        if is_late_retry:  # it has few tries left, and those should not test the limit
+        self._answers_in_a_row = 0
+        if not self._is_limited:
+            self._climb_to(self._stage + self._step)
+        elif is_late_retry:  # it has few tries left, and those should not test the limit
             self._climb_to(0.0)
         if not self._is_evidence(sent, is_late_retry):
             return
@@ -148,6 +153,9 @@ class Throttle:
     def answered(self, now: float, sent: float, is_late_retry: bool) -> None:
         """Note an answer. The rate changes only then, so an outage does not lower it."""
         self.count_answer()
+        self._answers_in_a_row += 1
+        if self._is_limited and (1 - self._noise) ** self._answers_in_a_row < _TOLERATED**2:
+            self._tried = _Count(answers=self._answers_in_a_row)  # what we took for noise was not
         if not self._is_evidence(sent, is_late_retry):
             if sent >= self._changed_at:  # a cycle with these retries would make the host seem slow
                 self._cycle = _Count(now)
@@ -185,10 +193,12 @@ class Throttle:
         if rate < self._window_rate * _TRIAL_RATE**2:
             self._window_rate = 0.0
             self.limit = inf
+            self._is_limited = False
         elif is_same_quota:
             self._window_rate = self._window_rate or rate
         if self._window_rate:
             self._served = rate
+            self._is_limited = True
             self._set_limit(now, self._limit_found, is_sure=window.answers >= _FEW)
         else:
             self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
@@ -219,7 +229,8 @@ class Throttle:
         if is_late_retry and self._noise > _TOLERATED / 2:
             if self._trial:  # which would never end
                 self._set_limit(sent, self.limit, is_sure=False)
-            self._climb_to(min(self._stage, 1.0))  # such retries go no faster than the limit
+            # Such retries go no faster than a limit that we have measured.
+            self._climb_to(min(self._stage, 1.0) if self._is_limited else self._stage + self._step)
             return False
         return sent >= self._changed_at
 
@@ -227,6 +238,7 @@ class Throttle:
         """End the cycle, work out what rate the host served, and begin a trial or set a limit."""
         seen = self._latest
         self._slowings_since_proof += 1
+        self._is_limited = True
         is_too_fast = seen.share >= _PLAINLY_TOO_FAST
         if not self.gap:
             self.left_full_speed_at = now
@@ -281,8 +293,9 @@ class Throttle:
     def _climb_to(self, stage: float) -> None:
         if self._trial:
             return
-        if stage > _STAGES:
+        if stage > _STAGES or self.limit == inf:
             stage = 0.0
             self.limit = inf
+            self._is_limited = False
         self._stage = stage
         self._rate = self.limit * (1 + _DIP * (stage**4 - 1))

@@ -225,7 +225,7 @@ class AuditLog(Listener):
                 "host": host.name,
                 "url": without_query(trip.url),
                 "status": failure.status,
-                "retry_after": failure.asked or None,
+                "retry_after": min(failure.asked, 1e12) or None,
                 "pause": round(setback.pause, 3),
                 "dropping": round(setback.dropping, 3) or None,
             }

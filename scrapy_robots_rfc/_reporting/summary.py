@@ -90,7 +90,7 @@ class Summary(Listener):
 
     def paused(self, trip: Trip, failure: Failure, setback: Setback) -> None:
         if setback.dropping and failure.asked > trip.host.options.max_crawl_delay:
-            self._long_pauses[trip.host.name] = failure.asked
+            self._long_pauses[trip.host.name] = min(failure.asked, DAY)
 
     def blamed(self, trip: Trip, blame: Blame, is_retried: bool) -> None:
         backoff = trip.host.backoff
