@@ -31,7 +31,16 @@ _LOCAL = re.compile(r"[\d.]+|\[.*|(?:.*\.)?localhost", re.IGNORECASE)
 _FILE_WORDS = frozenset({"robots", "sitemap", "txt", "urls", "xml"})
 # This matches more than a valid login, since an unescaped password is often why a URL is invalid.
 _MAYBE_LOGIN = re.compile(r"\A(\w+://|)[^/:@]*:(?!//).*@")
-_BEFORE_A_URL = re.compile(r"(?<![\s,;|])([\s,;|]+)(?=(?:https?|ftp)://)", re.IGNORECASE)
+# A list of images may also hold `data:` URIs. After a file's name, a comma also ends the URL if a
+# relative link or an empty item follows it.
+_BEFORE_A_URL = re.compile(
+    r"(?<![\s,;|])([\s,;|]+)(?=(?:https?|ftp)://|data:\w+/"
+    r"|(?:(?<=\.[a-z]{3},)|(?<=\.[a-z]{4},))(?:/|\Z))",
+    re.IGNORECASE,
+)
+# What `cat` makes of two lists if the first has no line end. An archive's URL has a slash there.
+_RUN_TOGETHER = re.compile(r"[^?#]*(?<!%\w)[^\W_]\ufeff?https?://")
+_WORDS_AFTER_A_FILE = re.compile(r"[^?#]*/[^?#/\s]*\.[A-Za-z]{2,5}\s[^./]*\Z")
 _AUDIT_RECORD = re.compile(
     rb'(?m)^(?:\xef\xbb\xbf)?[ \t]*\{\s*"v": ?\d+,\s*"type": ?"(?:run|robots|request)"'
 )
@@ -170,9 +179,10 @@ def urls_in(text: str) -> list[str]:
     for separator, url in zip(rest[::2], rest[1::2], strict=True):
         # In /compare?pages=http://a,http://b the comma parts two values of one URL's query.
         is_inside = urls and urls[-1].count("://") > 1 and not re.search(r"\s", separator)
-        if is_inside and urls[-1].split("/", 3)[:3] != url.split("/", 3)[:3]:
+        is_inside = is_inside and urls[-1].split("/", 3)[:3] != url.split("/", 3)[:3]
+        if is_inside or (urls and "?" in urls[-1] and url[:1] in ("/", "")):
             urls[-1] += separator + url
-        else:
+        elif url:
             urls.append(url)
     return urls
 
@@ -183,12 +193,18 @@ def target_for(text: str, paths: bool) -> Target:
         raise ValueError("it is longer than 1 MiB")
     if re.search("[\0\ud800-\udfff\ufffd]", text):
         raise ValueError("it is not UTF-8 text")
-    if len(urls_in(text)) > 1:
+    if len(urls_in(text)) > 1 or _RUN_TOGETHER.match(text):
         raise ValueError("it holds a second URL")
     if re.search("[\t\r\n]", text):  # Scrapy would drop those, and join what stands around them
         raise ValueError("it holds a tab or a line end")
+    if _WORDS_AFTER_A_FILE.match(text):
+        raise ValueError("more text follows the file's name. Write a URL's own blank as %20")
+    if text.endswith(("\u200b", "\ufeff")):
+        raise ValueError("it ends in an invisible character")
     if not text.startswith("/"):
         return target_at(_with_scheme(text))
+    if text.startswith("//") and _SITE.match(text, 2):
+        raise ValueError("it lacks its scheme")
     if not paths:
         raise ValueError("it lacks its scheme and host; a bare path needs --file, in `check`")
     return target_at(NO_HOST + text)._replace(shown=text)

@@ -52,8 +52,8 @@ def kept(*datasets, name="kept"):
     return Path(name).read_bytes()
 
 
-def exported(kind, items, indent):
-    exporter = kind(file := io.BytesIO(), encoding="utf-8", indent=indent)
+def exported(kind, items, indent, encoding="utf-8"):
+    exporter = kind(file := io.BytesIO(), encoding=encoding, indent=indent)
     exporter.start_exporting()
     for item in items:
         exporter.export_item(item)
@@ -109,7 +109,7 @@ def test_files_as_people_save_them(head, row):
 @pytest.mark.parametrize(
     "urls",
     [
-        [f"{A}?fields=id,url", f"{B},2", A],
+        [f"{A}?fields=id,url", f"{B}/@52.5,13.4,9z", f"{B},2,story.html", A],
         [f"{A}/map/52.5,13.4,9/x.pdf", f"{B}/w_300,h_200/x.jpg"],
         [f"{A}.jsp;jsessionid=1", f"{B};jsessionid=2"],
         [f"{A}/Washington,_D.C."],
@@ -138,6 +138,55 @@ def test_a_row_with_columns_among_others_is_named():
     assert read(f'{A}.pdf,pdf\n{B}\n"{A}.com,_Inc."') == ([B, f"{A}.com,_Inc."], [1])
     assert read(f'{A}\n{A} 2026 200\n{A}\t1\n{A} # note\n"{B} c"') == ([A, f"{B} c"], [2, 3, 4])
     assert read(f"url,n\n{A};1\n{A}\t1\n{A} b,1\n{B}\n") == ([f"{A} b", B], [2, 3])
+
+
+@pytest.mark.parametrize("row", ["/a,html", f"{A};200", f"{A}|x", f"{A},", f"{A}.pdf,a/b"])
+def test_a_ragged_row_is_no_url(row):
+    assert read(f"{B}\n{row}\n") == ([B], [2])
+    assert read(f'{B}\n"{row}"\n') == ([B, row], [])
+    assert read(f"url\tn\tkind\n{B}\n{row}\n") == ([B], [3])
+
+
+def test_a_header_of_one_column_above_rows_of_two():
+    rows = f"url\n{A}.pdf,pdf\n{A} 200\n{A} b.pdf\n{B}\n"
+    assert read(rows) == ([f"{A} b.pdf", B], [2, 3])
+
+
+@pytest.mark.parametrize("title", ["Site:,http://a.test/\n,\n", "http://a.test/ in May\n", "URL\n"])
+def test_a_title_that_looks_like_a_record_or_a_header(title):
+    assert read(f"{title}url,n\n{A},1\n{B},2\n") == ([A, B], [])
+
+
+@pytest.mark.parametrize("head", ["#\n", "url\n", "url;n\n"])
+def test_a_second_table_is_not_read_as_more_of_the_first(head):
+    assert read(f"{head}{A}\nurl,kind\n{B},a/b\n") == ([A], [3])
+
+
+@pytest.mark.parametrize("row", ["{}^{}", "{}:{}", "{} {}", "{}\uff0c{}", '"{},{}"'])
+def test_a_table_with_a_separator_that_is_not_read(row):
+    with pytest.raises(InputError, match="commas, semicolons, tabs or bars must part"):
+        read(row.format("url", "n") + "\n" + row.format(A, 1))
+
+
+@pytest.mark.parametrize("other", ["/b.png", "//b.test/b.png", "data:image/png;base64,AA", ""])
+def test_a_list_of_images_with_something_else_than_whole_urls(other):
+    items = [{"image_urls": [f"{A}.jpg", other], "n": 1}, {"image_urls": [f"{A}?f=a.css,/b.css"]}]
+    urls, _ = read(exported(CsvItemExporter, items, 0), field="image_urls")
+    assert urls == [url for item in items for url in item["image_urls"] if url]
+
+
+@pytest.mark.parametrize("text", [f"{A}.pdf{B}", f"{A}.pdf 2x", f"{A}.pdf\u200b", "//a.test/1"])
+def test_more_than_one_url_gets_no_verdict(text):
+    with pytest.raises(ValueError, match=r"second URL|more text|invisible|scheme$"):
+        target_for(text, paths=True)
+    for url in f"{A}/2020/{B}", f"{A}?to{B}", f"{A}/a.com report.pdf":
+        assert target_for(url, paths=False).shown == url
+
+
+@pytest.mark.parametrize("indent", [None, 0, 2])
+def test_a_json_feed_in_the_encoding_that_suits_spreadsheets(indent):
+    feed = exported(JsonItemExporter, [{"url": A}, {"url": B}], indent, "utf-8-sig")
+    assert read(feed) == ([A, B], [])
 
 
 @pytest.mark.parametrize("kind", [JsonLinesItemExporter, CsvItemExporter, JsonItemExporter])
@@ -259,7 +308,7 @@ def test_a_page_that_opted_out_in_a_crawl_of_the_second_release_was_never_stored
         ("data", f"WARC/1.0\r\nWARC-Target-URI: {A}\r\n\r\n{B}\r\n", "is a WARC file"),
         ("data", "\n<!DOCTYPE html>\n<a href=x>", "is an HTML page"),
         ("data", f"url\n{A}".encode("utf-16"), "not UTF-8"),
-        ("data", b"PK\x03\x04", "not UTF-8"),
+        ("data", b"PK\x03\x04", "a spreadsheet or a ZIP archive"),
         ("data", exported(XmlItemExporter, [{"url": A}], 0), "is an XML feed"),
         ("data", f'[{{"url": "{A}"}}', "array is broken .it is cut short"),
         ("data", f'{{\n  "url": "{A}"\n}}', "one record on each line"),

@@ -33,7 +33,7 @@ _FIRST_LINES = 20  # a spreadsheet may have a title above its header
 _FIRST_LINES_WITH_COMMENTS = 10_000  # and with empty lines
 _EMPTY_LINES = re.compile(rb"(?:\xef\xbb\xbf)*\s*\n")
 _MARKUP = re.compile(rb"(?:\s|\xef\xbb\xbf)*<[?!A-Za-z_](?!\w*://)|[\xfe\xff]{2}[\s\0\xfe\xff]*<")
-_ARRAY = re.compile(r'\[\s*(?:[\[\]{"]|\Z)')
+_ARRAY = re.compile(r'\[[\s\ufeff]*(?:[\[\]{"]|\Z)')
 _BINARY = re.compile(r"[\0-\x08]|\A(?:BZh\d|PAR1|%PDF-)")
 
 _Read = Callable[[OnBadRow], Iterator[UrlRecord]]
@@ -98,7 +98,7 @@ class UrlFile:
             return layout, partial(objects.records_of, lines, layout, field)
         tables.refuse_columns(first, name, field)
         layout = Layout(URL_LIST, bom)
-        return layout, partial(tables.listed, lines, layout)
+        return layout, partial(tables.listed, lines, layout, field)
 
     def _first_lines(self, lines: Iterator[Line]) -> list[Line]:
         """Read enough to tell the format. A pipe's first URL does not wait for the lines after."""
@@ -121,6 +121,11 @@ class UrlFile:
             raise InputError(
                 f"{self.name} is a WARC file, which is not read; list its URLs with"
                 " `warcio index -f warc-target-uri`, and give that with --field warc-target-uri"
+            )
+        if start.startswith("PK\3\4"):
+            raise InputError(
+                f"{self.name} is a spreadsheet or a ZIP archive, and not text; save it as CSV,"
+                " or unpack it"
             )
         if _BINARY.search(start):
             raise InputError(f"{self.name} is not UTF-8 text, plain or gzipped; save it as that")

@@ -23,6 +23,7 @@ from .records import (
 
 _SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 _HAS_URL = re.compile(r"""://|(?:\A|[\s,;|"])(?:/|[\w-]+(?:\.[\w-]+)+(?::\d+)?/)""")
+_STARTS_AS_URL = re.compile(r"\S*://|/|[\w-]+\.[\w.:-]+/")
 _QUOTED = re.compile(r'"([^"]*)"')
 # A URL may hold a separator too, as in /map/52.5,13.4/x or /a;jsessionid=1. These are the places
 # where one more likely ends a cell: after a file's name, and before a media type, a date or a URL.
@@ -30,8 +31,17 @@ _SURE_END = (
     r'(?:\A[^?]*\.[A-Za-z]{2,5}|")SEP(?!\w+=)'
     r'|SEP(?:\Z|[\s"]|(?:text|image|application)/|\d+/\d+/\d+|\w+://)'
 )
-_LIKELY_END = _SURE_END + r"|SEP(?!\w+=)[^/]*\Z"  # and after the last slash
-_CELL_AFTER_A_FILE = re.compile(r"[^?,;|]*\.[A-Za-z]{2,5}[,;|](?!\w+[=:])[^/]*\Z")
+# These count only if several rows agree: after the last slash, and before a word with a slash.
+_LIKELY_END = _SURE_END + r"|SEP(?!\w+=)[^/]*\Z|SEP[A-Za-z]+/"
+# What follows a separator in a URL: ;jsessionid=1, /wiki/Paris,_Texas or /Paris,%20Texas.
+_NO_CELL = r"(?![_+%]|\w+[=:])"
+_CELL_AFTER_A_FILE = re.compile(rf"[^?,;|]*/[^?,;|/]*\.[A-Za-z]{{2,5}}[,;|]{_NO_CELL}")
+_CELL_AT_THE_END = re.compile(rf"[^?]*/[^?,;|/]*[,;|]{_NO_CELL}[^?/]*\Z")
+_COORDINATES = re.compile(r"\d\.\d+,-?\d+\.\d")
+_FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,4}(?:\?|\Z)")
+
+_SECOND_COLUMN = "is not a URL: a second column seems to follow it. If that is part of the URL,"
+_ANOTHER_TABLE = "another table starts here, so the rest is not read; give it a file of its own"
 
 
 def holds_a_url(line: str) -> bool:
@@ -40,20 +50,37 @@ def holds_a_url(line: str) -> bool:
 
 def find_header(first: list[Line], field: str) -> tuple[int, Layout] | None:
     """Return the number of the line that has a column `field`, and the table's layout."""
-    head = ""
+    found = None
+    above: list[str] = []
     for number, line in first:
-        head += line
-        if bare(line).startswith("# "):
-            continue
-        if re.search(r"(?:\A|[,;|\t])[\s\"]*\w+://", bare(line)):
-            break  # the records have begun
-        for separator in _SEPARATORS:
-            with suppress(csv.Error):
-                columns = _names(next(_reader(iter([line]), separator)))
-                if field.lower() in columns:
-                    # With one column, a comma or a semicolon is part of the URL.
-                    return number, Layout(CSV, head, columns, separator if columns[1:] else "\t")
+        if found and holds_a_url(line):
+            break
+        if layout := _header_in(line, field):
+            if any(_is_a_record(text, layout, field) for text in above):
+                break
+            found = number, layout._replace(head="".join(above) + line)
+            if layout.columns[1:]:  # the word alone may also be the title of a wider table
+                break
+        above.append(line)
+    return found
+
+
+def _header_in(line: str, field: str) -> Layout | None:
+    if field.lower() not in line.lower() or bare(line).startswith("# "):
+        return None
+    for separator in _SEPARATORS:
+        columns = _names(_cells(line, separator))
+        if field.lower() in columns and not any(map(_STARTS_AS_URL.match, columns)):
+            # With one column, a comma or a semicolon is part of the URL.
+            return Layout(CSV, line, columns, separator if columns[1:] else "\t")
     return None
+
+
+def _is_a_record(line: str, layout: Layout, field: str) -> bool:
+    """A title may name a site. But a line with a URL in the URL's column must not be skipped."""
+    cells = _cells(line, layout.separator)
+    at = layout.columns.index(field.lower())
+    return any(re.fullmatch(r"\w+://\S*", cell.strip()) for cell in cells[:1] + cells[at : at + 1])
 
 
 def refuse_columns(first: list[Line], name: str, field: str) -> None:
@@ -61,13 +88,22 @@ def refuse_columns(first: list[Line], name: str, field: str) -> None:
     texts = [text for _, line in first if not (text := bare(line)).startswith("#")]
     start = next((at for at, text in enumerate(texts) if holds_a_url(text)), min(len(texts), 2) - 1)
     rows = [text for text in texts if holds_a_url(text)] or texts[start:]  # leaves out a total
+    header = texts[start - 1] if start > 0 else ""
+    beside = re.search(
+        r"(?i)\bX([^\w./-])\w|\w([^\w./-])X\b".replace("X", re.escape(field)), header
+    )
+    if beside and rows and all((beside[1] or beside[2]) in row for row in rows):
+        raise InputError(
+            f'{name} has no column "{field}" in its header, {quoted(header)}; --field names the'
+            " column with the URL, and commas, semicolons, tabs or bars must part the columns"
+        )
     if not rows or any(map(_QUOTED.fullmatch, rows)):
         return
     is_named_table = re.search(r"(?i)\.[ct]sv(\.gz)?$", name)
     for separator, word in _SEPARATORS.items():
         if not all(separator in row for row in rows):
             continue
-        if start and separator in (header := texts[start - 1]):
+        if separator in header:
             raise InputError(
                 f'{name} has no column "{field}" in its header, {quoted(header)};'
                 " --field names the column with the URL"
@@ -83,22 +119,41 @@ def refuse_columns(first: list[Line], name: str, field: str) -> None:
             )
 
 
-def listed(lines: Iterator[Line], layout: Layout, on_bad_row: OnBadRow) -> Iterator[UrlRecord]:
+def listed(
+    lines: Iterator[Line], layout: Layout, field: str, on_bad_row: OnBadRow
+) -> Iterator[UrlRecord]:
     for number, line in lines:
         url = bare(line)
         if not url or url.startswith("#"):
             continue
+        if _starts_another_table(line, field):
+            on_bad_row(number, _ANOTHER_TABLE)
+            return
         if in_quotes := _QUOTED.fullmatch(url):
             url = in_quotes[1].strip()
         elif re.search(r"\s", url) and holds_a_url(url):
             why = "blanks or tabs part it into columns. In a list, write a URL's blank as %20"
             on_bad_row(number, f"{quoted(url)} is not a URL: {why}")
             continue
-        elif _CELL_AFTER_A_FILE.match(url):
-            why = "a second column seems to follow it. If that is part of the URL, put it in quotes"
-            on_bad_row(number, f"{quoted(url)} is not a URL: {why}")
+        elif _may_have_a_cell(url):
+            advice = f'put it in quotes, or add "{field}" as the first line of the list'
+            on_bad_row(number, f"{quoted(url)} {_SECOND_COLUMN} {advice}")
             continue
         yield UrlRecord([url], line.lstrip(BOM), number, layout)
+
+
+def _starts_another_table(line: str, field: str) -> bool:
+    layout = _header_in(line, field)
+    return bool(layout and layout.columns[1:])
+
+
+def _may_have_a_cell(url: str) -> bool:
+    """Whether a line may be a URL and a cell. /a,html may be, and /a,1,b.html is one URL."""
+    if _CELL_AFTER_A_FILE.match(url):
+        return True
+    return bool(_CELL_AT_THE_END.match(url)) and not (
+        _FILE_ENDING.search(url) or _COORDINATES.search(url)
+    )
 
 
 def rows(
@@ -114,10 +169,15 @@ def rows(
             continue
         if _is_header(cells, column, at):
             layout = layout._replace(head=text.lstrip(BOM), columns=_names(cells))
+        elif len(cells) == 1 and _starts_another_table(text, field):
+            on_bad_row(number, _ANOTHER_TABLE)
+            return
         elif any(map(str.strip, cells[width:])):
             on_bad_row(number, f"it has {len(cells)} cells, and the header has {width}")
         elif len(cells) == 1 < width and _has_another_separator(cell, width):
             on_bad_row(number, "its columns have another separator than the header's")
+        elif width == 1 and cell == bare(text) and _is_wider_than_one(cell):
+            on_bad_row(number, f"{quoted(cell)} {_SECOND_COLUMN} put it in quotes")
         elif cell or (may_be_empty(field) and at < len(cells)):
             yield UrlRecord(urls_in(cell), text, number, layout)
         else:
@@ -126,7 +186,23 @@ def rows(
 
 def _has_another_separator(cell: str, width: int) -> bool:
     """Whether a row that lacks the header's separator would fill its columns with another one."""
-    return any(cell.count(separator) >= width - 1 for separator in (*_SEPARATORS, " "))
+    counts = (cell.count(separator) for separator in (*_SEPARATORS, " "))
+    return max(counts) >= width - 1 or _may_have_a_cell(cell)
+
+
+def _is_wider_than_one(cell: str) -> bool:
+    """Under a header of one column, only the plainest signs of a second one count."""
+    return any(
+        _CELL_AFTER_A_FILE.match(url)
+        or (" " in url and holds_a_url(url) and not _FILE_ENDING.search(url))
+        for url in urls_in(cell)
+    )
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    with suppress(csv.Error):
+        return next(_reader(iter([line]), separator))
+    return []
 
 
 def _names(cells: list[str]) -> tuple[str, ...]:
