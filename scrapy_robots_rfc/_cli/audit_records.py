@@ -6,10 +6,12 @@ A field may be missing or have the wrong type, and code that reads it then raise
 import json
 from collections.abc import Iterator
 from datetime import datetime, timezone
+from functools import lru_cache
 from sys import intern
 from typing import Any
 from urllib.parse import urlsplit
 
+from .._rfc.origins import Origin, origin_of
 from .inputs import json_object, name_of, numbered_lines, open_file, unpacked
 from .terminal import InputError, complain
 
@@ -48,6 +50,18 @@ def host_in(url: str) -> str:
     return (urlsplit(url).hostname or "").rstrip(".")
 
 
+def origin_in(url: str) -> Origin:
+    """Return a URL's origin. Only the part before the path is parsed, and most URLs share that."""
+    return _origin_at("/".join(url.split("/", 3)[:3]))
+
+
+@lru_cache(maxsize=1024)
+def _origin_at(address: str) -> Origin:
+    if (origin := origin_of(address)) is None:
+        raise ValueError("no robots.txt governs this URL")
+    return origin
+
+
 def rule_of_in(record: Record) -> str | None:
     """Return the other crawler whose rule a request was judged by, if any."""
     return intern(record["rule_of"]) if "rule_of" in record else None  # raises if it is no text
@@ -67,7 +81,7 @@ def unix_time(text: str) -> float:
     time = datetime.fromisoformat(text.replace("Z", "+00:00"))
     if not 1970 < time.year < 9000:
         raise ValueError("the time is out of range")
-    return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()
+    return (time if time.tzinfo else time.replace(tzinfo=timezone.utc)).timestamp()
 
 
 def records_in(path: str) -> Iterator[tuple[int, Record | None]]:

@@ -40,12 +40,12 @@ class Jobs:
         self.by_spider[name] += ours.get("forbidden", 0)
         return ours.get("newly_forbidden", 0)
 
-    def audit(self, **options):
+    def audit(self, status=0, **options):
         opts = Namespace(**{"url": None, "urls": False, "json": False, "html": None} | options)
-        assert audit.run(list(map(str, reversed(self.logs))), opts, None) == 0
+        assert audit.run(list(map(str, reversed(self.logs))), opts, None) == status
 
-    def page(self):
-        self.audit(html=str(page := self._folder / "page.html"))
+    def page(self, status=0):
+        self.audit(status, html=str(page := self._folder / "page.html"))
         selector = Selector(page.read_text("utf-8"))
         return lambda css: [
             " ".join(one.css("::text").getall()) or one.get() for one in selector.css(css)
@@ -266,3 +266,28 @@ def test_every_figure_of_seeded_crawls(web, jobs, capsys, seed):
         == str(sums["pauses"])
         == str(pauses)
     )
+
+
+@pytest.mark.parametrize("names", ["whole late", "late whole", "late early", "early whole late"])
+def test_a_log_beside_its_rotated_parts(web, jobs, tmp_path, names):
+    site = web.site(rules("Disallow: /x"))
+    jobs.run(site.urls(1))
+    site.pages["/robots.txt"] = rules("Disallow: /p")
+    # The records of these requests are alike in every field, and each of them counts.
+    again = [Request(site.url("/p"), dont_filter=True) for _ in range(3)]
+    assert jobs.run(site.urls(4) + again) == 7
+    lines = jobs.logs.pop().read_text().splitlines(keepends=True)
+    late = [
+        json.dumps(json.loads(line) | {"time": "2027-01-18T00:00:00Z"}) + "\n"
+        for line in lines[-4:]
+    ]
+    parts = {"whole": lines[:-4] + late, "early": lines[:-4], "late": late}
+    for name in reversed(names.split()):
+        jobs.logs.append(tmp_path / name)
+        jobs.logs[-1].write_text("".join(parts[name]))
+    texts = jobs.page(status=1)  # a later part cannot be verified by itself
+    assert texts("nav a")[:2] == [
+        "7 requests dropped on 1 host",
+        "1 file changed 7 newly forbidden",
+    ]
+    assert "(unnamed)" not in texts("body")[0]

@@ -35,14 +35,18 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
         raise InputError("--url goes with neither --urls nor --html")
     if opts.html is not None:
         _check_page_name(opts.html)
-    with tempfile.TemporaryFile() as for_bodies, tempfile.TemporaryFile() as for_events:
+    with (
+        tempfile.TemporaryFile() as for_bodies,
+        tempfile.TemporaryFile() as for_requests,
+        tempfile.TemporaryFile() as for_others,
+    ):
         bodies = Bodies(for_bodies)
-        ledger = Ledger(for_events)
+        ledger = Ledger(for_requests, for_others)
         audit = _Audit(opts, bodies, ledger)
         for path in dict.fromkeys(paths):
             audit.read(path)
         if opts.html is None:
-            audit.sum_up(Totals(ledger))
+            audit.sum_up(Totals(ledger.others, ledger.requests))
         else:
             audit.sum_up((figures := Figures(ledger, bodies)).totals)
             audit.write_page(opts.html, figures)

@@ -62,7 +62,10 @@ class _Notice(NamedTuple):
 class FileChanges:
     """Each change that a crawl recorded, and each that shows between two answers."""
 
-    def __init__(self, events: Iterable[Event], bodies: Bodies) -> None:
+    def __init__(
+        self, events: Iterable[tuple[int, Event]], agents: dict[str, set[str]], bodies: Bodies
+    ) -> None:
+        """`agents` has the agents that each run's requests name."""
         self._bodies = bodies
         self._parsed = lru_cache(maxsize=32)(bodies.parse)
         self._difference = lru_cache(maxsize=4096)(self._compare)
@@ -70,11 +73,13 @@ class FileChanges:
         self._also_obey: dict[tuple[str, Origin], _Tokens] = {}  # by run and origin, if set
         self._notices: defaultdict[tuple[str, Origin], list[_Notice]] = defaultdict(list)
         sightings: defaultdict[Origin, list[tuple[int, Answered | Noticed]]] = defaultdict(list)
-        for place, event in enumerate(events):
+        for place, event in events:
             self._note_terms(event)
             if isinstance(event, Noticed) or (isinstance(event, Answered) and _is_a_copy(event)):
                 sightings[event.origin].append((place, event))
-        usual = Counter(agent for agents in self._agents.values() for agent in agents)
+        for run, names in agents.items():
+            self._agents[run].update(map(tokens_of, names))
+        usual = Counter(agent for found in self._agents.values() for agent in found)
         # In an old log, a run that dropped nothing names no agent, so we assume the others'.
         self._assumed = {agent for agent, _ in usual.most_common(_AGENTS_COMPARED)} or {(ANYONE,)}
         self._by_origin = {origin: self._follow(found) for origin, found in sightings.items()}
@@ -104,15 +109,17 @@ class FileChanges:
             old = change.old
             seen = change.time
         is_recent = request.time - seen <= KEEP_COPY
-        return blame if is_recent and self._allowed(old, terms, names, request.time) else None
+        return blame if is_recent and self._allowed(old, request, terms, names) else None
 
     def _notice_before(self, place: int, request: Judged, terms: Terms) -> _Notice | None:
         for notice in reversed(self._notices.get((request.run, request.origin), ())):
-            if notice.event.fetched_as == terms.fetched_as and notice.place < place:
+            # The parts of a rotated log may be named in any order, so the time comes first.
+            is_before = (notice.event.time, notice.place) < (request.time, place)
+            if is_before and notice.event.fetched_as == terms.fetched_as:
                 return notice
         return None
 
-    def _allowed(self, digest: _Digest, terms: Terms, also_obey: _Tokens, time: float) -> bool:
+    def _allowed(self, digest: _Digest, request: Judged, terms: Terms, also_obey: _Tokens) -> bool:
         old = self._parsed(digest)
         options = Options(
             obey_rules=terms.obey_rules,
@@ -123,14 +130,10 @@ class FileChanges:
         )
         hours = None if terms.hours_limit is None else VisitingHours.of(old.policy(terms.tokens))
         change = Change(old, Difference([], []), hours)
-        return change.allowed(options, Decision(terms.url, terms.tokens), time)
+        return change.allowed(options, Decision(request.url, terms.tokens), request.time)
 
     def _note_terms(self, event: Event) -> None:
-        tokens = None
-        if isinstance(event, Noticed | Answered):
-            tokens = event.tokens
-        elif isinstance(event, Judged) and event.agent:
-            tokens = tokens_of(event.agent)
+        tokens = event.tokens if isinstance(event, Noticed | Answered) else None
         if tokens and len(self._agents[event.run]) < _AGENTS_COMPARED:
             self._agents[event.run].add(tokens)
         if isinstance(event, Answered) and event.also_obey:

@@ -4,16 +4,18 @@ A record with a field that is missing or has the wrong type raises one of `DAMAG
 that counts need not check anything.
 """
 
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from ..._reporting.tally import Cause
 from ..._rfc.names import tokens_of
-from ..._rfc.origins import Origin, origin_of
+from ..._rfc.origins import Origin
 from ..audit_records import (
     Record,
     also_obey_in,
     effect_in,
     host_in,
+    origin_in,
     rule_of_in,
     seconds_in,
     unix_time,
@@ -65,7 +67,6 @@ class Noticed(NamedTuple):
 class Terms(NamedTuple):
     """What it takes to judge a dropped request by an older robots.txt."""
 
-    url: str
     tokens: tuple[str, ...]
     obey_rules: bool
     delay_limit: float | None
@@ -79,6 +80,7 @@ class Judged(NamedTuple):
 
     run: str
     time: float
+    url: str
     origin: Origin
     agent: str | None
     verdict: str  # "allow", "exempt", "disallow" or "would_disallow"
@@ -109,6 +111,10 @@ class Delayed(NamedTuple):
 
 
 Event = Started | Answered | Noticed | Judged | Paused | Delayed
+
+# Most requests repeat these parts. An object that they share is built and stored only once.
+_cause = lru_cache(maxsize=1024)(Cause)
+_terms = lru_cache(maxsize=1024)(Terms)
 
 
 def event_in(record: Record) -> Event | None:
@@ -160,9 +166,10 @@ def judged_in(record: Record, weight: int) -> Judged:
     if effect:
         rule = _maybe(str, record["rule"])
         line = _maybe(int, record["line"])
-        cause = Cause(origin.host, str(record["reason"]), rule, line, rule_of_in(record))
+        cause = _cause(origin.host, str(record["reason"]), rule, line, rule_of_in(record))
     return Judged(
         *_head_of(record),
+        record["url"],
         origin,
         agent=_maybe(str, record.get("agent")),
         verdict=effect if effect == "would_disallow" else _as(str, record["verdict"]),
@@ -187,14 +194,13 @@ def _terms_in(record: Record) -> Terms:
     elif "limit" in record.get("refusal", ()):  # before version 4, only such a drop shows it
         hours_limit = seconds_in(record["refusal"], "limit")
     has_limit = record["max_crawl_delay"] is not None
-    return Terms(
-        record["url"],
+    return _terms(
         tokens_of(record.get("agents") or record["agent"]),
-        obey_rules=record.get("obey_rules") is not False,
-        delay_limit=seconds_in(record, "max_crawl_delay") if has_limit else None,
-        hours_limit=hours_limit,
-        purpose=tuple(_as(str, one) for one in record.get("purpose", ())),
-        fetched_as=_maybe(str, record.get("fetched_as")),
+        record.get("obey_rules") is not False,
+        seconds_in(record, "max_crawl_delay") if has_limit else None,
+        hours_limit,
+        tuple([_as(str, one) for one in record.get("purpose", ())]),
+        _maybe(str, record.get("fetched_as")),
     )
 
 
@@ -204,8 +210,7 @@ def _head_of(record: Record) -> tuple[str, float]:
 
 
 def _origin_of(url: str) -> Origin:
-    if (origin := origin_of(_as(str, url))) is None:
-        raise ValueError("no robots.txt governs this URL")
+    origin = origin_in(_as(str, url))
     if origin.host.endswith("."):
         host = host_in(url)
         return Origin(origin.name.replace(origin.host, host, 1), host)

@@ -17,10 +17,11 @@ class Figures:
     """The totals, the hosts, and the changes with their costs."""
 
     def __init__(self, ledger: Ledger, bodies: Bodies) -> None:
-        changes = FileChanges(ledger, bodies)
+        others = list(ledger.others)
+        changes = FileChanges(others, ledger.agents, bodies)
         self.bodies = bodies
-        self.totals = Totals(ledger, changes)
-        self.sites = Sites(ledger)
+        self.totals = Totals(others, ledger.requests, changes)
+        self.sites = Sites((event for _, event in others), self.totals.modes)
         found = self.totals.losses.split(lambda loss: loss.effect)
         self.by_effect = {effect: found.get(effect, Tally()) for effect in FATES}
         dropped = self.by_effect["disallow"]

@@ -23,10 +23,18 @@ from ..._rfc import groups, lines
 from ..._rfc.internal import group_of, ranked_rules
 from ..._rfc.matcher import WILDCARD_LIMIT
 from ..._rfc.names import ANYONE, names_in, tokens_of
-from ..._rfc.origins import Origin, origin_of
+from ..._rfc.origins import Origin
 from ..._rfc.robots import Policy, RobotsTxt
 from ..._rfc.spelling import target_of
-from ..audit_records import Record, also_obey_in, host_in, is_override, rule_of_in, seconds_in
+from ..audit_records import (
+    Record,
+    also_obey_in,
+    host_in,
+    is_override,
+    origin_in,
+    rule_of_in,
+    seconds_in,
+)
 from .bodies import Bodies
 from .opt_outs import BY_TYPE, NotLatest, RecordedFiles, with_wanted
 
@@ -36,6 +44,7 @@ _WHOLE_URL = re.compile(r"(?i)[a-z]+\s*:?\s*(?:https?|ftp)://")
 _URL_AS_PATH = re.compile(r"(?i)/(?:https?|ftp)://")
 
 _hours_of = lru_cache(maxsize=16)(VisitingHours.of)
+_options = lru_cache(maxsize=16)(Options)  # slow to build, and most requests have the same
 
 # A run, an origin, and the agent whose copy it is. Before version 4, all agents shared one.
 _CopyKey = tuple[str, str, str | None]
@@ -147,9 +156,8 @@ class Replay:
             raise Mismatch(f"{host}: recorded a delay of {delay:g} s, but it is {asked:g} s")
 
     def _request(self, record: Record) -> None:
-        url, origin = record["url"], origin_of(record["url"])
-        if origin is None:
-            raise ValueError("no robots.txt governs this URL")
+        url = record["url"]
+        origin = origin_in(url)
         if record.get("mode", "enforce") not in ("enforce", "report"):
             raise ValueError("the mode is unknown")
         if record["verdict"] == "exempt" and not is_override(record):
@@ -267,7 +275,7 @@ class Replay:
     def _decide(self, record: Record, origin: str) -> Decision:
         """Judge a request by the file that it cites, and by the settings that the log shows."""
         limit, is_let_through = record["max_crawl_delay"], is_override(record)
-        options = Options(
+        options = _options(
             unreachable="allow" if is_let_through and record["reason"] == "unreachable" else "drop",
             obey_rules=record.get("obey_rules") is not False or record["reason"] == "unreachable",
             obey_crawl_delay=limit is not None,

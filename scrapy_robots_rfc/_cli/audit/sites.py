@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .events import Answered, Delayed, Event, Judged, Paused, Started
+from .events import Answered, Delayed, Event, Paused, Started
 
 
 class Outages(NamedTuple):
@@ -45,7 +45,8 @@ class Site:
 class Sites:
     """Every host that the logs name."""
 
-    def __init__(self, events: Iterable[Event]) -> None:
+    def __init__(self, events: Iterable[Event], of_requests: dict[str, dict[str, str]]) -> None:
+        """`of_requests` has the modes that the requests show, by host and run."""
         self.by_host: defaultdict[str, Site] = defaultdict(Site)
         shown: defaultdict[str, set[str]] = defaultdict(set)  # the modes of each run's hosts
         for event in events:
@@ -59,6 +60,10 @@ class Sites:
             if isinstance(event, Answered):
                 site.answers.setdefault(event.origin.name, []).append(event)
                 site.backs_off &= event.backs_off
+        for host, by_run in of_requests.items():
+            self.by_host[host].modes.update(by_run)
+            for run, mode in by_run.items():
+                shown[run].add(mode)
         # Before version 4, only a verdict or a pause shows a host's mode. A run in which those
         # show report mode alone is taken to have been in that mode for its other hosts too.
         usual = {run: "report" for run, modes in shown.items() if modes == {"report"}}
@@ -76,8 +81,6 @@ class Sites:
 def _mode_in(event: Event) -> str | None:
     if isinstance(event, Answered):
         return event.mode
-    if isinstance(event, Judged) and event.weight > 0:
-        return "report" if event.is_reported else "enforce"
     if isinstance(event, Paused | Delayed):
         return "report" if isinstance(event, Delayed) else "enforce"
     return None

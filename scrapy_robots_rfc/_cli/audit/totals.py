@@ -44,22 +44,24 @@ class Preview(NamedTuple):
 class Totals:
     """Counts every event once. With `changes`, it also says which requests those have cost."""
 
-    def __init__(self, events: Iterable[Event], changes: FileChanges | None = None) -> None:
+    def __init__(
+        self,
+        others: Iterable[tuple[int, Event]],
+        requests: Iterable[tuple[int, Judged]],
+        changes: FileChanges | None = None,
+    ) -> None:
         self.spiders: dict[str, str | None] = {}  # by run
         self.hours: set[int] = set()  # in which there is any record
         self.answers = 0
+        self.modes: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by host and run
         self.verdicts: Tally[tuple[str, str]] = Tally()  # by host and verdict
         self.losses: Tally[Loss] = Tally()
         self.pauses: defaultdict[str, list[Paused]] = defaultdict(list)  # by host
         self._would_drop: Counter[str] = Counter()  # by run
         self._waits: dict[tuple[str, str], Wait] = {}  # by run and host
-        for place, event in enumerate(events):
-            hour = int(event.time // HOUR * HOUR)
-            if event.time != UNDATED:
-                self.hours.add(hour)
-            if isinstance(event, Judged):
-                self._count(event, hour, changes.blame(place, event) if changes else None)
-            elif isinstance(event, Started):
+        for _, event in others:
+            self._note_hour(event.time)
+            if isinstance(event, Started):
                 self.spiders[event.run] = event.spider
             elif isinstance(event, Answered):
                 self.answers += 1
@@ -70,13 +72,25 @@ class Totals:
                 wait = Wait(round(event.requests * event.delay, 3), event.requests, event.delay)
                 key = event.run, event.host
                 self._waits[key] = max(wait, self._waits.get(key, wait))
+        for place, request in requests:
+            self._count(request, changes.blame(place, request) if changes else None)
         hosts = (Throttled.of(host, records) for host, records in self.pauses.items())
         self.throttled = sorted(hosts, key=lambda one: -one.seconds)
 
     def spider_of(self, run: str) -> str:
         return self.spiders.get(run) or _NO_SPIDER
 
-    def _count(self, request: Judged, hour: int, blame: Blame | None) -> None:
+    def _note_hour(self, time: float) -> int:
+        hour = int(time // HOUR * HOUR)
+        if time != UNDATED:
+            self.hours.add(hour)
+        return hour
+
+    def _count(self, request: Judged, blame: Blame | None) -> None:
+        hour = self._note_hour(request.time)
+        if request.weight > 0:
+            mode = "report" if request.is_reported else "enforce"
+            self.modes[request.origin.host][request.run] = mode
         self.verdicts.add((request.origin.host, request.verdict), request.weight)
         if request.effect and request.cause:
             spider = self.spider_of(request.run)
