@@ -1,9 +1,13 @@
 """The figures that the overview page and its search share."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from ..._reporting.reasons import cause_of, reason_named
 from ..._reporting.tally import Cause, Tally
 from .bodies import Bodies
 from .changes import FileChange, FileChanges
+from .events import Event
 from .ledger import Ledger
 from .markup import plain
 from .sites import Sites
@@ -17,7 +21,7 @@ class Figures:
     """The totals, the hosts, and the changes with their costs."""
 
     def __init__(self, ledger: Ledger, bodies: Bodies) -> None:
-        others = list(ledger.others)
+        others = _in_memory(ledger.others)
         changes = FileChanges(others, ledger.agents, bodies)
         self.bodies = bodies
         self.totals = Totals(others, ledger.requests, changes)
@@ -37,6 +41,16 @@ class Figures:
 
     def cost_of(self, change: FileChange) -> Tally[Loss]:
         return self._costs.get(change) or Tally()
+
+
+def _in_memory(events: Iterable[tuple[int, Event]]) -> list[tuple[int, Event]]:
+    """Each run repeats the origins and hashes of the one before, so equal parts are kept once."""
+    parts: dict[object, object] = {}
+
+    def shared(part: object) -> Any:
+        return parts.setdefault(part, part) if isinstance(part, (str, tuple)) else part
+
+    return [(place, type(event)(*map(shared, event))) for place, event in events]
 
 
 def kind_of(loss: Loss) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from sys import intern
 from typing import NamedTuple
 
 from ..._reporting.tally import Cause, Tally
@@ -57,6 +58,7 @@ class Totals:
         self.verdicts: Tally[tuple[str, str]] = Tally()  # by host and verdict
         self.losses: Tally[Loss] = Tally()
         self.pauses: defaultdict[str, list[Paused]] = defaultdict(list)  # by host
+        self._causes: dict[Cause, Cause] = {}  # one object for each, since every hour repeats them
         self._would_drop: Counter[str] = Counter()  # by run
         self._waits: dict[tuple[str, str], Wait] = {}  # by run and host
         for _, event in others:
@@ -90,11 +92,14 @@ class Totals:
         hour = self._note_hour(request.time)
         if request.weight > 0:
             mode = "report" if request.is_reported else "enforce"
-            self.modes[request.origin.host][request.run] = mode
+            self.modes[request.origin.host][intern(request.run)] = mode
         self.verdicts.add((request.origin.host, request.verdict), request.weight)
         if request.effect and request.cause:
             spider = self.spider_of(request.run)
-            loss = Loss(request.effect, request.cause, request.origin.name, spider, hour, blame)
+            cause = self._causes.setdefault(request.cause, request.cause)
+            loss = Loss(
+                intern(request.effect), cause, intern(request.origin.name), spider, hour, blame
+            )
             self.losses.add(loss, request.weight)
         if request.effect == "would_disallow":
             self._would_drop[request.run] += request.weight
