@@ -16,7 +16,7 @@ from .._admission.admission import Admission
 from .._admission.canaries import Canaries
 from .._admission.identity import Identity
 from .._admission.lanes import QueueControl
-from .._admission.trips import Events, Listener
+from .._admission.trips import Events, Listener, State
 from .._clock import AsyncioClock, Clock, TwistedClock
 from .._core.errors import SetupError
 from .._fetch.attempts import Attempts
@@ -144,10 +144,18 @@ class Parts(Listener):
             events,
         )
         stacks = Stacks(crawler.settings, config.inherit_meta)
-        self.downloads = Downloads(
-            engine, hosts, self._process.sockets, self._process.new_names, stacks, events
-        )
         trips: dict[Any, Any] = {}
+        self.downloads = Downloads(
+            engine,
+            hosts,
+            self._process.sockets,
+            self._process.new_names,
+            stacks,
+            events,
+            lambda: (
+                trip for trip in trips.values() if trip.state in (State.ENTERED, State.JUDGED)
+            ),
+        )
         canaries = Canaries(crawler, engine, self.clock)
         waits = Waits(self.clock, config.options.project.hold, trips, canaries, events)
         resolver = Resolver(self.clock, engine.is_from_system_resolver, self.log.resolver_changed)

@@ -7,7 +7,7 @@ process's sockets, and CONCURRENT_REQUESTS for each server. Its time-out starts 
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -49,6 +49,7 @@ T = TypeVar("T")
 _NAMES_FOR_A_THREAD = 2
 _TIMEOUT_LAG = 0.25  # ours comes this much after the handler's own, which cleans up better
 _STOP_LAG = 1.0  # how long another middleware may keep a request that we no longer want
+_FIRST_LOOK = 1.0  # a request that middlewares have kept for so long may be waiting in line there
 _MOST_PASSES = 10  # a middleware may put a request aside by returning it again and again
 
 
@@ -93,6 +94,7 @@ class _Download(Waiter):
     response: Response | None = None  # as we gave it to the middlewares
     cancel_timer: Cancel | None = None
     awaited: Request | None = None
+    ahead: set[object] | None = None  # the requests behind which it may be waiting in a middleware
 
     def stop(self, error: Exception) -> None:
         super().stop(error)
@@ -129,7 +131,10 @@ class Downloads:
         new_names: NewNames,
         stacks: Stacks,
         listener: FetchListener,
+        pages_in_middlewares: Callable[[], Iterable[object]],
     ) -> None:
+        self._pages_in_middlewares = pages_in_middlewares
+        self._files_in_middlewares: set[_Download] = set()  # on their way out, even if left behind
         self._engine = engine
         self._hosts = hosts
         self._clock = hosts.clock
@@ -174,7 +179,8 @@ class Downloads:
         download.ask = ask
         download.on_deadlock = partial(self._set_middleware_timer, seconds=0)
         download.progress = Progress(ask.skipped, partial(self._skip_step, request, ask))
-        self._set_middleware_timer(download, ask.patience)
+        self._files_in_middlewares.add(download)
+        self._set_middleware_timer(download, min(ask.patience, _FIRST_LOOK))
         deferred: Deferred[Any] = Deferred()
         download.deferred = deferred.addBoth(self._leave, download)
         token = _CURRENT.set(download)
@@ -195,6 +201,7 @@ class Downloads:
             self.stacks.take_route(request, ask.model)
 
     def _out_of_chain(self, result: Any, download: _Download) -> None:
+        self._files_in_middlewares.discard(download)
         self._left_behind.discard(download.in_chain)
         download.in_chain = None
         if download.deferred:
@@ -205,6 +212,7 @@ class Downloads:
             self._engine.uncount(request)
             raise IgnoreRequest("Not sent: a middleware has kept this request for too long")
         hop, host = download.hop, download.host
+        self._files_in_middlewares.discard(download)
         download.in_middlewares_since = None
         try:
             if hop.cache_only:
@@ -358,6 +366,7 @@ class Downloads:
             download.cancel_timer()
         # A cancelled timer refers back to the download, which would make work for the collector.
         download.cancel_timer = None
+        download.ahead = None
         if turn and turn.is_used:
             hop.fetch.turn = turn
         elif turn:
@@ -388,12 +397,26 @@ class Downloads:
         since = download.in_middlewares_since
         patience = download.ask.patience
         left = patience if since is None else since + patience - self._clock.now()
+        if since is not None and self._is_in_a_moving_line(download):
+            left = patience
+            download.in_middlewares_since = self._clock.now()
         if since is None or (left > 0 and not (download.stopped or download.awaited)):
             self._set_middleware_timer(download, max(left, 0.01))
         elif download.deferred and download.in_chain:
             self._left_behind.add(download.in_chain)
             self._engine.release(download.request)
             download.deferred.callback(None)
+
+    def _is_in_a_moving_line(self, download: _Download) -> bool:
+        """Whether the middlewares have finished with a request that they had beside this one.
+
+        A rate limiter or a single browser serves requests one by one, and to ask again would only
+        lengthen its line. Later requests do not count, so the wait has an end.
+        """
+        inside = {*self._files_in_middlewares, *self._pages_in_middlewares()}
+        before = download.ahead
+        download.ahead = inside if before is None else before & inside
+        return before is not None and len(download.ahead) < len(before)
 
     def _stopped(self, download: _Download, error: Exception) -> None:
         self._set_middleware_timer(download, _STOP_LAG)

@@ -396,3 +396,25 @@ def test_a_rejection_costs_no_page_under_twisteds_own_reactor(web, launch):
     }
     launch([site.url(path) for path in (*PAGES, "/shut")], settings).finish()
     assert pages_of(site) == PAGES
+
+
+@pytest.mark.parametrize("kind", ["rate limiter", "single browser"])
+def test_a_middleware_that_serves_requests_one_by_one_costs_no_page(web, kind):
+    class OneByOne(Middleware):
+        lock = asyncio.Lock()
+
+        async def process_request(self, request):
+            async with self.lock:
+                await asyncio.sleep(5)
+            if kind == "rate limiter":
+                return None
+            hit = await web.exchange(request, self.crawler)
+            return HtmlResponse(request.url, body=hit.reply.body.encode())
+
+    sites = web.sites(30, SHUT)
+    urls = [site.url(path) for site in sites for path in ("/open", "/shut")]
+    began = time.monotonic()
+    result = crawl(urls, {"DOWNLOADER_MIDDLEWARES": {OneByOne: 543}})
+    assert [site.paths for site in sites] == [["/robots.txt", "/open"]] * 30
+    assert result.logged("WARNING") == []
+    assert time.monotonic() - began < 1.1 * 60 * 5  # stock Scrapy sends as many
