@@ -6,6 +6,7 @@ from ipaddress import ip_address
 
 import pytest
 from scrapy import Request
+from scrapy.http import TextResponse
 from scrapy.resolver import CachingThreadedResolver, dnscache
 from twisted.internet.defer import fail, succeed
 from twisted.internet.error import DNSLookupError
@@ -161,3 +162,14 @@ def test_scrapys_own_resolver_is_asked_and_keeps_the_answer(web, monkeypatch, is
         (0, []) if is_public else (1, ["/robots.txt", "/l.xml"])
     )
     assert asked == ["site.test", "inner.test"]
+
+
+def test_a_middleware_that_fetches_by_itself_is_given_no_private_address(web, names):
+    class Browser:
+        def process_request(self, request):
+            asked.append(request.url)
+            return TextResponse(request.url, body=b"License: http://127.0.0.9/l.xml")
+
+    asked = []
+    result = crawl(["http://site.test/p"], TRAIN | {"DOWNLOADER_MIDDLEWARES": {Browser: 800}})
+    assert (result.reasons, [url for url in asked if "127" in url]) == (["purpose"], [])
