@@ -271,8 +271,8 @@ class Judge:
                 return True
         if self.had_a_canary(last):
             return False
-        # With no canary, a page that has failed while others worked is taken to be broken. Otherwise
-        # each CDN with a broken page would cost a hold, since retries come last.
+        # With no canary, a page that has failed while others worked is taken to be broken.
+        # Otherwise each CDN with a broken page would cost a hold, since retries come last.
         hits = [
             hit for hit in self.by_host[end.site.host] if hit.is_page and not hit.answer.is_cached
         ]

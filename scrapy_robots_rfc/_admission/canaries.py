@@ -17,7 +17,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
-from .._backoff.canaries import LARGEST, Folder, GoodPage, folder_of, keep
+from .._backoff.canaries import LARGEST, MOST_FOLDERS, Folder, GoodPage, folder_of
 from .._clock import Cancel, Clock
 from .._core.errors import Closing
 from .._fetch.stacks import PAGE_ACTIONS
@@ -61,9 +61,7 @@ class Canaries:
 
     def folder_of(self, trip: Trip) -> Folder:
         callback = trip.request.callback or getattr(self._crawler.spider, "parse", None)
-        # A spider may make a lambda or a partial anew for each request, so we go by their code.
-        code = getattr(getattr(callback, "func", callback), "__code__", None)
-        return folder_of(trip.origin.name, code, trip.url)
+        return folder_of(trip.origin.name, callback, trip.url)
 
     def note_good_page(self, trip: Trip, response: Response) -> None:
         request: Request = trip.request
@@ -82,7 +80,12 @@ class Canaries:
             self._latest_hosts.append(host)
         # The request itself would keep the arguments of its callback alive.
         way = trip.url, request.url, request.headers, request.meta
-        keep(host.good_pages, GoodPage(self.folder_of(trip), trip.sent, way))
+        callback = request.callback or getattr(self._crawler.spider, "parse", None)
+        folder = folder_of(trip.origin.name, callback, trip.url)
+        pages = host.good_pages
+        if pages.pop(folder, None) is None and len(pages) >= MOST_FOLDERS:
+            del pages[next(iter(pages))]
+        pages[folder] = GoodPage(folder, trip.sent, way)
 
     def ask_next(self) -> None:
         """Ask one of the hosts that have worked lately, each in its turn."""

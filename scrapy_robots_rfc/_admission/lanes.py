@@ -114,7 +114,7 @@ class Lanes:
         """Return the lane to take from. New and known origins alternate, so neither starves."""
         if self._new_goes_first and self._new and (lane := self._next_new()):
             return lane
-        if (lane := self._next_awake()) or not self._new:
+        if (lane := self._next_awake() if self._awake else None) or not self._new:
             return lane
         return self._next_new() or self._next_awake()
 

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 LARGEST = 1_000_000  # bytes. A body of this size or more is not downloaded twice.
-_MOST_FOLDERS = 8
+MOST_FOLDERS = 8  # a host keeps the latest page of each of the folders that it has served last
 
 
 class Folder(NamedTuple):
@@ -26,23 +26,18 @@ class Folder(NamedTuple):
 
 
 def folder_of(origin: str, callback: object, url: str) -> Folder:
+    # A spider may make a lambda or a partial anew for each request, so we go by their code.
+    code = getattr(getattr(callback, "func", callback), "__code__", None)
     address = url.partition("?")[0].partition("#")[0].rstrip("/")
     start = address.find("/", address.find("//") + 2)
     path = address[start:] if start > 0 else ""
-    return Folder(origin, callback, path[: path.rfind("/") + 1])
+    return Folder(origin, code, path[: path.rfind("/") + 1])
 
 
 class GoodPage(NamedTuple):
     folder: Folder
     sent: float
     request: Any  # what it takes to ask for the page again
-
-
-def keep(pages: dict[Folder, GoodPage], page: GoodPage) -> None:
-    """Keep a host's latest page of each folder, for the folders that it has served last."""
-    if pages.pop(page.folder, None) is None and len(pages) >= _MOST_FOLDERS:
-        del pages[next(iter(pages))]
-    pages[page.folder] = page
 
 
 def nearest(pages: dict[Folder, GoodPage], failed: Folder) -> GoodPage | None:

@@ -149,7 +149,9 @@ class Host:
 
     def must_take_turn(self, waiter: Waiter) -> bool:
         """Whether a request has to go through `take_turn`."""
-        if waiter.needs_turn or waiter.not_before or self.is_paced():
+        if waiter.needs_turn or waiter.not_before or self.delay:
+            return True
+        if (self.pace.backoff or self.pace.unconfirmed_pauses) and self.is_paced():
             return True
         store = self._hosts.store
         return store is not None and self.options.backs_off and not store.knows_pauses()
@@ -196,7 +198,8 @@ class Host:
         if waiter.not_before and self._too_early_by(waiter):
             return False
         if turn is None:
-            return not (waiter.needs_turn or self.is_paced())
+            may_be_paced = self.delay or self.pace.backoff or self.pace.unconfirmed_pauses
+            return not (waiter.needs_turn or (may_be_paced and self.is_paced()))
         if self.options.backs_off:
             if self.pace.is_paused(self._hosts.clock.now()):
                 return False

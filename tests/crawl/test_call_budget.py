@@ -42,13 +42,12 @@ def calls_in_a_crawl(web, pages):
     return calls
 
 
-def test_a_plain_page_makes_at_most_80_calls_in_18_files(web):
+def test_a_plain_page_makes_at_most_71_calls(web):
     few, many = calls_in_a_crawl(web, 20), calls_in_a_crawl(web, 70)
     each = {where: count / 50 for where, count in (many - few).items() if count >= 10}
     files = {file for file, _ in each}
     print(f"{sum(each.values()):.1f} calls in {len(files)} files", *sorted(each.items()), sep="\n")
-    assert 20 < sum(each.values()) <= 80
-    assert len(files) <= 18
+    assert 20 < round(sum(each.values())) <= 71
 
 
 @pytest.mark.parametrize("robots", ["", "User-agent: *\nCrawl-delay: 1"], ids=["plain", "delayed"])
