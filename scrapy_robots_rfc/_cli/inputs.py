@@ -31,6 +31,8 @@ _LOCAL = re.compile(r"[\d.]+|\[.*|(?:.*\.)?localhost", re.IGNORECASE)
 _FILE_WORDS = frozenset({"robots", "sitemap", "txt", "urls", "xml"})
 # This matches more than a valid login, since an unescaped password is often why a URL is invalid.
 _MAYBE_LOGIN = re.compile(r"\A(\w+://|)[^/:@]*:(?!//).*@")
+# Most URLs hold nothing that could part two of them, and need none of the slower checks.
+is_plainly_one_url = re.compile(r"https?://[\w.-]+(?::\d+)?/[\w./?=&%+~-]*", re.ASCII).fullmatch
 # A list of images may also hold `data:` URIs. After a file's name, a comma also ends the URL if a
 # relative link or an empty item follows it.
 _BEFORE_A_URL = re.compile(
@@ -174,6 +176,8 @@ def target_at(url: str) -> Target:
 
 def urls_in(text: str) -> list[str]:
     """Split a field that may hold several URLs, as Scrapy's CSV feeds join a list with commas."""
+    if is_plainly_one_url(text):
+        return [text]
     first, *rest = _BEFORE_A_URL.split(text.strip())
     urls = [first] if first else []
     for separator, url in zip(rest[::2], rest[1::2], strict=True):
@@ -191,6 +195,8 @@ def target_for(text: str, paths: bool) -> Target:
     """Read a URL, with or without its scheme, or a bare path if `paths`. Raise ValueError."""
     if len(text) > MIB:
         raise ValueError("it is longer than 1 MiB")
+    if is_plainly_one_url(text):
+        return target_at(text)
     if re.search("[\0\ud800-\udfff\ufffd]", text):
         raise ValueError("it is not UTF-8 text")
     if len(urls_in(text)) > 1 or _RUN_TOGETHER.match(text):

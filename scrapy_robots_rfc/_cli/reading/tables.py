@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ..._core.text import printable
-from ..inputs import MIB, quoted, urls_in
+from ..inputs import MIB, is_plainly_one_url, quoted, urls_in
 from ..terminal import InputError
 from .records import (
     BOM,
@@ -125,6 +125,9 @@ def listed(
     for number, line in lines:
         url = bare(line)
         if not url or url.startswith("#"):
+            continue
+        if is_plainly_one_url(url):
+            yield UrlRecord([url], line.lstrip(BOM), number, layout)
             continue
         if _starts_another_table(line, field):
             on_bad_row(number, _ANOTHER_TABLE)
