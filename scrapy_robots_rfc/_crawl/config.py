@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import logging
-import sys
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from scrapy.settings import BaseSettings
@@ -15,6 +13,7 @@ from .._core.copies import DAY
 from .._core.errors import SetupError
 from .._core.options import PREFIX, Options, OptionsByHost
 from .._rfc.purposes import PURPOSES
+from .._scrapy.shell import is_attended
 from . import values
 
 logger = logging.getLogger("scrapy_robots_rfc")
@@ -91,15 +90,6 @@ def read_options(settings: BaseSettings) -> OptionsByHost:
     if is_attended():
         given.setdefault("hold", 0.0)
     return OptionsByHost(Options(**given), exceptions)
-
-
-def is_attended() -> bool:
-    """Whether this is one of Scrapy's commands for which a person waits at the terminal."""
-    program = Path(sys.argv[0]) if sys.argv else Path()
-    if "scrapy" not in (program.stem, program.parent.name):  # or `python -m scrapy`
-        return False
-    command = next((word for word in sys.argv[1:] if not word.startswith("-")), None)
-    return command in ("check", "fetch", "parse", "shell", "view")
 
 
 def _with_marks(given: dict[str, Any]) -> dict[str, Any]:

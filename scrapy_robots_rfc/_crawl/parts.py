@@ -41,6 +41,7 @@ from .._reporting.summary import BlockedThreshold, ContractNotes, Summary
 from .._scrapy.check import UnsupportedScrapy, check_engine
 from .._scrapy.engine import Engine, is_resolved
 from .._scrapy.handlers import Handlers
+from .._scrapy.shell import is_attended
 from .._stores.client import StoreClient
 from .._stores.protocol import Store, StoreError
 from .addon import (
@@ -50,7 +51,7 @@ from .addon import (
     installed_addon,
     setup_errors_shown,
 )
-from .config import Config, is_attended
+from .config import Config
 from .lookups import Lookups
 from .next_run import NextRun
 

@@ -1,8 +1,14 @@
-"""Reaching a crawl from `scrapy shell`, whose prompt runs in another thread than the crawl."""
+"""Scrapy's commands for a person at a terminal, above all `scrapy shell`.
+
+The shell's prompt runs in another thread than its crawl.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import sys
+import threading
+import traceback
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,6 +21,18 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
 T = TypeVar("T")
+
+_ATTENDED = {f"scrapy.commands.{name}" for name in ("check", "fetch", "parse", "shell", "view")}
+
+
+def is_attended() -> bool:
+    """Whether one of the commands is running for whose result a person waits.
+
+    Scrapy does not tell a crawl which command began it, so we look at what the main thread runs.
+    """
+    top = sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = traceback.walk_stack(top) if top else ()
+    return any(frame.f_globals.get("__name__") in _ATTENDED for frame, _ in frames)
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

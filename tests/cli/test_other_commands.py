@@ -2,7 +2,9 @@
 
 import json
 
-from tests.web import Reply, rules
+import pytest
+
+from tests.web import Reply, in_turn, rules
 
 
 def test_lint_a_file(scrapy, tmp_path):
@@ -69,3 +71,20 @@ def test_shell(scrapy, web, project):
     assert out == "200\n"
     assert "Forbidden by robots.txt" in err
     assert site.paths == ["/robots.txt", "/a", "/b"]
+
+
+@pytest.mark.parametrize("command", ["fetch", "view", "parse"])
+def test_a_person_does_not_wait_for_an_unreachable_robots_txt(scrapy, web, project, command):
+    site = web.site(Reply("", 503))
+    spider = ["--spider", "shop"] if command == "parse" else []
+    err = scrapy(command, *spider, site.url("/a"))[2]
+    assert site.paths == ["/robots.txt"] * 3
+    assert "is unreachable (HTTP 503), so the request is dropped" in err
+    assert "Holding" not in err
+
+
+def test_the_shell_remembers_no_failure(scrapy, web, project):
+    site = web.site(in_turn(*[Reply("", 503)] * 3, rules()))
+    code = f"(fetch({site.url('/a')!r}), fetch({site.url('/b')!r}))"
+    scrapy("shell", "-c", code)
+    assert site.paths == [*["/robots.txt"] * 4, "/b"]

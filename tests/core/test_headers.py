@@ -5,7 +5,13 @@ from hypothesis import given, strategies
 from scrapy.http import Headers
 
 from scrapy_robots_rfc._core.copies import DAY, lifetime
-from scrapy_robots_rfc._core.headers import is_challenge, max_age_in, proxy_error_in, retry_after_in
+from scrapy_robots_rfc._core.headers import (
+    is_challenge,
+    max_age_in,
+    ordered_pause_in,
+    proxy_error_in,
+    retry_after_in,
+)
 
 NOW = 1_800_000_000  # Fri, 15 Jan 2027 08:00:00 GMT
 IN_A_MINUTE = "Fri, 15 Jan 2027 08:01:00 GMT"
@@ -100,3 +106,21 @@ def test_marks_are_found_in_any_letter_case():
         "Zyte-Error-Type: x",
         True,
     )
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "seconds"),
+    [
+        (429, {"X-RateLimit-Reset": "30"}, 30),
+        (429, {"x-ratelimit-reset": str(NOW + 45), "x-ratelimit-remaining": "0"}, 45),
+        (429, {"X-RateLimit-Reset": str((NOW + 45) * 1000)}, 45),
+        (429, {"RateLimit-Reset": "30", "RateLimit-Remaining": "7"}, 0),
+        (429, {"RateLimit": "limit=100, remaining=0, reset=30"}, 30),
+        (429, {"RateLimit": "limit=100, remaining=3, reset=30"}, 0),
+        (429, {"RateLimit": '"minute";r=0;t=30, "day";r=900;t=80000'}, 30),
+        (429, {"Retry-After": "5", "X-RateLimit-Reset": "30"}, 5),
+        (503, {"X-RateLimit-Reset": "30"}, 0),
+    ],
+)
+def test_the_headers_of_a_rate_limit(status, headers, seconds):
+    assert ordered_pause_in(status, Headers(headers), NOW)[0] == pytest.approx(seconds)
