@@ -7,6 +7,7 @@ If a middleware replaces, holds or rejects our request, it has *swallowed* it, a
 2. then without that middleware. It may be the one that sets the proxy, so first we show it a copy
    of the page, which is never sent. Our request takes the route that this copy is given. If the
    middleware lets no copy pass, we know of no route, and the file is unreachable.
+   A page that it would ignore is left to it, and needs the file no longer.
    A middleware that may fetch pages itself is shown no copy, since that would have no verdict.
 
 A middleware may also answer by itself, with no rules. It may have fetched a missing file, or have
@@ -31,11 +32,12 @@ from scrapy.http import Response
 from .._clock import Cancel, Clock
 from .._core.answers import shows_rules
 from .._core.errors import Interruption
+from .._pacing.hosts import Waiter
 from .._rfc.origins import origin_of
 from .._scrapy.middlewares import Middlewares, Step, may_answer
 from .downloads import Downloads, Swallowed, may_be_made_up
 from .records import ASK, HOP, Ask, Fetch, Hop
-from .stacks.relays import carries, has_no_callback, is_request_for
+from .stacks.relays import carries, has_no_callback, is_request_for, relayed_url
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -54,6 +56,7 @@ class _Detours:
     sent: dict[tuple[str, bytes], Request] = field(default_factory=dict)  # by URL and body
     response: Response | None = None  # the latest, which did not look like the file
     leads_to_an_api: bool = False  # a page is rewritten too, to a request of its own
+    ignored: set[Request] = field(default_factory=set)  # pages whose copy raised `IgnoreRequest`
 
 
 class Asking:
@@ -76,6 +79,9 @@ class Asking:
             step = hop.answered_by
             if not (step and hop.is_made_up and hop.fetch.routed_page):
                 return response
+            if relayed_url(hop.fetch.routed_page):  # we could not take that page's route
+                hop.failed_in_middleware = True
+                raise IgnoreRequest("it gave something else in place of the file")
             ask = Ask(hop.timeout, skipped=(*ask.skipped, step), model=hop.fetch.routed_page)
 
     async def _ask_until_answered(self, hop: Hop, ask: Ask) -> Response:
@@ -172,9 +178,38 @@ class Asking:
             return without
         for page in _pages_to_try(hop.fetch, swallowed, detours):
             if step in self._downloads.own_fetchers or may_answer(step):
-                break
+                return None
             if model := await self._routed_copy(hop, page, step, detours):
                 return replace(without, model=model)
+        if detours.sent or not detours.ignored:
+            return None
+        model = await self._sort_out_waiters(hop, step, detours)
+        return replace(without, model=model) if model else None
+
+    async def _sort_out_waiters(self, hop: Hop, step: Step, detours: _Detours) -> Request | None:
+        """End each waiting page that `step` ignores, until one passes it. Return that one's copy.
+
+        Otherwise a link that the project does not want would be held, and then reported as lost.
+        """
+        fetch = hop.fetch
+        tried: set[Waiter] = set()
+        while waiters := [one for one in fetch.waiters if one not in tried]:
+            tried.update(waiters)
+            for waiter in waiters:
+                page = waiter.request
+                if not self._middlewares.is_in_downloader(page):  # a lookup sends nothing
+                    continue
+                if model := await self._routed_copy(hop, page, step, detours):
+                    return model
+                if page not in detours.ignored or step in self._downloads.own_fetchers:
+                    return None
+                # This copy has no marks, since the step may put it aside as the page itself.
+                with suppress(Exception):
+                    try:
+                        await self._try_out(fetch, page.copy(), step, is_alone=True)
+                    except IgnoreRequest as error:
+                        waiter.stop(error)
+            await fetch.sleep(_POLL)  # the last waiter to go stops the fetch
         return None
 
     async def _routed_copy(
@@ -190,7 +225,9 @@ class Asking:
                 result = await self._try_out(hop.fetch, request, step)
             except Interruption:
                 raise
-            except Exception:
+            except Exception as error:
+                if isinstance(error, IgnoreRequest):
+                    detours.ignored.add(page)
                 break
             if result is None:
                 return request
@@ -206,13 +243,13 @@ class Asking:
         return None
 
     async def _try_out(
-        self, fetch: Fetch, request: Request, step: Step
+        self, fetch: Fetch, request: Request, step: Step, is_alone: bool = False
     ) -> Response | Request | None:
         outcome: list[Response | Request | Exception | None] = []
 
         async def run() -> None:
             try:
-                outcome.append(await self._middlewares.try_out(request, step))
+                outcome.append(await self._middlewares.try_out(request, step, is_alone))
             except Exception as error:
                 outcome.append(error)
             if isinstance(outcome[0], Response):

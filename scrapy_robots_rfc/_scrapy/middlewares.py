@@ -133,10 +133,15 @@ class Middlewares:
         entered: Deferred[Response | Request] = self._engine.downloader.fetch(request)
         return entered
 
-    async def try_out(self, request: Request, last: Step) -> Response | Request | None:
-        """Show a request to the middlewares up to `last`. Return None if they all let it pass."""
+    def is_in_downloader(self, request: Request) -> bool:
+        return request in self._engine.downloader.active
+
+    async def try_out(
+        self, request: Request, last: Step, is_alone: bool
+    ) -> Response | Request | None:
+        """Show a request to the middlewares up to `last`, or to it alone. None means it passed."""
         trial = copy(self._engine.downloader.middleware)
-        steps = list(trial.methods[_REQUEST])
+        steps = [last] if is_alone else list(trial.methods[_REQUEST])
         trial.methods = {_REQUEST: steps[: steps.index(last) + 1], _EXCEPTION: (), _RESPONSE: ()}
         passed = Response(request.url)
 

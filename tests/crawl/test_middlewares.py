@@ -418,3 +418,36 @@ def test_a_middleware_that_serves_requests_one_by_one_costs_no_page(web, kind):
     assert [site.paths for site in sites] == [["/robots.txt", "/open"]] * 30
     assert result.logged("WARNING") == []
     assert time.monotonic() - began < 1.1 * 60 * 5  # stock Scrapy sends as many
+
+
+@pytest.mark.parametrize("settings", [{}, STOCK_QUEUE], ids=["ours", "stock queue"])
+def test_pages_that_a_middleware_ignores_are_not_held_and_cost_no_other(web, settings):
+    class OnlyItems:
+        def process_request(self, request):
+            if "/item/" not in request.url:
+                raise IgnoreRequest("no item")
+
+    site, unwanted = web.site(rules("Disallow: /item/shut")), web.site()
+    items = [site.url("/item/1"), site.url("/item/shut")]
+    urls = [*site.urls(10, "/x"), *items, *site.urls(30, "/y"), *unwanted.urls(20)]
+    began = time.monotonic()
+    result = crawl(urls, {"DOWNLOADER_MIDDLEWARES": {OnlyItems: 543}, **settings})
+    assert (site.paths, unwanted.paths) == (["/robots.txt", "/item/1"], [])
+    assert [str(error) for error in result.errors].count("no item") == 60
+    assert (result.logged("WARNING"), result.logged("ERROR")) == ([], [])
+    assert time.monotonic() - began < 2
+
+
+def test_a_stub_does_not_open_a_site_whose_pages_go_to_an_api(web):
+    api, site = web.site(), web.site(SHUT)
+
+    class RelaysOnlyPages:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                return HtmlResponse(request.url)
+            if api.host not in request.url:
+                return request.replace(url=api.url(f"/{request.url}"))
+            return None
+
+    result = run(site, RelaysOnlyPages, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.hits, api.hits) == (["unreachable"] * 4, [], [])
