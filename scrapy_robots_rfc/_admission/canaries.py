@@ -21,6 +21,7 @@ from .._backoff.canaries import LARGEST, MOST_FOLDERS, Folder, GoodPage, folder_
 from .._clock import Cancel, Clock
 from .._core.errors import Closing
 from .._fetch.stacks import PAGE_ACTIONS
+from .._fetch.stacks.relays import is_safe_to_repeat
 from .._pacing.hosts import Host
 from .._scrapy.engine import ONE_TRIP_META, Engine
 from .trips import State, Trip
@@ -140,10 +141,11 @@ class Canaries:
         meta[CANARY] = url
         try:
             with suppress(Exception):  # `landed` has been told how the download went
-                if self._asked.get(asked.host.name) is asked:
-                    request = Request(
-                        address, NO_CALLBACK, headers=headers, meta=meta, dont_filter=True
-                    )
+                request = Request(
+                    address, NO_CALLBACK, headers=headers, meta=meta, dont_filter=True
+                )
+                # The meta may have an API send the site a POST.
+                if self._asked.get(asked.host.name) is asked and is_safe_to_repeat(request):
                     await self._crawler.engine.download_async(request)
         finally:
             self._end(asked)

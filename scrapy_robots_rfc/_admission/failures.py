@@ -21,6 +21,7 @@ from .._core.headers import (
     TELLING_HEADER,
     is_challenge,
     is_from_a_cache,
+    may_be_from_a_proxy,
     ordered_pause_in,
     proxy_error_in,
 )
@@ -29,7 +30,7 @@ from .._fetch.stacks.relays import is_indirect
 from .._pacing.hosts import Host, Hosts
 from .._pacing.waits import Waiting, Waits
 from .canaries import Canaries
-from .retries import Retries, page_of
+from .retries import TALLY, Retries, page_of, tally_of
 from .trips import Listener, Trip
 
 _LOOK_AGAIN = 1.0
@@ -78,6 +79,8 @@ class Failures:
         """Take in a response or an error. Return the seconds that a redirect asks us to wait."""
         host = trip.host
         wait = 0.0
+        if TALLY in trip.request.meta and (tally := tally_of(trip)):
+            host.get_backoff().catch_up(now, page_of(trip), tally)
         if not isinstance(result, Response):
             self._got_no_response(trip, now, result)
         elif result.status >= 300 or TELLING_HEADER.search(b" ".join(result.headers)):
@@ -252,6 +255,9 @@ class Failures:
             failure.status
             and backoff.pauses.until > before[0]
             and (failure.asked or setback.pause >= 1)
+            and not may_be_from_a_proxy(
+                failure.status, bool(failure.asked), is_indirect(trip.request, trip.url)
+            )
         ):
             host.announce_pause()
         if setback.pause or setback.dropping:
@@ -283,7 +289,9 @@ class Failures:
         # pages could be all that we ever test the host with.
         goes_last = backoff.state is State.DOWN
         goes_first = backoff.is_retried_at_once(failure) and not goes_last
-        self._retries.arrange(trip, failure.status, blame is Blame.HOST, goes_first, goes_last)
+        is_free = blame is Blame.HOST
+        tally = backoff.tally(failure.page)
+        self._retries.arrange(trip, failure.status, is_free, goes_first, goes_last, tally)
         self._events.blamed(trip, blame, is_retried=blame is Blame.HOST or left > 0)
 
     async def _wait_for_blame(

@@ -14,9 +14,11 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.misc import load_object
 
+from .._backoff.blame import Tally
+from .._fetch.stacks.relays import checksum_of, is_safe_to_repeat
 from .._pacing.hosts import Waiter
 from .._scrapy.engine import is_revalidating
-from .trips import SAFE_METHODS, Trip
+from .trips import Trip
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -26,11 +28,20 @@ _BEHIND_ALL = 1000  # taken from a retry's priority, to put it behind the host's
 # The meta key that marks a retry which we have put first. Its value is what that added to the
 # retry's priority, which the next retry does not keep.
 _RAISED_BY = "_robotstxt_rfc_raised_by_v1"
+# The meta key with a retry's checksum and its page's `Tally`, for whichever worker gets the retry.
+TALLY = "_robotstxt_rfc_tally_v1"
 
 
 def page_of(waiter: Waiter) -> int:
     """Identify a page across its retries. An API has many pages at one URL."""
     return hash((waiter.url, waiter.request.method, waiter.request.body))
+
+
+def tally_of(trip: Trip) -> Tally | None:
+    """Return the tally that a retry carries. A spider may have copied it to another request."""
+    checksum, *counts = trip.request.meta[TALLY]
+    is_own = checksum == checksum_of(trip.request) and not trip.is_canary
+    return Tally(*counts) if is_own else None
 
 
 class _Arrangement(NamedTuple):
@@ -39,6 +50,7 @@ class _Arrangement(NamedTuple):
     is_free: bool
     goes_first: bool
     goes_last: bool
+    tally: Tally | None
 
 
 class Retries:
@@ -76,7 +88,7 @@ class Retries:
 
     def may_repeat(self, trip: Trip) -> bool:
         """Whether we may send a request more often than stock Scrapy would."""
-        return trip.request.method in SAFE_METHODS and self._most_for(trip.request) > 0
+        return is_safe_to_repeat(trip.request) and self._most_for(trip.request) > 0
 
     def tries_for(self, trip: Trip, status: int | None) -> tuple[int, int]:
         """Return how many tries Scrapy gives a page that fails so, and how many of those remain."""
@@ -85,7 +97,13 @@ class Retries:
         return most + 1, max(most - trip.request.meta.get(_RETRIES, 0), 0)
 
     def arrange(
-        self, trip: Trip, status: int | None, is_free: bool, goes_first: bool, goes_last: bool
+        self,
+        trip: Trip,
+        status: int | None,
+        is_free: bool,
+        goes_first: bool,
+        goes_last: bool,
+        tally: Tally | None,
     ) -> None:
         """Prepare a failed page's meta for the middlewares. `correct` must follow."""
         request: Request = trip.request
@@ -99,11 +117,11 @@ class Retries:
             changes["dont_cache"] = True  # or HTTPCACHE would answer the retry with this failure
         before = {key: request.meta.get(key) for key in changes}
         request.meta.update(changes)
-        self.arranged[trip] = _Arrangement(status, before, is_free, goes_first, goes_last)
+        self.arranged[trip] = _Arrangement(status, before, is_free, goes_first, goes_last, tally)
 
     def correct(self, trip: Trip, result: object) -> object:
         """Undo what `arrange` put in the meta, and return the middlewares' result or our retry."""
-        status, before, is_free, goes_first, goes_last = self.arranged.pop(trip)
+        status, before, is_free, goes_first, goes_last, tally = self.arranged.pop(trip)
         request: Request = trip.request
         counted = request.meta.get(_RETRIES, 0) + 1
         _restore(request, before)
@@ -117,6 +135,8 @@ class Retries:
         _restore(result, before)
         if result.url == request.url:
             _queue(result, request.priority, goes_first, goes_last)
+            if tally:
+                result.meta[TALLY] = [checksum_of(result), *tally]
         return result
 
     def _most_for(self, request: Request) -> int:

@@ -13,14 +13,13 @@ from .._backoff.pauses import Setback
 from .._core.copies import Copy, Provenance
 from .._core.decision import Decision, Outcome
 from .._fetch.records import FetchListener
+from .._fetch.stacks.relays import is_safe_to_repeat
 from .._optouts.sources import Said
 from .._pacing.hosts import Host, Waiter
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Store
 
 RobotsCopy = Copy[RobotsTxt]
-
-SAFE_METHODS = ("GET", "HEAD")  # once any other request has been sent, it may have had its effect
 
 
 class State(Enum):
@@ -88,7 +87,7 @@ class Trip(Waiter):
     def can_go_back(self) -> bool:
         """Whether a scheduler may have the request back, and send it later."""
         is_scheduled = self.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER)
-        return is_scheduled and (self.sent is None or self.request.method in SAFE_METHODS)
+        return is_scheduled and (self.sent is None or is_safe_to_repeat(self.request))
 
 
 class Listener(FetchListener):

@@ -73,6 +73,13 @@ class Failure(NamedTuple):
         return not self.asked and self.status in (None, 500) and not self.is_timeout
 
 
+class Tally(NamedTuple):
+    """A page's failures so far. In a fleet, each of its tries may be another worker's."""
+
+    failures: int
+    forgiven: int
+
+
 class Stake(NamedTuple):
     """What the length of a wait depends on."""
 
@@ -186,9 +193,7 @@ class Backoff:
         """
         self._note_failure(now, failure, delay)
         is_new = failure.page not in self._pages
-        if is_new and len(self._pages) >= _PAGES_REMEMBERED:
-            del self._pages[next(iter(self._pages))]
-        page = self._pages.setdefault(failure.page, _FailedPage(now))
+        page = self._remember(now, failure.page)
         if page.last < self._forgiven_until:
             page.forgiven = page.failures
         if is_clean := page.failures == page.forgiven:
@@ -312,6 +317,23 @@ class Backoff:
         """Whether a retry should go first, since the throttle must know if the page is good."""
         page = self._pages.get(failure.page)
         return page is not None and page.is_retried_at_once
+
+    def tally(self, key: int) -> Tally | None:
+        page = self._pages.get(key)
+        return Tally(page.failures, page.forgiven) if page and page.failures else None
+
+    def catch_up(self, now: float, key: int, tally: Tally) -> None:
+        """Count the failures of a page that other workers, or an earlier run, have seen."""
+        page = self._remember(now, key)
+        page.failures = max(page.failures, tally.failures)
+        page.forgiven = max(page.forgiven, tally.forgiven)
+        if page.last == -inf:
+            page.last = now
+
+    def _remember(self, now: float, key: int) -> _FailedPage:
+        if key not in self._pages and len(self._pages) >= _PAGES_REMEMBERED:
+            del self._pages[next(iter(self._pages))]
+        return self._pages.setdefault(key, _FailedPage(now))
 
     def forget(self, page: int) -> None:
         """Note that a page will not be tried again."""

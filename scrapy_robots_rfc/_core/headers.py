@@ -155,6 +155,11 @@ def proxy_error_in(status: int, headers: Headers, is_indirect: bool) -> str | No
     return quoted(headers, name) if name else None
 
 
+def may_be_from_a_proxy(status: int | None, asks_to_wait: bool, is_indirect: bool) -> bool:
+    """Whether an error with no mark may be the user's proxy's, which could not reach the site."""
+    return is_indirect and status in (502, 504) and not asks_to_wait
+
+
 def is_challenge(headers: Headers) -> bool:
     """Whether a bot filter has marked the response as its challenge, in place of the file."""
     return bool(_first_marked(_CHALLENGES, headers))

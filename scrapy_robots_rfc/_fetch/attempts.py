@@ -32,6 +32,7 @@ from .._core.headers import (
     date_in,
     is_challenge,
     max_age_in,
+    may_be_from_a_proxy,
     ordered_pause_in,
     proxy_error_in,
     quoted,
@@ -262,8 +263,10 @@ class Attempts:
         status, headers = response.status, response.headers
         wait = None if answers.has_rules(status) else self._retry_after(response, hop.fetch)
         if problem := answers.problem_in(status, headers, bool(wait), hop.is_indirect):
-            may_be_our_side = status == 407 or bool(
-                proxy_error_in(status, headers, hop.is_indirect)
+            may_be_our_side = (
+                status == 407
+                or bool(proxy_error_in(status, headers, hop.is_indirect))
+                or may_be_from_a_proxy(status, bool(wait), hop.is_indirect)
             )
             return Answer(
                 hop.url, status, problem=problem, may_be_our_side=may_be_our_side, retry_after=wait

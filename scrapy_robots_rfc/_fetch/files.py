@@ -330,6 +330,10 @@ class Files(Generic[File]):
         """Return a current copy, from an attempt of our own or of another worker's."""
         store, poll_in = self._hosts.store, _FIRST_POLL
         assert store
+        # An attempt that gets no response is not shared, so workers that waited for each other
+        # would try a hanging site one after another. A host with a delay has to be asked that way.
+        has_failed_alone = copy.outage is not None and copy.outage.error is not None
+        wait_until = self._clock.now() + (0 if has_failed_alone else fetch.options.timeout)
         while True:
             claim = store.look_up(fetch.key, self._ttl, fetch.wake)
             try:
@@ -340,8 +344,9 @@ class Files(Generic[File]):
                     copy = await self._newest(fetch, copy, found, store.store.kind)
                 if not await self._is_due(fetch, copy):
                     return copy
-                # In report mode a request waits for one attempt at most, so for its own.
-                if not found or found.claimed or not fetch.options.enforces:
+                is_late = self._clock.now() >= wait_until and not fetch.cause.host.delay
+                # In report mode, a request waits only for the attempt that it started.
+                if not found or found.claimed or is_late or not fetch.options.enforces:
                     copy, answer = await self._attempt(fetch, copy)
                     self._save(fetch, copy, answer)
                     return copy

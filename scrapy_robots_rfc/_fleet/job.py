@@ -15,8 +15,7 @@ from scrapy import Request, Spider
 from scrapy.utils.request import request_from_dict
 
 from .._admission.requests import site_of
-from .._admission.trips import SAFE_METHODS
-from .._scrapy.engine import is_sent_to_splash
+from .._fetch.stacks.relays import is_safe_to_repeat
 from .._stores.redis.store import eviction_policy
 from .aside import SetAside, as_text, read_record
 from .script import ASIDE, SCRIPT
@@ -24,12 +23,6 @@ from .script import ASIDE, SCRIPT
 _TAKEN_OVER_AT_ONCE = 500
 
 _Entry = tuple[str, str, str, int]
-
-
-def is_safe_to_repeat(request: Request) -> bool:
-    if is_sent_to_splash(request):  # the POST goes to the renderer, and not to the site
-        return request.meta["splash"].get("args", {}).get("http_method", "GET") in SAFE_METHODS
-    return request.method in SAFE_METHODS
 
 
 class Release(NamedTuple):

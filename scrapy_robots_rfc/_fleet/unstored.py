@@ -7,8 +7,9 @@ from enum import Enum, auto
 from redis import RedisError, ResponseError
 from scrapy import Request
 
+from .._fetch.stacks.relays import is_safe_to_repeat
 from .aside import MAYBE_SEEN
-from .job import Job, is_safe_to_repeat
+from .job import Job
 
 
 class _Filter(Enum):

@@ -51,10 +51,11 @@ from .._core.options import PREFIX
 from .._core.text import describe
 from .._crawl.parts import Parts
 from .._crawl.queue import SMALL_QUEUE, START
+from .._fetch.stacks.relays import is_safe_to_repeat
 from .._reporting.words import about, shown
 from .._rfc.origins import Origin
 from .aside import EXPLANATIONS, MADE_UNSAFE, SENT, SetAside
-from .job import Job, Release, Reply, Report, Taken, is_safe_to_repeat
+from .job import Job, Release, Reply, Report, Taken
 from .script import ALONE_AFTER
 from .suspects import Suspects
 from .unstored import Unstored
@@ -67,8 +68,6 @@ _MOST_AT_ONCE = 64  # requests that one exchange takes
 _BUSIEST_HOSTS = 16  # how many a report names, so that Redis gives out other hosts' requests first
 _LOG_WAITING_AFTER, _LOG_WAITING_EVERY = 5.0, 60.0  # for a worker that gets no request
 _MOST_LOAD_ERRORS_LOGGED = 20
-# A request with one of these meta keys was not made by a callback.
-_NOT_FROM_A_CALLBACK = frozenset({"retry_times", "redirect_times", "is_start_request"})
 
 
 class Worker:
@@ -220,15 +219,26 @@ class Worker:
     def _mark_parent(self, request: Request) -> None:
         """Mark the page whose callback has made a POST, since to repeat it would make another.
 
-        Scrapy does not say which page that is. If the Referer does not either, it may be any.
+        Scrapy does not say which page that is. If the Referer does not either, it may be any. The
+        meta cannot rule a callback out, since callbacks often copy that of their response.
         """
-        if not _NOT_FROM_A_CALLBACK.isdisjoint(request.meta):
+        if request.meta.get("is_start_request") and not request.meta.get("depth"):
             return
         pages = [page for page in self._engine.requests_in_scraper() if page in self._lent]
         referer = (request.headers.get("Referer") or b"").decode("latin-1")
-        parents = [page for page in pages if page.url == referer] or pages
+        parents = [page for page in pages if page.url == referer]
+        if not (parents or self._succeeds_a_post(request)):
+            parents = pages
         if ids := [self._lent[page].id for page in parents if is_safe_to_repeat(page)]:
             self._job.mark(ids, MADE_UNSAFE)
+
+    def _succeeds_a_post(self, request: Request) -> bool:
+        """Whether a request is the retry or the redirect of a POST that this worker has."""
+        urls = request.url, *request.meta.get("redirect_urls", ())[-1:]
+        return any(
+            one.url in urls and one.body == request.body and one.method == request.method
+            for one in self._lent
+        )
 
     def _is_waiting(self, request: Request) -> bool:
         admission = self._parts.admission
@@ -322,9 +332,8 @@ class Worker:
         if taken.is_held:
             self._held[taken.host] = taken.backlog
         if taken.deaths and any(one.id == taken.id for one in self._lent.values()):
-            self._just_popped[taken.host] = (
-                taken.backlog
-            )  # we were taken for dead, and still have it
+            # This worker was taken for dead, and still has the request.
+            self._just_popped[taken.host] = taken.backlog
             return
         try:
             request = self._job.load(taken.data)

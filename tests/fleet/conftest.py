@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from tests.fleet.server import RedisServer
+from tests.fleet.virtual import runner
 
 
 @pytest.fixture
@@ -24,3 +25,8 @@ def start_redis(tmp_path):
 @pytest.fixture
 def server(start_redis):
     return start_redis()
+
+
+@pytest.fixture
+def run_workers(monkeypatch, tmp_path):
+    return runner(monkeypatch, tmp_path)

@@ -74,7 +74,7 @@ def test_scrapy_s_own_retry_of_a_post_stays(web, server):
 class Orders(Recorder):
     async def parse(self, response):
         if response.url.endswith("/cart"):
-            yield post(response.urljoin("/order"), dont_filter=True)
+            yield post(response.urljoin("/order"), dont_filter=True, meta=response.meta)
             await self.crawler.signals.wait_for(object())
 
 

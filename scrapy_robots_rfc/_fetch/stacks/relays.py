@@ -11,6 +11,9 @@ from ..._scrapy.engine import is_sent_to_splash
 
 RELAYED = "_robotstxt_rfc_site_v1"  # the meta key that holds the site's URL in such a request
 
+_SAFE_METHODS = ("GET", "HEAD")
+_ZYTE_PARAMS = ("zyte_api", "zyte_api_automap", "zyte_api_provider")
+
 
 def carries(request: Request, url: str) -> bool:
     """Whether a request to another address has `url` in its path, query, body or headers."""
@@ -48,6 +51,19 @@ def is_indirect(request: Request, url: str) -> bool:
     if any(one and (one.get("proxy") or one.get("proxies")) for one in options):
         return True
     return request.url != url and carries(request, url)
+
+
+def is_safe_to_repeat(request: Request) -> bool:
+    """Whether the site gets a GET or a HEAD. Any other request may have its effect twice."""
+    meta = request.meta
+    # The request to the renderer is always a POST, and the meta says what the site is sent.
+    methods: list[object] = [] if is_sent_to_splash(request) else [request.method]
+    if isinstance(splash := meta.get("splash"), dict):
+        methods.append(splash.get("args", {}).get("http_method"))
+    for params in map(meta.get, _ZYTE_PARAMS):
+        if isinstance(params, dict):
+            methods.append(params.get("httpRequestMethod"))
+    return all(str(method).upper() in _SAFE_METHODS for method in methods if method)
 
 
 def relayed_url(request: Request) -> str | None:

@@ -1,0 +1,87 @@
+"""Pages and sites that fail, where several workers or jobs each see a part of that."""
+
+import asyncio
+import time
+
+import pytest
+from scrapy import Request, signals
+
+from tests.crawling import crawl
+from tests.web import Reply, in_turn, rules
+
+pytestmark = pytest.mark.virtual
+
+OK = Reply(after=0.1)
+THROUGH_AN_API = [
+    {"zyte_api": {"httpRequestMethod": "POST"}},
+    {"zyte_api_automap": {"httpRequestMethod": "put"}},
+    {"splash": {"args": {"http_method": "POST"}}},
+]
+
+
+class LeavesRetriesToOthers:
+    """An extension that keeps a worker from taking the retry that it has just stored."""
+
+    def __init__(self, crawler):
+        self._crawler = crawler
+        crawler.signals.connect(self._scheduled, signals.request_scheduled)
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler)
+
+    def _scheduled(self, request):
+        if request.meta.get("retry_times"):
+            self._crawler.engine.pause()
+            asyncio.get_running_loop().call_later(3, self._crawler.engine.unpause)
+
+
+BY_TURNS = {"EXTENSIONS": {LeavesRetriesToOthers: 0}}
+
+
+def test_a_broken_page_gets_scrapy_s_tries_however_many_workers_there_are(web, server, run_workers):
+    site = web.site(rules("Crawl-delay: 1"), {"/p7": Reply(status=500, after=0.1), "*": OK})
+    results = run_workers(4, site.urls(8), server, **BY_TURNS)
+    assert sum(len(result.ok) for result in results) == 7
+    assert len({hit.crawler for hit in site.hits if hit.path == "/p7"}) > 1
+    assert site.fetched.count("/p7") == 3
+
+
+def test_workers_learn_from_each_other_s_retries_that_a_site_is_flaky(web, server, run_workers):
+    bad = Reply(status=500, after=0.1)
+    pages = {f"/p{n}": in_turn(bad, OK) for n in range(0, 16, 2)}
+    site = web.site(rules("Crawl-delay: 1"), {"*": OK, "/last": in_turn(*[bad] * 4, OK), **pages})
+    targets = [*site.urls(16), Request(site.url("/last"), priority=-99)]
+    assert sum(len(result.ok) for result in run_workers(2, targets, server, **BY_TURNS)) == 17
+
+
+def test_jobs_do_not_try_a_hanging_site_one_after_another(web, run_workers):
+    def seconds_for(jobs):
+        site, began = web.site(Reply(after=9999)), time.monotonic()
+        results = run_workers(jobs, [site.url("/")])
+        assert [result.reasons for result in results] == [["unreachable"]] * jobs
+        return time.monotonic() - began
+
+    assert seconds_for(3) <= seconds_for(1) + 35  # one time-out of 30 s
+
+
+@pytest.mark.parametrize("has_proxy", [False, True])
+@pytest.mark.parametrize(("path", "status"), [("/robots.txt", 502), ("*", 504)])
+def test_a_gateway_error_through_a_proxy_holds_no_other_job(
+    web, run_workers, path, status, has_proxy
+):
+    site = web.site("", {path: Reply(status=status)})
+    meta = {"proxy": site.url()} if has_proxy else {}
+    sick = [Request(url, meta=meta) for url in site.urls(20)]
+    run_workers(1, sick, CLOSESPIDER_TIMEOUT=40)
+    site.pages[path], began = "", time.monotonic()
+    assert len(run_workers(1, [site.url("/")])[0].ok) == 1
+    assert (time.monotonic() - began < 1.5) is has_proxy
+
+
+@pytest.mark.parametrize("meta", THROUGH_AN_API, ids=lambda meta: next(iter(meta)))
+def test_a_post_that_only_the_meta_shows_gets_no_extra_try_and_is_no_canary(web, meta):
+    site = web.site("", {"/done": OK, "*": Reply(status=503)})
+    posts = [Request(site.url(path), meta=meta) for path in ("/done", "/order")]
+    crawl([*posts, site.url("/broken")], {"CONCURRENT_REQUESTS": 1}, errors=True)
+    assert (site.fetched.count("/done"), site.fetched.count("/order")) == (1, 3)
