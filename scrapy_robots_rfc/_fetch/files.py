@@ -42,7 +42,6 @@ from .attempts import Attempts
 from .records import Fetch, FetchListener
 from .refreshes import Refresh
 from .stacks.logins import logins_in, may_share_login
-from .stacks.relays import relayed_url
 
 LARGEST_ON_THE_LOOP = 64 * 1024  # a larger file is read in a thread
 _LARGEST_SHARED = 16 * 1024  # hosts that serve the same file up to this size share one parsed copy
@@ -460,8 +459,6 @@ class RobotsFiles(Files[RobotsTxt]):
 
     def _drop_made_up(self, page: Waiter) -> bool:
         """Have the file fetched by the route of a page that no middleware has fetched itself."""
-        if relayed_url(page.request):  # we could not take that route
-            return False
         copy = self.cache.peek(page.origin, page.agent)
         if copy is None or (copy.provenance and copy.provenance.is_made_up):
             self.cache.keep(page.origin, page.agent, Copy(routed_page=page.request))

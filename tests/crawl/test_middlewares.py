@@ -436,3 +436,18 @@ def test_pages_that_a_middleware_ignores_are_not_held_and_cost_no_other(web, set
     assert [str(error) for error in result.errors].count("no item") == 60
     assert (result.logged("WARNING"), result.logged("ERROR")) == ([], [])
     assert time.monotonic() - began < 2
+
+
+def test_a_stub_does_not_open_a_site_whose_pages_go_to_an_api(web):
+    api, site = web.site(), web.site(SHUT)
+
+    class RelaysOnlyPages:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                return HtmlResponse(request.url)
+            if api.host not in request.url:
+                return request.replace(url=api.url(f"/{request.url}"))
+            return None
+
+    result = run(site, RelaysOnlyPages, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.hits, api.hits) == (["unreachable"] * 4, [], [])
