@@ -433,6 +433,8 @@ class Worker:
         elif self._redis_is_away or self._unstored:
             self._unstored.add(request)
         else:
+            if not self.size:  # if this is a duplicate, another worker has just begun the job
+                self._exchanged_at = -inf
             self._unstored.add(request)
             try:
                 return self._unstored.store_first()

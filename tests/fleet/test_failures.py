@@ -39,6 +39,11 @@ class LeavesRetriesToOthers:
 BY_TURNS = {"EXTENSIONS": {LeavesRetriesToOthers: 0}}
 
 
+def test_workers_that_start_together_with_the_same_urls_all_stay(web, server, run_workers):
+    results = run_workers(3, web.site(rules("Crawl-delay: 1")).urls(3), server)
+    assert min(result.stats["elapsed_time_seconds"] for result in results) > 2
+
+
 def test_a_broken_page_gets_scrapy_s_tries_however_many_workers_there_are(web, server, run_workers):
     site = web.site(rules("Crawl-delay: 1"), {"/p7": Reply(status=500, after=0.1), "*": OK})
     results = run_workers(4, site.urls(8), server, **BY_TURNS)
