@@ -100,7 +100,7 @@ def test_network_errors_are_chained_and_not_retried(web, kind):
 
 class DropsAll:
     def process_request(self, request):
-        raise IgnoreRequest
+        raise ValueError
 
 
 def test_dropped_by_a_middleware_that_lets_no_page_pass_either(web):
@@ -108,7 +108,7 @@ def test_dropped_by_a_middleware_that_lets_no_page_pass_either(web):
     result = try_both(site, {"DOWNLOADER_MIDDLEWARES": {DropsAll: 500}})
     assert (result.reasons, site.paths) == (["unreachable"] * 2, [])
     [error] = result.logged("ERROR")
-    assert "a downloader middleware raised IgnoreRequest" in error
+    assert "a downloader middleware raised ValueError" in error
     assert "ROBOTSTXT_RFC_INHERIT_META" in error
 
 
