@@ -17,14 +17,13 @@ install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")
 
 import cases  # noqa: F401  (puts the tests on the path)
 
-from tests import loopback
-from tests.virtual import clock
+from tests.harness import clock, loopback
 
 clock.install()
 loopback.confine()
 
 import scrapy_robots_rfc
-from tests.virtual.pairs import (
+from tests.harness.pairs import (
     ATTEMPTS,
     after_those_in_flight,
     broken_pages,
@@ -33,7 +32,7 @@ from tests.virtual.pairs import (
     play,
     subdomains,
 )
-from tests.virtual.troubles import (
+from tests.harness.troubles import (
     broken,
     broken_section,
     either,
@@ -43,7 +42,7 @@ from tests.virtual.troubles import (
     outage,
     token_bucket,
 )
-from tests.web import Reply, rules
+from tests.harness.web import Reply, rules
 
 LIMITERS = {  # each with its rate
     "token bucket of 1 a second": (partial(token_bucket, 1, 5), 1),

@@ -21,18 +21,17 @@ install_reactor("twisted.internet.asyncioreactor.AsyncioSelectorReactor")
 
 import cases  # noqa: F401  (puts the tests on the path)
 
-from tests import loopback
-from tests.virtual import clock
+from tests.harness import clock, loopback
 
 clock.install()
 loopback.confine()
 
 from scrapy.crawler import CrawlerRunner
 
-from tests import crawling
-from tests.virtual import pairs, web
-from tests.virtual.network import Network
-from tests.web import Reply
+from tests.harness import crawling, pairs
+from tests.harness import virtual_web as web
+from tests.harness.network import Network
+from tests.harness.web import Reply
 
 MIXES = {  # of each hundred hosts; these are assumptions, and no survey's figures
     "web": {

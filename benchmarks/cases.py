@@ -16,8 +16,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import_module("tests")
 sys.path.append(sys.path.pop(0))
 
-from tests.crowd import Crowd
-from tests.processes import Process
+from tests.harness.crowd import Crowd
+from tests.harness.processes import Process
 
 
 class Bench:

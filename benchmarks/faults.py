@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from cases import main
 
-from tests.crowd import fetched_from, urls_of
-from tests.faults.spiders import ALL_QUEUED, Announcer, Lazy
-from tests.fleet.server import RedisServer
-from tests.slow_link import SlowLink
-from tests.web import HANG, gaps, redirect, rules, wait_until
+from tests.harness.crowd import fetched_from, urls_of
+from tests.harness.faulty_spiders import ALL_QUEUED, Announcer, Lazy
+from tests.harness.redis_server import RedisServer
+from tests.harness.slow_link import SlowLink
+from tests.harness.web import HANG, gaps, redirect, rules, wait_until
 
 LINKS = 300
 PATIENCE = 1800

@@ -20,11 +20,11 @@ from scrapy_redis.queue import PriorityQueue
 
 from scrapy_robots_rfc._fleet.job import Job, Release, Report
 from scrapy_robots_rfc._stores.protocol import LEASE
-from tests.crowd import fetched_from, urls_of
-from tests.fleet.jobs import KEY, OURS, Forgetful, fill, host_queue, lent, scrapy_redis, size
-from tests.fleet.server import RedisServer
-from tests.slow_link import SlowLink
-from tests.web import gaps, rules, wait_until
+from tests.harness.crowd import fetched_from, urls_of
+from tests.harness.jobs import KEY, OURS, Forgetful, fill, host_queue, lent, scrapy_redis, size
+from tests.harness.redis_server import RedisServer
+from tests.harness.slow_link import SlowLink
+from tests.harness.web import gaps, rules, wait_until
 
 IDS = count()
 

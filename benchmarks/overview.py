@@ -18,7 +18,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from tests.cli.made_up_logs import fleet
+from tests.commands.made_up_logs import fleet
 
 
 def main():

@@ -9,8 +9,8 @@ from itertools import pairwise
 from cases import main
 from harness import OURS, world
 
-from tests.fleet.server import RedisServer
-from tests.slow_link import SlowLink
+from tests.harness.redis_server import RedisServer
+from tests.harness.slow_link import SlowLink
 
 HOSTS, DELAY, PAGES = 500, 10, 12
 

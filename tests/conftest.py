@@ -1,20 +1,23 @@
 import gc
 import os
+import shutil
+from functools import partial
 from inspect import signature
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import loopback
-from tests.crowd import crowd
-from tests.processes import launch
-from tests.virtual import clock
-from tests.virtual.web import VirtualWeb
-from tests.web import Web
+from tests.harness import clock, loopback
+from tests.harness.commands import project, scrapy
+from tests.harness.crowd import crowd
+from tests.harness.processes import launch
+from tests.harness.redis_server import RedisServer
+from tests.harness.virtual_web import VirtualWeb
+from tests.harness.web import Web
 
-__all__ = ["crowd", "launch"]
+__all__ = ["crowd", "launch", "project", "scrapy"]
 
-pytest.register_assert_rewrite("tests.judge")
+pytest.register_assert_rewrite("tests.harness.judge", "tests.harness.days.checks")
 
 clock.install()
 loopback.confine()
@@ -42,6 +45,59 @@ def web(virtual_clock):
     servers = VirtualWeb() if virtual_clock else Web()
     yield servers
     servers.close()
+
+
+@pytest.fixture
+def start_redis(tmp_path_factory):
+    if not shutil.which("redis-server"):
+        (pytest.fail if os.environ.get("REQUIRE_REDIS") else pytest.skip)("no redis-server on PATH")
+    servers = []
+
+    def start(*options):
+        servers.append(RedisServer(tmp_path_factory.mktemp("redis"), *options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.client.close()
+        server.stop()
+
+
+@pytest.fixture
+def server(start_redis):
+    return start_redis()
+
+
+@pytest.fixture(params=["redis", "state_file"])
+def store(request, tmp_path):
+    """The settings of each store that processes can share."""
+    if request.param == "redis":
+        return {"ROBOTSTXT_RFC_REDIS_URL": request.getfixturevalue("server").url}
+    return {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db")}
+
+
+@pytest.fixture
+def closing():
+    """Close each store that is passed to this when the test ends."""
+    stores = []
+    yield lambda store: stores.append(store) or store
+    for store in stores:
+        store.close()
+
+
+@pytest.fixture
+def run_workers(monkeypatch, tmp_path):
+    from tests.harness.workers import runner  # it imports the add-on, so the clock comes first
+
+    return runner(monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def new_fleet(web, virtual_clock, monkeypatch, tmp_path):
+    from tests.harness.days import fleet, internals
+
+    monkeypatch.setattr(*internals.POLL_INTERVAL, 0.5)  # or polling would be most of the work
+    return partial(fleet.Fleet, web, virtual_clock, monkeypatch, tmp_path)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -15,11 +15,8 @@ from scrapy import Request, signals
 import scrapy_robots_rfc
 from scrapy_robots_rfc._crawl.config import HOST_OPTIONS, SETTINGS
 from scrapy_robots_rfc._reporting.reasons import REASONS
-from tests.cli.conftest import project, scrapy
-from tests.crawling import ROOT, crawl
-from tests.web import Reply, rules
-
-__all__ = ["project", "scrapy"]
+from tests.harness.crawling import ROOT, crawl
+from tests.harness.web import Reply, rules
 
 PACKAGE = Path(scrapy_robots_rfc.__file__).parent
 
@@ -167,7 +164,7 @@ def test_the_commands_show_real_output(scrapy, tmp_path, page):
         "no-training.txt": rules("Content-Usage: /news/ train-ai=n"),
         "new.txt": rules("Disallow: /account/"),
         "draft.txt": "User-agent: A\nCrawl-delay: 1\n\nUser-agent: B\nDissallow: admin\n",
-        "audit.jsonl": text_of("tests/cli/audit-v1.jsonl"),
+        "audit.jsonl": text_of("tests/commands/audit-v1.jsonl"),
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)

@@ -4,7 +4,7 @@ import threading
 import time
 from email.utils import formatdate
 
-from tests.web import Reply, in_turn
+from tests.harness.web import Reply, in_turn
 
 # Nothing else is in flight at a refusal, and the other requests are queued in the slot.
 # With no delay at all, Scrapy's slot can send its whole queue at once, whatever its concurrency.

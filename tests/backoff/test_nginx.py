@@ -14,8 +14,8 @@ from contextlib import closing
 import pytest
 from scrapy import signals
 
-from tests.crawling import crawl
-from tests.web import reserve_port, wait_until
+from tests.harness.crawling import crawl
+from tests.harness.web import reserve_port, wait_until
 
 STOCK = {"ADDONS": {}, "ROBOTSTXT_OBEY": True}
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}

@@ -6,9 +6,9 @@ import pytest
 from scrapy.crawler import CrawlerRunner
 
 from tests.backoff.sites import ONE_AT_A_TIME, first_pause, refusal, refusing
-from tests.crawling import base_settings, forget_hosts, on_reactor
-from tests.spiders import Recorder
-from tests.web import Reply, gaps, rules
+from tests.harness.crawling import base_settings, forget_hosts, on_reactor
+from tests.harness.spiders import Recorder
+from tests.harness.web import Reply, gaps, rules
 
 pytestmark = pytest.mark.virtual
 

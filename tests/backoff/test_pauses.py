@@ -17,9 +17,9 @@ from tests.backoff.sites import (
     refusal,
     refusing,
 )
-from tests.crawling import STOCK_QUEUE, crawl
-from tests.spiders import Recorder
-from tests.web import Reply, gaps, in_turn, rules
+from tests.harness.crawling import STOCK_QUEUE, crawl
+from tests.harness.spiders import Recorder
+from tests.harness.web import Reply, gaps, in_turn, rules
 
 pytestmark = pytest.mark.virtual
 

@@ -6,12 +6,9 @@ import pytest
 from scrapy import Request
 
 from tests.backoff.sites import ONE_AT_A_TIME, refusal, refusing
-from tests.cli.conftest import scrapy
-from tests.crawling import STOCK_QUEUE, crawl
-from tests.spiders import Recorder
-from tests.web import wait_until
-
-__all__ = ["scrapy"]
+from tests.harness.crawling import STOCK_QUEUE, crawl
+from tests.harness.spiders import Recorder
+from tests.harness.web import wait_until
 
 
 def test_an_episode_is_counted_and_logged_once(web):

@@ -5,9 +5,9 @@ from scrapy import Request
 
 from scrapy_robots_rfc import RobotsForbidden, request_forbidden
 from tests.backoff.sites import ONE_AT_A_TIME, Outage, first_pause, page_hits, refusal, refusing
-from tests.crawling import crawl
-from tests.spiders import Recorder
-from tests.web import Reply, gaps, in_turn
+from tests.harness.crawling import crawl
+from tests.harness.spiders import Recorder
+from tests.harness.web import Reply, gaps, in_turn
 
 pytestmark = pytest.mark.virtual
 

@@ -8,10 +8,10 @@ import threading
 import pytest
 from scrapy import Request, signals
 
-from tests.crawling import crawl
-from tests.fleet.jobs import KEY, host_queue, left_over
-from tests.spiders import Recorder
-from tests.web import wait_until
+from tests.harness.crawling import crawl
+from tests.harness.jobs import KEY, host_queue, left_over
+from tests.harness.spiders import Recorder
+from tests.harness.web import wait_until
 
 
 def test_the_queue_and_the_filter_follow_a_failover(web, start_redis, monkeypatch):

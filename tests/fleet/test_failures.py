@@ -6,8 +6,8 @@ import time
 import pytest
 from scrapy import Request, signals
 
-from tests.crawling import crawl
-from tests.web import Reply, in_turn, rules
+from tests.harness.crawling import crawl
+from tests.harness.web import Reply, in_turn, rules
 
 pytestmark = pytest.mark.virtual
 

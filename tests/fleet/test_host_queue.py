@@ -19,9 +19,9 @@ from twisted.internet.defer import Deferred
 
 from scrapy_robots_rfc import RedisHostQueue
 from scrapy_robots_rfc._fleet.job import Job, Report
-from tests.crawling import ROOT, crawl
-from tests.faults.spiders import Lazy, OtherScrapy
-from tests.fleet.jobs import (
+from tests.harness.crawling import ROOT, crawl
+from tests.harness.faulty_spiders import Lazy, OtherScrapy
+from tests.harness.jobs import (
     KEY,
     OURS,
     Fed,
@@ -33,8 +33,8 @@ from tests.fleet.jobs import (
     scrapy_redis,
     size,
 )
-from tests.spiders import Recorder
-from tests.web import HANG, Reply, gaps, in_turn, rules
+from tests.harness.spiders import Recorder
+from tests.harness.web import HANG, Reply, gaps, in_turn, rules
 
 
 def chain(web, length, **pages):

@@ -2,9 +2,18 @@
 
 import time
 
-from tests.crowd import fetched_from, urls_of
-from tests.fleet.jobs import OURS, SlowCallback, end_leases, fill, host_queue, left_over, lent, size
-from tests.web import gaps, rules, wait_until
+from tests.harness.crowd import fetched_from, urls_of
+from tests.harness.jobs import (
+    OURS,
+    SlowCallback,
+    end_leases,
+    fill,
+    host_queue,
+    left_over,
+    lent,
+    size,
+)
+from tests.harness.web import gaps, rules, wait_until
 
 
 def links(prefix, number):

@@ -10,8 +10,8 @@ import pytest
 from scrapy import Request, signals
 from twisted.internet.task import LoopingCall
 
-from tests.crawling import crawl
-from tests.web import HANG, Reply, gaps, in_turn, rules
+from tests.harness.crawling import crawl
+from tests.harness.web import HANG, Reply, gaps, in_turn, rules
 
 SHUT = rules("Disallow: /shut")
 

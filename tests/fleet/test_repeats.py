@@ -11,13 +11,10 @@ from scrapy import Request
 
 from scrapy_robots_rfc._fleet.job import Job, Report
 from scrapy_robots_rfc._fleet.suspects import Suspects
-from tests.cli.conftest import scrapy
-from tests.crawling import crawl
-from tests.fleet.jobs import KEY, OURS, end_leases, fill, host_queue, left_over, lent, size
-from tests.spiders import Recorder
-from tests.web import HANG, Reply, in_turn, rules, wait_until
-
-__all__ = ["scrapy"]
+from tests.harness.crawling import crawl
+from tests.harness.jobs import KEY, OURS, end_leases, fill, host_queue, left_over, lent, size
+from tests.harness.spiders import Recorder
+from tests.harness.web import HANG, Reply, in_turn, rules, wait_until
 
 
 def post(url, **options):

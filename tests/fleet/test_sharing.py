@@ -5,10 +5,10 @@ import shutil
 import pytest
 from scrapy import Request
 
-from tests.crawling import crawl
-from tests.fleet.jobs import fill, scrapy_redis
-from tests.spiders import Recorder
-from tests.web import Reply, gaps, rules, wait_until
+from tests.harness.crawling import crawl
+from tests.harness.jobs import fill, scrapy_redis
+from tests.harness.spiders import Recorder
+from tests.harness.web import Reply, gaps, rules, wait_until
 
 SHUT = rules("Disallow: /shut")
 FOR_ALPHA = {"denial": Reply(status=403), "laxer": rules(), "outage": Reply(status=503)}

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from tests.fleet.jobs import scrapy_redis
-from tests.web import Reply, gaps, in_turn, rules, wait_until
+from tests.harness.jobs import scrapy_redis
+from tests.harness.web import Reply, gaps, in_turn, rules, wait_until
 
 DELAY = 0.2
 SLOW = rules(f"Crawl-delay: {DELAY}", "Disallow: /shut")

@@ -19,9 +19,10 @@ from pathlib import Path
 
 import scrapy
 
-from tests.fleet.jobs import KEY, host_queue
-from tests.fleet.server import RedisServer
-from tests.processes import Process
+from tests.harness.jobs import KEY, host_queue
+from tests.harness.processes import Process
+from tests.harness.redis_server import RedisServer
+from tests.harness.web import HANG, Reply, Web, in_turn, rules, wait_until
 from tests.released.world import (
     EVIDENCE_ROBOTS,
     EVIDENCE_URLS,
@@ -38,7 +39,6 @@ from tests.released.world import (
     named_sites,
     pages,
 )
-from tests.web import HANG, Reply, Web, in_turn, rules, wait_until
 
 ROBOTS = {
     "seed.test": "",

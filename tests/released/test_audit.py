@@ -9,9 +9,9 @@ import shutil
 import pytest
 
 from scrapy_robots_rfc._reporting.audit import READING
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import rules
 from tests.released.world import FROZEN, FROZEN_2, FROZEN_3
-from tests.web import rules
 
 DROPPED = ["http://down.test/", "http://shop.test/shut", "http://slow.test/"]
 

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
 from tests.released.world import EVIDENCE_ROBOTS, EVIDENCE_URLS, FROZEN_3, Witness, named_sites
 
 

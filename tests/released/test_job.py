@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import gaps, rules
 from tests.released.world import (
     FROZEN_2,
     FROZEN_3,
@@ -16,7 +17,6 @@ from tests.released.world import (
     pages,
     paused_job,
 )
-from tests.web import gaps, rules
 
 RULES = rules("Crawl-delay: 0.1", "Disallow: /shut") + "User-agent: Disguise\nDisallow: /\n"
 SHUT = "http://shop.test/shut"

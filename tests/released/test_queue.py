@@ -2,8 +2,8 @@
 
 import json
 
-from tests.crawling import crawl
-from tests.fleet.jobs import KEY, end_leases, host_queue
+from tests.harness.crawling import crawl
+from tests.harness.jobs import KEY, end_leases, host_queue
 from tests.released.world import (
     FROZEN_3,
     JOB_HOSTS,

@@ -4,9 +4,9 @@ import json
 import re
 import time
 
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import Reply
 from tests.released.world import FROZEN, named_sites, pages
-from tests.web import Reply
 
 OPEN = dict.fromkeys(["shop.test", "bare.test", "down.test"], "")
 DAY = 86400

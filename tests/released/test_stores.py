@@ -12,11 +12,11 @@ from scrapy.http import Response
 
 from scrapy_robots_rfc._stores.protocol import Key
 from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import rules
 from tests.released.test_redis import restore
 from tests.released.world import FROZEN_2, FROZEN_3, NoSuchName, named_sites
 from tests.stores.helpers import Worker
-from tests.web import rules
 
 OPEN = dict.fromkeys(["shop.test", "bare.test", "down.test", "busy.test"], "")
 # Seconds that shop.test's delay and busy.test's pause had left when frozen, rounded down.

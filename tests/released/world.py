@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from scrapy import Request, version_info
 from scrapy.exceptions import CannotResolveHostError
 
-from tests.spiders import Recorder
-from tests.web import Reply
+from tests.harness.spiders import Recorder
+from tests.harness.web import Reply
 
 FROZEN = Path(__file__).with_name("frozen")
 FROZEN_2 = FROZEN / "f58dcb1"  # the second release

@@ -9,7 +9,7 @@ from urllib.parse import urljoin, urlsplit
 
 import pytest
 
-from tests.web import Hit, Reply, rules
+from tests.harness.web import Hit, Reply, rules
 
 SHUT = rules("Disallow: /shut", "Disallow: /find?a=1&b")
 NO_HOLD = {"ROBOTSTXT_RFC_HOLD": 0}

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 from scrapy import Request
 
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
 from tests.stacks.helpers import NO_HOLD, SHUT, needs
 from tests.stacks.test_handlers import WITH_REACTOR, WITHOUT, both
 

@@ -9,10 +9,10 @@ import scrapy
 from scrapy import Request
 
 from scrapy_robots_rfc._core.bodies import WIRE_LIMIT
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import HANG, Reply, gaps, rules, wait_until
 from tests.stacks.helpers import NO_HOLD, SHUT, Body, endless, needs
 from tests.stacks.servers import FtpServer, Http2Server
-from tests.web import HANG, Reply, gaps, rules, wait_until
 
 PACKAGE = "scrapy.core.downloader.handlers"
 HTTP2 = {"DOWNLOAD_HANDLERS": {"https": f"{PACKAGE}.http2.H2DownloadHandler"}}

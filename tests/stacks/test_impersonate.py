@@ -5,9 +5,9 @@ import gzip
 import pytest
 from scrapy import Request
 
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import Reply, gaps, redirect, wait_until
 from tests.stacks.helpers import NO_HOLD, SHUT, Body, endless, needs, only_for
-from tests.web import Reply, gaps, redirect, wait_until
 
 pytestmark = needs("scrapy_impersonate")
 

@@ -7,11 +7,11 @@ from urllib.request import urlopen
 import pytest
 
 from scrapy_robots_rfc import page_directives
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import Reply
+from tests.opt_outs.crawling import TRAIN, site_with
 from tests.stacks import test_playwright, test_zyte
 from tests.stacks.helpers import json_endpoint, needs
-from tests.usage.crawling import TRAIN, site_with
-from tests.web import Reply
 
 
 class Again(str):

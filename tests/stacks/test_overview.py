@@ -4,13 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.cli.conftest import scrapy
-from tests.cli.made_up_logs import Run, fleet
+from tests.commands.made_up_logs import Run, fleet
+from tests.harness.web import rules
 from tests.stacks.helpers import needs
 from tests.stacks.test_playwright import CHROMIUM, LAUNCH
-from tests.web import rules
 
-__all__ = ["scrapy"]
 pytestmark = [needs("playwright"), needs("chromium", bool(CHROMIUM))]
 
 

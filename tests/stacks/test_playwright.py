@@ -8,9 +8,9 @@ import pytest
 from scrapy import Request
 
 from scrapy_robots_rfc import abort_disallowed, request_forbidden
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import HANG, Reply, gaps, in_turn, redirect, rules
 from tests.stacks.helpers import NO_HOLD, SHUT, Body, needs, only_for
-from tests.web import HANG, Reply, gaps, in_turn, redirect, rules
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = [needs("scrapy_playwright"), needs("chromium", bool(CHROMIUM))]

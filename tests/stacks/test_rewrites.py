@@ -9,10 +9,10 @@ import pytest
 from scrapy import Request
 from scrapy.http import HtmlResponse
 
-from tests.crawling import STOCK_QUEUE, crawl
-from tests.spiders import Recorder
+from tests.harness.crawling import STOCK_QUEUE, crawl
+from tests.harness.spiders import Recorder
+from tests.harness.web import HANG, Reply, gaps, in_turn, redirect, rules
 from tests.stacks.helpers import NO_HOLD, SHUT, only_for, visit
-from tests.web import HANG, Reply, gaps, in_turn, redirect, rules
 
 SLOW = SHUT + "Crawl-delay: 0.3\n"
 

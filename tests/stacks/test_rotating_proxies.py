@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import Reply, in_turn
 from tests.stacks.helpers import needs
-from tests.web import Reply, in_turn
 
 pytestmark = [needs("rotating_proxies"), pytest.mark.virtual]
 

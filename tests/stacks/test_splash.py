@@ -6,9 +6,9 @@ import json
 import pytest
 import scrapy
 
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import Reply, gaps, rules
 from tests.stacks.helpers import NO_HOLD, SHUT, json_endpoint, needs, only_for, visit
-from tests.web import Reply, gaps, rules
 
 pytestmark = [
     needs("scrapy_splash"),

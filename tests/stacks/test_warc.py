@@ -7,11 +7,11 @@ import pytest
 from scrapy import signals
 from scrapy.spiders import SitemapSpider
 
-from tests.crawling import crawl
+from tests.harness.crawling import crawl
+from tests.harness.web import Reply, redirect, rules
+from tests.opt_outs.crawling import TDMREP, TRAIN, page
 from tests.stacks.helpers import needs
 from tests.test_docs import blocks, run
-from tests.usage.crawling import TDMREP, TRAIN, page
-from tests.web import Reply, redirect, rules
 
 pytestmark = needs("warcio")
 

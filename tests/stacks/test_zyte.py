@@ -7,10 +7,10 @@ import time
 import pytest
 from scrapy import Request
 
-from tests.crawling import crawl
-from tests.spiders import SETTINGS
+from tests.harness.crawling import crawl
+from tests.harness.spiders import SETTINGS
+from tests.harness.web import Reply, gaps, redirect
 from tests.stacks.helpers import NO_HOLD, SHUT, json_endpoint, needs, only_for, visit
-from tests.web import Reply, gaps, redirect
 
 pytestmark = needs("scrapy_zyte_api")
 

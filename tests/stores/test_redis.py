@@ -14,6 +14,7 @@ import redis
 from scrapy_robots_rfc._stores.protocol import LEASE, Key, StoreError
 from scrapy_robots_rfc._stores.redis.script import SCRIPT
 from scrapy_robots_rfc._stores.redis.store import RedisStore
+from tests.harness.web import reserve_port, wait_until
 from tests.stores.helpers import (
     BODY,
     DOWN,
@@ -26,7 +27,6 @@ from tests.stores.helpers import (
     Worker,
     copy,
 )
-from tests.web import reserve_port, wait_until
 
 
 def about(seconds):

@@ -1,5 +1,0 @@
-"""Python imports this as it starts, which keeps the real `scrapy` executable on loopback."""
-
-from tests import loopback
-
-loopback.confine()

@@ -1,0 +1,453 @@
+"""A project's own downloader middlewares cannot spoil robots.txt."""
+
+import asyncio
+import base64
+import time
+
+import pytest
+from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import HtmlResponse
+from scrapy.http.request import NO_CALLBACK
+
+from tests.harness.crawling import STOCK_QUEUE, crawl
+from tests.harness.web import HANG, Reply, in_turn, rules
+
+pytestmark = pytest.mark.virtual
+
+SHUT = rules("Disallow: /shut")
+TOKEN = "t0ps3cret"
+PAGES = ["/p0", "/p1", "/p2"]
+
+
+class Middleware:
+    @classmethod
+    def from_crawler(cls, crawler):
+        middleware = cls()
+        middleware.crawler = crawler
+        return middleware
+
+
+def run(site, middleware, settings=None, meta=None, position=543):
+    settings = {"DOWNLOADER_MIDDLEWARES": {middleware: position}, **(settings or {})}
+    return crawl([Request(site.url(path), meta=meta) for path in (*PAGES, "/shut")], settings)
+
+
+def pages_of(site):
+    return sorted(path for path in site.fetched if path != "/token")
+
+
+class NeedsToken(Middleware):
+    """Each subclass gets a token from `url` in its own way, before it lets anything else pass."""
+
+    url = None
+
+    def __init__(self):
+        self.token, self.aside, self.has_asked = None, [], False
+
+    def passes(self, request):
+        if self.token:
+            request.headers["Authorization"] = self.token
+        return self.token or request.url == self.url
+
+    def got(self, response):
+        self.token = response.text
+        for request in self.aside:
+            self.crawler.engine.crawl(request.replace(dont_filter=True))
+
+
+class Replaces(NeedsToken):
+    def process_request(self, request):
+        if self.passes(request):
+            return None
+        self.aside.append(request)
+        if self.has_asked:
+            raise IgnoreRequest
+        self.has_asked = True
+        return Request(self.url, self.got, dont_filter=True)
+
+
+class ReplacesAndResumes(NeedsToken):
+    def process_request(self, request):
+        if self.passes(request):
+            return None
+        return Request(self.url, meta={"then": request}, dont_filter=True)
+
+    def process_response(self, request, response):
+        if "then" not in request.meta:
+            return response
+        self.token = response.text
+        return request.meta["then"].replace(dont_filter=True)
+
+
+class CopiesMeta(ReplacesAndResumes):
+    def process_request(self, request):
+        if self.passes(request):
+            return None
+        meta = {**request.meta, "then": request}
+        return request.replace(url=self.url, meta=meta, dont_filter=True)
+
+
+class Schedules(NeedsToken):
+    def process_request(self, request):
+        if not self.passes(request):
+            self.aside.append(request)
+            if not self.has_asked:
+                self.has_asked = True
+                self.crawler.engine.crawl(Request(self.url, self.got))
+            raise IgnoreRequest
+
+
+class Spins(NeedsToken):
+    async def process_request(self, request):
+        if self.passes(request):
+            return None
+        if not self.has_asked:
+            self.has_asked = True
+            self.crawler.engine.crawl(Request(self.url, self.got, priority=1))
+        await asyncio.sleep(0.01)
+        return request.replace(dont_filter=True)
+
+
+class Awaits(NeedsToken):
+    login = None
+
+    async def log_in(self):
+        self.got(await self.crawler.engine.download_async(Request(self.url, NO_CALLBACK)))
+
+    async def process_request(self, request):
+        if not self.passes(request):
+            self.login = self.login or asyncio.ensure_future(self.log_in())
+            await self.login
+            self.passes(request)
+
+
+WAYS = [Replaces, ReplacesAndResumes, CopiesMeta, Schedules, Spins, Awaits]
+
+
+def with_token(web, way, where):
+    def answer(hit):
+        if hit.path == "/token":
+            return TOKEN
+        if hit.headers["Authorization"] != TOKEN:
+            return Reply("", 401)
+        return SHUT if hit.path == "/robots.txt" else "ok"
+
+    site = web.site(answer, {"*": answer})
+    issuer = site if where == "same site" else web.site("", {"/token": TOKEN})
+    url = issuer.url("/token")
+
+    class ForOneSite(way):
+        def passes(self, request):
+            return site.host not in request.url or super().passes(request)
+
+    ForOneSite.url = url
+    return site, ForOneSite
+
+
+@pytest.mark.parametrize("where", ["same site", "elsewhere"])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_token_is_not_taken_for_the_rules_and_costs_no_page(web, tmp_path, way, where):
+    site, middleware = with_token(web, way, where)
+    log, state = tmp_path / "log", tmp_path / "state"
+    settings = {"ROBOTSTXT_RFC_AUDIT_FILE": log, "ROBOTSTXT_RFC_STATE_FILE": state}
+    began = time.monotonic()
+    run(site, middleware, settings)
+    assert pages_of(site) == PAGES
+    assert time.monotonic() - began < 10
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert TOKEN.encode() not in stored
+    assert base64.b64encode(TOKEN.encode()) not in stored
+
+
+@pytest.mark.parametrize(
+    "settings", [{"ROBOTSTXT_RFC_MODE": "report"}, STOCK_QUEUE], ids=["report", "stock queue"]
+)
+@pytest.mark.parametrize("way", WAYS)
+def test_nothing_hangs_in_report_mode_or_with_another_queue(web, way, settings):
+    site, middleware = with_token(web, way, "same site")
+    began = time.monotonic()
+    run(site, middleware, settings)
+    assert set(PAGES) <= set(site.fetched)
+    assert time.monotonic() - began < 10
+
+
+def test_a_middleware_that_holds_all_but_the_spiders_own_login(web):
+    site = web.site(SHUT)
+
+    class Holds:
+        def __init__(self):
+            self.done = asyncio.get_running_loop().create_future()
+
+        async def process_request(self, request):
+            if not request.url.endswith("/token"):
+                await self.done
+
+        def process_response(self, request, response):
+            if request.url.endswith("/token"):
+                self.done.set_result(None)
+            return response
+
+    urls = [site.url(path) for path in ("/token", *PAGES, "/shut")]
+    began = time.monotonic()
+    result = crawl(urls, {"DOWNLOADER_MIDDLEWARES": {Holds: 543}})
+    assert (pages_of(site), result.reasons) == (PAGES, ["rule"])
+    assert 30 <= time.monotonic() - began < 40
+
+
+def test_a_key_in_meta_is_given_when_it_is_needed(web):
+    proxy = web.site(SHUT)
+
+    class NeedsKey:
+        def process_request(self, request):
+            request.meta["proxy"] = request.meta["exit"]
+
+    site = web.site()
+    result = run(site, NeedsKey, meta={"exit": proxy.url()})
+    assert (len(result.ok), result.reasons, site.hits) == (3, ["rule"], [])
+    assert result.logged("WARNING") == []
+
+
+@pytest.mark.parametrize("position", [50, 543, 950])
+@pytest.mark.parametrize("error", [IgnoreRequest, ValueError])
+def test_without_a_middleware_robots_txt_keeps_the_proxy_that_it_sets(web, error, position):
+    proxy, wrong, site = web.site(SHUT), web.site(), web.site()
+
+    class Earlier:
+        def process_request(self, request):
+            request.meta["proxy"] = wrong.url()
+
+    class OnlyPages:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                raise error
+            request.meta["proxy"] = proxy.url()
+
+    result = run(site, None, {"DOWNLOADER_MIDDLEWARES": {Earlier: 40, OnlyPages: position}})
+    assert (len(result.ok), result.reasons, site.hits, wrong.hits) == (3, ["rule"], [], [])
+    assert len(proxy.hits) == 4
+
+
+def test_where_the_pages_route_is_unknown_robots_txt_stays_at_home(web):
+    api, site = web.site(), web.site()
+
+    class RelaysOnlyPages:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                raise IgnoreRequest
+            return (
+                None if api.host in request.url else request.replace(url=api.url(f"/{request.url}"))
+            )
+
+    result = run(site, RelaysOnlyPages, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.hits, api.hits) == (["unreachable"] * 4, [], [])
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_a_middleware_that_fails_to_fetch_the_file_is_not_left_out(web, is_wrapped):
+    site, fetched = web.site(), []
+
+    class Fetches:
+        def process_request(self, request):
+            fetched.append(request.url)
+            if is_wrapped:
+                raise IgnoreRequest from ConnectionError()
+            raise ConnectionError
+
+    result = run(site, Fetches, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.hits) == (["unreachable"] * 4, [])
+    assert set(fetched) == {site.url("/robots.txt")}
+
+
+@pytest.mark.parametrize("how", ["rejects", "holds", "hides its response"])
+def test_a_middleware_that_fetches_pages_itself_is_shown_none(web, how):
+    site, fetched = web.site(), []
+
+    class Browser:
+        def load(self, url):
+            fetched.append(url)
+            return HtmlResponse(url)
+
+    class FetchesOnlyPages:
+        browser = None
+
+        def __init__(self):
+            if how != "hides its response":
+                self.browser = Browser()
+
+        async def process_request(self, request):
+            if request.url.endswith(".txt"):
+                await asyncio.sleep(100 if how == "holds" else 0)
+                raise IgnoreRequest
+            return (self.browser or Browser()).load(request.url)
+
+    result = run(site, FetchesOnlyPages, {"ROBOTSTXT_RFC_HOLD": 10})
+    assert (result.reasons, site.hits) == (["unreachable"] * 4, [])
+    assert len(fetched) == (how == "hides its response")
+    assert "Have that middleware pass" in result.logged("ERROR")[0]
+
+
+@pytest.mark.parametrize("status", [200, 403, 404])
+@pytest.mark.parametrize("position", [50, 543])
+def test_a_stub_that_a_middleware_makes_up_is_not_the_rules(web, tmp_path, status, position):
+    proxy, site = web.site(in_turn(Reply("", 503), SHUT)), web.site()
+
+    class Stubs:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                return HtmlResponse(request.url, status=status, body=TOKEN.encode())
+            request.meta["proxy"] = proxy.url()
+            return None
+
+    log, state = tmp_path / "log", tmp_path / "state"
+    settings = {"ROBOTSTXT_RFC_AUDIT_FILE": log, "ROBOTSTXT_RFC_STATE_FILE": state}
+    for _ in range(2):
+        result = run(site, Stubs, settings, position=position)
+        assert (result.reasons, len(result.ok), site.hits) == (["rule"], 3, [])
+        assert result.stats["robotstxt/allowed"] == 3
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert TOKEN.encode() not in stored
+    assert base64.b64encode(TOKEN.encode()) not in stored
+
+
+def test_a_missing_file_that_a_middleware_has_fetched_is_asked_for_once(web):
+    site, fetched = web.site(), []
+
+    class Fetches:
+        def process_request(self, request):
+            fetched.append(request.url)
+            return HtmlResponse(request.url, body=b"<p>Not found")
+
+    assert (len(run(site, Fetches).ok), len(fetched), site.hits) == (4, 5, [])
+
+
+def test_a_stub_in_place_of_the_sites_error_does_not_open_the_site(web):
+    class Smooths:
+        def process_response(self, request, response):
+            return response if response.status < 500 else HtmlResponse(request.url, body=b"Sorry")
+
+    assert run(web.site(in_turn(Reply("", 503), SHUT)), Smooths).reasons == ["rule"]
+
+
+def test_a_made_up_response_for_an_error_is_no_answer(web):
+    class Hides:
+        def process_exception(self, request, exception):
+            return HtmlResponse(request.url, body=b"<p>Failed") if ".txt" in request.url else None
+
+    site = web.site(HANG)
+    result = run(site, Hides, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.paths) == (["unreachable"] * 4, ["/robots.txt"])
+
+
+def test_the_sites_rules_count_though_a_middleware_changes_the_body(web):
+    class Cleans:
+        def process_response(self, request, response):
+            return response.replace(body=b"<html>" + b" ".join(response.body.split()))
+
+    assert run(web.site(SHUT), Cleans).reasons == ["rule"]
+
+
+@pytest.mark.parametrize("how", ["secret form", "own callback"])
+@pytest.mark.parametrize(
+    ("robots", "reasons"),
+    [(SHUT, ["rule"]), (Reply("", 404), []), ("", []), (Reply("", 503), ["unreachable"] * 4)],
+    ids=["rules", "missing", "empty", "down"],
+)
+def test_an_api_whose_request_does_not_look_like_ours_still_answers(web, how, robots, reasons):
+    site = web.site()
+    api = web.site("", {"*": lambda hit: robots if "txt" in hit.path else "ok"})
+
+    class Relays:
+        def process_request(self, request):
+            if api.host in request.url:
+                return None
+            if how == "secret form":
+                return request.replace(url=api.url(f"/{request.url[::-1]}"))
+            return request.replace(url=api.url(f"/{request.url}"), callback=lambda response: None)
+
+    result = run(site, Relays, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.hits) == (reasons, [])
+    assert sum("txt" not in path for path in api.fetched) == 4 - len(reasons)
+
+
+def test_a_request_that_is_held_for_good_does_not_keep_the_crawl_open(web):
+    class Keeps:
+        async def process_request(self, request):
+            if request.url.endswith(".txt"):
+                await asyncio.Event().wait()
+
+    site = web.site(SHUT)
+    assert (run(site, Keeps).reasons, pages_of(site)) == (["rule"], PAGES)
+
+
+class RejectsFiles:
+    def process_request(self, request):
+        if request.url.endswith(".txt"):
+            raise ValueError("not a page")
+
+
+@pytest.mark.real
+def test_a_rejection_costs_no_page_under_twisteds_own_reactor(web, launch):
+    site = web.site(SHUT)
+    settings = {
+        "TWISTED_REACTOR": "twisted.internet.selectreactor.SelectReactor",
+        "DOWNLOADER_MIDDLEWARES": {f"{__name__}.RejectsFiles": 543},
+        "ROBOTSTXT_RFC_HOLD": 0,
+    }
+    launch([site.url(path) for path in (*PAGES, "/shut")], settings).finish()
+    assert pages_of(site) == PAGES
+
+
+@pytest.mark.parametrize("kind", ["rate limiter", "single browser"])
+def test_a_middleware_that_serves_requests_one_by_one_costs_no_page(web, kind):
+    class OneByOne(Middleware):
+        lock = asyncio.Lock()
+
+        async def process_request(self, request):
+            async with self.lock:
+                await asyncio.sleep(5)
+            if kind == "rate limiter":
+                return None
+            hit = await web.exchange(request, self.crawler)
+            return HtmlResponse(request.url, body=hit.reply.body.encode())
+
+    sites = web.sites(30, SHUT)
+    urls = [site.url(path) for site in sites for path in ("/open", "/shut")]
+    began = time.monotonic()
+    result = crawl(urls, {"DOWNLOADER_MIDDLEWARES": {OneByOne: 543}})
+    assert [site.paths for site in sites] == [["/robots.txt", "/open"]] * 30
+    assert result.logged("WARNING") == []
+    assert time.monotonic() - began < 1.1 * 60 * 5  # stock Scrapy sends as many
+
+
+@pytest.mark.parametrize("settings", [{}, STOCK_QUEUE], ids=["ours", "stock queue"])
+def test_pages_that_a_middleware_ignores_are_not_held_and_cost_no_other(web, settings):
+    class OnlyItems:
+        def process_request(self, request):
+            if "/item/" not in request.url:
+                raise IgnoreRequest("no item")
+
+    site, unwanted = web.site(rules("Disallow: /item/shut")), web.site()
+    items = [site.url("/item/1"), site.url("/item/shut")]
+    urls = [*site.urls(10, "/x"), *items, *site.urls(30, "/y"), *unwanted.urls(20)]
+    began = time.monotonic()
+    result = crawl(urls, {"DOWNLOADER_MIDDLEWARES": {OnlyItems: 543}, **settings})
+    assert (site.paths, unwanted.paths) == (["/robots.txt", "/item/1"], [])
+    assert [str(error) for error in result.errors].count("no item") == 60
+    assert (result.logged("WARNING"), result.logged("ERROR")) == ([], [])
+    assert time.monotonic() - began < 2
+
+
+def test_a_stub_does_not_open_a_site_whose_pages_go_to_an_api(web):
+    api, site = web.site(), web.site(SHUT)
+
+    class RelaysOnlyPages:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                return HtmlResponse(request.url)
+            if api.host not in request.url:
+                return request.replace(url=api.url(f"/{request.url}"))
+            return None
+
+    result = run(site, RelaysOnlyPages, {"ROBOTSTXT_RFC_HOLD": 0})
+    assert (result.reasons, site.hits, api.hits) == (["unreachable"] * 4, [], [])

@@ -1,0 +1,33 @@
+"""Our DNS goes away in mid-crawl, while Scrapy's cache keeps the hosts that have worked alive."""
+
+import socket
+
+import pytest
+from scrapy.resolver import dnscache
+
+from tests.harness.network import Network
+from tests.harness.pairs import play
+
+pytestmark = pytest.mark.virtual
+
+
+@pytest.mark.parametrize(("is_away", "pages"), [(True, 25), (False, 5)], ids=["away", "dead names"])
+def test_a_name_that_has_worked_tells_dead_names_from_a_dead_resolver(is_away, pages, monkeypatch):
+    def scene(side):
+        def look_up(name, port):
+            if is_away and 5 < side.now < 65:
+                raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+            return []
+
+        side.web.network = Network(dns_away=(5, 65 if is_away else 9999), fails_at_once=True)
+        urls = [side.web.site("", host=f"h{n}.com").url("/") for n in range(25)]
+        for n in range(5):
+            monkeypatch.setitem(dnscache, f"h{n}.com", "127.0.0.1")
+        monkeypatch.setattr(socket, "getaddrinfo", look_up)
+        side.crawl([*urls[:5], 6, *urls[5:]])
+
+    monkeypatch.setattr(dnscache, "limit", 100)
+    ours = play(scene)
+    assert len(ours.got) == pages
+    assert ours.seconds < (100 if is_away else 25)
+    assert sum("our DNS" in line for line in ours.logged("WARNING")) == is_away

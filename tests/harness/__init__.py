@@ -1,0 +1,1 @@
+"""What the tests share: sites, ways to run a crawl, the virtual clock and the judge."""

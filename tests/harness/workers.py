@@ -1,0 +1,44 @@
+"""Workers of one job on the virtual clock. The queue is in a real Redis, whose time we supply."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from scrapy.crawler import CrawlerRunner
+from twisted.internet.defer import gatherResults
+
+from scrapy_robots_rfc._fleet import job
+from tests.harness.crawling import Result, base_settings, forget_hosts, on_reactor, recording_logs
+from tests.harness.jobs import host_queue
+from tests.harness.spiders import Recorder
+
+
+def runner(monkeypatch, tmp_path):
+    """Return a function to run crawlers that share a state file and, given a `server`, a job."""
+    run_step = job.Job._run
+
+    def run_step_now(self, step, *args):
+        return run_step(self, step, *args, json.dumps(divmod(int(time.time() * 1e6), 10**6)))
+
+    script = job.SCRIPT.replace("call('TIME')", "cjson.decode(table.remove(ARGV))")
+    monkeypatch.setattr(job, "SCRIPT", script)
+    monkeypatch.setattr(job.Job, "_run", run_step_now)
+    # A real thread would race with the work that the virtual clock runs on the loop.
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda _, work: work())
+
+    def run(number, targets, server=None, **own):
+        """Each worker is given all the targets."""
+        settings = base_settings() | (host_queue(server) if server else {})
+        settings |= {"ROBOTSTXT_RFC_REDIS_URL": None, "CONCURRENT_ITEMS": 1}
+        settings |= {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db"), **own}
+        crawlers = [CrawlerRunner(settings).create_crawler(Recorder) for _ in range(number)]
+
+        def start(crawler):
+            forget_hosts()
+            return crawler.crawl(targets=targets)
+
+        with recording_logs("INFO") as records:
+            on_reactor(lambda: gatherResults(list(map(start, crawlers))))
+        return [Result(crawler, records) for crawler in crawlers]
+
+    return run

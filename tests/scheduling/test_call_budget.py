@@ -1,0 +1,68 @@
+"""An allowed page on a known host takes a short path, which is what keeps it as cheap as stock."""
+
+import gc
+import sys
+from collections import Counter
+from inspect import CO_COROUTINE, CO_GENERATOR
+from pathlib import Path
+
+import pytest
+
+import scrapy_robots_rfc
+from scrapy_robots_rfc._pacing.hosts import Waiter
+from tests.harness.crawling import crawl
+from tests.harness.web import rules
+
+pytestmark = pytest.mark.virtual
+
+PACKAGE = str(Path(scrapy_robots_rfc.__file__).parent)
+
+
+def calls_in_a_crawl(web, pages):
+    """Count the calls of each of our functions. To resume a coroutine is no call."""
+    site, calls, begun = (
+        web.site(rules("Disallow: /private", "Allow: /p", "Disallow: /*.pdf$")),
+        Counter(),
+        set(),
+    )
+
+    def note(frame, event, _):
+        code = frame.f_code
+        if event == "call" and code.co_filename.startswith(PACKAGE) and frame not in begun:
+            calls[code.co_filename.removeprefix(PACKAGE), code.co_name] += 1
+            if code.co_flags & (CO_COROUTINE | CO_GENERATOR):
+                begun.add(frame)
+
+    sys.setprofile(note)
+    try:
+        result = crawl(site.urls(pages), {"CONCURRENT_ITEMS": 1})
+    finally:
+        sys.setprofile(None)
+    assert len(result.ok) == pages
+    return calls
+
+
+def test_a_plain_page_makes_at_most_71_calls(web):
+    few, many = calls_in_a_crawl(web, 20), calls_in_a_crawl(web, 70)
+    each = {where: count / 50 for where, count in (many - few).items() if count >= 10}
+    files = {file for file, _ in each}
+    print(f"{sum(each.values()):.1f} calls in {len(files)} files", *sorted(each.items()), sep="\n")
+    assert 20 < round(sum(each.values())) <= 71
+
+
+@pytest.mark.parametrize("robots", ["", "User-agent: *\nCrawl-delay: 1"], ids=["plain", "delayed"])
+def test_a_request_leaves_nothing_for_the_garbage_collector(web, robots):
+    """What only the collector can free stays in memory, and slows each of its passes."""
+    urls = [url for site in web.sites(40, robots) for url in site.urls(2)]
+    # What an earlier test's crawl still holds could be let go during this one, so we hold it too.
+    earlier = [one for one in gc.get_objects() if issubclass(type(one), Waiter)]
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        result = crawl(urls)
+        gc.collect()
+        left = sum(isinstance(one, Waiter) for one in gc.garbage)
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+        earlier.clear()
+    assert (len(result.ok), left) == (80, 0)
