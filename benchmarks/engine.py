@@ -20,7 +20,7 @@ from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._core.copies import Cache, Copy
 from scrapy_robots_rfc._fetch.files import parse_robots
 from scrapy_robots_rfc._rfc.internal import memory_size
-from scrapy_robots_rfc._rfc.origins import Origin
+from scrapy_robots_rfc._rfc.origins import origin_of
 
 AGENT = "AcmeBot"
 BATCH = 50
@@ -133,7 +133,7 @@ def cache_ours(files):
         for url in urls:
             robots.policy(AGENT).allows(url)
         copy = Copy(time.monotonic() + 86400, robots, digest, time.monotonic())
-        cache.keep(Origin(origin, origin.removeprefix("https://")), "acmebot", copy)
+        cache.keep(origin_of(origin), "acmebot", copy)
     return cache
 
 

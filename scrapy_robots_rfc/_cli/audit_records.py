@@ -11,7 +11,7 @@ from sys import intern
 from typing import Any
 from urllib.parse import urlsplit
 
-from .._rfc.origins import Origin, origin_of
+from .._rfc.origins import Origin, host_named, origin_of
 from .inputs import json_object, name_of, numbered_lines, open_file, unpacked
 from .terminal import InputError, complain
 
@@ -46,8 +46,7 @@ def effect_in(record: Record) -> str | None:
 
 
 def host_in(url: str) -> str:
-    """Return a URL's host as a crawl names it, for which "example.com." is "example.com"."""
-    return (urlsplit(url).hostname or "").rstrip(".")
+    return host_named(urlsplit(url).hostname or "")
 
 
 def origin_in(url: str) -> Origin:

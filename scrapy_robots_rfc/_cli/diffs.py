@@ -3,6 +3,7 @@
 from difflib import unified_diff
 from itertools import islice, takewhile
 from operator import eq
+from typing import NamedTuple
 
 from .._core.text import without_logins
 from .._rfc import lines
@@ -21,14 +22,18 @@ def _alike(old: list[str], new: list[str]) -> int:
     return sum(takewhile(bool, map(eq, old, new)))
 
 
-def diff(old: bytes | None, new: bytes | None) -> list[str]:
-    """Return lines that start with "+", "-" or a blank, and "..." where lines are left out."""
+class Diff(NamedTuple):
+    lines: list[str]  # each starts with "+", "-" or a blank, or with "..." where some are left out
+    is_cut: bool  # the files may differ in further lines, which were not compared
+
+
+def diff(old: bytes | None, new: bytes | None) -> Diff:
     sides = [lines_in(old), lines_in(new)]
     start = max(_alike(*sides) - _CONTEXT, 0)
     same_end = max(_alike(*(side[start:][::-1] for side in sides)) - _CONTEXT, 0)
     sides = [side[start : len(side) - same_end] for side in sides]
     found = unified_diff(sides[0][:_LINES_COMPARED], sides[1][:_LINES_COMPARED], n=_CONTEXT)
     shown = ["..." if line.startswith("@@") else line for line in islice(found, 3, None)]
-    if max(map(len, sides)) > _LINES_COMPARED:
+    if is_cut := max(map(len, sides)) > _LINES_COMPARED:
         shown.append(f"... only {_LINES_COMPARED} lines from the first difference are compared")
-    return shown
+    return Diff(shown, is_cut)

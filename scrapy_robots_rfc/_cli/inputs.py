@@ -169,7 +169,7 @@ def target_at(url: str) -> Target:
         origin = origin_of(request.url)
     except ValueError:  # its message may quote part of a password
         origin = None
-    if origin is None or not _HOST.fullmatch(origin.host):
+    if origin is None or not _HOST.fullmatch(origin.hostname):
         raise ValueError("its host or port is not valid")
     return Target(public_url(url), request, origin)
 

@@ -136,7 +136,7 @@ class _State:
     def _file(self, key: Key, found: Found) -> Fields:
         change = self._change(key, found)
         if change and found.previous and found.copy:
-            change["diff"] = diff(found.previous.answer.body, found.copy.answer.body)
+            change["diff"] = diff(found.previous.answer.body, found.copy.answer.body).lines
         return {
             **_named(key),
             "copy": found.copy and self._copy(key, found.copy),
@@ -177,7 +177,7 @@ def _parsed(copy: StoredCopy) -> RobotsTxt:
 def _host_of(key: Key) -> str | None:
     with suppress(ValueError):  # a damaged name belongs to no host
         if origin := origin_of(key.address):
-            return origin.host.rstrip(".")
+            return origin.host
     return None
 
 

@@ -106,7 +106,6 @@ class OptionsByHost:
         """Return a host's options. Key by key, its exact name wins, and then the longest suffix."""
         if not self._hosts:
             return self.project
-        host = host.rstrip(".")
         suffixes = (f"*{host[at:]}" for at, char in enumerate(host) if char == ".")
         matches = tuple(name for name in (host, *suffixes) if name in self._hosts)
         if matches not in self._merged:

@@ -123,7 +123,7 @@ class Asking:
         assert self._crawler.engine
         if hop.fetch.stopped:
             raise hop.fetch.stopped
-        hop.request = self._downloads.stacks.request_for(hop, ask)
+        hop.request = self._downloads.request_for(hop, ask)
         try:
             return await self._crawler.engine.download_async(hop.request)
         finally:

@@ -144,7 +144,7 @@ class Attempts:
 
         A receiver may itself wait for one of those requests, so this wait has a time-out.
         """
-        if not (ROBOTS_PARSED and self._engine.has_receivers(ROBOTS_PARSED)):
+        if not ROBOTS_PARSED:
             return
         deadline = self._clock.now() + fetch.options.timeout
 
@@ -186,7 +186,7 @@ class Attempts:
             following = Hop(
                 fetch, url, hop.timeout, hop.cache_only, hop.rendered, cookie, hop.without_login
             )
-            is_back = (target := origin_of(url)) and target.host == fetch.origin.host
+            is_back = (target := origin_of(url)) and target.hostname == fetch.origin.hostname
             following.redirected_by = fetch.origin if is_back else origin_of(hop.url)
             try:
                 if may_follow and not await may_follow(following):

@@ -17,15 +17,16 @@ def public_suffixes() -> dict[str, None]:
 
 def domain_of(host: str) -> str:
     """Return the registered domain. An address, or a name with an unknown suffix, is its own."""
-    rules, rest = public_suffixes(), host.rstrip(".")
-    domain = rest
+    rules = public_suffixes()
+    domain = rest = host
     while rest:
         parent = rest.partition(".")[2]
         if f"!{rest}" in rules:
             return rest
         if rest in rules or f"*.{parent}" in rules:
             return domain
-        domain, rest = rest, parent
+        domain = rest
+        rest = parent
     return host
 
 

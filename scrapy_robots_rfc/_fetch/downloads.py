@@ -31,7 +31,7 @@ from .._core.headers import is_challenge, proxy_error_in
 from .._pacing.hosts import FILE, Hosts, Waiter
 from .._pacing.limits import NewNames, Places, Sockets
 from .._rfc.lines import SIZE_LIMIT
-from .._rfc.origins import Origin, origin_at, origin_of
+from .._rfc.origins import Origin, host_named, origin_at, origin_of
 from .._scrapy import names
 from .._scrapy.downloader import Download, Enter
 from .._scrapy.engine import Engine, spare_proxy
@@ -150,6 +150,9 @@ class Downloads:
         self._left_behind: set[Deferred[Any]] = set()  # requests that middlewares still hold
         public_suffixes()  # read now, so as not to stall the crawl
 
+    def request_for(self, hop: Hop, ask: Ask) -> Request:
+        return self._reporting_faults(hop, partial(self.stacks.request_for, hop, ask))
+
     def enter(self, to_middlewares: Enter, request: Request) -> Deferred[Response | Request]:
         hop: Hop = request.meta[HOP]
         if not is_request_for(request, hop.url):  # a middleware has copied our meta
@@ -217,7 +220,7 @@ class Downloads:
         try:
             if hop.cache_only:
                 raise NotCached("the file is not in the HTTP cache")
-            self._reporting_faults(download, partial(self.stacks.prepare, request, hop))
+            self._reporting_faults(hop, partial(self.stacks.prepare, request, hop))
             while True:
                 if host.must_take_turn(download):
                     await host.take_turn(download)
@@ -231,7 +234,7 @@ class Downloads:
                         host.give_back(download.turn)
                         download.turn = None
             # The body is bounded before another middleware inflates or stores it.
-            response = self._reporting_faults(download, partial(bounded, response, hop))
+            response = self._reporting_faults(hop, partial(bounded, response, hop))
         except Exception as error:
             download.error = error
             if download.sent is None and isinstance(error, (Interruption, NotCached)):
@@ -257,7 +260,8 @@ class Downloads:
         if (download := self.by_request.get(request)) is None:
             raise IgnoreRequest("Not sent: the download was cancelled")
         # It queues up at an API or a browser, or else at the servers of its registered domain.
-        name = self.stacks.queue_of(request) or domain_of(urlparse_cached(request).hostname or "")
+        address = host_named(urlparse_cached(request).hostname or "")
+        name = self.stacks.queue_of(request) or domain_of(address)
         server = self._servers.get(name) or self._servers.setdefault(name, Places())
         is_past_the_resolver = False
         try:
@@ -314,7 +318,7 @@ class Downloads:
         """Raise `PrivateAddress`. Only now, past the middlewares, do we know of any proxy."""
         hop = download.hop
         site = hop.named_by
-        if download.origin.host == site.host and download.request.url == hop.url:
+        if download.origin.hostname == site.hostname and download.request.url == hop.url:
             return
         # Behind a proxy, to look a name up would show our name server where we crawl.
         if hop.is_indirect or self._engine.handlers.may_be_a_tunnel(download.request):
@@ -422,14 +426,14 @@ class Downloads:
         self._set_middleware_timer(download, _STOP_LAG)
         self._engine.slots.take_out(download.request, error)
 
-    def _reporting_faults(self, download: _Download, step: Callable[[], T]) -> T:
+    def _reporting_faults(self, hop: Hop, step: Callable[[], T]) -> T:
         """Run code of ours, whose faults must not pass for an unreachable site."""
         try:
             return step()
         except BadBody:
             raise
         except Exception as error:
-            self._listener.crashed(download.url, error)
+            self._listener.crashed(hop.url, error)
             raise InternalError("an error in scrapy_robots_rfc: see the log") from error
 
 

@@ -73,7 +73,7 @@ class Holds:
             if answer.is_unknown_name:
                 self._resolver.failed(self._clock.now() - began, is_new_name=copy.outage is None)
             elif answer.status and (copy.outage is None or copy.outage.is_unknown_name):
-                self._resolver.resolved(fetch.origin.host)
+                self._resolver.resolved(fetch.origin.hostname)
         if answer.is_silent and fetch.options.enforces:
             since = copy.outage.since if copy.outage else self._clock.now()
             self._waits.no_response(fetch.origin.host, since)

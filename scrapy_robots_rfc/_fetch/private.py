@@ -32,7 +32,8 @@ async def check_target(site: Origin, target: Origin, look_up: LookUp) -> None:
         is_known = _address_in(origin.host) or _is_private(origin.host)
         return [origin.host] if is_known else await look_up(origin)
 
-    if target.host == site.host or _is_private(site.host):
+    # A resolver may add its search domains to a name with no final dot, so the dot counts here.
+    if target.hostname == site.hostname or _is_private(site.host):
         return
     addresses = await addresses_of(target)
     if addresses and not any(map(_is_private, addresses)):
@@ -50,7 +51,6 @@ async def check_target(site: Origin, target: Origin, look_up: LookUp) -> None:
 
 
 def _address_in(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    host = host.rstrip(".")
     with suppress(OSError, ValueError):  # resolvers also take "127.1" and "0x7f000001"
         address = ipaddress.ip_address(host if ":" in host else socket.inet_aton(host))
         return getattr(address, "ipv4_mapped", None) or address
@@ -60,4 +60,4 @@ def _address_in(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | No
 def _is_private(host: str) -> bool:
     if address := _address_in(host):
         return not address.is_global
-    return f".{host}".rstrip(".").endswith(".localhost")
+    return f".{host}".endswith(".localhost")

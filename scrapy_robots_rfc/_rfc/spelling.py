@@ -16,6 +16,7 @@ from string import hexdigits
 from urllib.parse import unquote
 
 from .lines import CHUNK
+from .origins import host_named
 
 # Ends every target, and replaces a rule's final `$`. The anchor then matches as any character does.
 END = "\0"
@@ -137,7 +138,7 @@ def split_url(url: str) -> tuple[str, str, str] | None:
     if not (found := _WHOLE_URL.match(url)):
         return None
     # Only letters are unescaped, so that no "/" or "?" gets into a host.
-    host = _LETTERS.sub(lambda run: unquote(run[0]), found[1][:_LONGEST_HOST]).lower().rstrip(".")
+    host = host_named(_LETTERS.sub(lambda run: unquote(run[0]), found[1][:_LONGEST_HOST]).lower())
     port = (found[2] or "").lstrip("0")
     return host, "" if port in ("", "80", "443") else f":{port}", "/" + found[3]
 

@@ -21,8 +21,7 @@ These are not checked at start, so only the tests notice if they change:
 - the meta key `_rotating_proxy`, so that a missing robots.txt marks no proxy dead (engine.py);
 - the meta key `_splash_processed`, to pace a request to Splash as one to its site (engine.py);
 - a SitemapSpider's callback `_parse_sitemap`, to let sitemaps pass an opt-out (sitemaps.py);
-- the folder names and queuelib classes of JOBDIR's queues, to resume any job (stored_queues.py);
-- that signals go through PyDispatcher, to skip `robots_parsed` if nobody listens (engine.py).
+- the folder names and queuelib classes of JOBDIR's queues, to resume any job (stored_queues.py).
 
 These need no check, since only old versions of Scrapy need them, and those will not change:
 

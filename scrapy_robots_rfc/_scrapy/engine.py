@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
-from pydispatch.dispatcher import getAllReceivers  # type: ignore[import-untyped]
 from scrapy import Request, signals, version_info
 from scrapy.core.scheduler import Scheduler
 from scrapy.resolver import dnscache
@@ -134,10 +133,6 @@ class Engine:
         own: Callable[[Request], bool] = scheduler.enqueue_request
         scheduler.enqueue_request = enqueue
         return own
-
-    def has_receivers(self, signal: object) -> bool:
-        """Whether a signal is worth sending. Even to nobody, that takes several loop turns."""
-        return bool(list(getAllReceivers(self._crawler.signals.sender, signal)))
 
     def overrule_stops(self, key: str, but: Callable[..., None]) -> None:
         """Let no receiver `but` that one stop the download of a request with `key` in its meta.

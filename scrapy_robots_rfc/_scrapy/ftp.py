@@ -55,7 +55,8 @@ async def retrieve(
     try:
         await maybe_deferred_to_future(body.done)
     except CommandFailed as error:
-        is_missing = str(error).lstrip("['\"").startswith("550")
+        (reply,) = error.args  # the server's lines, each of which begins with the reply's code
+        is_missing = reply[0][:3] == "550"
         return Response(request.url, 404 if is_missing else 503)
     finally:
         retrieval.cancel()  # Twisted then gives up a data connection that is not yet made

@@ -14,7 +14,7 @@ _THREADS = ThreadPoolExecutor(10, "robotstxt-names")
 
 async def ask_system(clock: Clock, origin: Origin) -> list[str]:
     """Ask the system's resolver, as httpx, aiohttp, curl and browsers do."""
-    ask = partial(socket.getaddrinfo, origin.host, origin.port, type=socket.SOCK_STREAM)
+    ask = partial(socket.getaddrinfo, origin.hostname, origin.port, type=socket.SOCK_STREAM)
     try:
         return [str(found[4][0]) for found in await clock.in_thread(ask, _THREADS)]
     except (OSError, UnicodeError):
@@ -29,7 +29,7 @@ async def ask_reactor(clock: Clock, origin: Origin) -> list[str]:
     found = _Resolution(clock)
     try:
         # Some resolvers keep the port with the address, so it must be the real one.
-        running.nameResolver.resolveHostName(found, origin.host, origin.port)
+        running.nameResolver.resolveHostName(found, origin.hostname, origin.port)
     except UnicodeError:
         return []
     while not found.is_complete:

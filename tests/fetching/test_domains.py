@@ -7,7 +7,7 @@ from scrapy_robots_rfc._fetch.domains import domain_of, public_suffixes
 @pytest.mark.parametrize(
     ("host", "domain"),
     [
-        ("a.b.example.com.", "example.com"),
+        ("a.b.example.com", "example.com"),
         ("shop.example.co.uk", "example.co.uk"),
         ("a.xn--e1afmkfd.xn--p1ai", "xn--e1afmkfd.xn--p1ai"),
         ("alice.github.io", "github.io"),

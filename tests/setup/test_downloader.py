@@ -73,6 +73,20 @@ def test_a_host_with_a_final_dot_has_the_same_pace(web):
     assert min(gaps(proxy.hits)) >= 0.2
 
 
+def test_a_host_with_a_final_dot_has_its_own_rules_and_the_same_options_and_counts(web):
+    plain = web.site(rules("Crawl-delay: 900", "Disallow: /p0"), host="a.test")
+    dotted = web.site(rules("Crawl-delay: 900", "Disallow: /p1"), host="a.test.")
+    settings = {
+        "ROBOTSTXT_RFC_HOSTS": {"a.test": {"max_crawl_delay": 3, "clamp_crawl_delay": True}}
+    }
+    result = crawl([*plain.urls(3), *dotted.urls(3)], settings)
+    assert (sorted(plain.fetched), sorted(dotted.fetched)) == (["/p1", "/p2"], ["/p0", "/p2"])
+    pages = [hit for hit in web.downloads if hit.path != "/robots.txt"]
+    assert min(gaps(pages)) >= 3
+    by_host = {name: count for name, count in result.stats.items() if "/host/" in name}
+    assert by_host == {"robotstxt/forbidden/host/a.test": 2}
+
+
 def test_a_free_retry_leaves_no_trace_in_meta(web):
     class Spider(Recorder):
         def parse(self, response):

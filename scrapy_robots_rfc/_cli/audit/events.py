@@ -14,7 +14,6 @@ from ..audit_records import (
     Record,
     also_obey_in,
     effect_in,
-    host_in,
     origin_in,
     rule_of_in,
     seconds_in,
@@ -211,10 +210,9 @@ def _head_of(record: Record) -> tuple[str, float]:
 
 def _origin_of(url: str) -> Origin:
     origin = origin_in(_as(str, url))
-    if origin.host.endswith("."):
-        host = host_in(url)
-        return Origin(origin.name.replace(origin.host, host, 1), host)
-    return origin
+    if origin.hostname == origin.host:
+        return origin
+    return origin_in(origin.name.replace(origin.hostname, origin.host, 1))  # shown as one site
 
 
 def _as(kind: type[T], value: object) -> T:

@@ -285,13 +285,14 @@ class _Overview:
 
     def _change(self, change: FileChange) -> Html:
         cost = self._figures.cost_of(change)
-        lines = diff(self._figures.bodies.read(change.old), self._figures.bodies.read(change.new))
+        bodies = self._figures.bodies
+        lines, is_cut = diff(bodies.read(change.old), bodies.read(change.new))
         listing: Content = _listing(lines)
         notes = [f"First seen {moment(change.time)}."]
         if change.difference:
             ours = _costliest_first(change.difference, cost)
             notes.append(f"It {described(ours)}.")
-            if len(lines) > _SHORT_DIFF or lines[-1].startswith("..."):
+            if len(lines) > _SHORT_DIFF or is_cut:
                 # Half the room is kept for the removed lines, if many are added.
                 room = max(_DIFF_LINES // 2, _DIFF_LINES - len(ours.removed))
                 added = [f"+{line}" for line in ours.added]

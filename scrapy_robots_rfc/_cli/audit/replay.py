@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from urllib.parse import urlsplit
 
 from cachetools import LRUCache
 
@@ -170,10 +169,8 @@ class Replay:
             if fault := self._fault_in_opt_out(record, origin.name):
                 raise Mismatch(f"{url}: {fault}")
             return
-        name, is_version_1 = origin.name, record.get("v", 1) == 1
-        if is_version_1:  # its writer kept one copy for `example.com.` and one for `example.com`
-            name = name.replace(f"//{origin.host}", f"//{urlsplit(url).hostname}", 1)
-        decision = self._decide(record, name)
+        is_version_1 = record.get("v", 1) == 1
+        decision = self._decide(record, origin.name)
         now, then = _verdict_of(decision, record), _recorded_verdict(record)
         if now == then:
             if "purpose" in record and record["verdict"] != "disallow":
@@ -229,7 +226,7 @@ class Replay:
         if quoted.is_unread and not files:
             # A link from a public site to a private address is refused without a look at the cache.
             is_at_hand = self._files.was_at_hand(record["run"], name)
-            is_barred = leads_to_internal_host(Origin(origin, host_in(origin)), name)
+            is_barred = leads_to_internal_host(origin_in(origin), name)
             is_right = source.is_linked and quoted.against != "search"
             if is_right and (is_barred or not is_at_hand):
                 return quoted._replace(rule_of=rule_of_in(record))

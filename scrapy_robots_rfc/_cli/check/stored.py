@@ -43,7 +43,7 @@ class StoredState:
             agent = self._project.fetching_agent
             records = self._store.read([Key(origin.name, agent) for origin in by_origin])
             for (origin, targets), found in zip(by_origin.items(), records, strict=True):
-                host = origin.host.rstrip(".")
+                host = origin.host
                 self._remark_once(host, host, self._by_pause(host, pauses.get(host)))
                 self._remark_once(origin.name, host, self._by_copy(found, targets, live[origin]))
         except StoreError as error:

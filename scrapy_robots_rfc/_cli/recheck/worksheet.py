@@ -24,7 +24,7 @@ PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -32000;
 CREATE TABLE urls (url TEXT UNIQUE, page INTEGER);
 CREATE TABLE pages (origin INTEGER, url TEXT, result INTEGER, UNIQUE (origin, url));
-CREATE TABLE origins (name TEXT UNIQUE, host TEXT);
+CREATE TABLE origins (name TEXT UNIQUE, host TEXT, hostname TEXT);
 CREATE TABLE results (json TEXT UNIQUE);
 """
 _JUDGED = "urls JOIN pages ON pages.rowid = page"
@@ -91,7 +91,7 @@ class Worksheet:
         return ((host, self._result(one), count) for host, one, count in self._db.execute(query))
 
     def _add_origin(self, origin: Origin) -> int:
-        added = self._db.execute("INSERT OR IGNORE INTO origins VALUES (?, ?)", origin)
+        added = self._db.execute("INSERT OR IGNORE INTO origins VALUES (?, ?, ?)", origin)
         self.origins += added.rowcount
         return self._number("SELECT rowid FROM origins WHERE name = ?", origin.name)
 

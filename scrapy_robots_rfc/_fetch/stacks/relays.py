@@ -23,7 +23,7 @@ def carries(request: Request, url: str) -> bool:
     # Splash is given the URL as the spider spelt it, so the search below might miss it.
     if is_sent_to_splash(request):
         return True
-    values = [v for name, vs in request.headers.items() if name != b"Referer" for v in vs]
+    values = [v for name, vs in request.headers.items() if name.lower() != b"referer" for v in vs]
     sent = b"\n".join([f"{own.path}?{own.query}".encode(), request.body, *values]).decode("latin-1")
     address = f"{site.netloc}{site.path.rstrip('/')}" + (f"?{site.query}" if site.query else "")
     if _plain(address) in _plain(sent):

@@ -17,6 +17,7 @@ from .script import SCRIPT
 Command = tuple[str | bytes | int, ...]
 
 TIMEOUT = 2.0  # a server that takes longer to answer counts as down
+# Servers that act as a cluster say so only in words, and each in its own.
 _CLUSTER_SIGNS = ("cluster", "crossslot", "hash slot", "same slot", "moved")
 
 

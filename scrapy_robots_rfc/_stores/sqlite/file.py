@@ -222,7 +222,7 @@ def _check_header(path: Path) -> None:
         try:
             _check_format(db)
         except sqlite3.DatabaseError as error:
-            if "not a database" in str(error):
+            if "not a database" in str(error):  # Python 3.10 gives no code for the error
                 raise StoreError(f"{_NOT_OURS}, or its header is corrupt") from None
             # Any other error may come from a write in progress, so `_check_contents` decides.
 

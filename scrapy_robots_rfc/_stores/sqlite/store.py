@@ -150,6 +150,7 @@ class SqliteStore:
         except BaseException as error:
             self._last_pause = last_pause  # the pauses that this batch read reached nobody
             if isinstance(error, FAULTS):
+                # Python 3.10 gives no code for an error of SQLite's.
                 kind = StoreLocked if "database is locked" in str(error) else StoreError
                 raise kind(describe(error)) from None
             raise
