@@ -50,6 +50,8 @@ class Report:
 
     wanted: int = 0  # how many new requests it asks for
     downloads: dict[str, int] = field(default_factory=dict)  # how many its busiest hosts have now
+    # Origins whose requests it now drops, each with its host. It gets these even if they are held.
+    given_up: dict[str, str] = field(default_factory=dict)
     as_loan: bool = True  # if False, Redis forgets what it gives out, and holds no host
     is_leaving: bool = False  # it gives back all its requests and hosts
     logs: bool = False  # it wants to be told of the requests that were set aside

@@ -193,6 +193,20 @@ local function first_of(host)
   return best, score, member
 end
 
+-- Take the first request of an origin, which is `member`. Return the fields of `Taken` in job.py.
+local function take_first(host, origin, score, member, as_loan, is_held)
+  call('ZREMRANGEBYRANK', queue_of(origin), 0, 0)
+  local id, data = string.sub(member, 1, ID_LENGTH), string.sub(member, ID_LENGTH + 1)
+  if as_loan then
+    call('HSET', lent_to(me), id, cjson.encode({host, origin, score}) .. '\\n' .. data)
+  else
+    call('DECR', SIZE)
+    call('HDEL', DEATHS, id)
+  end
+  local backlog, deaths = call('ZCARD', queue_of(origin)), tonumber(call('HGET', DEATHS, id))
+  return {id, host, data, is_held and 1 or 0, backlog, deaths or 0}
+end
+
 -- Take requests from the hosts that have been due for longest. As in Scrapy's own queue, the host
 -- with the fewest downloads goes first, so that a slow one does not get all of a worker's places.
 local function take(wanted, downloads, as_loan)
@@ -210,26 +224,31 @@ local function take(wanted, downloads, as_loan)
     elseif not origin then
       forget(host)
     else
-      call('ZREMRANGEBYRANK', queue_of(origin), 0, 0)
-      local id, data = string.sub(member, 1, ID_LENGTH), string.sub(member, ID_LENGTH + 1)
       local is_held = as_loan and call('SISMEMBER', UNPACED, host) == 0
-      if as_loan then
-        call('HSET', lent_to(me), id, cjson.encode({host, origin, score}) .. '\\n' .. data)
-      else
-        call('DECR', SIZE)
-        call('HDEL', DEATHS, id)
-      end
+      taken[#taken + 1] = take_first(host, origin, score, member, as_loan, is_held)
       if is_held then
         hold(host)
       else
         call('ZADD', HOSTS, now, host)
         downloads[host], due[#due + 1] = (downloads[host] or 0) + 1, host
       end
-      local backlog, deaths = call('ZCARD', queue_of(origin)), tonumber(call('HGET', DEATHS, id))
-      taken[#taken + 1] = {id, host, data, is_held and 1 or 0, backlog, deaths or 0}
     end
   end
   return taken
+end
+
+-- Add to `taken` from origins that this worker has given up, even if another now waits for them.
+-- These need no place in the downloader. They are at most `wanted`, and then one for each origin.
+local function take_given_up(origins, wanted, taken)
+  local most = #taken + wanted
+  for origin, host in pairs(origins) do
+    while call('HGET', origins_of(host), origin) ~= me do
+      local first = call('ZRANGE', queue_of(origin), 0, 0, 'WITHSCORES')
+      if #first == 0 then break end
+      taken[#taken + 1] = take_first(host, origin, first[2], first[1], true, false)
+      if #taken >= most then break end
+    end
+  end
 end
 
 -- Return whether more are left. Deleting all in one call could block the server for long.
@@ -324,6 +343,7 @@ function step.exchange(json)
   dismiss_a_dead_worker()
   local lent = call('HLEN', lent_to(me)) > report.in_progress and call('HKEYS', lent_to(me)) or {}
   local taken = report.wanted > 0 and take(report.wanted, report.downloads, report.as_loan) or {}
+  take_given_up(report.given_up, report.wanted, taken)
   if call('EXISTS', lent_to(me), held_by(me)) > 0 then call('ZADD', WORKERS, now + LEASE, me) end
 
   -- SIZE is too high if someone has deleted a host's queue by hand. So a job that has no hosts

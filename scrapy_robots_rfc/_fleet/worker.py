@@ -20,6 +20,10 @@ request waits out a robots.txt, an outage or a pause, and the rest stay in Redis
 released as *unpaced* gives out any number of requests, until one of them has to wait. A request
 that waits for robots.txt holds only its origin, so a dead port does not stop the host's others.
 
+A failure with no response may be a worker's own, so each worker waits it out for itself. To spare
+the job one such wait after another, a worker that has *given up* an origin may take its requests
+even while another worker holds it.
+
 A release says when the host is next due, which the worker reads from the host's pace. That time is
 only a hint for ordering hosts. A request still needs its turn, so a wrong hint breaks no delay.
 
@@ -43,12 +47,13 @@ from scrapy import Request, Spider, signals
 from scrapy.exceptions import DontCloseSpider
 from scrapy_redis.spiders import RedisMixin  # type: ignore[import-untyped]
 
-from .._admission.requests import is_handed_back
+from .._admission.requests import is_handed_back, site_of
 from .._admission.trips import Sender, State, Trip
 from .._clock import Cancel
 from .._core.errors import HandBack
 from .._core.options import PREFIX
 from .._core.text import describe
+from .._crawl.forbidden import RobotsForbidden, request_forbidden
 from .._crawl.parts import Parts
 from .._crawl.queue import SMALL_QUEUE, START
 from .._fetch.stacks.relays import is_safe_to_repeat
@@ -92,6 +97,8 @@ class Worker:
         # whether it waits, so they are held or released at the next pop or tick.
         self._just_popped: dict[str, int] = {}
         self._report = Report()  # for the next exchange
+        # The origins whose last request we dropped as unreachable, each with its host.
+        self._given_up: dict[str, str] = {}
 
         self._exchanged_at = -inf
         self._ask_at = -inf  # from when it is worth asking Redis for requests
@@ -109,6 +116,7 @@ class Worker:
         self._scheduler = getattr(filter_and_push, "__self__", None)
         self._unstored = Unstored(job, filter_and_push, self.push)
         parts.admission.before_sending = self._before_sending
+        spider.crawler.signals.connect(self._dropped, request_forbidden)
         spider.crawler.signals.connect(self._opened, signals.spider_opened)
         spider.crawler.signals.connect(self._closed, signals.spider_closed)
 
@@ -196,6 +204,12 @@ class Worker:
             self._suspects.discard(request)
             self._report.done.append(taken.id)
             self._tick_by(self._clock.now() + _SHORTEST_GAP)
+
+    def _dropped(self, request: Request, error: RobotsForbidden) -> None:
+        taken, origin = self._lent.get(request), site_of(request)
+        if taken and origin and error.reason == "unreachable":
+            self._given_up[origin.name] = taken.host
+            self._ask_by(self._clock.now())
 
     # What must not be repeated
 
@@ -285,12 +299,15 @@ class Worker:
             trips = self._parts.admission.places.holders
             downloads = Counter(trip.host.name for trip in trips if isinstance(trip, Trip))
             report.wanted, report.downloads = wanted, dict(downloads.most_common(_BUSIEST_HOSTS))
+            report.given_up = self._given_up
         try:
             reply = self._job.exchange(report)
         except RedisError as error:  # the report is kept for the next exchange
             self._note_outage(error)
             return
         self._report = Report()
+        if wanted:  # each batch has to be dropped too, before we ask for another
+            self._given_up = {}
         self._read_reply(reply, wanted)
 
     def _read_reply(self, reply: Reply, wanted: int) -> None:

@@ -6,7 +6,10 @@ import time
 import pytest
 from scrapy import Request, signals
 
+from scrapy_robots_rfc import request_forbidden
+from tests.harness import clock
 from tests.harness.crawling import crawl
+from tests.harness.jobs import left_over
 from tests.harness.web import Reply, in_turn, rules
 
 pytestmark = pytest.mark.virtual
@@ -68,6 +71,28 @@ def test_jobs_do_not_try_a_hanging_site_one_after_another(web, run_workers):
         return time.monotonic() - began
 
     assert seconds_for(3) <= seconds_for(1) + 35  # one time-out of 30 s
+
+
+class DropsSlowly:
+    """On a real clock, dropping a large backlog takes time, in which other workers ask for it."""
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        crawler.signals.connect(cls._take_time, request_forbidden)
+        return cls()
+
+    @staticmethod
+    def _take_time():
+        clock.current.now += 0.02
+
+
+def test_workers_do_not_each_wait_out_a_dead_host_s_hold(web, server, run_workers):
+    url, began = web.dead_url(), time.monotonic()
+    settings = {"EXTENSIONS": {DropsSlowly: 0}, "ROBOTSTXT_RFC_HOLD": 40, "CONCURRENT_REQUESTS": 4}
+    results = run_workers(4, [f"{url}{n}" for n in range(200)], server, apart=0.3, **settings)
+    assert [reason for result in results for reason in result.reasons] == ["unreachable"] * 200
+    assert 40 < time.monotonic() - began < 2 * 40 + 10
+    assert left_over(server) == []
 
 
 @pytest.mark.parametrize("has_proxy", [False, True])

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from scrapy.crawler import CrawlerRunner
 from twisted.internet.defer import gatherResults
+from twisted.internet.task import deferLater
 
 from scrapy_robots_rfc._fleet import job
 from tests.harness.crawling import Result, base_settings, forget_hosts, on_reactor, recording_logs
@@ -26,8 +27,10 @@ def runner(monkeypatch, tmp_path):
     # A real thread would race with the work that the virtual clock runs on the loop.
     monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda _, work: work())
 
-    def run(number, targets, server=None, **own):
-        """Each worker is given all the targets."""
+    def run(number, targets, server=None, apart=0, **own):
+        """Each worker is given all the targets. They start `apart` seconds after each other."""
+        from twisted.internet import reactor
+
         settings = base_settings() | (host_queue(server) if server else {})
         settings |= {"ROBOTSTXT_RFC_REDIS_URL": None, "CONCURRENT_ITEMS": 1}
         settings |= {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db"), **own}
@@ -37,8 +40,11 @@ def runner(monkeypatch, tmp_path):
             forget_hosts()
             return crawler.crawl(targets=targets)
 
+        def start_all():
+            return [deferLater(reactor, n * apart, start, one) for n, one in enumerate(crawlers)]
+
         with recording_logs("INFO") as records:
-            on_reactor(lambda: gatherResults(list(map(start, crawlers))))
+            on_reactor(lambda: gatherResults(start_all()))
         return [Result(crawler, records) for crawler in crawlers]
 
     return run
