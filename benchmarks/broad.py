@@ -28,7 +28,7 @@ loopback.confine()
 
 from scrapy.crawler import CrawlerRunner
 
-from tests.harness import crawling, pairs
+from tests.harness import crawling, pairs, reactor
 from tests.harness import virtual_web as web
 from tests.harness.network import Network
 from tests.harness.web import Reply
@@ -97,7 +97,7 @@ def build(hosts, mix):
 
 
 def measure(hosts, mix, is_ours):
-    crawling.LONGEST_VIRTUAL_CRAWL = 1_000_000
+    reactor.LONGEST_VIRTUAL_CRAWL = 1_000_000
     settings = crawling.SETTINGS | {"DOWNLOAD_HANDLERS": {"http": Handler}, "LOG_ENABLED": False}
     runner = CrawlerRunner(settings | {"CONCURRENT_ITEMS": 1} | ({} if is_ours else pairs.STOCK))
     tally = Tally()
@@ -105,7 +105,7 @@ def measure(hosts, mix, is_ours):
         names, possible = build(hosts, MIXES[mix])
         targets = (pairs.chain([f"http://{name}/{n}" for n in range(PAGES)]) for name in names)
         began = time.monotonic()
-        crawling.on_reactor(lambda: runner.crawl(pairs.Walker, targets=targets, side=tally))
+        reactor.on_reactor(lambda: runner.crawl(pairs.Walker, targets=targets, side=tally))
         seconds = time.monotonic() - began
         web.current.close()
     usage = resource.getrusage(resource.RUSAGE_SELF)

@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import sys
 from functools import partial
 from inspect import signature
 
@@ -50,7 +51,7 @@ def web(virtual_clock):
 @pytest.fixture
 def start_redis(tmp_path_factory):
     if not shutil.which("redis-server"):
-        (pytest.fail if os.environ.get("REQUIRE_REDIS") else pytest.skip)("no redis-server on PATH")
+        (pytest.fail if os.environ.get("REQUIRE_REDIS") else pytest.skip)("needs redis-server")
     servers = []
 
     def start(*options):
@@ -109,6 +110,22 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Sum the skips up in one line. `-rs` lists them."""
+    reasons = {report.longrepr[2] for report in terminalreporter.stats.get("skipped", ())}
+    if needs := sorted({reason.removeprefix("Skipped: ") for reason in reasons}):
+        words = ", ".join(need.removeprefix("needs ") for need in needs)
+        terminalreporter.line(f"The skipped tests need: {words}.")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_unconfigure():
+    """A reactor that Ctrl-C has ended leaves its threads, for which Python would wait at exit."""
+    reactor = sys.modules.get("twisted.internet.reactor")
+    if reactor and reactor.threadpool:
+        reactor.threadpool.stop()
 
 
 @pytest.hookimpl(tryfirst=True)

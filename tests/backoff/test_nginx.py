@@ -80,7 +80,7 @@ class Nginx:
 def nginx(tmp_path):
     program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
     if not program:
-        (pytest.fail if os.environ.get("REQUIRE_NGINX") else pytest.skip)("no nginx on PATH")
+        (pytest.fail if os.environ.get("REQUIRE_NGINX") else pytest.skip)("needs nginx")
     with closing(reserve_port()) as reserved:
         server = Nginx(program, tmp_path, reserved.getsockname()[1])
         yield server

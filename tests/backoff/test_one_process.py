@@ -1,13 +1,12 @@
 """Crawlers in one process share each host's turn and pause, with no setting."""
 
+from functools import partial
 from itertools import pairwise
 
 import pytest
-from scrapy.crawler import CrawlerRunner
 
 from tests.backoff.sites import ONE_AT_A_TIME, first_pause, refusal, refusing
-from tests.harness.crawling import base_settings, forget_hosts, on_reactor
-from tests.harness.spiders import Recorder
+from tests.harness.crawling import forget_hosts, new_crawler, run
 from tests.harness.web import Reply, gaps, rules
 
 pytestmark = pytest.mark.virtual
@@ -21,16 +20,8 @@ def new_process():
 
 def together(*crawls):
     """Run each (targets, settings) at once, and return the URLs that each one fetched."""
-    runner = CrawlerRunner(base_settings())
-    spiders = [type("Spider", (Recorder,), {"custom_settings": own}) for _, own in crawls]
-    crawlers = [runner.create_crawler(spider) for spider in spiders]
-
-    def start():
-        for crawler, (targets, _) in zip(crawlers, crawls, strict=True):
-            runner.crawl(crawler, targets=targets)
-        return runner.join()
-
-    on_reactor(start)
+    crawlers = {new_crawler(settings): targets for targets, settings in crawls}
+    run(*(partial(crawler.crawl, targets=targets) for crawler, targets in crawlers.items()))
     return [[response.url for response in crawler.spider.responses] for crawler in crawlers]
 
 

@@ -75,7 +75,7 @@ def test_a_login_in_meta_goes_to_the_same_origin_only(web):
     assert [seen[one.url("/robots.txt")] for one in (site, other)] == ["secret", None]
 
 
-@pytest.mark.skipif(version_info < (2, 19), reason="older versions may read no login from meta")
+@pytest.mark.skipif(version_info < (2, 19), reason="needs Scrapy 2.19")
 def test_a_login_in_meta_opens_robots_txt(web):
     site = behind_login(web, {"/robots.txt": SHUT})
     request = Request(site.url("/shut"), meta={"http_user": "me", "http_pass": "secret"})

@@ -12,7 +12,8 @@ import pytest
 from scrapy import Request, signals
 from scrapy.exceptions import IgnoreRequest, StopDownload
 
-from tests.harness.crawling import crawl, on_reactor
+from tests.harness.crawling import crawl
+from tests.harness.reactor import on_reactor
 from tests.harness.web import HANG, Reply, in_turn, redirect, rules
 
 SHUT = rules("Disallow: /shut")

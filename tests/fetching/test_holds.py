@@ -67,7 +67,7 @@ def test_only_dead_names_and_lists_of_dead_hosts_get_a_short_hold(
 @pytest.fixture
 def two_requests(virtual_clock, monkeypatch):
     """Crawl a site's /0, and a path of it a long time after that has ended."""
-    monkeypatch.setattr("tests.harness.crawling.LONGEST_VIRTUAL_CRAWL", 100 * DAY)
+    monkeypatch.setattr("tests.harness.reactor.LONGEST_VIRTUAL_CRAWL", 100 * DAY)
 
     def crawl(robots, seconds, path="/1"):
         class Later(Walker):

@@ -376,6 +376,6 @@ def test_a_page_waits_for_a_refresh_that_is_only_slow(virtual_clock):
 
 
 def test_a_copy_that_is_a_day_old_is_not_used_while_the_refresh_runs(virtual_clock, monkeypatch):
-    monkeypatch.setattr("tests.harness.crawling.LONGEST_VIRTUAL_CRAWL", 100_000)
+    monkeypatch.setattr("tests.harness.reactor.LONGEST_VIRTUAL_CRAWL", 100_000)
     ours, _ = wait_for_a_refresh(86_401, Reply(rules("Disallow: /"), after=20), virtual_clock)
     assert ours.ends == {"rule": 1}

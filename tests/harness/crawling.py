@@ -1,21 +1,19 @@
-"""Running real crawls, in this process."""
+"""Running real crawls in this process, on loopback or on the virtual clock."""
 
 import logging
-import os
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_twisted import blockon
 from scrapy.crawler import CrawlerRunner
-from twisted.internet.defer import Deferred, maybeDeferred
+from twisted.internet.defer import gatherResults, maybeDeferred
 
 from scrapy_robots_rfc._crawl.parts import forget_hosts
 from tests.harness import clock
+from tests.harness.reactor import on_reactor
 from tests.harness.spiders import LOSS, SETTINGS, Recorder
 from tests.harness.virtual_web import HANDLERS
 
-LONGEST_VIRTUAL_CRAWL = 20_000
 ROOT = Path(__file__).parents[2]
 STOCK_QUEUE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
 
@@ -50,29 +48,6 @@ class Result:
         return [record.getMessage() for record in ours if record.levelname == level]
 
 
-def on_reactor(start):
-    """Call `start` on the reactor, and wait for the Deferred that it returns."""
-    from twisted.internet import reactor
-
-    def begin(_):
-        running = maybeDeferred(start)
-        if clock.current:  # a crawl that hangs would pass years in the test's time-out
-            running.addTimeout(LONGEST_VIRTUAL_CRAWL, reactor, _hangs)
-        return running
-
-    # The caller may have been resumed within Twisted's loop over its timers, which reads the clock
-    # once. If the clock has gone back since, that loop would fire new timers early. So we leave it.
-    loop, done = reactor._asyncioEventloop, Deferred().addCallback(begin)
-    loop.call_soon(done.callback, None)
-    if "PYTEST_CURRENT_TEST" in os.environ:
-        return blockon(done)
-    return loop.run_until_complete(done.asFuture(loop))  # in a benchmark
-
-
-def _hangs(result, seconds):
-    raise AssertionError(f"still running after {seconds} virtual seconds")
-
-
 def base_settings():
     return SETTINGS | HANDLERS if clock.current else SETTINGS
 
@@ -89,15 +64,29 @@ def recording_logs(level=logging.DEBUG):
         root.removeHandler(handler)
 
 
+def new_crawler(settings=None, spider=Recorder):
+    return CrawlerRunner(base_settings() | (settings or {})).create_crawler(spider)
+
+
+def run(*starts, level=logging.DEBUG):
+    """Call each of `starts` on the reactor, wait for all that they return, and return the log."""
+
+    def start_all():
+        running = gatherResults(map(maybeDeferred, starts), consumeErrors=True)
+        return running.addErrback(lambda first: first.value.subFailure)
+
+    with recording_logs(level) as records:
+        on_reactor(start_all)
+    return records
+
+
 def crawl(targets=(), settings=None, spider=Recorder, signals=None, errors=False, **arguments):
     """Crawl to the end. Unless `errors` is set, any logged error but `LOSS` fails the test."""
     forget_hosts()  # tests use the same addresses, and a pace outlives its crawler
-    runner = CrawlerRunner({**base_settings(), **(settings or {})})
-    crawler = runner.create_crawler(spider)
+    crawler = new_crawler(settings, spider)
     for which, handler in (signals or {}).items():
         crawler.signals.connect(handler, which)
-    with recording_logs() as records:
-        on_reactor(lambda: runner.crawl(crawler, targets=targets, **arguments))
+    records = run(lambda: crawler.crawl(targets=targets, **arguments))
     if not errors:
         logged = [r.getMessage() for r in records if r.levelno >= logging.ERROR]
         assert [message for message in logged if not LOSS.match(message)] == []

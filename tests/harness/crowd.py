@@ -110,7 +110,7 @@ def crowd(request, virtual_clock):
         yield request.getfixturevalue("web")
         return
     if sys.platform != "linux":
-        pytest.skip("one socket for all of 127.0.0.0/8 needs Linux")
+        pytest.skip("needs Linux")
     server = Crowd()
     yield server
     server.close()

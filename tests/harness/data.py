@@ -11,7 +11,7 @@ import pytest
 def data_file(name):
     folder = os.environ.get("ROBOTS_TEST_DATA")
     if not folder:
-        pytest.skip("ROBOTS_TEST_DATA does not name the folder of third-party test data")
+        pytest.skip("needs ROBOTS_TEST_DATA")
     return Path(folder, name)
 
 

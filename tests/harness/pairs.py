@@ -6,17 +6,16 @@ import random
 import time
 from collections import Counter
 from contextlib import closing
+from functools import partial
 from itertools import accumulate
 from math import inf
 
 import scrapy
 from scrapy import signals
-from scrapy.crawler import CrawlerRunner
 from scrapy.exceptions import DontCloseSpider
-from twisted.internet.defer import gatherResults
 
 from tests.harness import judge
-from tests.harness.crawling import base_settings, forget_hosts, on_reactor, recording_logs
+from tests.harness.crawling import forget_hosts, new_crawler, run
 from tests.harness.virtual_web import VirtualWeb
 from tests.harness.web import Reply
 
@@ -242,19 +241,14 @@ class Side:
 
     def crawl(self, *targets, settings=None, spider=Walker):
         """Run a crawler for each list of targets, side by side in one process."""
-        settings = base_settings() | SETTINGS | (settings or {}) | ({} if self.is_ours else STOCK)
-        runner, began = CrawlerRunner(settings), time.monotonic()
-        crawlers = {runner.create_crawler(spider): own for own in targets}
+        settings = SETTINGS | (settings or {}) | ({} if self.is_ours else STOCK)
+        began = time.monotonic()
+        crawlers = {new_crawler(settings, spider): own for own in targets}
         for crawler in crawlers:
             crawler.signals.connect(self._note_files, signals.item_scraped)
         self.crawlers += crawlers
-
-        def start():
-            crawls = [runner.crawl(one, targets=own, side=self) for one, own in crawlers.items()]
-            return gatherResults(crawls, consumeErrors=True)
-
-        with recording_logs(logging.INFO) as records:
-            on_reactor(start)
+        starts = [partial(one.crawl, targets=own, side=self) for one, own in crawlers.items()]
+        records = run(*starts, level=logging.INFO)
         self.records += records
         self.seconds += time.monotonic() - began
         crashes = [logging.Formatter().format(one) for one in records if _is_a_crash(one)]

@@ -5,7 +5,8 @@ import time
 import pytest
 from twisted.internet.task import deferLater
 
-from tests.harness.crawling import crawl, on_reactor
+from tests.harness.crawling import crawl
+from tests.harness.reactor import on_reactor
 
 pytestmark = pytest.mark.virtual
 

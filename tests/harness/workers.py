@@ -3,15 +3,13 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from scrapy.crawler import CrawlerRunner
-from twisted.internet.defer import gatherResults
 from twisted.internet.task import deferLater
 
 from scrapy_robots_rfc._fleet import job
-from tests.harness.crawling import Result, base_settings, forget_hosts, on_reactor, recording_logs
+from tests.harness.crawling import Result, forget_hosts, new_crawler, run
 from tests.harness.jobs import host_queue
-from tests.harness.spiders import Recorder
 
 
 def runner(monkeypatch, tmp_path):
@@ -27,24 +25,23 @@ def runner(monkeypatch, tmp_path):
     # A real thread would race with the work that the virtual clock runs on the loop.
     monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda _, work: work())
 
-    def run(number, targets, server=None, apart=0, **own):
+    def run_workers(number, targets, server=None, apart=0, **own):
         """Each worker is given all the targets. They start `apart` seconds after each other."""
         from twisted.internet import reactor
 
-        settings = base_settings() | (host_queue(server) if server else {})
+        settings = host_queue(server) if server else {}
         settings |= {"ROBOTSTXT_RFC_REDIS_URL": None, "CONCURRENT_ITEMS": 1}
         settings |= {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db"), **own}
-        crawlers = [CrawlerRunner(settings).create_crawler(Recorder) for _ in range(number)]
+        crawlers = [new_crawler(settings) for _ in range(number)]
 
         def start(crawler):
             forget_hosts()
             return crawler.crawl(targets=targets)
 
-        def start_all():
-            return [deferLater(reactor, n * apart, start, one) for n, one in enumerate(crawlers)]
-
-        with recording_logs("INFO") as records:
-            on_reactor(lambda: gatherResults(start_all()))
+        starts = [
+            partial(deferLater, reactor, n * apart, start, one) for n, one in enumerate(crawlers)
+        ]
+        records = run(*starts, level="INFO")
         return [Result(crawler, records) for crawler in crawlers]
 
-    return run
+    return run_workers

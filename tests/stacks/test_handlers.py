@@ -28,7 +28,7 @@ def handler(name, reactor):
         mark = needs("httpx", HAS_HTTPX)
     else:
         is_shipped = importlib.util.find_spec(f"{PACKAGE}._aiohttp")
-        mark = pytest.mark.skipif(not is_shipped, reason="this Scrapy has no aiohttp handler")
+        mark = pytest.mark.skipif(not is_shipped, reason="needs Scrapy's aiohttp handler")
     settings["TWISTED_REACTOR_ENABLED"] = reactor
     return pytest.param(settings, marks=mark, id=name if reactor else f"{name}, no reactor")
 
@@ -95,7 +95,7 @@ def test_hanging_hosts_do_not_fill_the_pool(web, launch, settings):
     assert len(process.interrupt()["ok"]) == 5
 
 
-@pytest.mark.skipif(scrapy.version_info < (2, 16), reason="its httpx handler ignores proxies")
+@pytest.mark.skipif(scrapy.version_info < (2, 16), reason="needs Scrapy 2.16")
 @pytest.mark.parametrize("settings", [handler("httpx", True)])
 def test_hanging_hosts_do_not_fill_the_pool_of_a_proxy(web, settings):
     proxy = web.site(lambda hit: "" if "healthy" in hit.path else HANG)

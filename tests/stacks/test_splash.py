@@ -12,9 +12,10 @@ from tests.stacks.helpers import NO_HOLD, SHUT, json_endpoint, needs, only_for, 
 
 pytestmark = [
     needs("scrapy_splash"),
+    # scrapy-splash 0.11 imports a name that newer versions of Scrapy lack.
     pytest.mark.skipif(
         scrapy.version_info >= (2, 16),
-        reason="scrapy-splash 0.11 imports a name that newer versions of Scrapy lack",
+        reason="needs Scrapy 2.15",
     ),
     pytest.mark.filterwarnings("ignore"),
 ]

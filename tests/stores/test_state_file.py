@@ -53,7 +53,7 @@ def read_only(path):
     ours(path)
     path.chmod(0o444)
     if os.access(path, os.W_OK):
-        pytest.skip("this user may write to any file")
+        pytest.skip("needs a user other than root")
 
 
 def contents(folder):

@@ -191,7 +191,7 @@ def test_sitemap_spider(web):
     assert site.fetched == ["/map.xml", "/a"]
 
 
-@pytest.mark.skipif(not hasattr(scrapy.signals, "robots_parsed"), reason="Scrapy before 2.18")
+@pytest.mark.skipif(not hasattr(scrapy.signals, "robots_parsed"), reason="needs Scrapy 2.18")
 def test_robots_parsed_signal(web):
     site, seen = web.site(rules("Disallow: /a", "Crawl-delay: 0.1")), []
 

@@ -13,13 +13,12 @@ from functools import partial
 
 import scrapy
 from scrapy import signals
-from scrapy.crawler import CrawlerRunner
 from scrapy.exceptions import DontCloseSpider, IgnoreRequest
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import AlreadyCalledError
 
 from scrapy_robots_rfc import RobotsForbidden
-from tests.harness.crawling import base_settings, forget_hosts, on_reactor, recording_logs
+from tests.harness.crawling import forget_hosts, new_crawler, run
 from tests.harness.days.sites import AGENTS, Handler, Sites
 
 BUSY = "busy"  # a downloader slot that sends one request at a time
@@ -67,7 +66,7 @@ class Worker:
 
     def __init__(self, sites, settings, process):
         self.sites, self.settings, self.process = sites, settings, process
-        self.crawler = CrawlerRunner(settings).create_crawler(Spider)
+        self.crawler = new_crawler(settings, Spider)
         self.orders, self.stopped, self.closed = [], None, None
         self.store_hangs = (0, 0)  # from when to when its thread for the state file stands still
         self._plans, self._tasks, self._batches_left = [], [], 0
@@ -212,14 +211,13 @@ class Fleet:
         monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda _, work: work())
 
     def worker(self, settings=None, process=None, store=False):
-        settings = base_settings() | SETTINGS | (settings or {})
+        settings = SETTINGS | (settings or {})
         settings |= {"ROBOTSTXT_RFC_STATE_FILE": self._state_file} if store else {}
         self.workers.append(Worker(self.sites, settings, process or Process()))
         return self.workers[-1]
 
     def run(self):
-        with recording_logs(logging.WARNING) as self.records:
-            on_reactor(lambda: deferred_from_coro(self._run()))
+        self.records = run(lambda: deferred_from_coro(self._run()), level=logging.WARNING)
         return self
 
     @property
