@@ -5,7 +5,7 @@ _backoff/blame.py has the rules. A failed page waits here, before any middleware
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
@@ -14,6 +14,7 @@ from scrapy.http import Response
 
 from .._backoff import canaries
 from .._backoff.blame import Backoff, Blame, Failure, Stake, State
+from .._backoff.patience import MANY_HOSTS
 from .._core import answers
 from .._core.copies import DAY
 from .._core.errors import Closing
@@ -60,6 +61,7 @@ class Failures:
     ) -> None:
         """`backlog` counts a host's requests in our queue."""
         self._clock = hosts.clock
+        self._hosts: Sized = hosts.by_name
         self._waits = waits
         self._canaries = canaries
         self._retries = retries
@@ -153,14 +155,13 @@ class Failures:
             return
         wait = host.backoff.wait if host.backoff else None
         since = wait.since if wait else now
-        self._waits.no_response(host.name, since, is_page=True, is_canary=trip.is_canary)
+        self._waits.no_response(host.name, since, trip.is_canary)
         # The body that followed a Retry-After may have been cut off.
         asked = host.pause_asked_of(trip, now)
         failure = self._failure(trip, None, asked, "Retry-After")._replace(
             is_timeout=is_timeout(error)
         )
-        has_other_proxies = host.proxies is not None and host.proxies.are_several
-        if not (self._waits.is_away or has_other_proxies):
+        if not self._waits.is_away and self._has_failed_every_proxy(trip):
             self._failed(trip, now, failure)
             return
         # The fault is not the host's, or may be that of one proxy among several.
@@ -216,14 +217,18 @@ class Failures:
         proxies = trip.host.proxies
         return proxies is not None and proxies.is_refused(trip.request.meta.get("proxy"))
 
-    def _is_for_every_proxy(self, trip: Trip) -> bool:
-        """Whether an order to pause is for the whole crawl, and not for one of its addresses."""
+    def _has_failed_every_proxy(self, trip: Trip) -> bool:
+        """Note that a request's proxy has failed, and return whether no other works either."""
         proxies = trip.host.proxies
         if proxies is None or not proxies.are_several:
             return True
-        is_second_proxy = trip.is_canary and not self._is_known_refused(trip)
         proxies.note(trip.request.meta.get("proxy"), is_refused=True)
-        return is_second_proxy or proxies.are_all_refused
+        return proxies.are_all_refused
+
+    def _is_for_every_proxy(self, trip: Trip) -> bool:
+        """Whether an order to pause is for the whole crawl, and not for one of its addresses."""
+        is_second_proxy = trip.is_canary and not self._is_known_refused(trip)
+        return self._has_failed_every_proxy(trip) or is_second_proxy
 
     def _test_host(self, host: Host, backoff: Backoff, now: float, failure: Failure) -> None:
         pages = host.good_pages or {}
@@ -329,7 +334,11 @@ class Failures:
         canary = canaries.nearest(host.good_pages or {}, failure.folder)
         blame = backoff.blame(failure, tries, left, canary.sent if canary else None)
         if blame is Blame.PAGE and failure.status is None and not left:
-            return Blame.UNKNOWN if self._waits.patience.may_be_our_fault else blame
+            # If our network has just gone, a page can use up its tries before other hosts fail.
+            is_early = (
+                self._clock.now() < failed_at + _LOOK_AGAIN and len(self._hosts) >= MANY_HOSTS
+            )
+            return Blame.UNKNOWN if is_early or self._waits.patience.may_be_our_fault else blame
         if blame is not Blame.UNKNOWN:
             return blame
         # The host's other requests may settle the doubt, and then it needs no canary.

@@ -15,7 +15,8 @@ A host is in one of these states:
     DOWN     The canary failed. We pause, and test the host with one request at a time, pages and
              canaries by turns. Retries are free: they do not count against RETRY_TIMES.
     DEAD     We have waited for as long as we may (patience.py), so retries count again. Once 100
-             pages have failed in a row, we drop the host's requests for a rest.
+             pages have failed in a row, we drop the host's requests for a rest, unless those may
+             just be broken pages. A request for a section that we have not tried ends the rest.
 
 An answer puts the host back to UP. Without a canary we cannot tell whose fault a failure is. A 500
 or a failed connection then gets Scrapy's tries. For any other failure we take the host to be DOWN,
@@ -25,13 +26,13 @@ A host that fails good pages now and then has random errors or a rate limit. Its
 tries as it takes to rule out chance, and throttle.py finds the rate.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import ceil, inf, log
 from typing import NamedTuple
 
 from .._core.options import MOST_HOLDS
-from .canaries import Folder
+from .canaries import MOST_FOLDERS, Folder
 from .patience import FORGET_AFTER, Patience, Wait, holds_for, rest, step
 from .pauses import Pauses
 from .throttle import Throttle
@@ -111,7 +112,7 @@ class _FailedPage:
     failures: int = 0  # that came while we took the host to be up
     forgiven: int = 0  # those of its failures that an outage or a rate limit has explained
     met_outage: bool = False
-    is_excused: bool = False  # its last try was in flight when the host ordered a pause
+    is_excused: bool = False  # its first try was in flight when the host ordered a pause
     is_retried_at_once: bool = False
     was_hurried: bool = False  # it has failed such a retry behind a limiter
 
@@ -121,6 +122,7 @@ class _Outage:
     wait: Wait
     section: Folder | None  # that of the canary which failed, or None if we had none to ask
     attempts: int = 0
+    tried: set[str] = field(default_factory=set)  # the paths of the sections that have failed
 
     @property
     def is_real(self) -> bool:
@@ -184,6 +186,16 @@ class Backoff:
             return True
         return self.pauses.is_probing or now < self.pauses.stopped_until or self.throttle.gap > 0
 
+    def end_rest_for(self, now: float, folder: Folder) -> bool:
+        """Stop dropping requests if this one's section is untried, and return whether we have.
+
+        One section of a site may be dead while the others work. The failure of many is enough.
+        """
+        tried = self._outage.tried if self._outage and self.state is State.DEAD else None
+        if not tried or len(tried) > MOST_FOLDERS or folder.section.path in tried:
+            return False
+        return self.pauses.stop_dropping(now)
+
     # Responses
 
     def page_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> bool:
@@ -203,11 +215,11 @@ class Backoff:
             self.throttle.count_answer()
             page.was_hurried = True
         elif (is_new or self.state is not State.DOWN) and not failure.is_for_one_proxy:
-            self.throttle.failed(
-                now, failure.sent, self._is_late_retry(page), is_new and failure.status == 429
-            )
+            is_proven = is_new and failure.status == 429
+            self.throttle.failed(now, failure.sent, self._is_late_retry(page), is_proven)
         page.last = now
-        page.is_excused = now < self.pauses.ordered_until and self.state is not State.DEAD
+        # Broken pages that order pauses are retried together, and would excuse each other for ever.
+        page.is_excused = is_new and now < self.pauses.ordered_until
         page.is_retried_at_once = is_new and self.throttle.wants_proof and self.state is State.UP
         self._streak += is_new or (is_clean and self.state is State.UP)
         if self.state is State.DOWN:
@@ -363,6 +375,8 @@ class Backoff:
             self._streak_began = inf
         self._last_failure = now
         self._streak_began = min(self._streak_began, failure.sent)
+        if self._outage and len(self._outage.tried) <= MOST_FOLDERS:
+            self._outage.tried.add(failure.folder.section.path)
         self.throttle.delay = delay
         self.throttle.begin_response(now, failure.sent, self.pauses.until)
 
@@ -405,7 +419,7 @@ class Backoff:
 
     def _fail_when_dead(self, now: float, stake: Stake) -> bool:
         assert self._outage
-        if self._streak >= PAGES_TO_GIVE_UP:
+        if self._streak >= PAGES_TO_GIVE_UP and self.is_past_hope:
             self.pauses.drop(now, rest(now - stake.patience.ends(self._outage.wait, now)))
             self._streak = 0
         return self._streak == PAGES_TO_GIVE_UP - 2 * _MOST_BY_CHANCE

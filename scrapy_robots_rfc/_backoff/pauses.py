@@ -72,6 +72,12 @@ class Pauses:
     def drop(self, now: float, seconds: float) -> None:
         self.dropping_until = max(self.dropping_until, now + seconds)
 
+    def stop_dropping(self, now: float) -> bool:
+        """Return whether we could, which is not so during a pause that the site has ordered."""
+        if now >= self.ordered_until:
+            self.dropping_until = now
+        return now >= self.ordered_until
+
     def ended(self, sent: float) -> None:
         """Note that a request has ended in any way. If it was the probe, others may go again."""
         if sent > self.began:

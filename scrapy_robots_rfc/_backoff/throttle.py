@@ -246,8 +246,12 @@ class Throttle:
             # A crawl that has had little work for this host has asked more slowly than it can. The
             # host would have served the same share of a faster one, unless it has a limit.
             share = 0.7 if is_too_fast else 1 - seen.share
-            at_full_speed = share / (self.delay + answer_took + 1e-3)
-            served = self._served = max(seen.rate(now), min(_FIRST_GUESS, at_full_speed))
+            each_takes = self.delay + answer_took + 1e-3
+            least = min(_FIRST_GUESS, share / each_takes)
+            # One that has asked as fast as its delay allows has measured the limit, however low.
+            if is_too_fast and now - seen.since < 2 * seen.requests * self.delay:
+                least = 0.0
+            served = self._served = max(seen.rate(now), least)
         elif is_too_fast and seen.answers >= 3:
             served = self._served = seen.rate(now)
         else:

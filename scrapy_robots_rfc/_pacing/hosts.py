@@ -20,7 +20,7 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from .._backoff.blame import Backoff, Luck, State
-from .._backoff.canaries import Folder, GoodPage
+from .._backoff.canaries import Folder, GoodPage, folder_of
 from .._backoff.patience import rest
 from .._backoff.pauses import Proxies
 from .._clock import Cancel, Clock, Sleeper
@@ -172,7 +172,7 @@ class Host:
         insort(line, place := (waiter.rank, waiter))
         try:
             while waiter.needs_turn or self.is_paced():
-                if self.is_given_up():
+                if self.is_given_up() and not self._ends_rest(waiter):
                     raise GivenUp
                 seconds = self._take_or_time_left(waiter) if line[0] is place else inf
                 if seconds:
@@ -328,6 +328,11 @@ class Host:
     def _wake(self) -> None:
         if self._line:
             self._line[0][1].wake()
+
+    def _ends_rest(self, waiter: Waiter) -> bool:
+        folder = folder_of(waiter.origin.name, None, waiter.url)
+        now = self._hosts.clock.now()
+        return not waiter.is_for_a_file and self.get_backoff().end_rest_for(now, folder)
 
     def _too_early_by(self, waiter: Waiter) -> float:
         return max(waiter.not_before - self._hosts.clock.utc(), 0.0)

@@ -63,7 +63,6 @@ class Waits:
         self._running: dict[Wait, Waiting] = {}
         self._cancel_tick: Cancel | None = None
         self._tests = self._failed_canaries = 0
-        self._has_failed_page = False
         self._next_test = -inf
         self._held: OrderedDict[Sleeper, bool] = OrderedDict()  # and whether each is a first try
 
@@ -82,13 +81,10 @@ class Waits:
 
     # Our own network
 
-    def no_response(
-        self, host: str, since: float, is_page: bool = False, is_canary: bool = False
-    ) -> None:
+    def no_response(self, host: str, since: float, is_canary: bool = False) -> None:
         if self._hold:
             self.wants_responses = True
             self._failed_canaries += is_canary
-            self._has_failed_page |= is_page
             self.patience.no_response(host, self._clock.now(), since)
             self._tick_soon()
 
@@ -127,7 +123,6 @@ class Waits:
     def _end_tests(self) -> None:
         self.is_away = False
         self._tests = self._failed_canaries = 0
-        self._has_failed_page = False
         self._next_test = -inf
         self._let_go(len(self._held))
 
@@ -141,8 +136,9 @@ class Waits:
             self._listener.uplink_changed(Uplink.LOST, seconds)
             return
         if patience.uplink is Uplink.IN_DOUBT:
-            # With no canary to ask, only a host that has served its robots.txt can show the fault.
-            if patience.has_had_a_response and not (self._witnesses or self._has_failed_page):
+            # Sites that block bots often serve robots.txt and then hang up on every page. With no
+            # canary to ask, nothing shows that a network which has worked is now at fault.
+            if patience.has_had_a_response and not self._witnesses:
                 patience.clear_doubt(now)
                 return
             if silence >= _SURE_AFTER and self._failed_canaries >= min(len(self._witnesses), 2):
