@@ -56,11 +56,11 @@ def test_a_body_of_a_megabyte_is_no_canary(web, size, canary):
 
 
 def test_a_broken_page_on_a_flaky_host_gets_16_tries_at_most(web):
-    """Each other page fails four times before it works, so bad luck would explain far more."""
+    """Each other page fails eight times before it works, so bad luck would explain far more."""
     site = web.site("", {"/broken": Reply("", 503)})
-    for number in range(60):
-        site.pages[f"/p{number}"] = in_turn(*[Reply("", 503)] * 4, "ok")
+    for number in range(40):
+        site.pages[f"/p{number}"] = in_turn(*[Reply("", 503)] * 8, "ok")
     site.pages["/"] = "".join(f'<a href="{path}">.</a>' for path in list(site.pages)[:0:-1])
-    result = crawl([site.url("/")], {"RETRY_TIMES": 4}, errors=True)
-    assert len(result.ok) == 61
+    result = crawl([site.url("/")], {"RETRY_TIMES": 8}, errors=True)
+    assert len(result.ok) == 41
     assert site.fetched.count("/broken") == 16

@@ -16,6 +16,7 @@ class SlowLink:
 
     def __init__(self, port, round_trip=0.0):
         self.port, self.round_trip = port, round_trip
+        self.round_trips, self._last_source = 0.0, None
         self._sockets = [socket.create_server(("127.0.0.1", 0))]
         self.url = f"redis://127.0.0.1:{self._sockets[0].getsockname()[1]}/0"
         _in_thread(self._accept)
@@ -45,6 +46,9 @@ class SlowLink:
     def _read(self, source, chunks):
         with suppress(OSError):
             while chunk := source.recv(65536):
+                if source is not self._last_source:
+                    self.round_trips += 0.5
+                    self._last_source = source
                 chunks.put((time.monotonic() + self.round_trip / 2, chunk))
         chunks.put(None)
 

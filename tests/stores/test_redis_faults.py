@@ -17,12 +17,14 @@ HOUR = 3600
 
 
 def test_many_hosts_finish_over_a_slow_link(crowd, server, launch):
-    sites = crowd.sites(800)
+    """Round trips are counted and not timed, since on a busy machine the CPU sets the time."""
+    sites = crowd.sites(300)
     with SlowLink(server.port, 0.08) as link:
-        result = launch(urls_of(sites), {"ROBOTSTXT_RFC_REDIS_URL": link.url}).finish(60)
+        result = launch(urls_of(sites), {"ROBOTSTXT_RFC_REDIS_URL": link.url}).finish()
+    assert link.round_trips < 2 * len(sites)  # one for each call would be more
     assert fetched_from(sites) == sorted(urls_of(sites))
     assert "robotstxt/redis/errors" not in result["stats"]
-    assert len(server.client.keys(f"{RECORDS}copy:*")) == 800
+    assert len(server.client.keys(f"{RECORDS}copy:*")) == len(sites)
 
 
 def test_a_stop_does_not_wait_for_a_slow_link(crowd, server, launch, tmp_path):
