@@ -23,29 +23,29 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from ._admission.forbidden import RobotsForbidden, request_forbidden, robots_changed
     from ._crawl.addon import Addon
-    from ._crawl.forbidden import RobotsForbidden, request_forbidden, robots_changed
+    from ._crawl.evidence import evidence
     from ._crawl.middleware import RobotsTxtMiddleware
     from ._crawl.page_loads import abort_disallowed
-    from ._crawl.parser import RfcRobotParser
     from ._crawl.robots import Robots
+    from ._fetch.parser import RfcRobotParser
     from ._fleet.queue import RedisHostQueue
-    from ._usage.evidence import evidence
     from ._usage.responses import page_directives
 else:
     # Loaded on first use, so that the engine alone does not import Scrapy.
     _LAZY = {
         "Addon": "._crawl.addon",
         "RedisHostQueue": "._fleet.queue",
-        "RfcRobotParser": "._crawl.parser",
+        "RfcRobotParser": "._fetch.parser",
         "Robots": "._crawl.robots",
-        "RobotsForbidden": "._crawl.forbidden",
+        "RobotsForbidden": "._admission.forbidden",
         "RobotsTxtMiddleware": "._crawl.middleware",
         "abort_disallowed": "._crawl.page_loads",
-        "evidence": "._usage.evidence",
+        "evidence": "._crawl.evidence",
         "page_directives": "._usage.responses",
-        "request_forbidden": "._crawl.forbidden",
-        "robots_changed": "._crawl.forbidden",
+        "request_forbidden": "._admission.forbidden",
+        "robots_changed": "._admission.forbidden",
     }
 
     def __getattr__(name: str) -> object:

@@ -10,7 +10,7 @@ import pytest
 import scrapy_robots_rfc
 
 PACKAGE = Path(scrapy_robots_rfc.__file__).parent
-# Each may import those before it. A single module stands here if its place is not its package's.
+# Each may import those before it.
 LAYERS = [
     "_rfc",
     "_optouts",
@@ -21,14 +21,12 @@ LAYERS = [
     "_stores",
     "_pacing",
     "_scrapy",
-    "_crawl.forbidden",
-    "_crawl.parser",
     "_fetch",
     "_admission",
+    "_usage",
     "_reporting",
     "_crawl",
     "_fleet",
-    "_usage",
     "_cli",
 ]
 SOURCES = {
@@ -54,7 +52,7 @@ OURS = {module: {one for one in imports(module) if isinstance(one, tuple)} for m
 
 
 def layer_of(module):
-    return ".".join(module) if ".".join(module) in LAYERS else module[0]
+    return module[0]
 
 
 def test_no_layer_imports_a_later_one():
@@ -93,3 +91,9 @@ def test_one_package_holds_every_private_use_of_scrapy():
     )
     users = {module for module, text in SOURCES.items() if private.search(text)}
     assert {module[0] for module in users} == {"_scrapy"}, users
+
+
+def test_nothing_reaches_through_the_parts_or_keeps_them():
+    reach = re.compile(r"\bparts\.\w+\.\w+\b(?<!\.attach)(?<!\.wrap)|self\._?parts\b")
+    users = [module for module in SOURCES if layer_of(module) in ("_crawl", "_fleet", "_cli")]
+    assert [module for module in users if reach.search(SOURCES[module])] == []

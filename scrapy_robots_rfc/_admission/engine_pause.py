@@ -14,6 +14,11 @@ class EnginePause:
         self._clock = clock
         self._sleepers: dict[Sleeper, None] = {}
         self._cancel_timer: Cancel | None = None
+        self.waited_out = 0  # how many waits have ended
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self._engine.state.paused)
 
     async def wait_out(self, sleeper: Sleeper) -> None:
         self._sleepers[sleeper] = None
@@ -23,6 +28,7 @@ class EnginePause:
                 await sleeper.sleep()
         finally:
             del self._sleepers[sleeper]
+            self.waited_out += 1
             if self._cancel_timer and not self._sleepers:
                 self._cancel_timer()
                 self._cancel_timer = None

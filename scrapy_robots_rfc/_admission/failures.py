@@ -31,8 +31,9 @@ from .._fetch.stacks.relays import is_indirect
 from .._pacing.hosts import Host, Hosts
 from .._pacing.waits import Waiting, Waits
 from .canaries import Canaries
+from .events import Listener
 from .retries import TALLY, Retries, page_of, tally_of
-from .trips import Listener, Trip
+from .trips import Trip
 
 _LOOK_AGAIN = 1.0
 _WAIT_FOR_OTHERS = 5.0  # for how long the host's other requests may stand in for a canary

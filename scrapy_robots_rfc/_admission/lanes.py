@@ -8,25 +8,28 @@ scheduler, which is on disk under JOBDIR, and costs the other hosts nothing.
 import heapq
 from bisect import bisect_left, bisect_right
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from itertools import count
 from typing import Protocol
 
+from scrapy import Request
+
 from .._clock import Cancel, Clock
 from .._core.answers import Answer
+from .._core.copies import Cache
 from .._core.errors import HandBack
-from .._fetch.files import RobotsFiles
 from .._fetch.records import Fetch
 from .._pacing.hosts import Waiter
 from .._pacing.limits import NewNames
 from .._pacing.waits import Waits
 from .._rfc.origins import Origin
+from .._rfc.robots import RobotsTxt
 from .._scrapy.engine import Engine
 from .._scrapy.stored_queues import Queues
-from .trips import Listener, RobotsCopy, State, Trip
+from .trips import RobotsCopy, State, Trip
 
 # At most CONCURRENT_REQUESTS first fetches of robots.txt start at once. One that takes longer than
 # this to answer stops counting, so that hosts which hang hold up nobody.
@@ -73,17 +76,25 @@ class Queue(Protocol):
     """What `QueueControl` asks of `Lanes`, and of the queue for scrapy-redis."""
 
     size: int
-    is_shared: bool  # with other workers, whose requests may hold its hosts too
 
     def choose(self) -> object: ...
     def wake(self, host: str, only_the_best: bool) -> bool: ...
     def backlog(self, host: str, origin: Origin | None = None) -> int: ...
 
 
+class SharedQueue(Queue, Protocol):
+    """A queue that other workers serve too, whose requests may hold its hosts."""
+
+    def before_sending(self, trip: Trip) -> None:
+        """Record that a request is about to leave, or raise `HandBack`."""
+
+
+class QueueOnDisk(Protocol):
+    def keep_for_next_run(self, request: Request) -> None: ...
+
+
 class Lanes:
     """The order of one queue's lanes. Each is awake, asleep until its host moves, or new."""
-
-    is_shared = False
 
     def __init__(
         self,
@@ -244,19 +255,29 @@ class StartBound:
         return size >= MOST_BACKLOG and bisect_right(self._sizes, size) >= ENOUGH_BACKLOG
 
 
-class QueueControl(Listener):
+class QueueControl:
     """Watches the requests that our queues have given out, and wakes lanes as those move on."""
 
     def __init__(
-        self, engine: Engine, clock: Clock, robots: RobotsFiles, new_names: NewNames, waits: Waits
+        self,
+        engine: Engine,
+        clock: Clock,
+        cache: Cache[RobotsTxt],
+        fetches: Mapping[str, Fetch],
+        new_names: NewNames,
+        waits: Waits,
     ) -> None:
+        """`cache` and `fetches` are those of robots.txt."""
         self._engine = engine
         self._clock = clock
         self._new_names = new_names
         self._waits = waits
-        self._cache = robots.cache
-        self._fetches = robots.fetches
-        self.queues: list[Queue] = []  # Scrapy makes one in memory, and under JOBDIR one on disk
+        self._cache = cache
+        self._fetches = fetches
+        # The scheduler builds its queues later: one in memory, and under JOBDIR one on disk.
+        self.queues: list[Queue] = []
+        self.on_disk: QueueOnDisk | None = None
+        self.shared: SharedQueue | None = None
         self.watched: dict[Trip, float] = {}  # those that wait or are about to, and since when
         self._by_host: dict[str, list[Trip]] = {}  # the same trips
         # The requests that have just caused an origin's first fetch, and when they did.
@@ -266,7 +287,13 @@ class QueueControl(Listener):
         self._to_look_at_again: set[str] = set()  # hosts
         self._cancel_tick: Cancel | None = None
 
-    def new_queue(self) -> Lanes:
+    def add_shared_queue(self, queue: SharedQueue) -> None:
+        self.queues.append(queue)
+        self.shared = queue
+
+    def new_queue(self, on_disk: QueueOnDisk | None) -> Lanes:
+        if on_disk is not None:
+            self.on_disk = on_disk
         lanes = Lanes(self._readiness, self.may_start_fetch, self._engine.slots.load)
         self.queues.append(lanes)
         return lanes
@@ -289,7 +316,7 @@ class QueueControl(Listener):
         # To choose takes time, and is of no use while no request of this crawl waits for anything.
         may_block = bool(self.watched or self.resting or self._fetches)
         for queue in self.queues:
-            if queue.size and (not (may_block or queue.is_shared) or queue.choose()):
+            if queue.size and (not (may_block or queue is self.shared) or queue.choose()):
                 return False
         return bool(self.queues)
 
@@ -350,12 +377,12 @@ class QueueControl(Listener):
             if queue.wake(host, only_the_best):
                 self._engine.wake()
 
-    def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
+    def attempt_ended(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
         self._end_first_fetch(fetch.cause)
         if fetch.wants_another_cause:
             self.wake(fetch.cause.host.name)
 
-    def settled(self, fetch: Fetch) -> None:
+    def fetch_ended(self, fetch: Fetch) -> None:
         if len(self._fetches) == MOST_FETCHES - 1:
             self._engine.wake()
 
@@ -365,8 +392,7 @@ class QueueControl(Listener):
         """Return a host's origins that wait for a copy, or None if the whole host must wait."""
         origins = set()
         for trip in self._by_host.get(host, ()):
-            lane = Lane(host, host, host, trip.origin, priority=-trip.rank[1])
-            if trip.not_before or self._blocks(trip, lane):
+            if trip.not_before or self._blocks(trip, trip.origin, -trip.rank[1]):
                 if not self._needs_copy(trip):
                     return None
                 origins.add(trip.origin.name)
@@ -376,15 +402,17 @@ class QueueControl(Listener):
         if lane.host in self.resting:
             return Readiness.BLOCKED
         for trip in self._by_host.get(lane.host, ()):
-            if self._blocks(trip, lane):
+            if self._blocks(trip, lane.origin, lane.priority, lane.mixed):
                 return Readiness.BLOCKED
         origin = lane.origin
         if origin is None or self._cache.current(origin, None) or origin.name in self._fetches:
             return Readiness.READY
         return Readiness.NEW
 
-    def _blocks(self, trip: Trip, lane: Lane) -> bool:
-        """Whether a lane's next request would only wait behind this one, which is already out."""
+    def _blocks(
+        self, trip: Trip, origin: Origin | None, priority: int, is_mixed: bool = False
+    ) -> bool:
+        """Whether a host's next request would only wait behind this one, which is already out."""
         state = trip.state
         is_in_middlewares = state is State.ENTERED or state is State.JUDGED
         if (
@@ -395,12 +423,12 @@ class QueueControl(Listener):
         if self._needs_copy(trip):
             fetch = self._fetches.get(trip.origin.name)
             wants_another = fetch is not None and fetch.wants_another_cause
-            blocks = lane.mixed or (trip.origin == lane.origin and not wants_another)
+            blocks = is_mixed or (trip.origin == origin and not wants_another)
         else:
             is_waiting = state is State.WAITING_FOR_TURN or _takes_one_at_a_time(trip)
-            blocks = is_waiting and -trip.rank[1] >= lane.priority
+            blocks = is_waiting and -trip.rank[1] >= priority
         if blocks and is_in_middlewares:
-            self._to_look_at_again.add(lane.host)
+            self._to_look_at_again.add(trip.host.name)
             self._tick_soon()
         return blocks
 

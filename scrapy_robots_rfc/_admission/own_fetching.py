@@ -10,7 +10,8 @@ from functools import partial
 from scrapy.http import Response
 
 from .._clock import Cancel, Clock
-from .trips import Listener, State, Trip
+from .events import Listener
+from .trips import State, Trip
 
 # A middleware may hold a request until a login returns, which needs the same host's turn. So after
 # this long we take it that the page has been asked for, and start the host's delay.
@@ -50,7 +51,7 @@ class OwnFetching:
         if isinstance(result, Response) and "cached" in result.flags:
             self.not_fetched(trip)
             return
-        if isinstance(result, Response) and not trip.has_nested:
+        if isinstance(result, Response) and not trip.ruling.is_handed_on:
             self._answered(trip, result)
         if trip in self.early_turns:
             self._end_turn(trip, is_used=True)

@@ -1,23 +1,19 @@
-"""What code that has a response and no crawler, such as `evidence`, can learn of its trip."""
+"""What code that has a request and no crawler, such as `evidence`, can learn of its trip."""
 
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
 
-from .._core.copies import Provenance
-from .._core.decision import Decision
 from .._core.options import Options
-from .._optouts.sources import Said
-from .._rfc.robots import RobotsTxt
+from .rulings import Ruling
 from .trips import Trip
 
 
 class Passage(NamedTuple):
-    """The verdict and the files that a response's request was judged by.
+    """What is left of a trip that has ended.
 
-    Nothing here may refer to a request, as a trip or the error in a copy does. That request would
-    never leave `PASSAGES`.
+    Nothing here may refer to a request, or that request would never leave `PASSAGES`.
     """
 
     run: str
@@ -26,10 +22,7 @@ class Passage(NamedTuple):
     options: Options
     tokens: tuple[str, ...]
     exemption: str | None
-    decision: Decision | None
-    # This is None if it was not asked for, and (None, None) if it was unreachable.
-    robots: tuple[RobotsTxt | None, Provenance | None] | None
-    said: Said
+    ruling: Ruling
 
 
 # A passage is not kept in meta, which spiders copy to other requests and JOBDIR stores.

@@ -14,7 +14,8 @@ from .._fetch.stacks.relays import RELAYED, carries, checksum_of, relayed_url
 from .._rfc.origins import Origin, origin_at, origin_of
 from .._rfc.spelling import target_of
 from .identity import AGENT, Identity
-from .trips import Sender, State, Trip
+from .rulings import Ruling
+from .trips import SCHEDULED, State, Trip
 
 DONT_OBEY = "dont_obey_robotstxt"
 
@@ -64,9 +65,8 @@ def outer_of(trip: Trip, trips: Iterable[Trip]) -> Trip | None:
     """Return the scheduled request whose page scrapy-poet's Zyte provider downloads in `trip`."""
     for one in trips if "zyte_api" in trip.request.meta else ():
         is_unsent = one.state is State.JUDGED and one.url == trip.url and not one.outer
-        is_retry = one.has_nested and "retry_times" in trip.request.meta
-        is_scheduled = one.sender in (Sender.OUR_QUEUE, Sender.SCHEDULER)
-        if is_unsent and is_scheduled and (is_retry or not one.has_nested):
+        is_retry = one.ruling.is_handed_on and "retry_times" in trip.request.meta
+        if is_unsent and one.sender in SCHEDULED and (is_retry or not one.ruling.is_handed_on):
             return one
     return None
 
@@ -84,8 +84,9 @@ def read_marks(trip: Trip) -> None:
     if relayed_url(request) is None:
         meta.pop(RELAYED, None)
         return
-    trip.url, checksum, trip.outcome, trip.override = meta[RELAYED]
-    trip.is_counted = trip.outcome is not None
+    url, checksum, outcome, override = meta[RELAYED]
+    trip.url = url
+    trip.ruling = Ruling(outcome, override)
     meta[RELAYED] = [trip.url, checksum, None, None]  # a retry is counted anew
 
 
@@ -108,10 +109,12 @@ def mark_if_relayed(trip: Trip, successor: Request, identity: Identity) -> None:
     """
     if not _stands_for(trip, successor):
         return
-    is_second_try = trip.sent is not None or trip.outcome == "forbidden"  # counted as a retry is
-    counted = (None, None) if is_second_try else (trip.outcome, trip.override)
+    ruling = trip.ruling
     meta = successor.meta
-    meta[RELAYED] = [trip.url, checksum_of(successor), *counted]
+    meta[RELAYED] = [trip.url, checksum_of(successor), None, None]
+    if trip.sent is None and ruling.outcome != "forbidden":  # a second try is counted as a retry is
+        meta[RELAYED][2:] = ruling.outcome, ruling.override
+        trip.ruling = ruling.handed_on()
     if trip.exemption == DONT_OBEY:
         meta[DONT_OBEY] = True
     else:  # a middleware sets this key to skip the API's robots.txt, and not the site's
@@ -130,7 +133,7 @@ def _stands_for(trip: Trip, successor: Request) -> bool:
         return True  # a retry, or the endpoint's own redirect
     if len(successor.meta.get(_REDIRECTS, ())) > len(request.meta.get(_REDIRECTS, ())):
         return False
-    if trip.sent is not None and not trip.has_failed:
+    if trip.sent is not None and trip.state is not State.FAILED:
         return False
     # A login page that is told where to go next has a callback of its own.
     return successor.callback == request.callback

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from .._admission.trips import Listener, RobotsCopy, Trip
+from .._admission.events import Listener
+from .._admission.trips import RobotsCopy, Trip
 from .._clock import Sleeper
 from .._core.answers import Answer
 from .._core.copies import Copy, FileUrl
@@ -17,14 +18,14 @@ from .._core.errors import GivenUp
 from .._core.readings import said_in_robots
 from .._core.text import describe, public_url
 from .._crawl.parts import parts_of
-from .._fetch.records import Fetch, FetchListener
-from .._optouts.sources import Document, FileSource, Reading, Said, files_for
+from .._fetch.records import Fetch
+from .._optouts.sources import Document, Reading, Said, files_for
 from .._pacing.limits import PATIENCE, Places
 from .._reporting.words import shown
 from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Store, StoreError
-from .._usage.files import OptOutFiles, SourceFiles
+from .._usage.files import SourceFiles
 from .inputs import target_at
 from .terminal import InputError, complain
 
@@ -55,7 +56,7 @@ class SiteFiles(NamedTuple):
         )
 
 
-class _Warnings(Listener):
+class PaceWarnings(Listener):
     """Says on stderr when sites may be asked too fast, since a command hides the crawl's log."""
 
     def __init__(self) -> None:
@@ -84,22 +85,22 @@ class _Warnings(Listener):
 class Crawl:
     """Fetches sites' files as the project's crawl would, many origins at a time."""
 
-    def __init__(
-        self,
-        crawler: Crawler,
-        listener_for: Callable[[FileSource], FetchListener] = lambda source: FetchListener(),
-    ) -> None:
+    def __init__(self, crawler: Crawler) -> None:
         self.crawler = crawler
-        self._parts = parts = parts_of(crawler)
-        self.events = parts.events
-        self.events.add(_Warnings())
-        self._others = OptOutFiles.of(parts, listener_for)
-        for files in parts.files:
-            files.ask_once()
-        self._asking, self._working = Places(), Places()
+        parts = parts_of(crawler)
+        assert parts.opt_out_files
+        self._clock = parts.clock
+        self._engine = parts.engine
+        self._options = parts.options
+        self._attempts = parts.attempts
+        self._trips = parts.trips
+        self._lookups = parts.lookups
+        self._others = parts.opt_out_files
+        self._asking = Places()
+        self._working = Places()
 
     def sleeper(self) -> Sleeper:
-        return Sleeper(self._parts.clock)
+        return Sleeper(self._clock)
 
     async def let_downloads_go_on(self) -> None:
         """Wait before judging many URLs. One caller goes on in each round of the event loop.
@@ -116,7 +117,7 @@ class Crawl:
         self, work: Callable[[T], Awaitable[None]], items: Iterable[T], tick: Callable[[], None]
     ) -> None:
         """Do `work` for each item. An error in it, or in the regular `tick`, ends the crawl."""
-        todo, sleeper, clock = iter(items), self.sleeper(), self._parts.clock
+        todo, sleeper, clock = iter(items), self.sleeper(), self._clock
         firsts = list(islice(todo, SIDE_BY_SIDE))
         running = len(firsts)
 
@@ -154,17 +155,17 @@ class Crawl:
         They include the licences for each of `agents`, and those that an `other` robots.txt names.
         """
         # CONCURRENT_REQUESTS origins are asked at once. One that hangs soon stops counting.
-        asker, limit = self.sleeper(), self._parts.engine.concurrency
+        asker, limit = self.sleeper(), self._engine.concurrency
         while not self._asking.take(asker, limit):
             await asker.sleep()
-        cancel = self._parts.clock.call_later(PATIENCE, lambda: self._asking.leave(asker, limit))
+        cancel = self._clock.call_later(PATIENCE, lambda: self._asking.leave(asker, limit))
         try:
-            copy = await self._parts.lookups.copy(cause, origin)
+            copy = await self._lookups.copy(cause, origin)
         finally:
             cancel()
             self._asking.leave(asker, limit)
         problem = copy.outage.problem if copy.outage else None if copy.file else _GIVEN_UP
-        options = self._parts.config.options.of(origin.host)
+        options = self._options.of(origin.host)
         groups = [
             group
             for tokens in (agents if options.purpose else ())
@@ -188,7 +189,7 @@ class Crawl:
             except GivenUp:
                 return Copy()
 
-        with self._parts.admission.lookup(cause, origin) as trip:
+        with self._trips.lookup(cause, origin) as trip:
             return await self._others.read(wanted, trip, robots, wait)
 
     async def fetch_file(self, source: str) -> tuple[str, Answer]:
@@ -200,10 +201,10 @@ class Crawl:
         # A URL that ends in .txt may be a draft, and is fetched as it is. Any other names a site.
         is_file = urlsplit(request.url).path.endswith(".txt")
         url = public_url(request.url) if is_file else origin.robots_url
-        with self._parts.admission.lookup(request, origin) as trip:
-            fetch = Fetch(self._parts.clock, trip)
+        with self._trips.lookup(request, origin) as trip:
+            fetch = Fetch(self._clock, trip)
             try:
-                answer = await self._parts.attempts.make(fetch, url, fetch.options.timeout)
+                answer = await self._attempts.make(fetch, url, fetch.options.timeout)
             finally:
                 fetch.give_back_turn()
         if answer.problem:

@@ -3,12 +3,12 @@
 import argparse
 from typing import Any
 
-from scrapy.crawler import Crawler
 from scrapy.settings import Settings
 
 from .._core.answers import Answer
 from .._core.copies import Copy
 from .._core.text import printable
+from .._crawl.errand import Errand
 from .._fetch.records import Fetch, FetchListener
 from .._lint import ADVICE, CODES, Finding, lint
 from .._lint.advice import advise
@@ -62,14 +62,13 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
             complain(str(error))
         return 2
 
-    async def online(crawler: Crawler) -> None:
-        crawl = Crawl(crawler, lambda source: bodies)
+    async def online(crawl: Crawl) -> None:
         for source in sources:
             statuses.append(await lint_url(crawl, source) if is_url(source) else lint_file(source))
 
     if not any(map(is_url, sources)):
         return max(map(lint_file, sources))
-    Project(settings, opts).run_in_crawl(online)
+    Project(settings, opts).run_in_crawl(online, Errand(listener_for=lambda source: bodies))
     return max(statuses)
 
 

@@ -22,12 +22,14 @@ from .._core.options import PREFIX, Options
 from .._core.text import describe
 from .._crawl.addon import NO_OPTIONAL_MIDDLEWARES, Addon
 from .._crawl.config import Config
+from .._crawl.errand import ERRAND, Errand
 from .._crawl.values import choices, mapping
 from .._rfc.names import tokens_of
 from .._rfc.purposes import PURPOSES
 from .._stores.protocol import Inspector, StoreError
 from .._stores.redis.inspector import RedisInspector
 from .._stores.sqlite.inspector import SqliteInspector
+from .crawl import Crawl, PaceWarnings
 from .terminal import InputError
 
 # Every command keeps the project's downloader and obeys robots.txt with its own requests. It turns
@@ -134,7 +136,7 @@ class Project:
             return SqliteInspector(path)
         return None
 
-    def run_in_crawl(self, work: Callable[[Crawler], Awaitable[None]]) -> None:
+    def run_in_crawl(self, work: Callable[[Crawl], Awaitable[None]], errand: Errand) -> None:
         """Run `work` inside a crawl that has no requests of its own."""
         errors: list[BaseException] = []
         spider = self._spider
@@ -150,11 +152,13 @@ class Project:
 
             async def start(self) -> AsyncIterator[Any]:
                 try:
-                    await work(self.crawler)
+                    await work(Crawl(self.crawler))
                 except Exception as error:
                     errors.append(error)
                 return
                 yield  # Scrapy needs `start` to be a generator
+
+        setattr(Runner, ERRAND, errand._replace(listeners=[PaceWarnings(), *errand.listeners]))
 
         def failed_to_start(error: BaseException | None) -> None:
             if error:

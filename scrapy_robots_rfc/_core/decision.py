@@ -21,6 +21,9 @@ from .options import Options
 # Each is also the name of the stat that counts it.
 Outcome = Literal["allowed", "forbidden", "would_forbid", "overridden", "exempt"]
 
+# The reasons to forbid a URL that say nothing of the URL itself, and may soon be over.
+TEMPORARY_REASONS = frozenset({"unreachable", "backoff"})
+
 # The options of one host that can admit a delay which the project's settings would drop.
 DELAY_OVERRIDES = ("obey_crawl_delay", "max_crawl_delay", "clamp_crawl_delay")
 

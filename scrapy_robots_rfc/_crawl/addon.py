@@ -15,11 +15,11 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
 from .._core.errors import SetupError
-from .._core.options import PREFIX
+from .._core.options import PREFIX, OptionsByHost
+from .._fetch.parser import RfcRobotParser
 from .._scrapy.check import check_modules
 from .._scrapy.downloader import on_top_of
 from .config import read_options
-from .parser import RfcRobotParser
 from .values import flag
 
 if TYPE_CHECKING:
@@ -34,10 +34,10 @@ _QUEUE = "scrapy_robots_rfc._crawl.queue.PoliteQueue"
 ABORT_REQUEST = "PLAYWRIGHT_ABORT_REQUEST"
 
 # The middlewares that a crawl has only if one of these options is on: their setting and number.
-_USAGE = "scrapy_robots_rfc._usage.middlewares."
+_USAGE = "scrapy_robots_rfc._crawl.usage_middlewares."
 _OPTIONAL_MIDDLEWARES = {
     # It must see a response decompressed, and after redirects and retries.
-    ("purpose", "obey_nofollow", "obey_visit_time"): (
+    ("purpose", "obey_nofollow"): (
         "DOWNLOADER_MIDDLEWARES",
         _USAGE + "UsageMiddleware",
         110,
@@ -80,6 +80,12 @@ def _is_a(component: Any, base: type) -> bool:
 def _numbers_of(path: str, components: dict[Any, Any]) -> list[int | None]:
     wanted = load_object(path)
     return [number for key, number in components.items() if _resolve(key) is wanted]
+
+
+def wants_usage(settings: BaseSettings, options: OptionsByHost) -> bool:
+    """Whether a crawl keeps to purposes, `nofollow` or visiting hours."""
+    is_on = any(map(options.anywhere, ("purpose", "obey_nofollow", "obey_visit_time")))
+    return is_on and not settings.getbool(NO_OPTIONAL_MIDDLEWARES)
 
 
 def _optional_middlewares(settings: BaseSettings) -> Iterator[tuple[str, str, str, int]]:

@@ -21,20 +21,27 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
+from .._admission.admission import Admission
+from .._admission.forbidden import Abandoned, RobotsForbidden
+from .._admission.lookups import Lookups
 from .._admission.requests import is_same_address
 from .._admission.trips import RobotsCopy, Sender, Trip
+from .._admission.under_way import Trips
+from .._admission.verdicts import Verdicts
+from .._clock import Clock
 from .._core.decision import decide
 from .._core.errors import Interruption
+from .._fetch.files import RobotsFiles
+from .._fetch.stacks.base import set_header_lines
 from .._fetch.stacks.browsers import BROWSER, INIT, is_document
 from .._fetch.stacks.logins import LOADED_BY
-from .._optouts.page import HEADERS
 from .._reporting.reasons import cause_of
-from .._reporting.words import Once, setting_for, shown
+from .._reporting.stats import Stats
+from .._reporting.words import Once, Say, setting_for, shown
 from .._rfc.origins import Origin, origin_of
 from .._scrapy.downloader import Download
+from .._scrapy.engine import Engine
 from .addon import ABORT_REQUEST
-from .forbidden import Abandoned, RobotsForbidden
-from .parts import Parts
 
 # How long a load waits for its robots.txt. The page has only 30 s in all, and meanwhile it holds
 # its host's turn, which that very fetch may need.
@@ -51,13 +58,6 @@ async def abort_disallowed(request: Any) -> bool:
     in_browser = _PAGES.get(request.frame.page)
     # A page is unknown if the add-on is off, or if we opened it ourselves for robots.txt.
     return in_browser is not None and await in_browser.aborts(request)
-
-
-def set_header_lines(response: Response, lines: list[tuple[str, str]]) -> None:
-    """Put the true lines of the headers with opt-outs in place of a stack's version of them."""
-    for name in HEADERS:
-        if values := [value for written, value in lines if written.lower() == name]:
-            response.headers.setlist(name, values)
 
 
 class _BrowserPage:
@@ -97,14 +97,28 @@ class _Fetching(NamedTuple):
 class PageLoads:
     """Ties each page to the request that opened it, whose agent and exemption its loads share."""
 
-    def __init__(self, parts: Parts, settings: BaseSettings) -> None:
-        self._lookups = parts.lookups
-        self._robots = parts.robots
-        self._admission = parts.admission
-        self._engine = parts.engine
-        self._now = parts.clock.now
-        self._say = parts.log.say
-        self._count = parts.stats.count
+    def __init__(
+        self,
+        settings: BaseSettings,
+        engine: Engine,
+        clock: Clock,
+        robots: RobotsFiles,
+        trips: Trips,
+        verdicts: Verdicts,
+        admission: Admission,
+        lookups: Lookups,
+        stats: Stats,
+        say: Say,
+    ) -> None:
+        self._engine = engine
+        self._now = clock.now
+        self._robots = robots
+        self._trips = trips
+        self._verdicts = verdicts
+        self._admission = admission
+        self._lookups = lookups
+        self._count = stats.count
+        self._say = say
         self._judges_only_rules = not settings.getpriority(ABORT_REQUEST)
         self._is_switched_off = not settings[ABORT_REQUEST]
         self._fetching: dict[tuple[Origin, str], _Fetching] = {}  # by origin and agent
@@ -177,7 +191,7 @@ class PageLoads:
             return None if self._judges_only_rules else error
         load.headers["Referer"] = page.url
         load.meta[LOADED_BY] = page.url
-        with self._admission.lookup(load, origin) as trip:
+        with self._trips.lookup(load, origin) as trip:
             trip.tokens = tokens
             trip.agent = agent
             try:
@@ -193,7 +207,7 @@ class PageLoads:
                     if not is_document:  # for that one, the page's errback gets the error
                         self._warn_of_abort(trip, page, error)
                 return error
-            if trip.outcome:
+            if trip.ruling.outcome:
                 self._count("browser/passed")
         return None
 
@@ -203,7 +217,7 @@ class PageLoads:
             await self._robots.prepare(trip.origin, copy, trip.tokens)
             decision = decide(trip.host.options, copy.file, trip.tokens, trip.url)
             if decision.reason in (None, "rule"):
-                self._admission.record(trip, decision, copy)
+                self._verdicts.give_by_rules(trip, decision, copy)
                 return
         trip.exemption = _EXEMPTION
         await self._admission.judge(trip)
@@ -255,7 +269,7 @@ class PageLoads:
         lookup = asyncio.create_task(self._lookups.copy(load, origin))
         try:
             while not (await asyncio.wait([lookup], timeout=_LOOK_AGAIN))[0]:
-                trips = self._admission.trips.values()
+                trips = self._trips.by_request.values()
                 has_pages = any(trip.sender is not Sender.LOOKUP for trip in trips)
                 if not (has_pages or self._engine.requests_in_scraper()):
                     return

@@ -1,46 +1,59 @@
-"""Building one crawl's parts from its settings, and closing them."""
+"""The one place that builds a crawl's objects, each whole and with all that it needs."""
 
 from __future__ import annotations
 
-import logging
 import secrets
-import sys
-import threading
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 from scrapy import signals
+from scrapy.spiders import SitemapSpider
 from scrapy.utils.asyncio import is_asyncio_available
 
 from .._admission.admission import Admission
 from .._admission.canaries import Canaries
+from .._admission.engine_pause import EnginePause
+from .._admission.events import Events
+from .._admission.failures import Failures
 from .._admission.identity import Identity
 from .._admission.lanes import QueueControl
-from .._admission.trips import Events, Listener, State
+from .._admission.lookups import Lookups
+from .._admission.media import MediaBacklog
+from .._admission.next_run import NextRun
+from .._admission.retries import Retries
+from .._admission.under_way import Trips
+from .._admission.verdicts import Verdicts
+from .._admission.waiting import WaitingTrips
 from .._clock import AsyncioClock, Clock, TwistedClock
+from .._core.copies import Cache
 from .._core.errors import SetupError
+from .._core.options import OptionsByHost
 from .._fetch.attempts import Attempts
 from .._fetch.domains import domain_of
 from .._fetch.downloads import Downloads
-from .._fetch.files import RobotsFiles
+from .._fetch.files import RobotsFiles, Terms
 from .._fetch.holds import Holds
-from .._fetch.records import body_limit_for
+from .._fetch.records import Fetch
 from .._fetch.resolver import Resolver
 from .._fetch.stacks import Stacks
-from .._pacing.hosts import Host, Hosts, Paces
-from .._pacing.limits import NewNames, Sockets
+from .._pacing.hosts import Hosts
+from .._pacing.limits import Places
 from .._pacing.waits import Waits
 from .._reporting.audit import AuditLog
 from .._reporting.changes import Changes
 from .._reporting.log import ClampWarning, Log
+from .._reporting.opt_out_files import FileReport
 from .._reporting.preview import Preview
 from .._reporting.progress import Progress
+from .._reporting.reports import Reports
 from .._reporting.stats import Stats
 from .._reporting.stored_pauses import StoredPauses
 from .._reporting.summary import BlockedThreshold, ContractNotes, Summary
-from .._scrapy.check import UnsupportedScrapy, check_engine
-from .._scrapy.engine import Engine, is_resolved
-from .._scrapy.handlers import Handlers
+from .._rfc.internal import memory_size
+from .._scrapy.engine import Engine
+from .._scrapy.scheduler import SchedulerWatch
 from .._scrapy.shell import is_attended
 from .._stores.client import StoreClient
 from .._stores.protocol import Store, StoreError
@@ -50,58 +63,57 @@ from .addon import (
     checks_contracts,
     installed_addon,
     setup_errors_shown,
+    wants_usage,
 )
 from .config import Config
-from .lookups import Lookups
-from .next_run import NextRun
+from .errand import ERRAND, Errand
+from .page_loads import PageLoads
+from .page_stacks import PageStacks
+from .port import QueuePort
+from .process import this_process
+from .run import Run
+from .sitemap_start import SitemapStart
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-
-def open_file_limit() -> int:
-    """Return the limit that queue files, idle connections and robots.txt each take a share of."""
-    if sys.platform == "win32":
-        return 512  # that of select() and of the C library
-    import resource
-
-    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return soft if soft > 0 else 1 << 20
+    from .._usage.files import OptOutFiles
+    from .._usage.pages import Nofollow, PageCheck
 
 
-class Process:
-    """What the crawlers of one event loop share."""
+@dataclass(frozen=True, kw_only=True)
+class Parts:
+    """What is needed by the components that Scrapy builds, and so that we cannot give it to.
 
-    def __init__(self) -> None:
-        self.open_files = open_file_limit() // 4  # for fetches, and as many for idle connections
-        self.paces = Paces()
-        self.sockets = Sockets(self.open_files)
-        self.new_names = NewNames(is_resolved)
-        self.crawlers = 0
+    Each takes its own few when it is built, and keeps no reference to this record.
+    """
 
-    def idle_connections(self) -> int:
-        """Return how many each crawler may keep open."""
-        return self.open_files // (self.crawlers or 1) or 1
-
-
-_local = threading.local()  # without a reactor, each thread may run an event loop of its own
-
-
-def this_process() -> Process:
-    process: Process = vars(_local).get("process") or vars(_local).setdefault("process", Process())
-    return process
-
-
-def forget_hosts() -> None:
-    """Forget every host's pace, as a new process would. Tests call this between crawls."""
-    vars(_local).clear()
+    run: Run
+    clock: Clock
+    engine: Engine
+    options: OptionsByHost
+    identity: Identity
+    attempts: Attempts
+    downloads: Downloads
+    trips: Trips
+    waiting: WaitingTrips
+    media: MediaBacklog
+    queue_control: QueueControl
+    admission: Admission
+    lookups: Lookups
+    page_stacks: PageStacks
+    queue_port: QueuePort
+    sitemap_start: SitemapStart | None
+    opt_out_files: OptOutFiles | None
+    page_check: PageCheck | None
+    nofollow: Nofollow | None
 
 
 def parts_of(crawler: Crawler) -> Parts:
     """Return a crawl's parts, and build them if this is the first of our components to ask."""
     with setup_errors_shown():
         addon = installed_addon(crawler)
-        addon._parts = addon._parts or Parts(crawler)
+        addon._parts = addon._parts or _build(crawler)
     parts: Parts = addon._parts
     return parts
 
@@ -112,193 +124,199 @@ def built_parts(crawler: Crawler) -> Parts | None:
     return parts
 
 
-class Parts(Listener):
-    """The objects that our middlewares, downloader and queue share. Nothing below imports this."""
+def _build(crawler: Crawler) -> Parts:
+    """Build from the bottom up, in the order of the package's layers."""
+    settings = crawler.settings
+    config = Config.read(settings)
+    options = config.options
+    check_optional_middlewares(settings)
+    identity = Identity(settings, crawler)
+    identity.tokens()  # a bad spider attribute stops the crawl here
+    errand: Errand | None = getattr(crawler.spidercls, ERRAND, None)
+    has_usage = wants_usage(settings, options)
+    process = this_process()
+    clock: Clock = AsyncioClock() if is_asyncio_available() else TwistedClock()
+    engine = Engine(crawler)
+    events = Events()
+    run_id = secrets.token_hex(6)  # it tells this run's records and evidence from others'
 
-    def __init__(self, crawler: Crawler) -> None:
-        assert crawler.stats
-        self._crawler, self._process = crawler, this_process()
-        self.config = config = Config.read(crawler.settings)
-        check_optional_middlewares(crawler.settings)
-        self.identity = identity = Identity(crawler.settings, crawler)
-        identity.tokens()  # a bad spider attribute stops the crawl here
-        self.clock: Clock = AsyncioClock() if is_asyncio_available() else TwistedClock()
-        self.engine = engine = Engine(crawler)
-        self.events = events = Events()
-        self._run = secrets.token_hex(6)  # it tells this run's records and evidence from others'
-        self.log = Log(crawler, self.clock)
-        self.stats = Stats(crawler.stats, lambda *lane: self.admission.queue_control.backlog(*lane))
-        with ExitStack() as undo:
-            if store := _open_store(config):
-                undo.callback(store.close)
-            self.audit = self._open_audit_log()
-            undo.pop_all()
+    with ExitStack() as undo:
+        if store := _open_store(config):
+            undo.callback(store.close)
+        client = StoreClient(store, clock, events) if store else None
 
-        client = StoreClient(store, self.clock, events) if store else None
-        self.hosts = hosts = Hosts(
-            self._process.paces,
-            config.options,
-            self.clock,
-            client,
-            engine.slots.delay,
-            domain_of,
-            events,
+        # Pace, and the order of the queue
+        places = Places()
+        hosts = Hosts(
+            process.paces, options, clock, client, engine.slots, places, domain_of, events
         )
-        stacks = Stacks(crawler.settings, config.inherit_meta)
-        trips: dict[Any, Any] = {}
-        self.downloads = Downloads(
-            engine,
-            hosts,
-            self._process.sockets,
-            self._process.new_names,
-            stacks,
-            events,
-            lambda: (
-                trip for trip in trips.values() if trip.state in (State.ENTERED, State.JUDGED)
-            ),
+        trips = Trips(hosts, identity, engine.slots, events, run_id)
+        undo.callback(trips.closed)
+        canaries = Canaries(crawler, engine, clock)
+        waits = Waits(clock, options.project.hold, trips.by_request, canaries, events)
+        cache = Cache(config.cache_size, memory_size, clock.now)
+        fetches: dict[str, Fetch] = {}
+        queue_control = QueueControl(engine, clock, cache, fetches, process.new_names, waits)
+
+        reports = _build_reports(crawler, config, run_id, hosts, queue_control, events, errand)
+        undo.pop_all()
+    log = reports.log
+
+    # Getting robots.txt
+    stacks = Stacks(settings, config.inherit_meta)
+    downloads = Downloads(
+        engine, hosts, process.sockets, process.new_names, stacks, events, trips.in_middlewares
+    )
+    resolver = Resolver(clock, engine.is_from_system_resolver, log.resolver_changed)
+    holds = Holds(clock, waits, resolver, settings.getfloat("DOWNLOAD_TIMEOUT"), is_attended())
+    attempts = Attempts(crawler, engine, clock, downloads, holds, log.short_of_sockets)
+    terms = Terms(config.cache_ttl, asks_once=errand is not None)
+    sitemap_start = SitemapStart(cache) if issubclass(crawler.spidercls, SitemapSpider) else None
+    dependents = (queue_control, sitemap_start) if sitemap_start else (queue_control,)
+    robots = RobotsFiles(
+        cache, fetches, hosts, attempts, events, terms, dependents, reports.changes.compare
+    )
+
+    # Verdicts
+    media = MediaBacklog(engine, places, fetches)
+    pause = EnginePause(engine, clock)
+    waiting = WaitingTrips(engine, SchedulerWatch(crawler), queue_control, media, pause)
+    opt_out_files = hours = purposes = None
+    if errand or (has_usage and options.anywhere("purpose")):
+        from .._usage.files import OptOutFiles
+
+        report = partial(FileReport, reports.stats, log.say, reports.audit, events)
+        listener_for = (errand and errand.listener_for) or report
+        opt_out_files = OptOutFiles(
+            trips, robots, hosts, attempts, listener_for, config.cache_size, terms
         )
-        canaries = Canaries(crawler, engine, self.clock)
-        waits = Waits(self.clock, config.options.project.hold, trips, canaries, events)
-        resolver = Resolver(self.clock, engine.is_from_system_resolver, self.log.resolver_changed)
-        holds = Holds(
-            self.clock,
-            waits,
-            resolver,
-            crawler.settings.getfloat("DOWNLOAD_TIMEOUT"),
-            is_attended(),
-        )
-        self.attempts = Attempts(
-            crawler, engine, self.clock, self.downloads, holds, self.log.short_of_sockets
-        )
-        self.robots = RobotsFiles(hosts, self.attempts, events, config.cache_size, config.cache_ttl)
-        self.files: list[Any] = [self.robots]  # and tdmrep.json, if a purpose needs it
-        queue_control = QueueControl(
-            engine, self.clock, self.robots, self._process.new_names, waits
-        )
-        self.admission = admission = Admission(
-            crawler,
-            engine,
-            hosts,
-            self.robots,
-            identity,
-            trips,
-            queue_control,
-            canaries,
-            waits,
-            events,
-            self._run,
-        )
-        self.lookups = Lookups(admission, self.robots, identity)
-        self.next_run = NextRun(crawler, self.stats) if crawler.settings["JOBDIR"] else None
-        if client:
-            client.follow_pauses(self._paused_by_another_worker, admission.places.holders.__len__)
-        self._add_listeners()
+    if has_usage:
+        from .._usage.checks import HoursCheck, PurposeCheck
 
-        self._process.crawlers += 1
-        crawler.signals.connect(admission.headers_received, signals.headers_received)
-        crawler.signals.connect(self._opened, signals.spider_opened)
-        crawler.signals.connect(self._closed, signals.spider_closed)
+        if options.anywhere("obey_visit_time"):
+            hours = HoursCheck(clock, events)
+        if opt_out_files and options.anywhere("purpose"):
+            purposes = PurposeCheck(clock, cache, waiting, opt_out_files, hours)
+    # Hours come first, so that the requests for files with opt-outs keep to them.
+    checks = [check.run for check in (hours, purposes) if check]
+    next_run = NextRun(crawler, queue_control, events) if settings["JOBDIR"] else None
+    verdicts = Verdicts(
+        crawler.signals, robots, identity, waiting, queue_control, checks, next_run, events
+    )
+    read_files = purposes.files_for_lookup if purposes else None
+    lookups = Lookups(clock, options, identity, robots, trips, read_files)
 
-    def attach(self, downloader: Any) -> None:
-        """Take the downloader, which Scrapy finishes building after our middleware."""
-        limits = self._process.idle_connections, self._process.open_files
-        self.engine.attach(downloader, Handlers(downloader, *limits, body_limit_for))
+    # A request's way
+    retries = Retries(crawler)
+    admission = Admission(
+        clock=clock,
+        engine=engine,
+        identity=identity,
+        robots=robots,
+        trips=trips,
+        verdicts=verdicts,
+        waiting=waiting,
+        places=places,
+        media=media,
+        queue_control=queue_control,
+        waits=waits,
+        canaries=canaries,
+        failures=Failures(hosts, waits, canaries, retries, queue_control.backlog, events),
+        retries=retries,
+        on_replaced=errand.on_replaced if errand else None,
+        events=events,
+    )
+    page_check = nofollow = None
+    if has_usage:
+        from .._usage.pages import Nofollow, PageCheck
 
-    def _open_audit_log(self) -> AuditLog | None:
-        config, spider = self.config, self._crawler.spider or self._crawler.spidercls
-        if not config.audit_file:
-            return None
-        say, stats = self.log.say, self.stats
-        path, with_allowed = config.audit_file, config.audit_allowed
-        return AuditLog(path, with_allowed, spider, self._run, say, stats, self.clock)
+        page_check = PageCheck(trips, identity, verdicts, waiting, admission, opt_out_files, events)
+        nofollow = Nofollow(options, trips, identity, verdicts)
+    loads = PageLoads(
+        settings, engine, clock, robots, trips, verdicts, admission, lookups, reports.stats, log.say
+    )
 
-    def _add_listeners(self) -> None:
-        options, say, stats = self.config.options, self.log.say, self.stats
-        store = self.hosts.store
-        self._pauses = pauses = StoredPauses(say, self.clock, store.store.name) if store else None
-        self._summary = Summary(say, stats, pauses.explain if pauses else None)
-        record_change = self.audit.changed if self.audit else None
-        self._changes = Changes(self._crawler.signals, self.hosts, say, stats, record_change)
-        self.robots.on_new_copy = self._changes.compare
-        self._progress = Progress(say, self.admission, self.hosts, self.robots.fetches)
-        self._preview = None
-        if not options.project.enforces or options.in_mode("report"):
-            record = self.audit.delayed if self.audit else None
-            self._preview = Preview(say, stats, self.clock, options, record)
-        listeners = [self.admission.queue_control, self, stats, self.log, self._summary]
-        optional = self.audit, self._preview, self.next_run, pauses
-        for listener in filter(None, (*listeners, self._changes, *optional)):
-            self.events.add(listener)
-        if options.anywhere("clamp_crawl_delay"):
-            self.events.add(ClampWarning(say))
-        if checks_contracts():
-            self.events.add(ContractNotes())
-        if share := self.config.blocked_threshold:
-            self.events.add(threshold := BlockedThreshold(share, self._summary))
-            self._crawler.signals.connect(threshold.spider_idle, signals.spider_idle)
+    run = Run(
+        crawler=crawler,
+        process=process,
+        engine=engine,
+        identity=identity,
+        hosts=hosts,
+        files=[robots, *(opt_out_files.by_source.values() if opt_out_files else ())],
+        queue_control=queue_control,
+        trips=trips,
+        admission=admission,
+        next_run=next_run,
+        reports=reports,
+        progress=Progress(
+            log.say, hosts, fetches, queue_control, trips, places, media, pause, admission
+        ),
+    )
+    run.begin()
+    return Parts(
+        run=run,
+        clock=clock,
+        engine=engine,
+        options=options,
+        identity=identity,
+        attempts=attempts,
+        downloads=downloads,
+        trips=trips,
+        waiting=waiting,
+        media=media,
+        queue_control=queue_control,
+        admission=admission,
+        lookups=lookups,
+        page_stacks=PageStacks(settings, trips, loads, has_usage),
+        queue_port=QueuePort(
+            engine, queue_control, hosts, trips, waiting, places, reports.stats, log.say
+        ),
+        sitemap_start=sitemap_start,
+        opt_out_files=opt_out_files,
+        page_check=page_check,
+        nofollow=nofollow,
+    )
 
-    # What passes between the hosts, the slots and the store
 
-    def delay_changed(self, host: Host) -> None:
-        self.engine.slots.show_delay(host.name, host.delay)
-
-    def store_is_back(self, store: Store) -> None:
-        for host in self.hosts.by_name.values():
-            host.announce_pause()
-
-    def _paused_by_another_worker(self, name: str, seconds: float) -> None:
-        assert self._pauses
-        (host := self.hosts.get(name)).paused_by_another_worker(seconds)
-        self._pauses.heard(host, seconds)
-
-    # Opening and closing
-
-    def _opened(self) -> None:
-        engine, options = self._crawler.engine, self.config.options
-        assert engine
-        try:
-            check_engine(engine)
-        except UnsupportedScrapy as error:
-            self.log.say(logging.ERROR, "%s", error)
-            self.admission.close()
-            engine.pause()
-            self.clock.start(engine.close_spider_async(reason="robotstxt_unsupported_scrapy"))
-            return
-        self.engine.opened(on_closing=self._closing)
-        has_our_queue = bool(self.admission.queue_control.queues)
-        self.engine.follow_scheduler(has_our_queue)
-        self.log.opened(self.identity.tokens(), options.project, has_our_queue)
-        if self._preview:
-            self._preview.opened()
-        self._progress.start(self._crawler.settings.getfloat("LOGSTATS_INTERVAL") or 60)
-
-    def _closing(self) -> None:
-        self.admission.close()
-        self._progress.closing()
-        self._summary.closing()
-        if self.next_run:
-            self.next_run.closing()
-        if self._preview:
-            self._preview.closing()
-
-    async def _closed(self) -> None:
-        self._progress.stop()
-        self._process.crawlers -= 1
-        try:
-            self.admission.spider_closed()
-            for files in self.files:
-                await files.close()
-            self.admission.closed()
-            if self.hosts.store:
-                await self.hosts.store.close()
-            self.hosts.close()
-            self._summary.closed()
-            self._changes.closed()
-            if self._preview:
-                self._preview.closed()
-        finally:
-            if self.audit:
-                self.audit.close()
+def _build_reports(
+    crawler: Crawler,
+    config: Config,
+    run_id: str,
+    hosts: Hosts,
+    queue_control: QueueControl,
+    events: Events,
+    errand: Errand | None,
+) -> Reports:
+    """Build the listeners, and add them to `events`."""
+    assert crawler.stats
+    options = config.options
+    clock = hosts.clock
+    log = Log(crawler, clock)
+    say = log.say
+    stats = Stats(crawler.stats, queue_control.backlog)
+    audit = preview = pauses = None
+    if path := config.audit_file:
+        spider = crawler.spider or crawler.spidercls
+        audit = AuditLog(path, config.audit_allowed, spider, run_id, say, stats, clock)
+    if not options.project.enforces or options.in_mode("report"):
+        preview = Preview(say, stats, clock, options, audit.delayed if audit else None)
+    if hosts.store:
+        pauses = StoredPauses(say, clock, hosts.store.store.name)
+    summary = Summary(say, stats, pauses.explain if pauses else None)
+    changes = Changes(crawler.signals, hosts, say, stats, audit.changed if audit else None)
+    for listener in filter(None, (stats, log, summary, changes, audit, preview, pauses)):
+        events.add(listener)
+    if options.anywhere("clamp_crawl_delay"):
+        events.add(ClampWarning(say))
+    if checks_contracts():
+        events.add(ContractNotes())
+    if share := config.blocked_threshold:
+        threshold = BlockedThreshold(share, summary)
+        events.add(threshold)
+        crawler.signals.connect(threshold.spider_idle, signals.spider_idle)
+    for listener in errand.listeners if errand else ():
+        events.add(listener)
+    return Reports(log, stats, summary, changes, audit, preview)
 
 
 def _open_store(config: Config) -> Store | None:

@@ -22,7 +22,8 @@ from .._core.text import describe
 from .._reporting.words import shown
 from .._rfc.origins import Origin, origin_of
 from .._scrapy.stored_queues import Damaged, Queues, StoredQueues, Unloadable
-from .parts import open_file_limit, parts_of
+from .parts import parts_of
+from .process import open_file_limit
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -54,11 +55,11 @@ class PoliteQueue:
             raise ValueError(
                 "JOBDIR was begun with another SCHEDULER_PRIORITY_QUEUE. Set that one to resume it."
             )
-        self._parts = parts = parts_of(crawler)
-        self._engine = parts.engine
-        self._options = parts.config.options
-        self._control = parts.admission.queue_control
-        self._lanes = self._control.new_queue()
+        self._crawl = crawl = parts_of(crawler).queue_port
+        self._engine = crawl.engine
+        self._options = crawl.options
+        self._control = crawl.control
+        self._lanes = self._control.new_queue(on_disk=self if key else None)
         self._by_name: dict[str, Lane] = {}
         self._kept: dict[str, Queues] = {}  # lanes for the next run, which this one does not serve
         self._run = secrets.token_hex(4)
@@ -71,8 +72,6 @@ class PoliteQueue:
             if lane.queues:
                 self._by_name[name] = lane
                 self._lanes.grow(lane, -min(lane.queues)[0], sum(map(len, lane.queues.values())))
-        if key and parts.next_run:
-            parts.next_run.store = self._keep_for_next_run
 
     @classmethod
     def from_crawler(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Self:
@@ -144,7 +143,7 @@ class PoliteQueue:
         name = f"{_KEPT} {self._run} {_without_kept(lane.name)}"
         return name, self._kept.setdefault(name, {})
 
-    def _keep_for_next_run(self, request: Request) -> None:
+    def keep_for_next_run(self, request: Request) -> None:
         self._stored.push(*self._kept_lane(self._lane_for(request)), request)
 
     def _keep_unloadable(self, lane: Lane, fault: Unloadable) -> None:
@@ -153,16 +152,13 @@ class PoliteQueue:
         what = shown(url[0].decode()) if url else f"a request to {lane.host}"
         if fault.data:
             self._stored.push_unloadable(*self._kept_lane(lane), fault)
-        self._parts.stats.count("unloadable")
-        if self._parts.stats.totals["unloadable"] <= _FAULTS_LOGGED:
+        if self._crawl.count("unloadable") <= _FAULTS_LOGGED:
             cause = describe(fault.__cause__) if fault.__cause__ else "it is empty"
             fate = "It stays there for the next run." if fault.data else "It is lost."
-            self._parts.log.say(
-                logging.ERROR, "Cannot load %s from JOBDIR (%s). %s", what, cause, fate
-            )
+            self._crawl.say(logging.ERROR, "Cannot load %s from JOBDIR (%s). %s", what, cause, fate)
 
     def _report_damage(self, damage: Damaged) -> None:
-        self._parts.log.say(logging.ERROR, "Skipping the damaged queue %s (%s).", *damage.args)
+        self._crawl.say(logging.ERROR, "Skipping the damaged queue %s (%s).", *damage.args)
 
 
 def _lane_named(name: str) -> Lane:

@@ -11,6 +11,7 @@ from urllib.parse import urljoin
 from scrapy import Request
 from scrapy.exceptions import NotConfigured
 
+from .._admission.lookups import Lookups
 from .._admission.requests import DONT_OBEY, origin_for
 from .._admission.trips import RobotsCopy
 from .._core.copies import Copy
@@ -23,7 +24,7 @@ from .._rfc.purposes import check_purpose
 from .._rfc.robots import Policy, Verdict
 from .._scrapy.shell import open_spider_for_shell
 from .addon import Addon, installed_addon, setup_errors_shown
-from .parts import Parts
+from .parts import built_parts
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -71,7 +72,7 @@ class Robots:
         request = _request_for(url)
         if (origin := origin_for(request)) is None:
             return Explanation(True)
-        options = self._parts().config.options.of(origin.host)
+        options = self._lookups().options.of(origin.host)
         if request.meta.get(DONT_OBEY):
             return Explanation(True, reason=DONT_OBEY)
         if options.exempt:
@@ -80,7 +81,7 @@ class Robots:
             return Explanation(True)
         copy, tokens = await self._look_up(request, agent)
         if copy.file is None and copy.outage is None:  # the site was not asked
-            is_in_the_way = self._parts().lookups.is_in_the_way(request, origin)
+            is_in_the_way = self._lookups().is_in_the_way(request, origin)
             return Explanation(False, reason="unreachable" if is_in_the_way else "backoff")
         decision = decide(options, copy.file, tokens, request.url)
         verdict, reason = decision.verdict(), decision.override or decision.reason
@@ -96,21 +97,22 @@ class Robots:
         """
         purposes, request = (check_purpose(purpose),), _request_for(url)
         copy, tokens = await self._look_up(request, agent)
-        parts, origin = self._parts(), origin_for(request)
+        lookups = self._lookups()
+        origin = origin_for(request)
         if origin is None or (copy.file is None and copy.outage is None):  # the site was not asked
             return None
-        decision = decide(parts.config.options.of(origin.host), copy.file, tokens, request.url)
+        decision = decide(lookups.options.of(origin.host), copy.file, tokens, request.url)
 
         async def ask() -> bool | None:
             for policy in filter(None, (decision.policy, *(decision.others or ()))):
                 if not has_prepared_purposes(policy, purposes):  # a large file takes a while
-                    await parts.clock.in_thread(partial(prepare_purposes, policy, purposes))
+                    await lookups.clock.in_thread(partial(prepare_purposes, policy, purposes))
             said = decision.said
             if not decision.opt_out(purposes):
-                said += await parts.lookups.files(request, origin, copy, decision, purpose)
+                said += await lookups.files(request, origin, copy, decision, purpose)
             return rule.permits(said, purpose, request.url)
 
-        return await parts.lookups.thread.run(ask)
+        return await lookups.thread.run(ask)
 
     async def crawl_delay(self, url: str | Request, agent: Agent | None = None) -> float | None:
         """Return the seconds that a URL's site asks for, whatever the crawl makes of them."""
@@ -129,24 +131,25 @@ class Robots:
         return list(found)
 
     async def _look_up(self, request: Request, agent: Agent | None) -> _CopyAndAgent:
-        parts = self._parts()
+        lookups = self._lookups()
         tokens = tokens_of(agent) if agent else None
-        return await parts.lookups.thread.run(partial(self._look_up_here, parts, request, tokens))
+        return await lookups.thread.run(partial(self._look_up_here, lookups, request, tokens))
 
     async def _look_up_here(
-        self, parts: Parts, request: Request, tokens: tuple[str, ...] | None
+        self, lookups: Lookups, request: Request, tokens: tuple[str, ...] | None
     ) -> _CopyAndAgent:
         await open_spider_for_shell(self._crawler)
-        tokens = tokens or parts.identity.tokens(request)
+        tokens = tokens or lookups.identity.tokens(request)
         if (origin := origin_for(request)) is None:
             return _CopyAndAgent(Copy(), tokens)
-        return _CopyAndAgent(await parts.lookups.copy(request, origin, tokens), tokens)
+        return _CopyAndAgent(await lookups.copy(request, origin, tokens), tokens)
 
-    def _parts(self) -> Parts:
-        parts: Parts | None = self._addon()._parts if self._crawler.settings.frozen else None
+    def _lookups(self) -> Lookups:
+        is_set_up = self._crawler.settings.frozen and self._addon()
+        parts = built_parts(self._crawler) if is_set_up else None
         if parts is None:
             raise RuntimeError("Robots cannot answer before the crawl has started: ask in start().")
-        return parts
+        return parts.lookups
 
     @setup_errors_shown()
     def _addon(self) -> Addon:

@@ -38,7 +38,6 @@ from .._core.headers import (
     quoted,
 )
 from .._core.text import describe, printable
-from .._crawl.parser import RfcRobotParser
 from .._pacing.limits import PATIENCE
 from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
@@ -46,6 +45,7 @@ from .._scrapy.engine import ROBOTS_PARSED, Engine
 from .asking import Asking
 from .downloads import Downloads, bounded, causes_of, is_timeout
 from .holds import Holds
+from .parser import RfcRobotParser
 from .private import leads_to_internal_host
 from .records import HOP, Fetch, Hop
 from .stacks import logins

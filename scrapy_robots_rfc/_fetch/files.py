@@ -11,11 +11,11 @@ attempts and its requests keep waiting, for a time that is called the hold.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from math import inf
-from typing import Generic
+from typing import Generic, NamedTuple, Protocol
 
 from scrapy import Request
 
@@ -34,7 +34,7 @@ from .._core.copies import (
 )
 from .._core.errors import Closing, GivenUp, InternalError, Interruption, PrivateAddress
 from .._pacing.hosts import Hosts, Waiter
-from .._rfc.internal import has_prepared_rules, memory_size, prepare_others, prepare_rules, text_of
+from .._rfc.internal import has_prepared_rules, prepare_others, prepare_rules, text_of
 from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Found, StoredCopy, StoredOutage
@@ -50,26 +50,47 @@ _FIRST_POLL, _SLOWEST_POLL = 0.02, 0.5  # while another worker fetches the file
 _SAME_TIME = 0.1  # a time that comes back from the store may have moved by this much
 
 
+class Terms(NamedTuple):
+    """How a crawler treats its copies."""
+
+    ttl: float
+    # A command waits out no outage. It tells the store of none, which would end the others' hold.
+    asks_once: bool
+
+
+class Dependent(Protocol):
+    """A part of the crawl that acts on how the fetches of robots.txt go."""
+
+    def attempt_ended(self, fetch: Fetch, answer: Answer, copy: Copy[RobotsTxt]) -> None: ...
+    def fetch_ended(self, fetch: Fetch) -> None: ...
+
+
+# Is awaited with the old copy, the new one, and whether this crawler fetched that itself.
+Compare = Callable[[Fetch, Copy[RobotsTxt], Copy[RobotsTxt], bool], Awaitable[None]]
+
+
 class Files(Generic[File]):
     """One crawler's copies of one kind of file, and the fetches that are running for them."""
 
-    longest_hold = inf
-    shares_outages = True
     may_be_local = False  # whether the option `robots_file` stands in for it
 
     def __init__(
-        self, hosts: Hosts, attempts: Attempts, listener: FetchListener, most: int, ttl: float
+        self,
+        cache: Cache[File],
+        fetches: dict[str, Fetch],
+        hosts: Hosts,
+        attempts: Attempts,
+        listener: FetchListener,
+        terms: Terms,
     ) -> None:
         self._hosts = hosts
         self._clock = hosts.clock
         self._attempts = attempts
         self._listener = listener
-        self._ttl = ttl
-        self.cache: Cache[File] = Cache(most, self._size_of, self._clock.now)
-        self.fetches: dict[str, Fetch] = {}  # by the name of their address
-        # Is awaited with the old copy, the new one, and whether this crawler fetched that itself.
-        self.on_new_copy: Callable[[Fetch, Copy[File], Copy[File], bool], Awaitable[None]] | None
-        self.on_new_copy = None
+        self._ttl = terms.ttl
+        self._asks_once = terms.asks_once
+        self.cache = cache
+        self.fetches = fetches  # by the name of their address
         self._running = 0
         self._closer = Sleeper(self._clock)
         self._holds = attempts.holds
@@ -79,9 +100,6 @@ class Files(Generic[File]):
 
     def _parse(self, body: bytes | None) -> tuple[File, str | None]:
         """Return the file and its digest. `body` is None if the site has no such file."""
-        raise NotImplementedError
-
-    def _size_of(self, file: File) -> int:
         raise NotImplementedError
 
     def _ask(self, fetch: Fetch, timeout: float) -> Awaitable[Answer]:
@@ -101,11 +119,13 @@ class Files(Generic[File]):
     async def _announce(self, fetch: Fetch, file: File) -> None:
         """Tell the user's code of a new file."""
 
-    # What the crawl calls
+    async def _replaced(self, fetch: Fetch, old: Copy[File], new: Copy[File], by_us: bool) -> None:
+        """Look at a new copy before any request is judged by it."""
 
-    def ask_once(self) -> None:
-        """Wait out no outage, and tell the store of none, since that would end the others' hold."""
-        self.longest_hold, self.shares_outages = 0.0, False
+    def _fetch_ended(self, fetch: Fetch) -> None:
+        self._listener.settled(fetch)
+
+    # What the crawl calls
 
     async def wait_for(
         self,
@@ -127,11 +147,8 @@ class Files(Generic[File]):
             fetch = self.fetches.get(address.name)
             if fetch is None or fetch.stopped:
                 options = waiter.host.options
-                hold = (
-                    min(options.hold, self.longest_hold)
-                    if options.enforces and options.needs_rules
-                    else 0.0
-                )
+                waits_out_outage = options.enforces and options.needs_rules and not self._asks_once
+                hold = options.hold if waits_out_outage else 0.0
                 fetch = Fetch(self._clock, waiter, hold, address, named_by)
                 self.fetches[address.name] = fetch
                 self._running += 1
@@ -189,7 +206,7 @@ class Files(Generic[File]):
             self._running -= 1
             for sleeper in (*fetch.waiters, self._closer):
                 sleeper.wake()
-        self._listener.settled(fetch)
+        self._fetch_ended(fetch)
 
     async def _read_local(self, fetch: Fetch, local: Answer) -> Copy[File]:
         """The user's own file stands in for the site's. No store or HTTPCACHE learns of it."""
@@ -281,8 +298,8 @@ class Files(Generic[File]):
             )
             copy.until = copy.fetched + lifetime(self._ttl, answer.max_age)
         self._tell(fetch, answer, copy)
-        if self.on_new_copy and not answer.problem:
-            await self.on_new_copy(fetch, old, copy, True)
+        if not answer.problem:
+            await self._replaced(fetch, old, copy, True)
         return copy, answer
 
     async def _answer(self, fetch: Fetch, timeout: float) -> Answer:
@@ -375,8 +392,8 @@ class Files(Generic[File]):
             news.append(told)
         for answer in news:
             self._tell(fetch, answer, copy)
-        if self.on_new_copy and copy.file is not old.file:
-            await self.on_new_copy(fetch, old, copy, False)
+        if copy.file is not old.file:
+            await self._replaced(fetch, old, copy, False)
         return copy
 
     def _save(self, fetch: Fetch, copy: Copy[File], answer: Answer) -> None:
@@ -394,7 +411,7 @@ class Files(Generic[File]):
         elif (
             fetch.options.enforces
             and fetch.options.needs_rules
-            and self.shares_outages
+            and not self._asks_once
             and not self._holds.is_attended
         ):
             times = now - outage.since, copy.until - now
@@ -419,6 +436,21 @@ class RobotsFiles(Files[RobotsTxt]):
     """The copies of robots.txt."""
 
     may_be_local = True
+
+    def __init__(
+        self,
+        cache: Cache[RobotsTxt],
+        fetches: dict[str, Fetch],
+        hosts: Hosts,
+        attempts: Attempts,
+        listener: FetchListener,
+        terms: Terms,
+        dependents: Sequence[Dependent],
+        compare: Compare,
+    ) -> None:
+        super().__init__(cache, fetches, hosts, attempts, listener, terms)
+        self._dependents = dependents
+        self._compare = compare
 
     async def prepare(self, origin: Origin, copy: Copy[RobotsTxt], tokens: tuple[str, ...]) -> None:
         """Read an agent's rules without stalling the event loop, and count their memory."""
@@ -479,9 +511,6 @@ class RobotsFiles(Files[RobotsTxt]):
     def _parse(self, body: bytes | None) -> tuple[RobotsTxt, str | None]:
         return parse_robots(body)
 
-    def _size_of(self, file: RobotsTxt) -> int:
-        return memory_size(file)
-
     async def _learn_delay(self, fetch: Fetch, file: RobotsTxt, copy: Copy[RobotsTxt]) -> None:
         cause = fetch.cause
         await self.prepare(fetch.origin, copy, cause.tokens)
@@ -490,3 +519,18 @@ class RobotsFiles(Files[RobotsTxt]):
 
     async def _announce(self, fetch: Fetch, file: RobotsTxt) -> None:
         await self._attempts.send_robots_parsed(fetch, file)
+
+    async def _replaced(
+        self, fetch: Fetch, old: Copy[RobotsTxt], new: Copy[RobotsTxt], by_us: bool
+    ) -> None:
+        await self._compare(fetch, old, new, by_us)
+
+    def _tell(self, fetch: Fetch, answer: Answer, copy: Copy[RobotsTxt]) -> None:
+        for dependent in self._dependents:
+            dependent.attempt_ended(fetch, answer, copy)
+        super()._tell(fetch, answer, copy)
+
+    def _fetch_ended(self, fetch: Fetch) -> None:
+        for dependent in self._dependents:
+            dependent.fetch_ended(fetch)
+        super()._fetch_ended(fetch)

@@ -30,7 +30,7 @@ class RedisHostQueue:
                 "scrapy_robots_rfc.Addon is not on, so RedisHostQueue keeps no delays, and a"
                 " killed worker loses the requests that it has taken."
             )
-        self._queue = Worker(job, spider, parts) if parts else PlainQueue(job)
+        self._queue = Worker(job, spider, parts.queue_port) if parts else PlainQueue(job)
 
     def __len__(self) -> int:
         return len(self._queue)

@@ -35,7 +35,7 @@ many new ones as the downloader has places for. While no host can be due, a pop 
 from __future__ import annotations
 
 import logging
-from collections import Counter, deque
+from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 from math import inf
@@ -47,14 +47,14 @@ from scrapy import Request, Spider, signals
 from scrapy.exceptions import DontCloseSpider
 from scrapy_redis.spiders import RedisMixin  # type: ignore[import-untyped]
 
+from .._admission.forbidden import RobotsForbidden, request_forbidden
 from .._admission.requests import is_handed_back, site_of
-from .._admission.trips import Sender, State, Trip
+from .._admission.trips import Trip
 from .._clock import Cancel
 from .._core.errors import HandBack
 from .._core.options import PREFIX
 from .._core.text import describe
-from .._crawl.forbidden import RobotsForbidden, request_forbidden
-from .._crawl.parts import Parts
+from .._crawl.port import QueuePort
 from .._crawl.queue import SMALL_QUEUE, START
 from .._fetch.stacks.relays import is_safe_to_repeat
 from .._reporting.words import about, shown
@@ -78,16 +78,14 @@ _MOST_LOAD_ERRORS_LOGGED = 20
 class Worker:
     """Owns the requests that are lent to one crawl, and the hosts that it holds."""
 
-    is_shared = True  # see `Queue` in lanes.py
-
-    def __init__(self, job: Job, spider: Spider, parts: Parts) -> None:
+    def __init__(self, job: Job, spider: Spider, crawl: QueuePort) -> None:
         self._job = job
         self._spider = spider
-        self._parts = parts
-        self._engine = parts.engine
-        self._clock = parts.clock
-        self._say = parts.log.say
-        self._control = parts.admission.queue_control
+        self._crawl = crawl
+        self._engine = crawl.engine
+        self._clock = crawl.clock
+        self._say = crawl.say
+        self._control = crawl.control
         self.size = 0  # of the job, as Redis last told it
 
         self._ready: deque[tuple[Request, Taken]] = deque()  # lent, and not yet popped
@@ -110,12 +108,11 @@ class Worker:
         self._suspects = Suspects(self._clock.now)
         self._clients = [job.server]  # and the others that scrapy-redis has, once it is open
 
-        self._control.queues.append(self)
+        self._control.add_shared_queue(self)
         self._engine.follow_requests(self._done)
         filter_and_push = self._engine.intercept_scheduler(self._enqueue)
         self._scheduler = getattr(filter_and_push, "__self__", None)
         self._unstored = Unstored(job, filter_and_push, self.push)
-        parts.admission.before_sending = self._before_sending
         spider.crawler.signals.connect(self._dropped, request_forbidden)
         spider.crawler.signals.connect(self._opened, signals.spider_opened)
         spider.crawler.signals.connect(self._closed, signals.spider_closed)
@@ -186,7 +183,7 @@ class Worker:
                 self._held[name] = backlog or 0
             self._report.hosts[name] = None
             return
-        host, held = self._parts.hosts.get(name), self._held.pop(name, None)
+        host, held = self._crawl.host_named(name), self._held.pop(name, None)
         if origins:
             self._held[name] = backlog or held or 0
         is_paced = host.is_paced() and not host.is_given_up()
@@ -213,7 +210,7 @@ class Worker:
 
     # What must not be repeated
 
-    def _before_sending(self, trip: Trip) -> None:
+    def before_sending(self, trip: Trip) -> None:
         """Mark a request that is about to leave, if it needs that, or raise `HandBack`."""
         request = (trip.outer or trip).request
         if (taken := self._lent.get(request)) is None:
@@ -254,24 +251,16 @@ class Worker:
             for one in self._lent
         )
 
-    def _is_waiting(self, request: Request) -> bool:
-        admission = self._parts.admission
-        trip = admission.trips.get(request)
-        return trip is not None and trip.sent is None and trip in admission.room.inside
-
     def _make_room_for_suspect(self) -> None:
         """Hand back the requests that wait for their hosts. Start the suspect once it is alone."""
-        for trip in list(self._parts.admission.trips.values()):
-            is_waiting = trip.state in (State.WAITING_FOR_COPY, State.WAITING_FOR_TURN)
-            if is_waiting and trip.sender is Sender.OUR_QUEUE and not trip.stopped:
-                trip.stop(HandBack())
+        self._crawl.hand_back_waiting()
         has_others = len(self._lent) > 1 or bool(self._report.returned)
         if request := self._suspects.start_alone(has_others):
             self._ready.append((request, self._lent[request]))
             self._engine.wake()
 
     def _log_set_aside(self, request: SetAside) -> None:
-        self._parts.stats.count("set_aside")
+        self._crawl.count("set_aside")
         self._say(
             logging.ERROR,
             "Set aside <%s %s>, because %s. To send it: scrapy robots state --put-back %s",
@@ -285,19 +274,17 @@ class Worker:
             return 0
         if not self._control.may_start_fetch():  # any request may be the first of its origin
             return 0
-        admission = self._parts.admission
-        busy = len(admission.trips) - len(admission.room.inside)
+        busy = self._crawl.busy()
         limit = self._engine.concurrency
         return min(max(limit - busy, 1), _MOST_AT_ONCE) if limit else _MOST_AT_ONCE
 
     def _exchange(self, wanted: int = 0) -> None:
-        for request in self._suspects.newly_waiting(self._is_waiting):
+        for request in self._suspects.newly_waiting(self._crawl.is_waiting):
             self._report.waiting.append(self._lent[request].id)
         report = replace(self._report, now=self._clock.now(), in_progress=len(self._lent))
         report.logs = self._is_open or report.is_leaving
         if wanted:
-            trips = self._parts.admission.places.holders
-            downloads = Counter(trip.host.name for trip in trips if isinstance(trip, Trip))
+            downloads = self._crawl.downloads_by_host()
             report.wanted, report.downloads = wanted, dict(downloads.most_common(_BUSIEST_HOSTS))
             report.given_up = self._given_up
         try:
@@ -370,8 +357,7 @@ class Worker:
             self._ready.append((request, taken))
 
     def _cannot_load(self, error: Exception) -> None:
-        self._parts.stats.count("unloadable")
-        if self._parts.stats.totals["unloadable"] <= _MOST_LOAD_ERRORS_LOGGED:
+        if self._crawl.count("unloadable") <= _MOST_LOAD_ERRORS_LOGGED:
             message = "Cannot load a request from Redis (%s). It stays there for the next run."
             self._say(logging.ERROR, message, describe(error))
 
@@ -423,7 +409,7 @@ class Worker:
         By itself it would read them only once the job is empty, which one slow host can put off.
         """
         is_time = self._read_start_urls_at <= self._clock.now() < self._ask_at
-        return is_time and self.size > 0 and not self._parts.admission.is_closing
+        return is_time and self.size > 0 and not self._crawl.is_closing
 
     def _read_start_urls(self) -> None:
         size, self._read_start_urls_at = self.size, self._clock.now() + _LONGEST_GAP
@@ -510,7 +496,7 @@ class Worker:
     # Opening and closing
 
     def _opened(self) -> None:
-        if not self._parts.hosts.store:
+        if not self._crawl.has_store:
             self._say(
                 logging.WARNING,
                 "The workers share RedisHostQueue but not their delays, so each fetches"
@@ -547,7 +533,7 @@ class Worker:
             self._recover_from_outage()
             self._exchange()
         if self._unstored:
-            self._parts.stats.count("unstored", len(self._unstored))
+            self._crawl.count("unstored", len(self._unstored))
             self._say(
                 logging.ERROR,
                 "Closing with %d request(s) that Redis could not store: %s",

@@ -28,6 +28,7 @@ from .._core.errors import GivenUp
 from .._core.options import Options, OptionsByHost
 from .._rfc.origins import Origin
 from .._stores.client import Lease, StoreClient
+from .limits import Places
 from .pace import AskedDelays, Pace
 
 SWEEP_EVERY = 60.0
@@ -127,6 +128,7 @@ class Host:
             if self.delay > self.pace.delay or self.pace.delay == before:
                 self.pace.delay = self.delay
             self._wake()
+            self._hosts.slots.show_delay(self.name, self.delay)
             self._hosts.listener.delay_changed(self)
 
     def is_paced(self) -> bool:
@@ -378,8 +380,16 @@ class Host:
         return not lease.retry_in
 
 
-class DelayListener(Protocol):
+class HostListener(Protocol):
     def delay_changed(self, host: Host) -> None: ...
+    def heard_of_pause(self, host: Host, seconds: float) -> None: ...
+
+
+class SlotDelays(Protocol):
+    """The delays of the downloader's slots, each under its host's name."""
+
+    def delay(self, key: str) -> float: ...
+    def show_delay(self, key: str, delay: float) -> None: ...
 
 
 class Paces:
@@ -399,20 +409,26 @@ class Hosts:
         options: OptionsByHost,
         clock: Clock,
         store: StoreClient | None,
-        slot_delay: Callable[[str], float],
+        slots: SlotDelays,
+        places: Places,
         domain_of: Callable[[str], str],
-        listener: DelayListener,
+        listener: HostListener,
     ) -> None:
+        """`places` are those of the pages that are downloading."""
         self._paces = paces
         self.options = options
         self.clock = clock
         self.store = store
-        self.slot_delay = slot_delay
+        self.slots = slots
+        self.slot_delay = slots.delay
+        self._places = places
         self._domain_of = domain_of
         self._luck: WeakValueDictionary[str, Luck] = WeakValueDictionary()  # by domain
         self.listener = listener
         self.by_name: dict[str, Host] = {}
         self._next_sweep = paces.next_sweep  # so that even short-lived crawlers come to sweep
+        if store:
+            store.follow(self)
 
     def get(self, name: str) -> Host:
         name = name.rstrip(".")  # "example.com." is the same server as "example.com"
@@ -429,6 +445,18 @@ class Hosts:
     def luck_of(self, name: str) -> Luck:
         """Return the record that a host shares with its domain's, which may have one limiter."""
         return self._luck.setdefault(self._domain_of(name), Luck())
+
+    def paused_elsewhere(self, name: str, seconds: float) -> None:
+        host = self.get(name)
+        host.paused_by_another_worker(seconds)
+        self.listener.heard_of_pause(host, seconds)
+
+    def is_downloading(self) -> bool:
+        return bool(self._places.holders)
+
+    def announce_pauses(self) -> None:
+        for host in self.by_name.values():
+            host.announce_pause()
 
     def close(self) -> None:
         for name in self.by_name:

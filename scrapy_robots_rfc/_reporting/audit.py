@@ -13,13 +13,14 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from .._admission.trips import Listener, RobotsCopy, Trip
+from .._admission.events import Listener
+from .._admission.rulings import Ruling
+from .._admission.trips import RobotsCopy, Trip
 from .._backoff.blame import Failure
 from .._backoff.pauses import Setback
 from .._clock import Clock
 from .._core.answers import Answer
 from .._core.copies import Copy
-from .._core.decision import Decision
 from .._core.errors import SetupError
 from .._core.options import PREFIX
 from .._core.text import describe, public_url, without_logins, without_query
@@ -178,9 +179,11 @@ class AuditLog(Listener):
             record[name] = [without_logins(line)[:_LONGEST_QUOTE] for line in lines[:_LINES_QUOTED]]
         self._write_with_body("change", record, change.old_digest, old)
 
-    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
-        if again and not decision.passes:
-            return  # the request is still forbidden, and its first record stands
+    def judged(self, trip: Trip, ruling: Ruling, copy: RobotsCopy | None) -> None:
+        if (decision := ruling.decision) is None:
+            outcome = {"agent": trip.tokens[0], "verdict": "exempt", "reason": trip.exemption}
+            self._request(trip, **outcome, rule=None, line=None, sha256=None)
+            return
         if decision.outcome == "allowed" and not self._with_allowed:
             return
         if decision.reason == "backoff":
@@ -196,23 +199,19 @@ class AuditLog(Listener):
             rule=verdict.rule,
             line=verdict.line,
             sha256=copy.digest if copy else None,
-            **_files_in(one for one in trip.said if copy or one.in_response),
+            **_files_in(one for one in ruling.said if copy or one.in_response),
             **({"rule_of": decision.rule_of} if decision.rule_of else {}),
             **({"refusal": _refusal_in(decision.grounds.to_record())} if decision.grounds else {}),
         )
 
-    def exempted(self, trip: Trip) -> None:
-        outcome = {"agent": trip.tokens[0], "verdict": "exempt", "reason": trip.exemption}
-        self._request(trip, **outcome, rule=None, line=None, sha256=None)
-
-    def withdrawn(self, trip: Trip) -> None:
+    def withdrawn(self, trip: Trip, ruling: Ruling) -> None:
         """Record that a request which was let through no longer counts, as the stats have it."""
-        is_allowed = trip.outcome == "allowed"
-        if (is_allowed and self._with_allowed) or trip.outcome in ("exempt", "overridden"):
+        is_allowed = ruling.outcome == "allowed"
+        if (is_allowed and self._with_allowed) or ruling.outcome in ("exempt", "overridden"):
             record = {
                 "url": public_url(trip.url),
                 "verdict": "allow" if is_allowed else "exempt",
-                "reason": trip.override or trip.exemption,
+                "reason": ruling.override or trip.exemption,
             }
             self._write("withdrawn", record)
 

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from cachetools import LRUCache
 
-from .._admission.trips import Listener, RobotsCopy, Trip
+from .._admission.events import Listener
+from .._admission.forbidden import robots_changed
+from .._admission.trips import RobotsCopy, Trip
 from .._core.answers import Answer
 from .._core.changes import Difference, difference, same_for_everyone
 from .._core.decision import Decision, decide
 from .._core.options import Options
-from .._crawl.forbidden import robots_changed
 from .._fetch.records import Fetch
 from .._optouts.hours import VisitingHours
 from .._pacing.hosts import Hosts
@@ -131,7 +132,7 @@ class Changes(Listener):
         """Do work on `size` bytes of files, in a thread if it could stall the event loop."""
         return await self._clock.in_thread(work) if size > _LARGEST_ON_THE_LOOP else work()
 
-    def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+    def blocked(self, trip: Trip, decision: Decision) -> None:
         change = self._by_key.get(Key(trip.origin.name, trip.agent)) if self._by_key else None
         if change is None or decision.outcome != "forbidden" or not _is_by_robots_txt(decision):
             return
@@ -139,7 +140,7 @@ class Changes(Listener):
         if now - change.seen > KEEP_COPY or not change.allowed(trip.host.options, decision, now):
             return
         self._stats.count("newly_forbidden")
-        self._lost.add(cause := Cause.of(trip, decision, copy), sample=trip.url)
+        self._lost.add(cause := Cause.of(trip, decision), sample=trip.url)
         if not change.has_warned:
             change.has_warned = True
             self._say(

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 import logging
 import math
+import time
 from typing import TYPE_CHECKING
 
 from scrapy.utils.misc import load_object
 
-from .._admission.trips import Listener, RobotsCopy, Trip
+from .._admission.events import Listener
+from .._admission.rulings import Ruling
+from .._admission.trips import RobotsCopy, Trip
 from .._backoff.blame import PAGES_TO_GIVE_UP, Failure
 from .._backoff.patience import Uplink
 from .._backoff.pauses import Setback
 from .._clock import Clock
 from .._core.answers import Answer
-from .._core.copies import Copy
+from .._core.copies import DAY, Copy
 from .._core.decision import Decision
 from .._core.options import PREFIX, Options
 from .._core.text import describe
 from .._fetch.records import Fetch
 from .._fetch.stacks.logins import LOADED_BY
+from .._optouts.hours import TooSlow
 from .._pacing.hosts import Host
 from .._rfc.matcher import WILDCARD_LIMIT
 from .._stores.protocol import Store, StoreError
 from .reasons import cause_of
-from .words import Once, Say, max_delay_for, setting_for, shown
+from .words import Once, Say, about, max_delay_for, setting_for, shown
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -145,7 +149,7 @@ class Log(Listener):
 
     # Verdicts and pace
 
-    def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+    def blocked(self, trip: Trip, decision: Decision) -> None:
         host, reason, asked = trip.host, decision.reason or "", decision.crawl_delay or 0
         if logger.isEnabledFor(logging.DEBUG):
             verdict = decision.verdict()
@@ -253,6 +257,36 @@ class Log(Listener):
                 PREFIX,
             )
 
+    # Visiting hours and opt-outs
+
+    def outside_hours(self, trip: Trip) -> None:
+        opens = round(trip.not_before)
+        if self._first("closed", trip.host.name, opens):
+            message = "%s asks for no visits until %s UTC. Its requests wait (%sOBEY_VISIT_TIME)."
+            clock_time = time.strftime("%H:%M", time.gmtime(opens))
+            self.say(logging.INFO, message, trip.host.name, clock_time, PREFIX)
+
+    def hours_too_slow(self, trip: Trip, asked: TooSlow) -> None:
+        host = trip.host.name
+        if trip.host.options.enforces and self._first("hours", host):
+            self.say(
+                logging.WARNING,
+                "%s asks for a wait of %s with %s, more than %sMAX_CRAWL_DELAY (%g). Dropping its"
+                " requests until the wait is shorter. To wait instead: %s",
+                *(host, about(asked.seconds), cause_of("", asked.rule, asked.line)),
+                *(PREFIX, asked.limit),
+                max_delay_for(host, max(asked.seconds, DAY)),
+            )
+
+    def came_without_headers(self, trip: Trip) -> None:
+        if self._first("no headers"):
+            self.say(
+                logging.WARNING,
+                "%s came without the site's headers. In such responses, opt-outs like X-Robots-Tag"
+                " and tdm-reservation are seen only as meta tags. This warning is not repeated.",
+                shown(trip.url),
+            )
+
     # Faults
 
     def store_failed(self, store: Store, error: Exception, first: bool) -> None:
@@ -284,8 +318,11 @@ class ClampWarning(Listener):
         self._say = say
         self._first = Once().is_first
 
-    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
-        host, asked = trip.host, decision.crawl_delay or 0
+    def judged(self, trip: Trip, ruling: Ruling, copy: RobotsCopy | None) -> None:
+        if (decision := ruling.decision) is None:
+            return
+        host = trip.host
+        asked = decision.crawl_delay or 0
         if 0 < decision.delay < asked and host.options.enforces and self._first(host.name):
             message = "%s asks for a Crawl-delay of %g s. Keeping %g s (%sCLAMP_CRAWL_DELAY)."
             self._say(logging.WARNING, message, host.name, asked, decision.delay, PREFIX)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from heapq import nlargest
 
-from .._admission.trips import Listener, RobotsCopy, Trip
+from .._admission.events import Listener
+from .._admission.rulings import Ruling
+from .._admission.trips import Trip
 from .._clock import Clock
 from .._core.decision import Decision
 from .._core.options import PREFIX, OptionsByHost
@@ -48,13 +50,13 @@ class DelayCosts:
     def __len__(self) -> int:
         return len(self._by_host)
 
-    def add(self, host: str, decision: Decision, copy: RobotsCopy | None) -> None:
+    def add(self, host: str, decision: Decision, digest: str | None) -> None:
         """Count a request that enforcing would send. A host's longest delay holds for all."""
         before = self._by_host.get(host)
-        if copy and decision.delay > (before.delay if before else 0):
+        if decision.delay > (before.delay if before else 0):
             requests = before.requests if before else 0
             agent = decision.agent
-            self._by_host[host] = DelayCost(host, decision.delay, agent, copy.digest, requests)
+            self._by_host[host] = DelayCost(host, decision.delay, agent, digest, requests)
         self.count(host)
 
     def largest(self, number: int) -> list[DelayCost]:
@@ -114,26 +116,21 @@ class Preview(Listener):
         )
         self._say(logging.WARNING, message, scope)
 
-    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
+    def counted(self, trip: Trip, ruling: Ruling) -> None:
         if trip.host.options.enforces:
             return
         self._requests += 1
-        if again:
+        # What a page loads is never delayed.
+        if ruling.outcome == "would_forbid" or LOADED_BY in trip.request.meta:
             return
+        if ruling.decision and ruling.provenance:
+            self._costs.add(trip.host.name, ruling.decision, ruling.provenance.digest)
+        else:
+            self._costs.count(trip.host.name)  # it waits out a delay that is known
+
+    def blocked(self, trip: Trip, decision: Decision) -> None:
         if decision.outcome == "would_forbid":
-            self._causes.add(Cause.of(trip, decision, copy), sample=trip.url)
-        elif LOADED_BY not in trip.request.meta:  # what a page loads is never delayed
-            self._costs.add(trip.host.name, decision, copy)
-
-    def exempted(self, trip: Trip) -> None:
-        if not trip.host.options.enforces:
-            self._requests += 1
-            if LOADED_BY not in trip.request.meta:
-                self._costs.count(trip.host.name)  # it waits out a delay that is known
-
-    def withdrawn(self, trip: Trip) -> None:
-        if not trip.host.options.enforces:
-            self._requests -= 1
+            self._causes.add(Cause.of(trip, decision), sample=trip.url)
 
     def closing(self) -> None:
         """Set the stat before `spider_closed`, at which monitors read it."""

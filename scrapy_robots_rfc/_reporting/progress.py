@@ -5,9 +5,15 @@ from collections import Counter
 from math import inf
 
 from .._admission.admission import Admission
+from .._admission.engine_pause import EnginePause
+from .._admission.lanes import QueueControl
+from .._admission.media import MediaBacklog
+from .._admission.trips import State
+from .._admission.under_way import Trips
 from .._clock import Cancel
 from .._fetch.records import Fetch
 from .._pacing.hosts import Host, Hosts
+from .._pacing.limits import Places
 from .words import Say, about
 
 _FIRST_LINE_AFTER = 5.0
@@ -20,9 +26,23 @@ class Progress:
     """Says what the crawl waits for, whenever waiting is all that it does."""
 
     def __init__(
-        self, say: Say, admission: Admission, hosts: Hosts, fetches: dict[str, Fetch]
+        self,
+        say: Say,
+        hosts: Hosts,
+        fetches: dict[str, Fetch],
+        queue_control: QueueControl,
+        trips: Trips,
+        places: Places,
+        media: MediaBacklog,
+        pause: EnginePause,
+        admission: Admission,
     ) -> None:
         self._say = say
+        self._queue_control = queue_control
+        self._trips = trips.by_request
+        self._places = places
+        self._media = media
+        self._pause = pause
         self._admission = admission
         self._hosts = hosts
         self._clock = hosts.clock
@@ -45,7 +65,7 @@ class Progress:
     def _look_at_stop(self) -> None:
         """Say how long the stop takes, and again if more files or a pause make it much longer."""
         self._cancel = self._clock.call_later(_LOOK_AGAIN, self._look_at_stop)
-        counts = {host: len(trips) for host, trips in self._admission.media.by_host.items()}
+        counts = {host: len(trips) for host, trips in self._media.by_host.items()}
         if not counts:
             return
         now = self._clock.now()
@@ -68,7 +88,7 @@ class Progress:
         first = host.delay_left()
         if backoff := host.backoff:
             first = max(first, backoff.pauses.until - now)
-        trip = next(iter(self._admission.media.by_host[host]))
+        trip = next(iter(self._media.by_host[host]))
         if (fetch := self._fetches.get(trip.origin.name)) and fetch.hold_ends is not None:
             first = max(first, fetch.hold_ends - now)
         first = max(first, trip.not_before - self._clock.utc())
@@ -91,12 +111,12 @@ class Progress:
 
     def _waiting(self) -> Counter[str]:
         """Count the waiting requests of each host, unless the crawl is downloading."""
-        admission, queues = self._admission, self._admission.queue_control
-        if admission.places.holders or admission.is_paused:
+        queues = self._queue_control
+        if self._places.holders or self._pause.is_on:
             return Counter()
-        if self._clock.now() - admission.last_landing < _BETWEEN_DOWNLOADS:
+        if self._clock.now() - self._admission.last_landing < _BETWEEN_DOWNLOADS:
             return Counter()
-        counts = Counter(trip.host.name for trip in admission.trips.values() if trip.is_asleep)
+        counts = Counter(trip.host.name for trip in self._trips.values() if trip.is_asleep)
         counts.update({name: queues.backlog(name) for name in {*counts, *queues.resting}})
         return counts
 
@@ -108,7 +128,7 @@ class Progress:
         backoff = host.backoff
         if backoff and now < backoff.pauses.until:
             return f"paused by back-off for {about(backoff.pauses.until - now)} more"
-        trips = [trip for trip in self._admission.trips.values() if trip.host is host]
+        trips = [trip for trip in self._trips.values() if trip.host is host]
         opens = max((trip.not_before for trip in trips), default=0)
         if opens > self._clock.utc():
             return f"outside its visiting hours for {about(opens - self._clock.utc())} more"
@@ -117,7 +137,7 @@ class Progress:
             return f"Crawl-delay {host.delay:g} s, about {about(left)} left"
         if not fetches and host.is_paced():
             return "going slowly after a back-off pause"
-        if any(trip.redirect_after for trip in trips):
+        if any(trip.state is State.WAITING_TO_REDIRECT for trip in trips):
             return "redirects that came with Retry-After"
         file = "tdmrep.json or a licence" if host.options.purpose and not fetches else "robots.txt"
         return f"{file} has not answered yet"

@@ -21,8 +21,6 @@ class Reason(NamedTuple):
     advice: str = ""  # what to do about it, which `lifted_by` completes
     lifted_by: Mapping[str, object] = {}  # the options of a host that let such requests through
     kind: str = "rule"  # its colour in the charts of `scrapy robots audit`
-    # It may have passed by the next run, so JOBDIR keeps the request and the summary calls it lost.
-    is_temporary: bool = False
 
     def advice_for(self, host: str) -> str:
         if not self.lifted_by:
@@ -44,20 +42,17 @@ REASONS = {
         advice="To crawl it without its rules",
         lifted_by={"unreachable": "allow"},
         kind="down",
-        is_temporary=True,
     ),
     "backoff": Reason(
         words="the host refuses our requests",
         advice=f"Try it again later, or raise {PREFIX}HOLD to wait longer.",
         kind="throttled",
-        is_temporary=True,
     ),
     # The summary words its advice, since that holds the delay that the site has asked for.
     "crawl_delay": Reason(words=f"Crawl-delay is above {PREFIX}MAX_CRAWL_DELAY", kind="slow"),
     "purpose": Reason(advice=_WITH_PERMISSION, lifted_by={"purpose": []}, kind="optout"),
     "nofollow": Reason(advice=_WITH_PERMISSION, lifted_by={"obey_nofollow": False}, kind="optout"),
 }
-TEMPORARY_REASONS = frozenset(name for name, reason in REASONS.items() if reason.is_temporary)
 
 # For a request that an option let through, the audit log has that option's name as the reason.
 _OVERRIDDEN = {"obey_rules": "too_complex", **dict.fromkeys(DELAY_OVERRIDES, "crawl_delay")}

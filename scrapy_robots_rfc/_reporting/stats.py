@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 from scrapy.statscollectors import StatsCollector
 
-from .._admission.trips import Listener, RobotsCopy, Sender, Trip
+from .._admission.events import Listener
+from .._admission.rulings import Ruling
+from .._admission.trips import RobotsCopy, Sender, Trip
 from .._backoff.blame import Blame, Failure
 from .._backoff.pauses import Setback
 from .._core.answers import Answer
@@ -60,32 +62,29 @@ class Stats(Listener):
             in_queue = self._backlog(cause.host.name, fetch.origin)
             self.count("held", fetch.most_waiters - is_lookup + in_queue)
 
-    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
-        outcome = decision.outcome
-        if again and outcome == "would_forbid":
-            return  # `withdrawn` does not take this outcome back, so it is already counted
-        self.count(outcome)
-        if decision.override:
-            self.count(f"overridden/{decision.override}")
-        elif decision.reason:
-            host = trip.origin.host
-            if len(self._named_hosts) < _HOSTS_NAMED:
-                self._named_hosts.add(host)
-            self.count(f"{outcome}/reason/{decision.reason}")
-            self.count(f"{outcome}/host/{host if host in self._named_hosts else 'other'}")
-            if name := decision.rule_of:
-                self.count(f"{outcome}/rule_of/{name}")
-        if trip.url.endswith("/robots.txt") and outcome != "forbidden" and not again:
+    def counted(self, trip: Trip, ruling: Ruling) -> None:
+        assert ruling.outcome
+        self.count(ruling.outcome)
+        if ruling.override:
+            self.count(f"overridden/{ruling.override}")
+        if trip.url.endswith("/robots.txt") and ruling.outcome not in ("forbidden", "exempt"):
             self.passed_for_robots_txt += 1
 
-    def exempted(self, trip: Trip) -> None:
-        self.count("exempt")
+    def blocked(self, trip: Trip, decision: Decision) -> None:
+        outcome = decision.outcome
+        host = trip.origin.host
+        if len(self._named_hosts) < _HOSTS_NAMED:
+            self._named_hosts.add(host)
+        self.count(f"{outcome}/reason/{decision.reason}")
+        self.count(f"{outcome}/host/{host if host in self._named_hosts else 'other'}")
+        if name := decision.rule_of:
+            self.count(f"{outcome}/rule_of/{name}")
 
-    def withdrawn(self, trip: Trip) -> None:
-        if trip.outcome in ("allowed", "exempt", "overridden"):
-            self.count(trip.outcome, -1)
-        if trip.override:
-            self.count(f"overridden/{trip.override}", -1)
+    def kept(self, trip: Trip) -> None:
+        self.count("kept")
+
+    def noindex(self, trip: Trip) -> None:
+        self.count("noindex")
 
     def abandoned(self, trip: Trip) -> None:
         self.count("abandoned")

@@ -4,7 +4,8 @@ import logging
 
 from cachetools import LRUCache
 
-from .._admission.trips import Listener, RobotsCopy, Trip
+from .._admission.events import Listener
+from .._admission.trips import Trip
 from .._clock import Clock
 from .._core.decision import Decision
 from .._fetch.records import Fetch
@@ -24,8 +25,7 @@ class StoredPauses(Listener):
         self._first = Once().is_first
         self._ends: LRUCache[str, float] = LRUCache(_HOSTS_REMEMBERED)  # Unix times, by host
 
-    def heard(self, host: Host, seconds: float) -> None:
-        """Note a pause that the store has told of, with the seconds that are left of it."""
+    def heard_of_pause(self, host: Host, seconds: float) -> None:
         if host.options.backs_off:
             self._ends[host.name] = self._clock.utc() + min(
                 seconds, host.options.longest_stored_pause
@@ -36,7 +36,7 @@ class StoredPauses(Listener):
     def settled(self, fetch: Fetch) -> None:
         self._log_once(fetch.cause.host)
 
-    def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+    def blocked(self, trip: Trip, decision: Decision) -> None:
         self._log_once(trip.host)
 
     def explain(self, host: str) -> str | None:

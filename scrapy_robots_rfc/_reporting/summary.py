@@ -7,13 +7,15 @@ from collections.abc import Callable
 from cachetools import LRUCache
 from scrapy.exceptions import CloseSpider
 
-from .._admission.trips import Listener, RobotsCopy, Trip
+from .._admission.events import Listener
+from .._admission.rulings import Ruling
+from .._admission.trips import Trip
 from .._backoff.blame import Backoff, Blame, Failure
 from .._backoff.pauses import Setback
 from .._core.copies import DAY
-from .._core.decision import Decision
+from .._core.decision import TEMPORARY_REASONS, Decision
 from .._fetch.stacks.logins import LOADED_BY
-from .reasons import TEMPORARY_REASONS, reason_named
+from .reasons import reason_named
 from .stats import Stats
 from .tally import Cause, Tally
 from .words import Say, max_delay_for, setting_for, shown
@@ -72,16 +74,16 @@ class Summary(Listener):
         """Return the hosts that still refuse everything, and how many pages each has failed."""
         return {host: pages for host, (backoff, pages) in self._failed.items() if backoff.is_down}
 
-    def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+    def blocked(self, trip: Trip, decision: Decision) -> None:
         if decision.outcome != "forbidden":
             return
         if LOADED_BY in trip.request.meta:
-            self._aborted.add(Cause.of(trip, decision, copy), sample=trip.url)
+            self._aborted.add(Cause.of(trip, decision), sample=trip.url)
             return
-        self._dropped.add(cause := Cause.of(trip, decision, copy), sample=trip.url)
+        self._dropped.add(cause := Cause.of(trip, decision), sample=trip.url)
         if decision.reason in TEMPORARY_REASONS:
             self._outages.add(cause)
-            if copy and copy.outage and copy.outage.is_swallowed:
+            if (outage := trip.ruling.outage) and outage.is_swallowed:
                 self._swallowed[cause.host] = None
         elif decision.reason == "crawl_delay":
             # If visiting hours are the cause, a limit of one day is enough to wait for any of them.
@@ -101,12 +103,13 @@ class Summary(Listener):
     def abandoned(self, trip: Trip) -> None:
         self._abandoned_sample = shown(trip.url)
 
-    def closing(self) -> None:
+    def closing(self, has_sent_page: bool) -> None:
         """Log errors before `spider_closed`, at which Scrapy stops counting `log_count/ERROR`."""
         for host, pages in self.down_hosts().items():
             self._outages.add(Cause(host, "backoff"), pages)
         # If back-off dropped most of the requests, robots.txt is not to blame.
-        everything = self.share_dropped == 1 and self._dropped.top(1)[0][0].reason != "backoff"
+        has_only_drops = self.share_dropped == 1 and not has_sent_page
+        everything = has_only_drops and self._dropped.top(1)[0][0].reason != "backoff"
         if everything:
             [(cause, _)] = self._dropped.top(1)
             message = "Every request was forbidden by robots.txt, most of them on %s: %s. %s"
@@ -185,16 +188,14 @@ class BlockedThreshold(Listener):
         self._hosts: set[int] = set()  # hashes, which take less memory than names
         self._lost: set[int] = set()
 
-    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
-        if LOADED_BY in trip.request.meta:
-            return
-        self._hosts.add(key := hash(trip.host.name))
-        if decision.outcome == "forbidden" and decision.reason in TEMPORARY_REASONS:
-            self._lost.add(key)
-
-    def exempted(self, trip: Trip) -> None:
+    def counted(self, trip: Trip, ruling: Ruling) -> None:
         if LOADED_BY not in trip.request.meta:
             self._hosts.add(hash(trip.host.name))
+
+    def blocked(self, trip: Trip, decision: Decision) -> None:
+        is_lost = decision.outcome == "forbidden" and decision.reason in TEMPORARY_REASONS
+        if is_lost and LOADED_BY not in trip.request.meta:
+            self._lost.add(hash(trip.host.name))
 
     def spider_idle(self) -> None:
         """Close the crawl if it lost too much. Scrapy obeys only if nothing else keeps it going."""
@@ -206,7 +207,7 @@ class BlockedThreshold(Listener):
 class ContractNotes(Listener):
     """Says why a request was dropped under `scrapy check`, which switches the log off."""
 
-    def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+    def blocked(self, trip: Trip, decision: Decision) -> None:
         if decision.outcome == "forbidden":
-            cause = Cause.of(trip, decision, copy).text
+            cause = Cause.of(trip, decision).text
             print(f"Forbidden by robots.txt: <{shown(trip.url)}>: {cause}", file=sys.stderr)

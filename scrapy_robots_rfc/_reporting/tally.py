@@ -10,7 +10,7 @@ from .._core.text import printable
 from .reasons import cause_of
 
 if TYPE_CHECKING:
-    from .._admission.trips import RobotsCopy, Trip
+    from .._admission.trips import Trip
     from .._core.decision import Decision
 
 K = TypeVar("K", bound=Hashable)
@@ -28,10 +28,11 @@ class Cause(NamedTuple):
     problem: str | None = None  # why robots.txt is unreachable
 
     @classmethod
-    def of(cls, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> Cause:
+    def of(cls, trip: Trip, decision: Decision) -> Cause:
         reason = decision.reason or ""
         verdict = decision.verdict()
-        problem = copy.outage.problem if reason == "unreachable" and copy and copy.outage else None
+        outage = trip.ruling.outage
+        problem = outage.problem if outage and reason == "unreachable" else None
         return cls(trip.host.name, reason, verdict.rule, verdict.line, decision.rule_of, problem)
 
     @property

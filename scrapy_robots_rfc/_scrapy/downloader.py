@@ -12,6 +12,7 @@ from scrapy.utils.deprecate import argument_is_required
 from twisted.internet.defer import Deferred
 
 Download = Callable[[Request], Awaitable[Response]]
+Wrap = Callable[[Download], Download]
 Enter = Callable[[Request], Deferred[Response | Request]]
 
 _SLOT = "download_slot"  # the documented meta key
@@ -43,9 +44,14 @@ class _Counting(Downloader):
 class _Hooking(Downloader):
     """A subclass of a user's own downloader, so that none of their overrides can skip a hook."""
 
-    def install_hooks(self, pages: Hooks, files: Hooks, key: str) -> None:
-        """Requests that have `key` in their meta go to `files`, and all others to `pages`."""
-        self._pages, self._files, self._key = pages, files, key
+    def install_hooks(self, pages: Hooks, files: Hooks, key: str, wrap: Wrap) -> None:
+        """Requests that have `key` in their meta go to `files`, and all others to `pages`.
+
+        `wrap` adds what the download stacks need done around each page's download.
+        """
+        self._pages = pages
+        self._files = files
+        self._key = key
         fetch: Any = super().fetch
         if argument_is_required(fetch, "spider"):  # a subclass written for an old Scrapy
             self._fetch: Enter = lambda request: fetch(request, self.crawler.spider)
@@ -53,9 +59,12 @@ class _Hooking(Downloader):
             self._fetch = fetch
         handlers: Any = self.handlers
         send = handlers.download_request_async
+        send_page = wrap(send)
 
         def download(request: Request) -> Awaitable[Response]:
-            return (files if key in request.meta else pages).download(send, request)
+            if key in request.meta:
+                return files.download(send, request)
+            return pages.download(send_page, request)
 
         handlers.download_request_async = download
 

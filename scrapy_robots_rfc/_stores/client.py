@@ -38,6 +38,15 @@ class StoreListener(Protocol):
     def store_is_back(self, store: Store) -> None: ...
 
 
+class Follower(Protocol):
+    """The hosts of a crawl, which keep to other workers' pauses."""
+
+    def paused_elsewhere(self, name: str, seconds: float) -> None: ...
+    def is_downloading(self) -> bool: ...
+    def announce_pauses(self) -> None:
+        """Tell the store, which is back, of the pauses that it has missed."""
+
+
 @dataclass(slots=True, eq=False)
 class Lease:
     """One request to the store for a turn or a claim, and the store's answer."""
@@ -69,8 +78,7 @@ class StoreClient:
         # For each host in whose line we stand: when to ask again, and the grace that we asked for.
         self._places_in_line: dict[str, tuple[float, float]] = {}
 
-        self._on_pause: Callable[[str, float], object] = lambda host, seconds: None
-        self._is_downloading: Callable[[], object] = lambda: False
+        self._follower: Follower | None = None
         self._pauses_needed_at = -inf
         self._polling = self._pauses_known = False
         self._waiting_for_pauses: list[Sleeper] = []
@@ -176,11 +184,8 @@ class StoreClient:
 
     # Pauses. The store is polled while requests are leaving, so that no request needs a call.
 
-    def follow_pauses(
-        self, on_pause: Callable[[str, float], object], is_downloading: Callable[[], object]
-    ) -> None:
-        """Have `on_pause` called with the host and the seconds left of other workers' pauses."""
-        self._on_pause, self._is_downloading = on_pause, is_downloading
+    def follow(self, follower: Follower) -> None:
+        self._follower = follower
 
     def announce_pause(self, host: str, seconds: float) -> None:
         waited = self._stopwatch()
@@ -200,7 +205,8 @@ class StoreClient:
             await sleeper.sleep()
 
     def _poll_pauses(self) -> None:
-        if self._is_downloading() or self._clock.now() - self._pauses_needed_at < _POLL_AFTER_USE:
+        is_downloading = self._follower and self._follower.is_downloading()
+        if is_downloading or self._clock.now() - self._pauses_needed_at < _POLL_AFTER_USE:
             self._send(self.store.new_pauses, self._got_pauses, urgent=True)
         else:
             self._polling = self._pauses_known = False
@@ -208,8 +214,9 @@ class StoreClient:
     def _got_pauses(self, pauses: list[Pause] | None, began: float) -> None:
         self._pauses_known = True
         self._call_later(POLL_EVERY, self._poll_pauses)
-        for pause in pauses or ():
-            self._on_pause(pause.host, pause.seconds)
+        if self._follower:
+            for pause in pauses or ():
+                self._follower.paused_elsewhere(pause.host, pause.seconds)
         while self._waiting_for_pauses:
             self._waiting_for_pauses.pop(0).wake()
 
@@ -302,6 +309,8 @@ class StoreClient:
             self._listener.store_failed(self.store, error, first=False)
         else:
             self.is_up = not self._closing
+            if self._follower:
+                self._follower.announce_pauses()
             self._listener.store_is_back(self.store)
 
     def _call_later(self, seconds: float, method: Callable[[], object]) -> None:

@@ -1,27 +1,23 @@
 """The checks that follow the rules' verdict, before a request is sent: hours and purposes."""
 
-import logging
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from .._admission.admission import Admission
+from .._admission.events import Listener
 from .._admission.trips import RobotsCopy, Trip
+from .._admission.verdicts import Findings
+from .._admission.waiting import WaitingTrips
 from .._clock import Clock
-from .._core.copies import DAY, Copy, FileUrl
+from .._core.copies import Cache, Copy, FileUrl
 from .._core.decision import Decision
-from .._core.options import PREFIX
 from .._core.readings import said_in_robots
-from .._crawl.parts import Parts
-from .._fetch.files import LARGEST_ON_THE_LOOP, RobotsFiles
-from .._optouts.hours import TooSlow, VisitingHours
+from .._fetch.files import LARGEST_ON_THE_LOOP
+from .._optouts.hours import VisitingHours
 from .._optouts.opt_outs import is_robots_txt
 from .._optouts.rule import first_opt_out
 from .._optouts.sources import FILE_SOURCES, Document, Reading, Said, files_for
-from .._reporting.reasons import cause_of
-from .._reporting.words import Once, about, max_delay_for
 from .._rfc.internal import group_of, has_prepared_purposes, prepare_purposes, text_of
 from .._rfc.robots import Policy, RobotsTxt
 from .._scrapy.sitemaps import is_for_sitemap
@@ -44,42 +40,44 @@ async def _read_from(clock: Clock, policy: Policy, read: Callable[[], None]) -> 
 class HoursCheck:
     """Turns visiting hours into a time to leave, a delay, and a time to judge a request again."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._clock = parts.clock
-        self._say = parts.log.say
-        self._first = Once().is_first
+    def __init__(self, clock: Clock, events: Listener) -> None:
+        self._clock = clock
+        self._events = events
         self._hours: WeakKeyDictionary[RobotsTxt, dict[str | None, VisitingHours]]  # by group
         self._hours = WeakKeyDictionary()
 
-    async def __call__(self, trip: Trip, decision: Decision, copy: RobotsCopy) -> Decision:
-        options, policy = trip.host.options, decision.policy
-        trip.not_before = trip.not_after = 0.0
+    async def run(self, trip: Trip, found: Findings, copy: RobotsCopy) -> Findings:
+        options = trip.host.options
+        decision = found.decision
+        policy = decision.policy
+        trip.not_before = 0.0
         # An offline replay from HTTPCACHE visits nobody, so the time of day must not matter to it.
         if copy.replayed or not (options.obey_visit_time and copy.file and policy):
-            return decision
+            return found
         if not decision.passes:
-            return decision
-        hours = await self._hours_in(copy.file, policy)
-        now, most, delay = self._clock.utc(), options.max_crawl_delay, 0.0
-        if hours:
+            return found
+        delay = 0.0
+        if hours := await self._hours_in(copy.file, policy):
+            now = self._clock.utc()
+            most = options.max_crawl_delay
             too_slow = hours.too_slow(now, most, options.obey_crawl_delay)
             if too_slow and not options.clamp_crawl_delay:
-                self._say_dropped(trip, too_slow)
-                return decision.as_forbidden(options, "crawl_delay", too_slow)
+                self._events.hours_too_slow(trip, too_slow)
+                dropped = decision.as_forbidden(options, "crawl_delay", too_slow)
+                return found._replace(decision=dropped)
             wait, rate = hours.next_visit(now)
-            if wait > most:  # CLAMP_CRAWL_DELAY is on, so a closed site gets the longest delay
-                delay, opens, ends = most, 0.0, now + wait - most
-            else:
-                delay, opens, ends = options.delay_for(rate), now + wait, hours.next_change(now)
+            is_clamped = wait > most  # so a closed site gets the longest delay
+            delay = most if is_clamped else options.delay_for(rate)
             if options.enforces:
-                trip.not_before, trip.not_after = opens if wait else 0.0, ends
-            if trip.not_before:
-                trip.sent_before_copy = None  # after so long a wait, an expired copy will not do
-                self._say_waiting(trip)
+                ends = now + wait - most if is_clamped else hours.next_change(now)
+                found = found._replace(not_after=ends)
+                if wait and not is_clamped:
+                    trip.not_before = now + wait
+                    self._events.outside_hours(trip)
         # This delay has a key of its own, beside the origin's Crawl-delay. A host lowers a delay
         # only for a new version, so the delay itself serves as the version.
         trip.host.learn_delay(f"{trip.origin.name} {group_of(policy)}", delay, delay)
-        return decision
+        return found
 
     async def _hours_in(self, robots: RobotsTxt, policy: Policy) -> VisitingHours:
         by_group, group = self._hours.setdefault(robots, {}), group_of(policy)
@@ -92,23 +90,6 @@ class HoursCheck:
             await _read_from(self._clock, policy, read)
         return by_group[group]
 
-    def _say_waiting(self, trip: Trip) -> None:
-        if self._first(trip.host.name, opens := round(trip.not_before)):
-            message = "%s asks for no visits until %s UTC. Its requests wait (%sOBEY_VISIT_TIME)."
-            clock_time = time.strftime("%H:%M", time.gmtime(opens))
-            self._say(logging.INFO, message, trip.host.name, clock_time, PREFIX)
-
-    def _say_dropped(self, trip: Trip, asked: TooSlow) -> None:
-        if trip.host.options.enforces and self._first(host := trip.host.name):
-            self._say(
-                logging.WARNING,
-                "%s asks for a wait of %s with %s, more than %sMAX_CRAWL_DELAY (%g). Dropping its"
-                " requests until the wait is shorter. To wait instead: %s",
-                *(host, about(asked.seconds), cause_of("", asked.rule, asked.line)),
-                *(PREFIX, asked.limit),
-                max_delay_for(host, max(asked.seconds, DAY)),
-            )
-
 
 class PurposeCheck:
     """Reads robots.txt and the site's other files, and applies the rule for purposes to them."""
@@ -116,29 +97,30 @@ class PurposeCheck:
     def __init__(
         self,
         clock: Clock,
-        robots: RobotsFiles,
-        admission: Admission,
+        cache: Cache[RobotsTxt],
+        waiting: WaitingTrips,
         files: OptOutFiles,
         hours: HoursCheck | None,
     ) -> None:
         self._clock = clock
-        self._cache = robots.cache
-        self._wait_for = admission.wait_for
+        self._cache = cache
+        self._wait_for = waiting.for_copy
         self._files = files
         self._hours = hours
 
-    async def __call__(self, trip: Trip, decision: Decision, copy: RobotsCopy) -> Decision:
-        options, url = trip.host.options, trip.url
+    async def run(self, trip: Trip, found: Findings, copy: RobotsCopy) -> Findings:
+        options = trip.host.options
         purposes = options.purpose
+        decision = found.decision
+        url = trip.url
         # A trip has a response already if a browser was redirected, and we judge the final URL.
-        in_response = tuple(one for one in trip.said if one.in_response)
-        trip.said = in_response
+        in_response = tuple(one for one in trip.ruling.said if one.in_response)
         # A sitemap is no content, and lists allowed pages too.
         if not purposes or is_robots_txt(url) or is_for_sitemap(trip.request):
-            return decision
+            return found._replace(said=in_response)
         if policy := decision.policy:
             if not decision.passes:
-                return decision
+                return found._replace(said=in_response)
             if not has_prepared_purposes(policy, purposes):
                 await _read_from(self._clock, policy, partial(prepare_purposes, policy, purposes))
                 self._cache.recount(trip.origin, copy)
@@ -148,8 +130,8 @@ class PurposeCheck:
             wanted = files_for(trip.origin, decision.groups, purposes)
             said += await self._files.read(wanted, trip, copy, self._wait_for, refusal)
             said += _NO_LINKS if policy and not refusal(said) else ()
-        trip.said = said + in_response
-        return decision.with_purposes(options, trip.said)
+        said += in_response
+        return found._replace(decision=decision.with_purposes(options, said), said=said)
 
     async def files_for_lookup(
         self, trip: Trip, robots: RobotsCopy, decision: Decision, purpose: str, may_fetch: bool
@@ -161,7 +143,7 @@ class PurposeCheck:
         ) -> Copy[Document] | None:
             if self._hours and may_fetch:
                 on_file = decide_on_file(trip, robots, trip.origin.robots_url)
-                if not (await self._hours(trip, on_file, robots)).passes:
+                if not (await self._hours.run(trip, Findings(on_file), robots)).decision.passes:
                     return None
             return await files.wait_for(trip, live, address) if may_fetch else None
 

@@ -7,17 +7,16 @@ from functools import partial
 
 from cachetools import LRUCache, TTLCache
 
-from .._admission.admission import Admission
 from .._admission.trips import RobotsCopy, Trip
+from .._admission.under_way import Trips
 from .._backoff.patience import LONGEST_REST
 from .._core.answers import Answer
-from .._core.copies import FIRST_DENIAL_LASTS, Address, Copy, FileUrl, Outage
+from .._core.copies import FIRST_DENIAL_LASTS, Address, Cache, Copy, FileUrl, Outage
 from .._core.decision import Decision, decide
 from .._core.errors import GivenUp, PrivateAddress
 from .._core.readings import read_from
-from .._crawl.parts import Parts
 from .._fetch.attempts import Attempts
-from .._fetch.files import Files, RobotsFiles
+from .._fetch.files import Files, RobotsFiles, Terms
 from .._fetch.records import Fetch, FetchListener, Hop
 from .._optouts.sources import FILE_SOURCES, Document, FileSource, Reading, Said, Source
 from .._pacing.hosts import Hosts, Waiter
@@ -58,17 +57,18 @@ class SourceFiles(Files[Document]):
     def __init__(
         self,
         source: FileSource,
-        admission: Admission,
+        trips: Trips,
         robots: RobotsFiles,
         hosts: Hosts,
         attempts: Attempts,
         listener: FetchListener,
         most: int,
-        ttl: float,
+        terms: Terms,
     ) -> None:
-        super().__init__(hosts, attempts, listener, most, ttl)
+        cache: Cache[Document] = Cache(most, lambda file: file.size(), hosts.clock.now)
+        super().__init__(cache, {}, hosts, attempts, listener, terms)
         self.source = source
-        self._admission = admission
+        self._trips = trips
         self._robots = robots
         self._in_report_mode: LRUCache[Address, Outage] = LRUCache(most)  # nobody waited for these
         # The sites and their links that led to a private address, so that not each page tries.
@@ -113,9 +113,6 @@ class SourceFiles(Files[Document]):
     def _parse(self, body: bytes | None) -> tuple[Document, str | None]:
         file = self.source.parse(body) if body else _NO_FILE
         return file, None if body is None else hashlib.sha256(body).hexdigest()
-
-    def _size_of(self, file: Document) -> int:
-        return file.size()
 
     def _is_waited_for(self, answer: Answer) -> bool:
         """Many sites answer every unknown path with 403 or 500, but a link is to a known path."""
@@ -166,7 +163,7 @@ class SourceFiles(Files[Document]):
         fetch = hop.fetch
         origin = origin_of(hop.url)
         assert origin
-        with self._admission.lookup(fetch.cause.request, origin) as trip:
+        with self._trips.lookup(fetch.cause.request, origin) as trip:
             if trip.host.options.exempt:
                 return None
             fetch.waits_in = trip  # so that a stop ends this wait
@@ -196,19 +193,20 @@ def decide_on_file(trip: Trip, robots: RobotsCopy, url: str) -> Decision:
 class OptOutFiles:
     """One crawler's copies of the files of every source."""
 
-    def __init__(self, each: Iterable[SourceFiles]) -> None:
-        self.by_source: dict[Source, SourceFiles] = {files.source: files for files in each}
-
-    @classmethod
-    def of(cls, parts: Parts, listener_for: Callable[[FileSource], FetchListener]) -> "OptOutFiles":
-        """Return those of a crawl, which are made at the first call."""
-        if known := [files for files in parts.files if isinstance(files, SourceFiles)]:
-            return cls(known)
-        needs = parts.admission, parts.robots, parts.hosts, parts.attempts
-        limits = parts.config.cache_size, parts.config.cache_ttl
-        made = [SourceFiles(one, *needs, listener_for(one), *limits) for one in FILE_SOURCES]
-        parts.files += made
-        return cls(made)
+    def __init__(
+        self,
+        trips: Trips,
+        robots: RobotsFiles,
+        hosts: Hosts,
+        attempts: Attempts,
+        listener_for: Callable[[FileSource], FetchListener],
+        most: int,
+        terms: Terms,
+    ) -> None:
+        self.by_source: dict[Source, SourceFiles] = {
+            one: SourceFiles(one, trips, robots, hosts, attempts, listener_for(one), most, terms)
+            for one in FILE_SOURCES
+        }
 
     async def read(
         self,

@@ -5,7 +5,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from .._admission.trips import Trip
-from .._crawl.page_loads import set_header_lines
+from .._fetch.stacks.base import set_header_lines
 from .._fetch.stacks.zyte import Zyte
 from .._scrapy.downloader import Download
 from .responses import lines_from_zyte

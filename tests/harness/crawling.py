@@ -8,7 +8,7 @@ from pathlib import Path
 from scrapy.crawler import CrawlerRunner
 from twisted.internet.defer import gatherResults, maybeDeferred
 
-from scrapy_robots_rfc._crawl.parts import forget_hosts
+from scrapy_robots_rfc._crawl.process import forget_hosts
 from tests.harness import clock
 from tests.harness.reactor import on_reactor
 from tests.harness.spiders import LOSS, SETTINGS, Recorder

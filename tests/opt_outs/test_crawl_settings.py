@@ -17,8 +17,7 @@ from tests.harness.spiders import SETTINGS, Recorder
 process = CrawlerProcess(SETTINGS)
 process.crawl(Recorder, targets=sys.argv[1:])
 process.start()
-parts = ("checks", "evidence", "middlewares", "responses", "zyte")
-ours = ("http_sf", *(f"scrapy_robots_rfc._usage.{p}" for p in parts))
+ours = ("http_sf", "scrapy_robots_rfc._usage.", "scrapy_robots_rfc._crawl.evidence")
 print([name for name in sys.modules if name.startswith(ours)])
 """
 
@@ -57,7 +56,7 @@ def test_while_off_no_page_is_parsed_and_no_meta_is_added(web):
             NOFOLLOW
             | {
                 "SPIDER_MIDDLEWARES": {
-                    "scrapy_robots_rfc._usage.middlewares.NofollowMiddleware": None
+                    "scrapy_robots_rfc._crawl.usage_middlewares.NofollowMiddleware": None
                 }
             },
             "OBEY_NOFOLLOW needs",

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from scrapy import Request, signals
 
-from scrapy_robots_rfc._crawl.parts import this_process
+from scrapy_robots_rfc._crawl.process import this_process
 from scrapy_robots_rfc._pacing import hosts
 from tests.harness.crawling import STOCK_QUEUE, crawl
 from tests.harness.spiders import Recorder

@@ -6,6 +6,7 @@ import pytest
 
 from scrapy_robots_rfc._core.options import Options, OptionsByHost
 from scrapy_robots_rfc._pacing.hosts import SWEEP_EVERY, Hosts, Paces, Waiter
+from scrapy_robots_rfc._pacing.limits import Places
 from scrapy_robots_rfc._rfc.origins import origin_of
 
 ORIGIN = origin_of("http://a.test/")
@@ -17,7 +18,7 @@ class Suspend:
 
 
 class World:
-    """It is the clock and the listener of its hosts."""
+    """It is the clock, the slots and the listener of its hosts."""
 
     def __init__(self):
         self.time, self.paces, self.slot_delay = 1000.0, Paces(), 0.0
@@ -26,7 +27,13 @@ class World:
 
     def crawler(self):
         options = OptionsByHost(Options(), {})
-        return Hosts(self.paces, options, self, None, lambda name: self.slot_delay, str, self)
+        return Hosts(self.paces, options, self, None, self, Places(), str, self)
+
+    def delay(self, slot):
+        return self.slot_delay
+
+    def show_delay(self, slot, delay):
+        pass
 
     def call_later(self, seconds, call):
         return lambda: None

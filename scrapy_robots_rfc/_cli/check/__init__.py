@@ -4,12 +4,12 @@ import argparse
 import sys
 from math import inf
 
-from scrapy.crawler import Crawler
 from scrapy.settings import Settings
 
 from ..._core.decision import Decision, decide
 from ..._core.options import Options
 from ..._core.text import describe
+from ..._crawl.errand import Errand
 from ..._rfc.internal import has_groups
 from ..._rfc.origins import Origin
 from ..._rfc.robots import RobotsTxt
@@ -78,14 +78,12 @@ class _Check:
         if not (self._file or self._old or self._old_url):
             self._stored = StoredState(self._project, self._words)
         try:
-            self._project.run_in_crawl(self._online)
+            self._project.run_in_crawl(self._online, Errand([self._answers], FileAnswers))
         finally:
             if self._stored:
                 self._stored.close()
 
-    async def _online(self, crawler: Crawler) -> None:
-        crawl = Crawl(crawler, FileAnswers)
-        crawl.events.add(self._answers)
+    async def _online(self, crawl: Crawl) -> None:
         if self._old_url:
             url, answer = await crawl.fetch_file(self._old_url)
             if line := describe_answer(url, answer):
@@ -93,7 +91,7 @@ class _Check:
             self._old = RobotsTxt.parse(answer.body or b"")
         for batch in self._local_batches:
             self._judge(batch, await self._fetch_files(crawl, batch))
-        async for batch in self._lists.remote(crawler):
+        async for batch in self._lists.remote(crawl.crawler):
             self._judge(batch, await self._fetch_files(crawl, batch))
         self._answers.show()
 

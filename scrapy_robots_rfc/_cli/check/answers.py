@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from ..._admission.trips import Listener, RobotsCopy
+from ..._admission.events import Listener
+from ..._admission.trips import RobotsCopy
 from ..._core.answers import Answer
 from ..._core.copies import Copy
 from ..._core.readings import read_from

@@ -12,11 +12,11 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from scrapy.crawler import Crawler
 from scrapy.settings import Settings
 
 from ..._core.options import PREFIX
 from ..._crawl.addon import NO_OPTIONAL_MIDDLEWARES
+from ..._crawl.errand import Errand
 from ..._reporting.words import counted
 from ..crawl import SIDE_BY_SIDE, Crawl
 from ..inputs import is_url, stdin_once
@@ -28,6 +28,7 @@ from ..terminal import InputError, complain, progress
 from .asking import Asker
 from .datasets import Dataset
 from .kept import KeptFile
+from .pages import pass_visit_on
 from .report import Sums, print_results
 from .results import REFUSED, UNKNOWN
 from .worksheet import SavedResults, Worksheet
@@ -160,19 +161,18 @@ class _Recheck:
             origins = f"{asker.origins_done:,} of {sheet.origins:,} origins"
             self._tick(f"checked {sheet.settled:,} of {sheet.pages:,} pages, {origins}")
 
-        async def ask(crawler: Crawler) -> None:
-            crawl = Crawl(crawler)
-            async for file in self._sources.downloads(crawler):
+        async def ask(crawl: Crawl) -> None:
+            async for file in self._sources.downloads(crawl.crawler):
                 with self._reading():
                     self._read(file)
                 tick()
             await asker.run(crawl, tick)
 
-        self._project.run_in_crawl(ask)
+        self._project.run_in_crawl(ask, Errand([asker.stored], on_replaced=pass_visit_on))
         if sheet.settled < sheet.pages:
             raise InputError("Scrapy has closed the crawl early; -L INFO shows why")
-        if asker.stored_answers:
-            answers = counted(asker.stored_answers, "answer")
+        if asker.stored.answers:
+            answers = counted(asker.stored.answers, "answer")
             self._remarks.append(f"{answers} for robots.txt came from the project's shared state")
         if saved and saved.used:
             self._remarks.append(f"a stopped run had already fetched {counted(saved.used, 'page')}")

@@ -6,8 +6,9 @@ from functools import partial
 
 from scrapy import Request
 
+from ..._admission.events import Listener
 from ..._admission.identity import AGENT
-from ..._admission.trips import Listener, RobotsCopy
+from ..._admission.trips import RobotsCopy
 from ..._core.answers import Answer
 from ..._core.decision import decide
 from ..._core.errors import InternalError
@@ -23,7 +24,16 @@ from .results import ALLOWED, REFUSED, UNKNOWN, Result
 from .worksheet import PageRow, SavedResults, Worksheet
 
 
-class Asker(Listener):
+class StoredAnswers(Listener):
+    """Counts the answers that the state file or Redis gave in place of the site."""
+
+    answers = 0
+
+    def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
+        self.answers += answer.source in ("state_file", "redis")
+
+
+class Asker:
     """Gives each page of a worksheet its result."""
 
     def __init__(
@@ -35,15 +45,11 @@ class Asker(Listener):
         self._with_pages = with_pages
         self._saved = saved
         self.origins_done = 0
-        self.stored_answers = 0  # those that the state file or Redis gave in place of the site
+        self.stored = StoredAnswers()
 
     async def run(self, crawl: Crawl, tick: Callable[[], None]) -> None:
-        crawl.events.add(self)
         prepare_for_visits(crawl)
         await crawl.side_by_side(partial(self._ask, crawl), self._sheet.all_origins(), tick)
-
-    def answered(self, fetch: Fetch, answer: Answer, copy: RobotsCopy) -> None:
-        self.stored_answers += answer.source in ("state_file", "redis")
 
     async def _ask(self, crawl: Crawl, origin: Origin) -> None:
         files, visits = None, Visits(crawl)
@@ -99,7 +105,7 @@ class Asker(Listener):
     def _visited(self, page: PageRow, by_files: Result, visit: Visit) -> None:
         result = self._by_visit(visit) or by_files
         if passage := visit.passage:
-            result = result.unless_in_doubt(passage.said, passage.options, passage.url)
+            result = result.unless_in_doubt(passage.ruling.said, passage.options, passage.url)
         if visit.url != page.url:
             result = result._replace(final_url=public_url(visit.url))
         self._sheet.settle(page, result)

@@ -8,19 +8,18 @@ from scrapy.exceptions import StopDownload
 from scrapy.http import Headers, Response
 from scrapy.spidermiddlewares.httperror import HttpError
 
+from ..._admission.forbidden import Abandoned, RobotsForbidden
 from ..._admission.identity import AGENT
 from ..._admission.passages import PASSAGES, Passage
-from ..._admission.trips import Listener, RobotsCopy, Trip
 from ..._core.decision import Decision
 from ..._core.headers import is_challenge
-from ..._crawl.forbidden import Abandoned, RobotsForbidden
 from ..crawl import Crawl
 
 # After this many pages in a row without any response, the site's other pages are not tried.
 MOST_FAILURES = 20
 # Back-off needs a few of a site's pages at hand, to tell one broken page from an outage.
 _FEWEST_QUEUED = 8
-_DECISION = "_robotstxt_rfc_decision"  # a meta key: the latest verdict on a visit, or None
+_VISIT = "_robotstxt_rfc_visit"  # the meta key that marks the request for a page
 _WITHOUT_TAGS = (b"image/", b"audio/", b"video/", b"application/pdf", b"application/zip")
 
 
@@ -36,7 +35,6 @@ class Visit(NamedTuple):
 
 
 def prepare_for_visits(crawl: Crawl) -> None:
-    crawl.events.add(_VisitFollower())
     crawl.crawler.signals.connect(_skip_body_without_tags, signals.headers_received)
 
 
@@ -86,46 +84,36 @@ class Visits:
             if isinstance(error := failure.value, HttpError):
                 answered(error.response)
             elif isinstance(error, RobotsForbidden):
-                decision: Decision = failure.request.meta[_DECISION]
+                decision = PASSAGES[failure.request].ruling.decision
+                assert decision
                 ended(Visit(decision.url, dropped=decision))
             elif not isinstance(error, Abandoned):  # that one only says that the crawl is closing
                 ended(Visit(_page_url(failure.request), error=error))
 
-        request.meta.update({_DECISION: None, "allow_offsite": True})
+        request.meta.update({_VISIT: True, "allow_offsite": True})
         request.callback, request.errback, request.dont_filter = answered, failed, True
         self._running += 1
         self._engine.crawl(request)
 
 
-class _VisitFollower(Listener):
-    """Follows the request for a page through redirects and rewrites, up to its callback."""
-
-    def judged(self, trip: Trip, decision: Decision, copy: RobotsCopy | None, again: bool) -> None:
-        if _DECISION in trip.request.meta:
-            trip.request.meta[_DECISION] = decision
-
-    def exempted(self, trip: Trip) -> None:
-        if _DECISION in trip.request.meta:
-            trip.request.meta[_DECISION] = None
-
-    def replaced(self, trip: Trip, successor: Request) -> None:
-        """A middleware may build a request from scratch, and we would wait for its end for ever."""
-        request = trip.request
-        if _DECISION in request.meta and successor.callback in (None, request.callback):
-            successor.callback, successor.errback = request.callback, request.errback
-            successor.dont_filter = True
-            for key in request.meta.keys() & {_DECISION, AGENT, "allow_offsite"}:
-                successor.meta.setdefault(key, request.meta[key])
+def pass_visit_on(request: Request, successor: Request) -> None:
+    """A middleware may build a request from scratch, and we would wait for its end for ever."""
+    if _VISIT in request.meta and successor.callback in (None, request.callback):
+        successor.callback = request.callback
+        successor.errback = request.errback
+        successor.dont_filter = True
+        for key in request.meta.keys() & {_VISIT, AGENT, "allow_offsite"}:
+            successor.meta.setdefault(key, request.meta[key])
 
 
 def _page_url(request: Request) -> str:
     """A middleware may send a request to a proxy's API, whose own URL holds the user's key."""
-    decision: Decision | None = request.meta[_DECISION]
-    return decision.url if decision else request.url
+    passage = PASSAGES.get(request)
+    return passage.url if passage else request.url
 
 
 def _skip_body_without_tags(headers: Headers, request: Request) -> None:
     """Only a page's headers and meta tags are read, so a film or a PDF need not be downloaded."""
     kind = (headers.get("Content-Type") or b"").lower()
-    if _DECISION in request.meta and kind.startswith(_WITHOUT_TAGS) and b"xml" not in kind:
+    if _VISIT in request.meta and kind.startswith(_WITHOUT_TAGS) and b"xml" not in kind:
         raise StopDownload(fail=False)

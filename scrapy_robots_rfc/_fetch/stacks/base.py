@@ -7,6 +7,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.http import Response
 
+from ..._optouts.page import HEADERS
 from ..._scrapy.downloader import Download
 from ..records import Hop
 
@@ -40,3 +41,10 @@ class Stack:
 def only(given: Any, keys: Collection[str]) -> dict[str, Any]:
     """Pick keys from a meta value, which may also be a mere flag."""
     return {k: v for k, v in given.items() if k in keys} if isinstance(given, Mapping) else {}
+
+
+def set_header_lines(response: Response, lines: list[tuple[str, str]]) -> None:
+    """Put the true lines of the headers with opt-outs in place of a stack's version of them."""
+    for name in HEADERS:
+        if values := [value for written, value in lines if written.lower() == name]:
+            response.headers.setlist(name, values)

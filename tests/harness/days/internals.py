@@ -16,15 +16,16 @@ POLL_INTERVAL = client, "POLL_EVERY"
 def left_held(crawler):
     """Return, by name, what a crawler still holds once every crawler of its process has closed."""
     parts = parts_of(crawler)
-    admission, sockets, paces = parts.admission, parts._process.sockets, parts._process.paces
+    run, places = parts.run, parts.admission._places
+    sockets, paces = run.process.sockets, run.process.paces
     held = {
-        "requests": admission.trips or parts.downloads.by_request,
-        "fetches": parts.robots.fetches,
-        "leases": parts.hosts.store and parts.hosts.store._leases,
+        "requests": parts.trips.by_request or parts.downloads.by_request,
+        "fetches": [files.fetches for files in run.files if files.fetches],
+        "leases": run.hosts.store and run.hosts.store._leases,
         "sockets": sockets._quick or sockets._slow or sockets._next_up(),
         "servers": parts.downloads._servers,
-        "places": admission.room.inside or admission.places.holders or admission.places._line,
-        "watched": admission.queue_control.watched,
+        "places": parts.waiting.inside or places.holders or places._line,
+        "watched": parts.queue_control.watched,
         "turns": [
             name for name, p in paces.by_host.items() if p._is_taken or p._line or p.crawlers
         ],

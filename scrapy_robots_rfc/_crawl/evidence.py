@@ -34,7 +34,7 @@ def evidence(response: Response) -> dict[str, Any]:
         found.update(_verdict_in(passage))
         found["purposes"] = {
             purpose: {
-                source.name: word_for(passage.said, source, purpose, passage.url)
+                source.name: word_for(passage.ruling.said, source, purpose, passage.url)
                 for source in SOURCES
             }
             for purpose in passage.options.purpose
@@ -52,7 +52,7 @@ def _verdict_in(passage: Passage) -> dict[str, Any]:
     }
     if passage.exemption:
         return found | {"verdict": "exempt", "reason": passage.exemption}
-    if (decision := passage.decision) is None:  # a middleware answered before we could judge
+    if (decision := passage.ruling.decision) is None:  # a middleware answered before we could judge
         return found
     verdict = decision.verdict()
     return found | {
@@ -63,8 +63,8 @@ def _verdict_in(passage: Passage) -> dict[str, Any]:
         "line": verdict.line,
         "rule_of": decision.rule_of,
         "also_obeyed": [name for names in (decision.others or {}).values() for name in names],
-        "robots_txt": _described(passage.robots and passage.robots[1]),
-        **{source.name: _files_of(source, passage.said) for source in FILE_SOURCES},
+        "robots_txt": _described(passage.ruling.provenance),
+        **{source.name: _files_of(source, passage.ruling.said) for source in FILE_SOURCES},
     }
 
 

@@ -5,17 +5,17 @@ The duplicate filter has seen them, so without this the job could never fetch th
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from scrapy import Request
 
-from .._admission.requests import mark_handed_back
-from .._admission.trips import Listener, RobotsCopy, Sender, Trip
-from .._core.decision import Decision
-from .._reporting.reasons import TEMPORARY_REASONS
-from .._reporting.stats import Stats
+from .._core.copies import Outage
+from .._core.decision import TEMPORARY_REASONS
+from .events import Listener
+from .lanes import QueueControl
+from .requests import mark_handed_back
+from .trips import SCHEDULED, Trip
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -25,31 +25,31 @@ if TYPE_CHECKING:
 _KEPT = "_robotstxt_rfc_kept_v1"
 
 
-class NextRun(Listener):
+class NextRun:
     """Keeps each such request once, so that a job with a dead host still comes to an end."""
 
-    def __init__(self, crawler: Crawler, stats: Stats) -> None:
+    def __init__(self, crawler: Crawler, queue_control: QueueControl, events: Listener) -> None:
         self._crawler = crawler
-        self._stats = stats
+        self._queue_control = queue_control
+        self._events = events
         self._in_memory: list[Request] = []
-        # Our queue sets this to write to disk at once. Any other queue would give the request out
-        # again in this run, so it gets them only when the crawl closes.
-        self.store: Callable[[Request], None] = self._in_memory.append
 
-    def blocked(self, trip: Trip, decision: Decision, copy: RobotsCopy | None) -> None:
+    def dropped(self, trip: Trip, reason: str, outage: Outage | None) -> None:
         request: Request = (trip.outer or trip).request
-        if decision.outcome != "forbidden" or decision.reason not in TEMPORARY_REASONS:
+        if reason not in TEMPORARY_REASONS or (outage and outage.is_unknown_name):
             return
-        if trip.sender not in (Sender.OUR_QUEUE, Sender.SCHEDULER) or trip.sent is not None:
+        if trip.sender not in SCHEDULED or trip.sent is not None:
             return
         if request.meta.get(_KEPT) == request.url:
             return
-        if copy and copy.outage and copy.outage.is_unknown_name:
-            return
+        # Our queue writes it to disk at once. Any other queue would give the request out again in
+        # this run, so it gets them only when the crawl closes.
+        on_disk = self._queue_control.on_disk
+        keep = on_disk.keep_for_next_run if on_disk is not None else self._in_memory.append
         with suppress(ValueError):  # it cannot be serialized, so JOBDIR never held it
             request.to_dict(spider=self._crawler.spider)
-            self.store(mark_handed_back(request.replace(meta={**request.meta, _KEPT: request.url})))
-            self._stats.count("kept")
+            keep(mark_handed_back(request.replace(meta={**request.meta, _KEPT: request.url})))
+            self._events.kept(trip)
 
     def closing(self) -> None:
         assert self._crawler.engine

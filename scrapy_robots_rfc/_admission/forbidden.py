@@ -1,7 +1,4 @@
-"""How a dropped request, and a changed robots.txt, are reported to the spider.
-
-Scrapy puts the path of an error's module in its stats, so these errors must stay in this one.
-"""
+"""How a dropped request, and a changed robots.txt, are reported to the spider."""
 
 from scrapy.exceptions import IgnoreRequest
 
@@ -13,6 +10,8 @@ robots_changed = object()
 
 class RobotsForbidden(IgnoreRequest):
     """A dropped request. `reason` says why, such as a rule or an unreachable robots.txt."""
+
+    __module__ = "scrapy_robots_rfc"  # Scrapy's stats name an error by its module
 
     def __init__(
         self,

@@ -10,9 +10,9 @@ from .._core.copies import Copy
 from .._core.text import printable
 from .._fetch.records import Fetch, FetchListener
 from .._optouts.sources import Document, FileSource
-from .._reporting.audit import AuditLog
-from .._reporting.stats import Stats
-from .._reporting.words import Once, Say, about, shown
+from .audit import AuditLog
+from .stats import Stats
+from .words import Once, Say, about, shown
 
 _DROPPED = "Dropping the pages that it is for, unless their only purpose is search"
 
@@ -22,11 +22,11 @@ class FileReport(FetchListener):
 
     def __init__(
         self,
-        source: FileSource,
         stats: Stats,
         say: Say,
         audit: AuditLog | None,
         crawl: FetchListener,
+        source: FileSource,
     ) -> None:
         self._source = source
         self._stats = stats
