@@ -487,3 +487,16 @@ def test_mistakes(scrapy, tmp_path, args, says):
     (tmp_path / "log").write_text('{"v": 2, "type": "run", "run": "1", "time": ""}\n')
     status, _, err = scrapy("robots", "recheck", *args)
     assert (status, says in err) == (2, True)
+
+
+@pytest.mark.parametrize(("age", "recalled"), [(86_300, ALLOWED), (86_500, None)])
+def test_the_results_of_a_stopped_run_are_kept_for_a_day(tmp_path, age, recalled):
+    def opened():
+        return closing(SavedResults(str(tmp_path / "state"), [], 86_400))
+
+    with opened() as saved:
+        saved.save("http://a.test/", ALLOWED)
+    for path in tmp_path.iterdir():
+        os.utime(path, (path.stat().st_mtime - age,) * 2)
+    with opened() as saved:
+        assert saved.recall("http://a.test/") == recalled
