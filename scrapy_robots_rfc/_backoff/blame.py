@@ -40,6 +40,7 @@ from .throttle import Throttle
 PAGES_TO_GIVE_UP = 100
 _CHANCE = 1e-4  # what is less likely than this is not taken for bad luck
 _MOST_BY_CHANCE = 16  # so many failures in a row are never bad luck, however flaky the host
+_MOST_FAILURES = 2 * _MOST_BY_CHANCE  # of one page, with those that short outages have explained
 _FIRST_PAUSE = 0.25
 _LONGEST_ASKING = 5.0  # a middleware may hold the canary until one of the host's pages has come
 _PAGES_REMEMBERED = 100_000
@@ -210,10 +211,10 @@ class Backoff:
             page.forgiven = page.failures
         if is_clean := page.failures == page.forgiven:
             page.first = now
-        if page.is_retried_at_once and self.throttle.gap:
-            # It is most likely broken, so a limiter has let this request through.
+        page.was_hurried |= page.is_retried_at_once and self.throttle.gap > 0
+        if page.is_retried_at_once and self.throttle.is_limited:
+            # We are near the limit, so the page is most likely broken and was let through.
             self.throttle.count_answer()
-            page.was_hurried = True
         elif (is_new or self.state is not State.DOWN) and not failure.is_for_one_proxy:
             is_proven = is_new and failure.status == 429
             self.throttle.failed(now, failure.sent, self._is_late_retry(page), is_proven)
@@ -233,8 +234,11 @@ class Backoff:
         page.failures += 1
         # The 1 and the 10 make a host that we know little of count as failing one page in ten.
         share = (self._stray_failures + 1) / (self._stray_failures + self._luck.answers + 10)
-        is_long = is_clean and self._streak >= _beyond_chance(share)
-        return self.state is State.UP and (is_long or (failure.asked > 0 and self._streak > 1))
+        is_long = self._streak >= _beyond_chance(share)
+        is_wanted = self._streak == 1 and self.throttle.wants_canary
+        is_ordered_again = failure.asked > 0 and self._streak > 1
+        is_due = is_ordered_again or (is_clean and (is_long or is_wanted))
+        return is_due and self.state is State.UP
 
     def ask_alone(self, now: float) -> None:
         if self.state is State.UP:
@@ -302,7 +306,7 @@ class Backoff:
         last got the page that would be its canary, or None if it has none.
         """
         page = self._pages.get(failure.page)
-        if page is None or page.failures >= _MOST_BY_CHANCE or self.state is State.DEAD:
+        if page is None or page.failures >= _MOST_FAILURES or self.state is State.DEAD:
             return Blame.PAGE
         if self.state is State.DOWN or page.is_excused:
             page.met_outage = True

@@ -71,7 +71,7 @@ class Throttle:
         self._stage = self._step = 0.0
         self._changed_at = -inf  # when a limit was last set, or a trial begun
         self.left_full_speed_at = -inf
-        self._is_limited = False  # the limit was measured, and is no guess after an outage
+        self.is_limited = False  # the limit was measured, and is no guess after an outage
         self._answers_in_a_row = 0
         self._last_response = inf  # before the first, no time counts as idle
 
@@ -101,9 +101,20 @@ class Throttle:
     @property
     def wants_proof(self) -> bool:
         """Whether we may soon slow down, provided that the pages which fail are good."""
-        if self._is_limited:
+        if self.is_limited:
             return self._excess > 0 and self._slowings_since_proof > 0
         return self._excess > _EXCESS and not self._has_proof
+
+    @property
+    def wants_canary(self) -> bool:
+        """Whether retries are slow to bring that proof, under a delay of the user's or the site's.
+
+        A limiter that lets through one request in three also refuses the retry that follows at
+        once. A few canaries show that. More would only add to the cost of a broken section.
+        """
+        seen = self._latest
+        is_due = seen.share >= _PLAINLY_TOO_FAST and _FEW < seen.failures <= 3 * _FEW
+        return is_due and self.delay > 0 and not self.gap and self.wants_proof
 
     @property
     def _has_proof(self) -> bool:
@@ -111,7 +122,7 @@ class Throttle:
 
         Behind a limiter we slow down once on credit, since the proof takes a retry to come.
         """
-        return self._slowings_since_proof <= 1 if self._is_limited else self._proofs > 2
+        return self._slowings_since_proof <= 1 if self.is_limited else self._proofs > 2
 
     def prove(self, weight: int = 1) -> None:
         """Note that a page which has just failed is good. A canary or a 429 weighs double."""
@@ -128,7 +139,7 @@ class Throttle:
 
     def failed(self, now: float, sent: float, is_late_retry: bool, is_proven: bool) -> None:
         self._answers_in_a_row = 0
-        if not self._is_limited:
+        if not self.is_limited:
             self._climb_to(self._stage + self._step)
         elif is_late_retry:  # it has few tries left, and those should not test the limit
             self._climb_to(0.0)
@@ -154,7 +165,7 @@ class Throttle:
         """Note an answer. The rate changes only then, so an outage does not lower it."""
         self.count_answer()
         self._answers_in_a_row += 1
-        if self._is_limited and (1 - self._noise) ** self._answers_in_a_row < _TOLERATED**2:
+        if self.is_limited and (1 - self._noise) ** self._answers_in_a_row < _TOLERATED**2:
             self._tried = _Count(answers=self._answers_in_a_row)  # what we took for noise was not
         if not self._is_evidence(sent, is_late_retry):
             if sent >= self._changed_at:  # a cycle with these retries would make the host seem slow
@@ -193,12 +204,12 @@ class Throttle:
         if rate < self._window_rate * _TRIAL_RATE**2:
             self._window_rate = 0.0
             self.limit = inf
-            self._is_limited = False
+            self.is_limited = False
         elif is_same_quota:
             self._window_rate = self._window_rate or rate
         if self._window_rate:
             self._served = rate
-            self._is_limited = True
+            self.is_limited = True
             self._set_limit(now, self._limit_found, is_sure=window.answers >= _FEW)
         else:
             self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
@@ -230,7 +241,7 @@ class Throttle:
             if self._trial:  # which would never end
                 self._set_limit(sent, self.limit, is_sure=False)
             # Such retries go no faster than a limit that we have measured.
-            self._climb_to(min(self._stage, 1.0) if self._is_limited else self._stage + self._step)
+            self._climb_to(min(self._stage, 1.0) if self.is_limited else self._stage + self._step)
             return False
         return sent >= self._changed_at
 
@@ -238,7 +249,7 @@ class Throttle:
         """End the cycle, work out what rate the host served, and begin a trial or set a limit."""
         seen = self._latest
         self._slowings_since_proof += 1
-        self._is_limited = True
+        self.is_limited = True
         is_too_fast = seen.share >= _PLAINLY_TOO_FAST
         if not self.gap:
             self.left_full_speed_at = now
@@ -300,6 +311,6 @@ class Throttle:
         if stage > _STAGES or self.limit == inf:
             stage = 0.0
             self.limit = inf
-            self._is_limited = False
+            self.is_limited = False
         self._stage = stage
         self._rate = self.limit * (1 + _DIP * (stage**4 - 1))

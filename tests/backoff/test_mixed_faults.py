@@ -65,7 +65,7 @@ def test_broken_pages_that_order_a_pause_do_not_excuse_each_other_for_ever():
     assert max(times_sent(ours)[f"/{n}"] for n in range(20, 28)) <= ATTEMPTS + 1
 
 
-@pytest.mark.parametrize("rate", [0.15])
+@pytest.mark.parametrize("rate", [0.3, 0.25, 0.15])
 def test_a_limit_far_below_the_users_delay_is_not_taken_for_random_errors(rate):
     def scene(side):
         site = side.site(token_bucket(rate, 1), refusal=error(503), latency=0.005)
