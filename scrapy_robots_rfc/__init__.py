@@ -27,10 +27,10 @@ if TYPE_CHECKING:
     from ._crawl.addon import Addon
     from ._crawl.evidence import evidence
     from ._crawl.middleware import RobotsTxtMiddleware
-    from ._crawl.page_loads import abort_disallowed
     from ._crawl.robots import Robots
     from ._fetch.parser import RfcRobotParser
     from ._fleet.queue import RedisHostQueue
+    from ._stacks import abort_disallowed
     from ._usage.responses import page_directives
 else:
     # Loaded on first use, so that the engine alone does not import Scrapy.
@@ -41,7 +41,7 @@ else:
         "Robots": "._crawl.robots",
         "RobotsForbidden": "._admission.forbidden",
         "RobotsTxtMiddleware": "._crawl.middleware",
-        "abort_disallowed": "._crawl.page_loads",
+        "abort_disallowed": "._stacks",
         "evidence": "._crawl.evidence",
         "page_directives": "._usage.responses",
         "request_forbidden": "._admission.forbidden",

@@ -21,6 +21,7 @@ LAYERS = [
     "_stores",
     "_pacing",
     "_scrapy",
+    "_stacks",
     "_fetch",
     "_admission",
     "_usage",
@@ -87,7 +88,7 @@ def test_one_package_holds_every_private_use_of_scrapy():
     private = re.compile(
         r"engine\._|\.downloader\.[a-z_]|pqueues|_auth_proxy|scrapy\.core|pydispatch"
         r"|from scrapy\S* import .*\b_[a-z]"
-        r'|meta(\.\w+\(|\[)"_(?!robotstxt_rfc)|"cached_response"'
+        r'|meta(\.\w+\(|\[)"_(?!robotstxt_rfc|splash_|rotating_)|"cached_response"'
     )
     users = {module for module, text in SOURCES.items() if private.search(text)}
     assert {module[0] for module in users} == {"_scrapy"}, users
@@ -97,3 +98,19 @@ def test_nothing_reaches_through_the_parts_or_keeps_them():
     reach = re.compile(r"\bparts\.\w+\.\w+\b(?<!\.attach)(?<!\.wrap)|self\._?parts\b")
     users = [module for module in SOURCES if layer_of(module) in ("_crawl", "_fleet", "_cli")]
     assert [module for module in users if reach.search(SOURCES[module])] == []
+
+
+def test_one_folder_names_every_browser_api_and_proxy_vendor():
+    vendor = re.compile(
+        r"playwright|zyte|splash|poet|impersonate|rotating.prox|crawlera|oxylabs|luminati|x-brd",
+        re.IGNORECASE,
+    )
+    users = {module for module, text in SOURCES.items() if vendor.search(text)}
+    assert {module[0] for module in users} == {"_stacks"}, users
+
+
+def test_nothing_imports_a_stack_or_a_package_that_only_scrapy_declares():
+    names = {name for module in SOURCES for name in imports(module) if isinstance(name, str)}
+    assert "scrapy" in names
+    optional = re.compile(r"scrapy_(?!redis).*|playwright|zyte_api|curl_cffi|pydispatch")
+    assert set(filter(optional.fullmatch, names)) == set()

@@ -251,7 +251,7 @@ class Admission:
                 self._identity.note_header(request)
                 trip.tokens = trip.tokens or self._identity.tokens(request)
                 await self._wait_until_clear(trip)
-                slots.leave_inherited(request, trip.origin.host)
+                slots.leave_inherited(request, trip.origin.hostname)
             except Exception as error:
                 self._engine.uncount(request)
                 return self._turn_back(trip, error)
@@ -272,7 +272,7 @@ class Admission:
                 return self._turn_back(trip, error)
             finally:
                 if trip.host.delay:  # AutoThrottle has just set the slot's delay
-                    slots.show_delay(trip.origin.host, trip.host.delay)
+                    slots.show_delay(trip.origin.hostname, trip.host.delay)
 
     async def _wait_until_clear(self, trip: Trip) -> None:
         host = trip.host

@@ -20,10 +20,10 @@ from scrapy.http.request import NO_CALLBACK
 from .._backoff.canaries import LARGEST, MOST_FOLDERS, Folder, GoodPage, folder_of
 from .._clock import Cancel, Clock
 from .._core.errors import Closing
-from .._fetch.stacks import PAGE_ACTIONS
-from .._fetch.stacks.relays import is_safe_to_repeat
 from .._pacing.hosts import Host
 from .._scrapy.engine import ONE_TRIP_META, Engine
+from .._stacks.known import PAGE_ACTIONS
+from .._stacks.relays import is_safe_to_repeat
 from .trips import State, Trip
 
 if TYPE_CHECKING:

@@ -9,7 +9,9 @@ from .._core.decision import Decision
 from .._fetch.records import FetchListener
 from .._optouts.hours import TooSlow
 from .._pacing.hosts import Host
+from .._stacks.base import LoadTerms
 from .._stores.protocol import Store
+from .forbidden import RobotsForbidden
 from .rulings import Ruling
 from .trips import RobotsCopy, Trip
 
@@ -71,6 +73,17 @@ class Listener(FetchListener):
 
     def came_without_headers(self, trip: Trip) -> None:
         """A renderer or an API has passed on a page without the site's headers."""
+
+    def load_passed(self, trip: Trip) -> None:
+        """A page in a browser may load a script, an image or a frame."""
+
+    def load_aborted(
+        self, trip: Trip, page_url: str, error: RobotsForbidden, is_document: bool, terms: LoadTerms
+    ) -> None:
+        """A page in a browser may not load something, or may not go on to another document."""
+
+    def stack_warned(self, message: str) -> None:
+        """A download stack has found a fault in its set-up."""
 
     def noindex(self, trip: Trip) -> None:
         """A page asks not to be indexed."""

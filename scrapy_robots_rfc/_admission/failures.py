@@ -19,17 +19,16 @@ from .._core import answers
 from .._core.copies import DAY
 from .._core.errors import Closing
 from .._core.headers import (
-    TELLING_HEADER,
     is_challenge,
     is_from_a_cache,
     may_be_from_a_proxy,
     ordered_pause_in,
-    proxy_error_in,
 )
 from .._fetch.downloads import is_timeout
-from .._fetch.stacks.relays import is_indirect
 from .._pacing.hosts import Host, Hosts
 from .._pacing.waits import Waiting, Waits
+from .._stacks.proxies import TELLING_HEADER, proxy_error_in
+from .._stacks.relays import is_indirect
 from .canaries import Canaries
 from .events import Listener
 from .retries import TALLY, Retries, page_of, tally_of

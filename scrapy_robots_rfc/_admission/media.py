@@ -71,7 +71,7 @@ class MediaBacklog:
         if not (files := self._longest_line()):
             return 0, Counter()
         origins = filter(None, map(site_of, self._engine.requests_in_scraper()))
-        return files, Counter(origin.host.rstrip(".") for origin in origins)
+        return files, Counter(origin.host for origin in origins)
 
     def _holds_back(self, page: Trip, files: int, in_scraper: Counter[str]) -> bool:
         """Whether the files, and the pages that are about to add to them, fill the limit."""

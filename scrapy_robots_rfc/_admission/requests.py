@@ -10,9 +10,10 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
-from .._fetch.stacks.relays import RELAYED, carries, checksum_of, relayed_url
 from .._rfc.origins import Origin, origin_at, origin_of
 from .._rfc.spelling import target_of
+from .._stacks.known import NESTED_KEYS
+from .._stacks.relays import RELAYED, carries, checksum_of, relayed_url
 from .identity import AGENT, Identity
 from .rulings import Ruling
 from .trips import SCHEDULED, State, Trip
@@ -62,8 +63,8 @@ def is_same_address(one: str, other: str) -> bool:
 
 
 def outer_of(trip: Trip, trips: Iterable[Trip]) -> Trip | None:
-    """Return the scheduled request whose page scrapy-poet's Zyte provider downloads in `trip`."""
-    for one in trips if "zyte_api" in trip.request.meta else ():
+    """Return the scheduled request whose page a middleware downloads in `trip`, if there is one."""
+    for one in () if NESTED_KEYS.isdisjoint(trip.request.meta) else trips:
         is_unsent = one.state is State.JUDGED and one.url == trip.url and not one.outer
         is_retry = one.ruling.is_handed_on and "retry_times" in trip.request.meta
         if is_unsent and one.sender in SCHEDULED and (is_retry or not one.ruling.is_handed_on):

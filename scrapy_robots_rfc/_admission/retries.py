@@ -15,9 +15,9 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.misc import load_object
 
 from .._backoff.blame import Tally
-from .._fetch.stacks.relays import checksum_of, is_safe_to_repeat
 from .._pacing.hosts import Waiter
 from .._scrapy.engine import is_revalidating
+from .._stacks.relays import checksum_of, is_safe_to_repeat
 from .trips import Trip
 
 if TYPE_CHECKING:

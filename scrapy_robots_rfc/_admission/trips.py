@@ -6,9 +6,9 @@ from typing import Any
 from twisted.internet.defer import Deferred
 
 from .._core.copies import Copy
-from .._fetch.stacks.relays import is_safe_to_repeat
 from .._pacing.hosts import Waiter
 from .._rfc.robots import RobotsTxt
+from .._stacks.relays import is_safe_to_repeat
 from .rulings import UNJUDGED
 
 RobotsCopy = Copy[RobotsTxt]

@@ -11,7 +11,7 @@ from .._rfc import lines
 from .._rfc.internal import has_groups, text_of
 from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
-from .headers import Headers, is_challenge, ordered_pause_in, proxy_error_in, quoted
+from .headers import Headers, is_challenge, ordered_pause_in, quoted
 from .text import public_url
 
 MAX_REDIRECTS = 5
@@ -94,10 +94,15 @@ def heeds_retry_after(status: int) -> bool:
     return status >= 400 and status not in (404, 410)
 
 
-def problem_in(status: int, headers: Headers, asks_to_wait: bool, is_indirect: bool) -> str | None:
-    """Say why a response leaves the file unreachable, if it does."""
-    if mark := proxy_error_in(status, headers, is_indirect):
-        return f"HTTP {status} from a proxy or API, {mark}"
+def problem_in(
+    status: int, headers: Headers, asks_to_wait: bool, proxy_error: str | None
+) -> str | None:
+    """Say why a response leaves the file unreachable, if it does.
+
+    `proxy_error` is the header with which a proxy has marked the response as its own.
+    """
+    if proxy_error:
+        return f"HTTP {status} from a proxy or API, {proxy_error}"
     if asks_to_wait and (heeds_retry_after(status) or is_unreachable(status)):
         said = ordered_pause_in(status, headers, 0.0)[1] or quoted(headers, "Retry-After")
         return f"HTTP {status}, {said}"

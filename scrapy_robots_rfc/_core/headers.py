@@ -36,30 +36,13 @@ _LONGEST_READ = 1000  # characters of Retry-After
 _MAX_AGE = re.compile(r'(?:^|,)\s*max-age\s*=\s*"?(\d{1,12})', re.IGNORECASE | re.ASCII)
 _AGE = re.compile(r"\s*(\d{1,12})", re.ASCII)
 
-# The headers that mark a proxy's error or a bot challenge, each with a word that must be in it.
-_PROXY_ERRORS = {
-    "Zyte-Error-Type": "",
-    "X-Crawlera-Error": "",
-    "X-Luminati-Error": "",  # Bright Data's old name
-}
-# Bright Data may send these even with a 200.
-_ERRORS_OF_ANY_STATUS = {"X-Brd-Err-Code": "", "X-Brd-Error-Code": "", "X-Brd-Error": ""}
-# A site's own CDN or cache may send these too.
-_ERRORS_OF_ANY_PROXY = {
-    "Proxy-Status": "error=",  # RFC 9209
-    "X-Squid-Error": "",
-    "X-Error-Description": "",  # Oxylabs
-}
-_CHALLENGES = {
+# The headers that mark a bot challenge, each with a word that must be in it.
+CHALLENGES = {
     "Cf-Mitigated": "challenge",
     "X-Vercel-Mitigated": "challenge",
     "Sg-Captcha": "challenge",
     "X-Amzn-Waf-Action": "",  # "challenge" or "captcha"
 }
-# Found in the names of a response's headers, this says that even a 200 needs a closer look.
-TELLING_HEADER = re.compile(
-    "|".join([r"(?<!\S)Age(?!\S)", *_ERRORS_OF_ANY_STATUS, *_CHALLENGES]).encode(), re.IGNORECASE
-)
 
 _RESETS = {f"{name}-Reset": f"{name}-Remaining" for name in ("RateLimit", "X-RateLimit")}
 # The drafts of the RateLimit header have `r=0;t=30` for each policy, or `remaining=0, reset=30`.
@@ -142,19 +125,6 @@ def date_in(headers: Headers) -> float | None:
     return _unix_time_of(b"".join(headers.getlist("Date")[-1:]).decode("latin-1"))
 
 
-def proxy_error_in(status: int, headers: Headers, is_indirect: bool) -> str | None:
-    """Quote the header with which a proxy or an API marks an error as its own, if there is one.
-
-    `is_indirect` says that the request went through a proxy or a relay of the user's.
-    """
-    name = _first_marked(_ERRORS_OF_ANY_STATUS, headers)
-    if status >= 400:
-        name = name or _first_marked(_PROXY_ERRORS, headers)
-        if is_indirect:
-            name = name or _first_marked(_ERRORS_OF_ANY_PROXY, headers)
-    return quoted(headers, name) if name else None
-
-
 def may_be_from_a_proxy(status: int | None, asks_to_wait: bool, is_indirect: bool) -> bool:
     """Whether an error with no mark may be the user's proxy's, which could not reach the site."""
     return is_indirect and status in (502, 504) and not asks_to_wait
@@ -162,10 +132,11 @@ def may_be_from_a_proxy(status: int | None, asks_to_wait: bool, is_indirect: boo
 
 def is_challenge(headers: Headers) -> bool:
     """Whether a bot filter has marked the response as its challenge, in place of the file."""
-    return bool(_first_marked(_CHALLENGES, headers))
+    return bool(first_marked(CHALLENGES, headers))
 
 
-def _first_marked(marks: dict[str, str], headers: Headers) -> str | None:
+def first_marked(marks: dict[str, str], headers: Headers) -> str | None:
+    """Name the first of these headers that is there, with its word in it."""
     for name, word in marks.items():
         if headers.getlist(name) and word in value_of(headers, name).lower():
             return name

@@ -19,6 +19,7 @@ from .._core.options import PREFIX, OptionsByHost
 from .._fetch.parser import RfcRobotParser
 from .._scrapy.check import check_modules
 from .._scrapy.downloader import on_top_of
+from .._stacks.known import set_defaults
 from .config import read_options
 from .values import flag
 
@@ -31,7 +32,6 @@ _BUILT_IN = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 _MIDDLEWARE = "scrapy_robots_rfc.RobotsTxtMiddleware"
 _DOWNLOADER = "scrapy_robots_rfc._crawl.downloader.PoliteDownloader"
 _QUEUE = "scrapy_robots_rfc._crawl.queue.PoliteQueue"
-ABORT_REQUEST = "PLAYWRIGHT_ABORT_REQUEST"
 
 # The middlewares that a crawl has only if one of these options is on: their setting and number.
 _USAGE = "scrapy_robots_rfc._crawl.usage_middlewares."
@@ -117,9 +117,7 @@ class Addon:
                 settings.set(name, {path: number, **listed}, settings.getpriority(name) or 0)
         if self._has_stock_scheduling(settings):
             settings.set("SCHEDULER_PRIORITY_QUEUE", _QUEUE, "addon")
-        if not settings.getpriority(ABORT_REQUEST):  # only scrapy-playwright reads it
-            # Below "addon", so that `PageLoads` can tell this default from anybody's choice.
-            settings.set(ABORT_REQUEST, "scrapy_robots_rfc.abort_disallowed", "default")
+        set_defaults(settings)
         parser = settings["ROBOTSTXT_PARSER"]
         if _resolve(parser) not in (_resolve(default_settings.ROBOTSTXT_PARSER), RfcRobotParser):
             logger.warning("ROBOTSTXT_PARSER (%s) is ignored: the add-on has its own.", parser)

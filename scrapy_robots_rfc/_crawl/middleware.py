@@ -10,8 +10,8 @@ from scrapy.http import Response
 from .._admission.requests import origin_for
 from .._fetch.parser import RfcRobotParser
 from .._fetch.records import HOP
-from .._fetch.stacks.relays import carries
 from .._rfc.robots import RobotsTxt
+from .._stacks.relays import carries
 from .parts import parts_of
 
 if TYPE_CHECKING:

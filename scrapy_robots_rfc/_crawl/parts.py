@@ -22,6 +22,8 @@ from .._admission.lanes import QueueControl
 from .._admission.lookups import Lookups
 from .._admission.media import MediaBacklog
 from .._admission.next_run import NextRun
+from .._admission.page_loads import PageLoads
+from .._admission.page_stacks import PageStacks
 from .._admission.retries import Retries
 from .._admission.under_way import Trips
 from .._admission.verdicts import Verdicts
@@ -36,8 +38,8 @@ from .._fetch.downloads import Downloads
 from .._fetch.files import RobotsFiles, Terms
 from .._fetch.holds import Holds
 from .._fetch.records import Fetch
+from .._fetch.requests import FileRequests
 from .._fetch.resolver import Resolver
-from .._fetch.stacks import Stacks
 from .._pacing.hosts import Hosts
 from .._pacing.limits import Places
 from .._pacing.waits import Waits
@@ -55,6 +57,7 @@ from .._rfc.internal import memory_size
 from .._scrapy.engine import Engine
 from .._scrapy.scheduler import SchedulerWatch
 from .._scrapy.shell import is_attended
+from .._stacks.known import build_stacks
 from .._stores.client import StoreClient
 from .._stores.protocol import Store, StoreError
 from .addon import (
@@ -67,8 +70,6 @@ from .addon import (
 )
 from .config import Config
 from .errand import ERRAND, Errand
-from .page_loads import PageLoads
-from .page_stacks import PageStacks
 from .port import QueuePort
 from .process import this_process
 from .run import Run
@@ -163,9 +164,10 @@ def _build(crawler: Crawler) -> Parts:
     log = reports.log
 
     # Getting robots.txt
-    stacks = Stacks(settings, config.inherit_meta)
+    stacks = build_stacks(settings, config.inherit_meta)
+    requests = FileRequests(settings, config.inherit_meta, stacks)
     downloads = Downloads(
-        engine, hosts, process.sockets, process.new_names, stacks, events, trips.in_middlewares
+        engine, hosts, process.sockets, process.new_names, requests, events, trips.in_middlewares
     )
     resolver = Resolver(clock, engine.is_from_system_resolver, log.resolver_changed)
     holds = Holds(clock, waits, resolver, settings.getfloat("DOWNLOAD_TIMEOUT"), is_attended())
@@ -232,9 +234,7 @@ def _build(crawler: Crawler) -> Parts:
 
         page_check = PageCheck(trips, identity, verdicts, waiting, admission, opt_out_files, events)
         nofollow = Nofollow(options, trips, identity, verdicts)
-    loads = PageLoads(
-        settings, engine, clock, robots, trips, verdicts, admission, lookups, reports.stats, log.say
-    )
+    loads = PageLoads(engine, clock, robots, trips, verdicts, admission, lookups, events)
 
     run = Run(
         crawler=crawler,
@@ -267,7 +267,7 @@ def _build(crawler: Crawler) -> Parts:
         queue_control=queue_control,
         admission=admission,
         lookups=lookups,
-        page_stacks=PageStacks(settings, trips, loads, has_usage),
+        page_stacks=PageStacks(stacks, trips, loads, events, has_usage),
         queue_port=QueuePort(
             engine, queue_control, hosts, trips, waiting, places, reports.stats, log.say
         ),

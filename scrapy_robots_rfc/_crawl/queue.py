@@ -135,7 +135,7 @@ class PoliteQueue:
             self._options.has_exceptions and self._options.of(origin.host).exempt
         )
         name = f"{_EXEMPT if is_exempt else _JUDGED} {origin.name}"
-        if slot != origin.host:
+        if slot != origin.hostname:
             name += f" {slot}"
         return self._by_name.get(name) or _lane_at(name, origin, slot, bool(is_exempt))
 
@@ -167,11 +167,11 @@ def _lane_named(name: str) -> Lane:
     origin: Origin | None = origin_of(rest[0]) if kind in (_JUDGED, _EXEMPT) and rest else None
     if origin is None:
         return Lane(name, plain, plain, None, mixed=True)
-    return _lane_at(name, origin, rest[1] if len(rest) > 1 else origin.host, kind == _EXEMPT)
+    return _lane_at(name, origin, rest[1] if len(rest) > 1 else origin.hostname, kind == _EXEMPT)
 
 
 def _lane_at(name: str, origin: Origin, slot: str, is_exempt: bool) -> Lane:
-    return Lane(name, slot, origin.host.rstrip("."), None if is_exempt else origin)
+    return Lane(name, slot, origin.host, None if is_exempt else origin)
 
 
 def _without_kept(name: str) -> str:

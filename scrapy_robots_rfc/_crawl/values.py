@@ -18,6 +18,7 @@ from .._core.errors import SetupError
 from .._core.text import printable, public_url
 from .._rfc.lines import SIZE_LIMIT
 from .._rfc.names import ANYONE, tokens_of
+from .._rfc.origins import host_named
 
 # Takes the setting's name, for the error message, and its value.
 Reader = Callable[[str, Any], Any]
@@ -139,7 +140,7 @@ def crawler_names(name: str, value: Any) -> tuple[str, ...]:
 
 def host(name: str, value: Any, accepted: str = f"one of the {_HOSTS}") -> str:
     try:
-        found = _in_ascii(value.strip().strip("[]").rstrip(".").lower())
+        found = _in_ascii(host_named(value.strip().strip("[]").lower()))
     except (AttributeError, TypeError, ValueError):
         found = ""
     if not _HOST.fullmatch(found):

@@ -35,9 +35,9 @@ from .._core.errors import Interruption
 from .._pacing.hosts import Waiter
 from .._rfc.origins import origin_of
 from .._scrapy.middlewares import Middlewares, Step, may_answer
+from .._stacks.relays import carries, has_no_callback, is_request_for, relayed_url
 from .downloads import Downloads, Swallowed, may_be_made_up
 from .records import ASK, HOP, Ask, Fetch, Hop
-from .stacks.relays import carries, has_no_callback, is_request_for, relayed_url
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -137,7 +137,7 @@ class Asking:
             return None
         fetch = hop.fetch
         fetch.give_back_turn()
-        self._downloads.stacks.unmark(detour)
+        self._downloads.requests.unmark(detour)
         if not (has_no_callback(detour) or carries(detour, hop.url)):
             engine.crawl(detour)
             return None

@@ -34,7 +34,6 @@ from .._core.headers import (
     max_age_in,
     may_be_from_a_proxy,
     ordered_pause_in,
-    proxy_error_in,
     quoted,
 )
 from .._core.text import describe, printable
@@ -42,13 +41,14 @@ from .._pacing.limits import PATIENCE
 from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
 from .._scrapy.engine import ROBOTS_PARSED, Engine
+from .._stacks.proxies import proxy_error_in
+from . import logins
 from .asking import Asking
 from .downloads import Downloads, bounded, causes_of, is_timeout
 from .holds import Holds
 from .parser import RfcRobotParser
 from .private import leads_to_internal_host
 from .records import HOP, Fetch, Hop
-from .stacks import logins
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
@@ -59,9 +59,8 @@ MayFollow = Callable[[Hop], Awaitable[bool]]  # is asked before each redirect
 _PORT_CLOSED = (DownloadConnectionRefusedError, twisted_error.ConnectionRefusedError)
 _UNKNOWN_NAME = (CannotResolveHostError, twisted_error.DNSLookupError)
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
-# A download API answers these while the user's account is over a rate limit. We switch its client's
+# A download API is busy while the user's account is over a rate limit. We switch its client's
 # endless retries off for our requests, so we wait ourselves, at steps like that client's.
-_API_IS_BUSY = (429, 503)
 _LONGEST_API_STEP, _LONGEST_API_WAIT = 30.0, 3600.0
 _SHORTAGE_ADVICE = "Raise the limit (ulimit -n), or lower CONCURRENT_REQUESTS."
 
@@ -218,13 +217,13 @@ class Attempts:
                     self._overrule_stops()
                     continue
                 shortage = None if hop.cache_only else _shortage_behind(error)
-                if not (
-                    shortage or (hop.api_status in _API_IS_BUSY and waited < _LONGEST_API_WAIT)
-                ):
+                is_api_busy = hop.api_failure and hop.api_failure.is_busy
+                if not (shortage or (is_api_busy and waited < _LONGEST_API_WAIT)):
                     return error
             if not shortage:
                 fetch.give_back_turn()
-                step, hop.api_status = min(waited + 1, _LONGEST_API_STEP), None
+                hop.api_failure = None
+                step = min(waited + 1, _LONGEST_API_STEP)
                 await fetch.sleep_until(self._clock.now() + step)
                 waited += step
                 continue
@@ -262,10 +261,11 @@ class Attempts:
     def _answer_in(self, response: Response, hop: Hop) -> Answer:
         status, headers = response.status, response.headers
         wait = None if answers.has_rules(status) else self._retry_after(response, hop.fetch)
-        if problem := answers.problem_in(status, headers, bool(wait), hop.is_indirect):
+        proxy_error = proxy_error_in(status, headers, hop.is_indirect)
+        if problem := answers.problem_in(status, headers, bool(wait), proxy_error):
             may_be_our_side = (
                 status == 407
-                or bool(proxy_error_in(status, headers, hop.is_indirect))
+                or bool(proxy_error)
                 or may_be_from_a_proxy(status, bool(wait), hop.is_indirect)
             )
             return Answer(
@@ -316,11 +316,14 @@ def _answer_for(error: Exception, hop: Hop) -> Answer:
         shown = next(filter(_came_after_connecting, reversed(causes_of(error))), error)
     # The error is cached, and must not keep its frames alive, with the bodies in them.
     error.__traceback__ = error.__context__ = error.__cause__ = None
-    if hop.api_status:
-        is_permanent = hop.api_status == 521 or (hop.api_status < 500 and hop.api_status != 429)
-        problem = printable(hop.api_error, 200)
+    if failure := hop.api_failure:
+        problem = printable(failure.problem, 200)
         return Answer(
-            hop.url, problem=problem, error=error, may_be_our_side=True, is_permanent=is_permanent
+            hop.url,
+            problem=problem,
+            error=error,
+            may_be_our_side=True,
+            is_permanent=failure.is_permanent,
         )
     if hop.failed_in_middleware and not hop.relayed:
         # Like a proxy's failure, this is no news for other workers, and may depend on the cause.

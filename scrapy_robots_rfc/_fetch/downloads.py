@@ -27,20 +27,21 @@ from .._clock import Cancel
 from .._core import answers, bodies
 from .._core.bodies import BadBody
 from .._core.errors import InternalError, Interruption, PrivateAddress, Recalled
-from .._core.headers import is_challenge, proxy_error_in
+from .._core.headers import is_challenge
 from .._pacing.hosts import FILE, Hosts, Waiter
 from .._pacing.limits import NewNames, Places, Sockets
 from .._rfc.lines import SIZE_LIMIT
 from .._rfc.origins import Origin, host_named, origin_at, origin_of
 from .._scrapy import names
 from .._scrapy.downloader import Download, Enter
-from .._scrapy.engine import Engine, spare_proxy
+from .._scrapy.engine import Engine
 from .._scrapy.middlewares import Middlewares, Progress, Step
+from .._stacks.proxies import proxy_error_in, spare_proxy
+from .._stacks.relays import carries, is_request_for
 from .domains import domain_of, public_suffixes
 from .private import check_target, leads_to_internal_host
 from .records import ASK, HOP, Ask, FetchListener, Hop
-from .stacks import Stacks
-from .stacks.relays import carries, is_request_for
+from .requests import FileRequests
 
 T = TypeVar("T")
 
@@ -129,7 +130,7 @@ class Downloads:
         hosts: Hosts,
         sockets: Sockets,
         new_names: NewNames,
-        stacks: Stacks,
+        requests: FileRequests,
         listener: FetchListener,
         pages_in_middlewares: Callable[[], Iterable[object]],
     ) -> None:
@@ -140,7 +141,7 @@ class Downloads:
         self._clock = hosts.clock
         self._sockets = sockets
         self._new_names = new_names
-        self.stacks = stacks
+        self.requests = requests
         self._listener = listener
         self.by_request: dict[Request, _Download] = {}
         self._servers: dict[str, Places] = {}
@@ -151,12 +152,12 @@ class Downloads:
         public_suffixes()  # read now, so as not to stall the crawl
 
     def request_for(self, hop: Hop, ask: Ask) -> Request:
-        return self._reporting_faults(hop, partial(self.stacks.request_for, hop, ask))
+        return self._reporting_faults(hop, partial(self.requests.request_for, hop, ask))
 
     def enter(self, to_middlewares: Enter, request: Request) -> Deferred[Response | Request]:
         hop: Hop = request.meta[HOP]
         if not is_request_for(request, hop.url):  # a middleware has copied our meta
-            self.stacks.unmark(request)
+            self.requests.unmark(request)
             return self.middlewares.enter_as_page(request)
         ask: Ask = request.meta[ASK]
         was_scheduled = request in (self._engine.just_popped, self._engine.just_scheduled)
@@ -201,7 +202,7 @@ class Downloads:
 
     def _skip_step(self, request: Request, ask: Ask) -> None:
         if ask.model:
-            self.stacks.take_route(request, ask.model)
+            self.requests.take_route(request, ask.model)
 
     def _out_of_chain(self, result: Any, download: _Download) -> None:
         self._files_in_middlewares.discard(download)
@@ -220,7 +221,7 @@ class Downloads:
         try:
             if hop.cache_only:
                 raise NotCached("the file is not in the HTTP cache")
-            self._reporting_faults(hop, partial(self.stacks.prepare, request, hop))
+            self._reporting_faults(hop, partial(self.requests.prepare, request, hop))
             while True:
                 if host.must_take_turn(download):
                     await host.take_turn(download)
@@ -246,13 +247,14 @@ class Downloads:
         status, headers = response.status, response.headers
         # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
         is_turned_away = status in answers.DENIALS or is_challenge(headers)
+        proxy_error = proxy_error_in(status, headers, hop.is_indirect)
         request.meta["dont_cache"] = is_turned_away or bool(
-            answers.problem_in(status, headers, False, hop.is_indirect)
+            answers.problem_in(status, headers, False, proxy_error)
         )
-        # scrapy-rotating-proxies takes any error for a ban, and tries the next proxy. We let it
+        # A rotator of proxies takes any error for a ban, and tries the next proxy. We let it
         # only if this proxy may really be at fault, and not for an answer such as 404.
         may_be_a_ban = (is_turned_away or status == 429) and hop.url.endswith("/robots.txt")
-        if not (may_be_a_ban or status == 407 or proxy_error_in(status, headers, hop.is_indirect)):
+        if not (may_be_a_ban or status == 407 or proxy_error):
             spare_proxy(request)
         return response
 
@@ -261,7 +263,7 @@ class Downloads:
             raise IgnoreRequest("Not sent: the download was cancelled")
         # It queues up at an API or a browser, or else at the servers of its registered domain.
         address = host_named(urlparse_cached(request).hostname or "")
-        name = self.stacks.queue_of(request) or domain_of(address)
+        name = self.requests.queue_of(request) or domain_of(address)
         server = self._servers.get(name) or self._servers.setdefault(name, Places())
         is_past_the_resolver = False
         try:
@@ -282,7 +284,7 @@ class Downloads:
             download.host.sending(download, self._clock.now())
             try:
                 download.hop.received = 0  # it may have been cut off, and be starting again
-                send = self.stacks.wrap(partial(self._engine.handlers.send, send), download.hop)
+                send = self.requests.wrap(partial(self._engine.handlers.send, send), download.hop)
                 response = await self._with_timeout(download, partial(send, request))
                 is_past_the_resolver = download.host.is_resolved = True
                 if not download.hop.is_indirect:
@@ -308,7 +310,7 @@ class Downloads:
     def _name_to_resolve(self, download: _Download) -> str | None:
         """Return the host name that this process must look up for a request, if there is one."""
         request = download.request
-        if download.host.is_resolved or download.hop.is_indirect or self.stacks.queue_of(request):
+        if download.host.is_resolved or download.hop.is_indirect or self.requests.queue_of(request):
             return None
         name = urlparse_cached(request).hostname or ""
         is_address = ":" in name or name.rpartition(".")[2].isdigit()
@@ -382,7 +384,7 @@ class Downloads:
             raise download.stopped
         is_for_the_file = isinstance(result, Request) and is_request_for(result, hop.url)
         if is_for_the_file and download.ask.passes < _MOST_PASSES:
-            self.stacks.mark(result, request)  # a rewrite to an API may have left our meta out
+            self.requests.mark(result, request)  # a rewrite to an API may have left our meta out
             return result
         return _response_in(result, download)
 

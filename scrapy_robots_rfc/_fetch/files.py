@@ -39,9 +39,9 @@ from .._rfc.origins import Origin
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Found, StoredCopy, StoredOutage
 from .attempts import Attempts
+from .logins import logins_in, may_share_login
 from .records import Fetch, FetchListener
 from .refreshes import Refresh
-from .stacks.logins import logins_in, may_share_login
 
 LARGEST_ON_THE_LOOP = 64 * 1024  # a larger file is read in a thread
 _LARGEST_SHARED = 16 * 1024  # hosts that serve the same file up to this size share one parsed copy

@@ -17,6 +17,7 @@ from .._core.errors import Interruption
 from .._pacing.hosts import Turn, Waiter
 from .._rfc.origins import Origin
 from .._scrapy.middlewares import Step
+from .._stacks.base import ApiFailure, Stack
 from .._stores.protocol import Found, Key
 
 HOP = "_robotstxt_rfc_hop"  # the meta key that marks a request as one of ours, and holds its `Hop`
@@ -101,7 +102,7 @@ class Hop:
     elsewhere: bool = False  # it goes to an origin that the spider did not send its cause to
     logins: frozenset[str] = frozenset()  # the names of the headers with a login that it left with
     is_indirect: bool = False  # it went through a proxy, a relay or an API of the user's
-    stacks: Sequence[Any] = ()  # the download stacks, such as a browser's, that have taken it
+    stacks: Sequence[Stack] = ()  # the download stacks, such as a browser's, that have taken it
     received: int = 0
     body: bytes | None = None  # once it has been decoded and bounded
     failed_in_middleware: bool = False  # one has swallowed it, however we asked
@@ -110,8 +111,7 @@ class Hop:
     relayed: bool = False  # a middleware sent it to an API's endpoint in place of the site
     passed_renderer: bool = False  # it went as plain HTTP, though its cause is rendered
     status_is_lost: bool = False  # its renderer answers 200 for any page that it can show
-    api_status: int | None = None  # with which a download API has failed it
-    api_error: str = ""
+    api_failure: ApiFailure | None = None
 
     @property
     def named_by(self) -> Origin:

@@ -15,7 +15,7 @@ from scrapy import Request, Spider
 from scrapy.utils.request import request_from_dict
 
 from .._admission.requests import site_of
-from .._fetch.stacks.relays import is_safe_to_repeat
+from .._stacks.relays import is_safe_to_repeat
 from .._stores.redis.store import eviction_policy
 from .aside import SetAside, as_text, read_record
 from .script import ASIDE, SCRIPT
@@ -176,7 +176,7 @@ class Job:
         Redis orders equal scores by id, so ids rise to keep the requests first in, first out.
         """
         self._last_id = max(time.time_ns(), self._last_id + 1)
-        site = (origin.host.rstrip("."), origin.name) if (origin := site_of(request)) else ("", "")
+        site = (origin.host, origin.name) if (origin := site_of(request)) else ("", "")
         return f"{self._last_id:016x}{self._worker[:8]}", *site, -request.priority
 
     def _run(self, step: str, *args: object) -> Any:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from redis import RedisError, ResponseError
 from scrapy import Request
 
-from .._fetch.stacks.relays import is_safe_to_repeat
+from .._stacks.relays import is_safe_to_repeat
 from .aside import MAYBE_SEEN
 from .job import Job
 

@@ -56,9 +56,9 @@ from .._core.options import PREFIX
 from .._core.text import describe
 from .._crawl.port import QueuePort
 from .._crawl.queue import SMALL_QUEUE, START
-from .._fetch.stacks.relays import is_safe_to_repeat
 from .._reporting.words import about, shown
 from .._rfc.origins import Origin
+from .._stacks.relays import is_safe_to_repeat
 from .aside import EXPLANATIONS, MADE_UNSAFE, SENT, SetAside
 from .job import Job, Release, Reply, Report, Taken
 from .script import ALONE_AFTER

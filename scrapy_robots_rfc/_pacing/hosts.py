@@ -431,7 +431,6 @@ class Hosts:
             store.follow(self)
 
     def get(self, name: str) -> Host:
-        name = name.rstrip(".")  # "example.com." is the same server as "example.com"
         if (now := self.clock.now()) > self._next_sweep:
             self._sweep(now)
         host = self.by_name.get(name)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from scrapy.utils.misc import load_object
 
 from .._admission.events import Listener
+from .._admission.forbidden import RobotsForbidden
 from .._admission.rulings import Ruling
 from .._admission.trips import RobotsCopy, Trip
 from .._backoff.blame import PAGES_TO_GIVE_UP, Failure
@@ -21,11 +22,12 @@ from .._core.copies import DAY, Copy
 from .._core.decision import Decision
 from .._core.options import PREFIX, Options
 from .._core.text import describe
+from .._fetch.logins import LOADED_BY
 from .._fetch.records import Fetch
-from .._fetch.stacks.logins import LOADED_BY
 from .._optouts.hours import TooSlow
 from .._pacing.hosts import Host
 from .._rfc.matcher import WILDCARD_LIMIT
+from .._stacks.base import LoadTerms
 from .._stores.protocol import Store, StoreError
 from .reasons import cause_of
 from .words import Once, Say, about, max_delay_for, setting_for, shown
@@ -286,6 +288,29 @@ class Log(Listener):
                 " and tdm-reservation are seen only as meta tags. This warning is not repeated.",
                 shown(trip.url),
             )
+
+    # Browsers and APIs
+
+    def load_aborted(
+        self, trip: Trip, page_url: str, error: RobotsForbidden, is_document: bool, terms: LoadTerms
+    ) -> None:
+        host = trip.host.name
+        # For a document, the page's errback gets the error.
+        if not is_document and error.reason == "rule" and self._first("load", host):
+            self.say(
+                logging.WARNING,
+                "Kept %s from loading %s in the browser, so the page may lack content: %s. This is"
+                " said once for each host. To ignore that host's rules: %s. To let pages load"
+                " anything: %s = None",
+                shown(page_url),
+                shown(trip.url),
+                cause_of(error.reason, error.rule, error.line, error.rule_of),
+                setting_for(host, obey_rules=False),
+                terms.setting,
+            )
+
+    def stack_warned(self, message: str) -> None:
+        self.say(logging.WARNING, "%s", message)
 
     # Faults
 

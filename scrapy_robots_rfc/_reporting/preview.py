@@ -11,7 +11,7 @@ from .._admission.trips import Trip
 from .._clock import Clock
 from .._core.decision import Decision
 from .._core.options import PREFIX, OptionsByHost
-from .._fetch.stacks.logins import LOADED_BY
+from .._fetch.logins import LOADED_BY
 from .stats import Stats
 from .summary import CAUSES_KEPT, rows_of
 from .tally import Cause, Tally

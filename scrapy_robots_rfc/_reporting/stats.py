@@ -6,6 +6,7 @@ from collections.abc import Callable
 from scrapy.statscollectors import StatsCollector
 
 from .._admission.events import Listener
+from .._admission.forbidden import RobotsForbidden
 from .._admission.rulings import Ruling
 from .._admission.trips import RobotsCopy, Sender, Trip
 from .._backoff.blame import Blame, Failure
@@ -15,6 +16,7 @@ from .._core.decision import Decision
 from .._fetch.records import Fetch
 from .._pacing.hosts import Host
 from .._rfc.origins import Origin
+from .._stacks.base import LoadTerms
 from .._stores.protocol import Store
 from .words import Once
 
@@ -100,6 +102,14 @@ class Stats(Listener):
         if self._delayed_hosts.is_first(trip.host.name, "not paced"):
             self.count("crawl_delay/hosts", -1)
             self.count("crawl_delay/hosts_not_paced")
+
+    def load_passed(self, trip: Trip) -> None:
+        self.count("browser/passed")
+
+    def load_aborted(
+        self, trip: Trip, page_url: str, error: RobotsForbidden, is_document: bool, terms: LoadTerms
+    ) -> None:
+        self.count("browser/aborted")
 
     def failed(self, trip: Trip, failure: Failure) -> None:
         self.count("backoff/refusals")

@@ -14,7 +14,7 @@ from .._backoff.blame import Backoff, Blame, Failure
 from .._backoff.pauses import Setback
 from .._core.copies import DAY
 from .._core.decision import TEMPORARY_REASONS, Decision
-from .._fetch.stacks.logins import LOADED_BY
+from .._fetch.logins import LOADED_BY
 from .reasons import reason_named
 from .stats import Stats
 from .tally import Cause, Tally

@@ -1,25 +1,41 @@
-"""Every name that we use of other packages' non-public parts, and what it is for.
+"""Every name that we use of Scrapy's non-public parts, and what users would lose without it.
 
 A crawl stops at start if a promise rests on a missing name. If the name only serves a bound, the
 crawl warns and goes on without that bound. "a|b" is a name that differs between Scrapy's versions.
 
-We replace these methods, each on one instance and never on its class:
+We replace these methods, each on one instance and never on its class. Without the replacement:
 
-- in every crawl, the handlers' `download_request_async` and the engine's `_slot.close`;
-- while a request of ours enters the downloader, its `middleware`, with a copy (middlewares.py);
-- with a scheduler or a queue of the user's, the scheduler's `next_request`;
-- once a signal handler has stopped a download of robots.txt, the signals' `send_catch_log`;
-- with RedisHostQueue, the engine's `_slot.remove_request` and the scheduler's `enqueue_request`;
-- in `scrapy shell`, the engine's `open_spider_async`, since `Robots` may open the spider first;
-- with HTTP/2 before Scrapy 2.18, the pool's `put_connection` and a connection's `data_received`.
+- the handlers' `download_request_async`: a request that has stood in its slot would leave during a
+  pause, or too soon after the one before it.
+- the engine's `_slot.close`: a stop would last as long as the longest wait for a host.
+- the downloader's `middleware`, with a copy, while a request of ours enters it (middlewares.py): a
+  middleware that swallows our request for robots.txt would cost every page of every site.
+- the `next_request` of a scheduler of the user's: we could not tell which waiting requests may go
+  back to it, so a stop would lose them.
+- the signals' `send_catch_log`, once a handler has stopped a download of robots.txt: a handler that
+  stops all but HTML, say, would cost every page of every site.
+- with RedisHostQueue, the engine's `_slot.remove_request` and the scheduler's `enqueue_request`: a
+  killed worker would lose the pages whose callbacks were not done, and their links.
+- the engine's `open_spider_async`, in `scrapy shell`: `Robots` would fail before the first `fetch`.
+- the HTTP/2 pool's `put_connection` and a connection's `data_received`, before Scrapy 2.18: an
+  endless robots.txt would be read into memory until the time-out, and its site would be lost.
+
+We also change the state of these objects. Without the change:
+
+- a slot's `queue`: a stop or a pause would wait for each request that already stands in a slot.
+- a slot's `delay` and jitter: extensions that read the slot would not see a host's Crawl-delay.
+- the downloader's `active`: a crawl would close as idle while a redirect waits for its time.
+- the idle connections in each handler's pool: a crawl of many hosts would run out of open files.
+- the size of httpx's and aiohttp's pools: a few hosts that hang would keep all others waiting.
+- the HTTP/2 pool's `_pending_requests`: one refused connection would lose a site for the whole run.
+
+ftp.py stands in for Scrapy's FTP handler, which would read an endless robots.txt into memory.
 
 These are not checked at start, so only the tests notice if they change:
 
 - the meta key `_auth_proxy`, to keep one proxy's password from another (engine.py);
 - the meta key `_scheme_proxy`, to follow `https_proxy` and `no_proxy` in redirects (engine.py);
 - the meta key `cached_response`, to leave HTTPCACHE's revalidation whole (engine.py);
-- the meta key `_rotating_proxy`, so that a missing robots.txt marks no proxy dead (engine.py);
-- the meta key `_splash_processed`, to pace a request to Splash as one to its site (engine.py);
 - a SitemapSpider's callback `_parse_sitemap`, to let sitemaps pass an opt-out (sitemaps.py);
 - the folder names and queuelib classes of JOBDIR's queues, to resume any job (stored_queues.py).
 
@@ -27,6 +43,8 @@ These need no check, since only old versions of Scrapy need them, and those will
 
 - the engine's `_slot.scheduler`, which is public from 2.19 on (engine.py);
 - an HTTP/2 stream's `_request`, for the size limit before 2.18 (http2.py).
+
+`_stacks` reads two non-public meta keys of other packages, and says why beside each.
 """
 
 import logging

@@ -172,16 +172,6 @@ def is_revalidating(request: Request) -> bool:
     return "cached_response" in request.meta
 
 
-def is_sent_to_splash(request: Request) -> bool:
-    """Whether scrapy-splash has rewritten a request into one to its renderer."""
-    return request.method == "POST" and bool(request.meta.get("_splash_processed"))
-
-
-def spare_proxy(request: Request) -> None:
-    """Keep scrapy-rotating-proxies from taking this request's response for a ban of its proxy."""
-    request.meta.pop("_rotating_proxy", None)
-
-
 def proxy_meta(request: Request) -> dict[str, Any]:
     """Return the meta that sends another request the way this one goes."""
     # `_auth_proxy` names the proxy that Proxy-Authorization is for, so that no other gets it.

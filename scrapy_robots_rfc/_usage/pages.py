@@ -23,8 +23,9 @@ from .._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut
 from .._optouts.rule import first_opt_out
 from .._optouts.sources import Reading
 from .._scrapy.sitemaps import is_for_sitemap
+from .._stacks.known import lacks_site_headers
 from .files import OptOutFiles
-from .responses import Links, lacks_site_headers, page_in, said_in
+from .responses import Links, page_in, said_in
 
 
 class PageCheck:

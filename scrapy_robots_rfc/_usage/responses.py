@@ -20,6 +20,7 @@ from .._optouts import rsl
 from .._optouts.page import HEADERS, ROBOTS_HEADER, Page, PageDirectives
 from .._optouts.sources import HEADER, LICENSE, META, Reading, Said, linked
 from .._rfc.names import ANYONE, Agent, tokens_of
+from .._stacks.known import header_lines
 
 _XHTML = "http://www.w3.org/1999/xhtml"
 _TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/@href"
@@ -71,7 +72,7 @@ def said_in(
 
 def _header_lines(response: Response) -> list[tuple[str, str]]:
     headers = response.headers
-    return lines_from_zyte(response) or [
+    return header_lines(response) or [
         (name, line.decode("latin-1")) for name in HEADERS for line in headers.getlist(name)
     ]
 
@@ -141,22 +142,6 @@ def _name_of(tag: Any) -> str:
     """Return a tag's name. Authors who cannot set a header write `<meta http-equiv=...>`."""
     header = tag.get("http-equiv", "").strip().lower()
     return str(tag.get("name") or ("robots" if header == ROBOTS_HEADER else header))
-
-
-def lines_from_zyte(response: Response) -> list[tuple[str, str]]:
-    """Return the header lines in the API's answer. scrapy-zyte-api drops repeated headers."""
-    answer = getattr(response, "raw_api_response", None) or {}
-    return [(line["name"], line["value"]) for line in answer.get("httpResponseHeaders") or ()]
-
-
-def lacks_site_headers(request: Request, response: Response) -> bool:
-    """Whether a renderer or an API has passed on a page without the headers that it came with."""
-    if getattr(response, "raw_api_response", None):
-        return not lines_from_zyte(response)
-    if "splash" in request.meta:  # the headers are Splash's own, unless a script returns the site's
-        result = getattr(response, "data", None)
-        return not (isinstance(result, dict) and "headers" in result)
-    return not response.headers
 
 
 def _agent_of(response: Response) -> Agent:

@@ -9,9 +9,9 @@ from scrapy_robots_rfc._core.headers import (
     is_challenge,
     max_age_in,
     ordered_pause_in,
-    proxy_error_in,
     retry_after_in,
 )
+from scrapy_robots_rfc._stacks.proxies import proxy_error_in
 
 NOW = 1_800_000_000  # Fri, 15 Jan 2027 08:00:00 GMT
 IN_A_MINUTE = "Fri, 15 Jan 2027 08:01:00 GMT"

@@ -7,9 +7,8 @@ from scrapy import Request
 from scrapy.exceptions import CannotResolveHostError, DownloadConnectionRefusedError
 from scrapy.http import Headers, Response
 
-from ..._scrapy.downloader import Download
-from ..records import HOP, Hop
-from .base import Meta, Stack, only
+from .._scrapy.downloader import Download
+from .base import FileDownload, Meta, Stack, only
 
 _BROWSER, _ARGS, _OPTIONS = "impersonate", "impersonate_args", "impersonate_curl_options"
 # These shape the connection. The other arguments say what is asked over it, and are left out.
@@ -31,24 +30,23 @@ class Impersonate(Stack):
     keys = (_BROWSER,)
     decodes_bodies = True
 
-    def inherit(self, cause: Meta, hop: Hop) -> Meta:
-        return {_BROWSER: cause[_BROWSER], **_connection(cause, hop)}
+    def inherit(self, cause: Meta, file: FileDownload) -> Meta:
+        return {_BROWSER: cause[_BROWSER], **_connection(cause, file)}
 
-    async def download(self, send: Download, request: Request) -> Response:
-        hop: Hop = request.meta[HOP]
+    async def download_file(self, file: FileDownload, send: Download, request: Request) -> Response:
         parts: list[bytes] = []
 
         def write(data: bytes) -> int:
             parts.append(data)
-            return _STOP_WRITING if hop.count(data) else len(data)
+            return _STOP_WRITING if file.count(data) else len(data)
 
-        meta = {**request.meta, **_connection(request.meta, hop)}
-        meta[_ARGS].update(timeout=hop.timeout, content_callback=write)
+        meta = {**request.meta, **_connection(request.meta, file)}
+        meta[_ARGS].update(timeout=file.timeout, content_callback=write)
         try:
             response = await send(request.replace(meta=meta))
         except Exception as error:
             begun = getattr(error, "response", None)
-            if begun is not None and hop.count(b""):
+            if begun is not None and file.count(b""):
                 headers = Headers(begun.headers.multi_items())
                 headers.pop("Content-Encoding", None)  # curl has decoded it
                 return Response(request.url, begun.status_code, headers, b"".join(parts))
@@ -58,13 +56,17 @@ class Impersonate(Stack):
         # Another handler may serve this scheme, and then the body is where it always is.
         return response.replace(body=b"".join(parts)) if parts else response
 
+    @staticmethod
+    def has_proxy(meta: Meta) -> bool:
+        return any(only(meta.get(_ARGS), ("proxy", "proxies")).values())
 
-def _connection(meta: Meta, hop: Hop) -> dict[str, Any]:
-    args = only(meta.get(_ARGS), _KEPT_ARGS if hop.elsewhere else {*_KEPT_ARGS, "auth", "cert"})
+
+def _connection(meta: Meta, file: FileDownload) -> dict[str, Any]:
+    args = only(meta.get(_ARGS), _KEPT_ARGS if file.elsewhere else {*_KEPT_ARGS, "auth", "cert"})
     options = {}
     for option, value in (meta.get(_OPTIONS) or {}).items():
         name = str(getattr(option, "name", option)).upper()
-        is_private = hop.elsewhere and _LOGIN_OPTION.fullmatch(name)
+        is_private = file.elsewhere and _LOGIN_OPTION.fullmatch(name)
         if not (is_private or _PAGES_OWN_OPTION.fullmatch(name)):
             options[option] = value
     return {_ARGS: args, _OPTIONS: options}

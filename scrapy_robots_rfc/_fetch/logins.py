@@ -5,7 +5,6 @@ named: a redirect's target, or a host that a page loads from. Any header may hol
 request keeps only the headers that we know to be harmless.
 """
 
-import re
 from base64 import b64encode
 from contextlib import suppress
 from urllib.parse import unquote_to_bytes
@@ -14,39 +13,13 @@ from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.python import to_bytes, to_unicode
 
-from ..._rfc.origins import Origin, origin_of
-from .relays import relayed_url
+from .._rfc.origins import Origin, origin_of
+from .._stacks.header_names import is_login
+from .._stacks.relays import relayed_url
 
 # The meta key of a request that a browser makes for a page. It holds that page's URL.
 LOADED_BY = "_robotstxt_rfc_loaded_by"
 LOGIN_META = ("http_user", "http_pass", "http_auth_domain", "ftp_user", "ftp_password")
-
-_HARMLESS = re.compile(r"accept(-encoding|-language)?|from|user-agent|sec-(ch|fetch)-.*")
-# These steer a proxy, which does not pass them on.
-_FOR_A_PROXY = re.compile(r"(proxy|zyte|x-crawlera|x-oxylabs|x-brd|x-su)-.*")
-# These say what is wanted of one page, and could spoil the answer for another file.
-_PAGES_OWN = re.compile(
-    r"(accept|content|if|sec-fetch|x-http-method|x-method).*|cache-control|connection|cookie|expect"
-    r"|origin|pragma|range|referer|te|transfer-encoding|upgrade|x-requested-with"
-)
-_LOGIN = re.compile(r"(?!proxy-).*(auth|token|key|secret|session).*")
-
-
-def is_harmless(header: str) -> bool:
-    return bool(_HARMLESS.fullmatch(header.lower()))
-
-
-def is_for_a_proxy(header: str) -> bool:
-    return bool(_FOR_A_PROXY.fullmatch(header.lower()))
-
-
-def is_pages_own(header: str) -> bool:
-    return bool(_PAGES_OWN.fullmatch(header.lower()))
-
-
-def is_login(header: str) -> bool:
-    """Whether a header's name suggests a login."""
-    return bool(_LOGIN.fullmatch(header.lower()))
 
 
 def logins_in(request: Request) -> frozenset[str]:

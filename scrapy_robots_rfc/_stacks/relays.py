@@ -7,12 +7,11 @@ from urllib.parse import unquote, urlsplit
 from scrapy import Request
 from scrapy.http.request import NO_CALLBACK
 
-from ..._scrapy.engine import is_sent_to_splash
+from .known import STACKS
 
 RELAYED = "_robotstxt_rfc_site_v1"  # the meta key that holds the site's URL in such a request
 
 _SAFE_METHODS = ("GET", "HEAD")
-_ZYTE_PARAMS = ("zyte_api", "zyte_api_automap", "zyte_api_provider")
 
 
 def carries(request: Request, url: str) -> bool:
@@ -20,8 +19,8 @@ def carries(request: Request, url: str) -> bool:
     site, own = urlsplit(url), urlsplit(request.url)
     if own.netloc.lower() == site.netloc.lower():
         return False
-    # Splash is given the URL as the spider spelt it, so the search below might miss it.
-    if is_sent_to_splash(request):
+    # A renderer may be given the URL as the spider spelt it, so the search below might miss it.
+    if _is_relay(request):
         return True
     values = [v for name, vs in request.headers.items() if name.lower() != b"referer" for v in vs]
     sent = b"\n".join([f"{own.path}?{own.query}".encode(), request.body, *values]).decode("latin-1")
@@ -47,22 +46,17 @@ def has_no_callback(request: Request) -> bool:
 def is_indirect(request: Request, url: str) -> bool:
     """Whether a request for `url` has a proxy, or is sent to an API in place of the site."""
     meta = request.meta
-    options = meta, meta.get("impersonate_args"), meta.get("playwright_context_kwargs")
-    if any(one and (one.get("proxy") or one.get("proxies")) for one in options):
+    if meta.get("proxy") or meta.get("proxies") or any(one.has_proxy(meta) for one in STACKS):
         return True
     return request.url != url and carries(request, url)
 
 
 def is_safe_to_repeat(request: Request) -> bool:
     """Whether the site gets a GET or a HEAD. Any other request may have its effect twice."""
-    meta = request.meta
-    # The request to the renderer is always a POST, and the meta says what the site is sent.
-    methods: list[object] = [] if is_sent_to_splash(request) else [request.method]
-    if isinstance(splash := meta.get("splash"), dict):
-        methods.append(splash.get("args", {}).get("http_method"))
-    for params in map(meta.get, _ZYTE_PARAMS):
-        if isinstance(params, dict):
-            methods.append(params.get("httpRequestMethod"))
+    # A request to a renderer is always a POST, and the meta says what the site is sent.
+    methods: list[object] = [] if _is_relay(request) else [request.method]
+    for stack in STACKS:
+        methods += stack.methods_in(request.meta)
     return all(str(method).upper() in _SAFE_METHODS for method in methods if method)
 
 
@@ -77,6 +71,10 @@ def relayed_url(request: Request) -> str | None:
 
 def checksum_of(request: Request) -> int:
     return zlib.crc32(request.body, zlib.crc32(request.url.encode()))
+
+
+def _is_relay(request: Request) -> bool:
+    return any(stack.is_relay(request) for stack in STACKS)
 
 
 def _plain(text: str) -> str:

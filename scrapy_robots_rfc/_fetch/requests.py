@@ -1,11 +1,10 @@
 """Sending our request for robots.txt through the same proxy, browser or API as its cause.
 
 The cause is the request that needed the file. Its costly options, such as rendering, are left out.
-A stack is a package such as scrapy-playwright that downloads in its own way. No module here imports
-the package that it serves.
 """
 
 import re
+from collections.abc import Sequence
 from copy import copy
 from functools import partial
 from typing import Any
@@ -16,24 +15,15 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 from scrapy.utils.python import to_unicode
 
-from ..._rfc.origins import origin_of
-from ..._scrapy.downloader import Download
-from ..._scrapy.engine import proxy_meta
-from ..records import ASK, HOP, Ask, Hop
+from .._rfc.origins import origin_of
+from .._scrapy.downloader import Download
+from .._scrapy.engine import proxy_meta
+from .._stacks.base import Stack, only
+from .._stacks.header_names import is_for_a_proxy, is_harmless, is_pages_own
+from .._stacks.relays import carries, is_indirect
 from . import logins
-from .base import Stack, only
-from .browsers import Playwright, Splash
-from .impersonate import Impersonate
-from .relays import carries, is_indirect
-from .zyte import Zyte
+from .records import ASK, HOP, Ask, Hop
 
-# The keys with which a request has a browser act on its page, or hand that page to the spider.
-PAGE_ACTIONS = (
-    "playwright_include_page",
-    "playwright_page",
-    "playwright_page_event_handlers",
-    "playwright_page_methods",
-)
 _OWN_META = {
     "allow_offsite": True,
     "autothrottle_dont_adjust_delay": True,
@@ -47,22 +37,20 @@ _OWN_META = {
 }
 # These tell of one request's way so far, or are ours, and so stay with the page.
 _PAGES_OWN_META = re.compile(
-    r"_robotstxt_rfc_.*|_(auth|scheme)_proxy|_splash.*|cached_.*|download_(latency|slot)"
+    r"_robotstxt_rfc_.*|_(auth|scheme)_proxy|cached_.*|download_(latency|slot)"
     r"|is_start_request|proxy|redirect_.*|retry_times"
 )
 
 
-class Stacks:
+class FileRequests:
     """Decides the meta and headers of our requests, and lets each known stack adapt them."""
 
-    def __init__(self, settings: BaseSettings, inherited: tuple[str, ...]) -> None:
+    def __init__(
+        self, settings: BaseSettings, inherited: tuple[str, ...], stacks: Sequence[Stack]
+    ) -> None:
         self._inherited = inherited
-        self._stacks: tuple[Stack, ...] = (
-            Impersonate(),
-            Playwright(settings, always="playwright" in inherited),
-            Splash(always="splash" in inherited),
-            Zyte(settings),
-        )
+        self._stacks = stacks
+        self._notes = tuple(start for stack in stacks for start in stack.notes)
         self._keys = {key for stack in self._stacks for key in stack.keys}
         self._off = {key: value for stack in self._stacks for key, value in stack.off.items()}
         known = {"proxy", "bindaddress", *self._keys}
@@ -70,7 +58,7 @@ class Stacks:
         self._private_defaults = [
             name
             for name in map(to_unicode, settings.getdict("DEFAULT_REQUEST_HEADERS"))
-            if not (logins.is_harmless(name) or logins.is_for_a_proxy(name))
+            if not (is_harmless(name) or is_for_a_proxy(name))
         ]
 
     def request_for(self, hop: Hop, ask: Ask) -> Request:
@@ -96,8 +84,8 @@ class Stacks:
         # be too late if a middleware has copied the headers into a request to an API.
         headers: dict[str, Any] = dict.fromkeys(self._private_defaults if hop.elsewhere else ())
         for name in map(to_unicode, cause.headers):
-            is_for_the_route = name.lower() == "user-agent" or logins.is_for_a_proxy(name)
-            if is_for_the_route or (shares_login and not logins.is_pages_own(name)):
+            is_for_the_route = name.lower() == "user-agent" or is_for_a_proxy(name)
+            if is_for_the_route or (shares_login and not is_pages_own(name)):
                 headers[name] = cause.headers.getlist(name)
         if shares_login and (login := logins.login_in_url(cause)):
             headers.setdefault("Authorization", login)
@@ -108,7 +96,8 @@ class Stacks:
     def _is_for_middlewares(self, key: str) -> bool:
         """Whether a key of a page's meta may be one that a project's middleware needs."""
         is_chosen_apart = key in self._keys or key in logins.LOGIN_META
-        return not (is_chosen_apart or _PAGES_OWN_META.fullmatch(str(key)))
+        is_a_note = _PAGES_OWN_META.fullmatch(str(key)) or str(key).startswith(self._notes)
+        return not (is_chosen_apart or is_a_note)
 
     def take_route(self, request: Request, model: Request) -> None:
         """Give our request the proxy that a skipped middleware has given to a page."""
@@ -156,20 +145,21 @@ class Stacks:
         return [
             name
             for name in map(to_unicode, request.headers)
-            if not (logins.is_harmless(name) or (has_proxy and logins.is_for_a_proxy(name)))
+            if not (is_harmless(name) or (has_proxy and is_for_a_proxy(name)))
         ]
 
     def queue_of(self, request: Request) -> str | None:
         """Name the API or browser in whose own queue a request will wait, if there is one."""
         meta = request.meta
-        keys = [stack.keys[0] for stack in meta[HOP].stacks if stack.has_queue(meta)]
+        hop: Hop = meta[HOP]
+        keys = [stack.keys[0] for stack in hop.stacks if stack.has_queue(meta, hop)]
         keys += filter(meta.get, self._other_stacks)
         return f"meta {keys[0]}" if keys else None
 
     def wrap(self, send: Download, hop: Hop) -> Download:
         """Add the stacks to a download. They change a copy, so HTTPCACHE's key stays the same."""
         for stack in hop.stacks:
-            send = partial(stack.download, send)
+            send = partial(stack.download_file, hop, send)
         if hop.elsewhere and not hop.relayed:
             send = partial(_send_to_plain_url, send, hop.url)
         return send

@@ -1,0 +1,44 @@
+"""The vendors of proxies: how each marks an error as its own, and scrapy-rotating-proxies."""
+
+import re
+
+from scrapy import Request
+
+from .._core.headers import CHALLENGES, Headers, first_marked, quoted
+
+# The headers that mark a proxy's error, each with a word that must be in it.
+_PROXY_ERRORS = {
+    "Zyte-Error-Type": "",
+    "X-Crawlera-Error": "",
+    "X-Luminati-Error": "",  # Bright Data's old name
+}
+# Bright Data may send these even with a 200.
+_ERRORS_OF_ANY_STATUS = {"X-Brd-Err-Code": "", "X-Brd-Error-Code": "", "X-Brd-Error": ""}
+# A site's own CDN or cache may send these too.
+_ERRORS_OF_ANY_PROXY = {
+    "Proxy-Status": "error=",  # RFC 9209
+    "X-Squid-Error": "",
+    "X-Error-Description": "",  # Oxylabs
+}
+# Found in the names of a response's headers, this says that even a 200 needs a closer look.
+TELLING_HEADER = re.compile(
+    "|".join([r"(?<!\S)Age(?!\S)", *_ERRORS_OF_ANY_STATUS, *CHALLENGES]).encode(), re.IGNORECASE
+)
+
+
+def proxy_error_in(status: int, headers: Headers, is_indirect: bool) -> str | None:
+    """Quote the header with which a proxy or an API marks an error as its own, if there is one.
+
+    `is_indirect` says that the request went through a proxy or a relay of the user's.
+    """
+    name = first_marked(_ERRORS_OF_ANY_STATUS, headers)
+    if status >= 400:
+        name = name or first_marked(_PROXY_ERRORS, headers)
+        if is_indirect:
+            name = name or first_marked(_ERRORS_OF_ANY_PROXY, headers)
+    return quoted(headers, name) if name else None
+
+
+def spare_proxy(request: Request) -> None:
+    """Keep scrapy-rotating-proxies from taking this request's response for a ban of its proxy."""
+    request.meta.pop("_rotating_proxy", None)  # not public, so only the tests notice a change
