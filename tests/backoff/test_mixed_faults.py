@@ -105,6 +105,6 @@ def test_the_first_page_to_meet_an_outage_of_ours_is_not_lost():
         first, *others = hosts(side, 4)
         # Only its robots.txt is known, so this host has no canary.
         known = [first.url("/robots.txt"), *(site.url("/1") for site in others)]
-        side.crawl([*known, 3, first.url("/2"), *(site.url("/2") for site in others)])
+        side.crawl([*known, 3, first.url("/2"), 0.5, *(site.url("/2") for site in others)])
 
     assert len([url for url in play(scene).got if url.endswith("/2")]) == 4

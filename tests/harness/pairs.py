@@ -61,7 +61,7 @@ class Walker(scrapy.Spider):
 
     async def start(self):
         for target in self.targets:
-            if isinstance(target, int):
+            if isinstance(target, (int, float)):
                 await asyncio.sleep(target)
             else:
                 yield self.ask(target)
