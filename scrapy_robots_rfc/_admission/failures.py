@@ -31,7 +31,7 @@ from .._stacks.proxies import TELLING_HEADER, proxy_error_in
 from .._stacks.relays import is_indirect
 from .canaries import Canaries
 from .events import Listener
-from .retries import TALLY, Retries, page_of, tally_of
+from .retries import TALLY, Retries, page_of, take_tally
 from .trips import Trip
 
 _LOOK_AGAIN = 1.0
@@ -81,7 +81,7 @@ class Failures:
         """Take in a response or an error. Return the seconds that a redirect asks us to wait."""
         host = trip.host
         wait = 0.0
-        if TALLY in trip.request.meta and (tally := tally_of(trip)):
+        if TALLY in trip.request.meta and (tally := take_tally(trip)):
             host.get_backoff().catch_up(now, page_of(trip), tally)
         if not isinstance(result, Response):
             self._got_no_response(trip, now, result)

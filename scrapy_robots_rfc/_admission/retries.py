@@ -37,9 +37,9 @@ def page_of(waiter: Waiter) -> int:
     return hash((waiter.url, waiter.request.method, waiter.request.body))
 
 
-def tally_of(trip: Trip) -> Tally | None:
-    """Return the tally that a retry carries. A spider may have copied it to another request."""
-    checksum, *counts = trip.request.meta[TALLY]
+def take_tally(trip: Trip) -> Tally | None:
+    """Take a retry's tally out of its meta. A middleware may have copied it to another request."""
+    checksum, *counts = trip.request.meta.pop(TALLY)
     is_own = checksum == checksum_of(trip.request) and not trip.is_canary
     return Tally(*counts) if is_own else None
 

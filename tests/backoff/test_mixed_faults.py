@@ -103,8 +103,8 @@ def test_the_first_page_to_meet_an_outage_of_ours_is_not_lost():
     def scene(side):
         side.web.network = Network(uplink_away=(2, 20), fails_at_once=True)
         first, *others = hosts(side, 4)
-        # Only its robots.txt is known, so this host has no canary.
-        known = [first.url("/robots.txt"), *(site.url("/1") for site in others)]
+        # The home page stands only for itself, so the first host has no canary.
+        known = [first.url("/"), *(site.url("/1") for site in others)]
         side.crawl([*known, 3, first.url("/2"), 0.5, *(site.url("/2") for site in others)])
 
     assert len([url for url in play(scene).got if url.endswith("/2")]) == 4
