@@ -12,12 +12,16 @@ def read_from(copy: Copy[Any], file: Reading) -> Reading:
     """Fill in a file's reading from its copy."""
     provenance = copy.provenance
     outage = copy.outage.problem if copy.outage else None
+    status = (provenance and provenance.status) or 0
     if copy.file is None:
         problem: str | None = outage or "its host has asked for a long pause"
     elif copy.is_denial:
         problem = "the site denies it to us"
-    elif provenance and 300 <= (provenance.status or 0) < 400:
+    elif 300 <= status < 400:
         problem = "it redirects to no file that we may fetch"
+    elif status >= 400 and status not in (404, 410):
+        # RFC 9309 lets us crawl after any 4xx, but only these two say that there is no file.
+        problem = f"the site answers HTTP {status}"
     else:
         problem = None
     return file._replace(

@@ -152,6 +152,14 @@ def test_what_could_not_be_read_is_unknown_and_is_not_kept(recheck, site, web, t
     assert (status, (tmp_path / "kept.txt").read_text().split()) == (3, urls[-1:])
 
 
+def test_only_404_and_410_show_that_a_site_has_no_robots_txt(recheck, web):
+    expected = {400: "unknown", 404: "allowed", 410: "allowed", 451: "unknown"}
+    urls = [web.site(Reply(status=status)).url("/") for status in expected]
+    status, found, _ = recheck(urls)
+    assert [found[url]["status"] for url in urls] == list(expected.values())
+    assert status == 3
+
+
 def test_a_purpose_has_the_pages_fetched_unless_told_not_to(recheck, site):
     shop = site("", {"/": NO_AI})
     status, _, err = recheck([shop.url("/")], *TRAINING, "--no-pages")
