@@ -230,7 +230,7 @@ def anchors(path):
 def test_every_link_leads_somewhere():
     links = [
         (page, page.parent / (file or page.name), anchor)
-        for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+        for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
         for file, anchor in re.findall(r"]\(([\w./-]*\.(?:md|png))?#?([\w-]*)\)", text_of(page))
         if anchor != "LICENSE"
     ]

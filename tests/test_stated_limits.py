@@ -67,7 +67,7 @@ LIMITS = [
     ("limits.WAITING_ROOM", "2,000", "memory"),
     ("lanes.ENOUGH_BACKLOG", "500", "needs_backout"),
     ("lanes.MOST_BACKLOG", "20,000", "needs_backout"),
-    ("admission._LOOKUP_AT_CLOSE", "5 s", "closing"),
+    ("under_way._LOOKUP_AT_CLOSE", "5 s", "closing"),
     # Opt-outs
     ("tdmrep.SIZE_LIMIT", "512 KiB", "levels"),
     ("tdmrep.NESTING_LIMIT", "16", "levels"),
