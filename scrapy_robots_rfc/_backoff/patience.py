@@ -115,7 +115,9 @@ class Patience:
 
     def response(self, now: float, is_canary: bool) -> None:
         """Note a response of any status to a request that left after the failures began."""
-        if self.uplink in (Uplink.AWAY, Uplink.LOST):
+        # When packets vanish, our network may come back before any canary has timed out.
+        was_long_silent = self.may_be_our_fault and now - self.silent_since > _LONGEST_STEP
+        if was_long_silent or self.uplink in (Uplink.AWAY, Uplink.LOST):
             self._back_at = now
             self.stalled = 0.0
         self.has_had_a_response = True
