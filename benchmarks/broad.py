@@ -28,7 +28,7 @@ loopback.confine()
 
 from scrapy.crawler import CrawlerRunner
 
-from tests.harness import crawling, pairs, reactor
+from tests.harness import pairs, reactor, spiders
 from tests.harness import virtual_web as web
 from tests.harness.network import Network
 from tests.harness.web import Reply
@@ -98,7 +98,7 @@ def build(hosts, mix):
 
 def measure(hosts, mix, is_ours):
     reactor.LONGEST_VIRTUAL_CRAWL = 1_000_000
-    settings = crawling.SETTINGS | {"DOWNLOAD_HANDLERS": {"http": Handler}, "LOG_ENABLED": False}
+    settings = spiders.SETTINGS | {"DOWNLOAD_HANDLERS": {"http": Handler}, "LOG_ENABLED": False}
     runner = CrawlerRunner(settings | {"CONCURRENT_ITEMS": 1} | ({} if is_ours else pairs.STOCK))
     tally = Tally()
     with clock.virtual_time():

@@ -11,7 +11,7 @@ from twisted.internet.defer import gatherResults, maybeDeferred
 from scrapy_robots_rfc._crawl.process import forget_hosts
 from tests.harness import clock
 from tests.harness.reactor import on_reactor
-from tests.harness.spiders import LOSS, SETTINGS, Recorder
+from tests.harness.spiders import LOSS, Recorder, with_defaults
 from tests.harness.virtual_web import HANDLERS
 
 ROOT = Path(__file__).parents[2]
@@ -48,10 +48,6 @@ class Result:
         return [record.getMessage() for record in ours if record.levelname == level]
 
 
-def base_settings():
-    return SETTINGS | HANDLERS if clock.current else SETTINGS
-
-
 @contextmanager
 def recording_logs(level=logging.DEBUG):
     records, handler, root = [], logging.Handler(level), logging.getLogger()
@@ -65,7 +61,8 @@ def recording_logs(level=logging.DEBUG):
 
 
 def new_crawler(settings=None, spider=Recorder):
-    return CrawlerRunner(base_settings() | (settings or {})).create_crawler(spider)
+    settings = (HANDLERS if clock.current else {}) | (settings or {})
+    return CrawlerRunner(with_defaults(settings)).create_crawler(spider)
 
 
 def run(*starts, level=logging.DEBUG):

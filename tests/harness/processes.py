@@ -14,7 +14,7 @@ from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
 from scrapy.utils.misc import load_object
 
 from tests.harness.forking import Child
-from tests.harness.spiders import LOSS, SETTINGS, Recorder
+from tests.harness.spiders import LOSS, Recorder, with_defaults
 
 
 class Process:
@@ -100,7 +100,7 @@ def _crawl(spec_path):
     if spec["open_files"]:
         resource.setrlimit(resource.RLIMIT_NOFILE, (spec["open_files"], spec["open_files"]))
     with spec_path.with_suffix(".out").open("w") as out:  # the crawl may use up all descriptors
-        settings = {**SETTINGS, "LOG_LEVEL": "INFO", **spec["settings"]}
+        settings = with_defaults({"LOG_LEVEL": "INFO", **spec["settings"]})
         kind = CrawlerProcess if "TWISTED_REACTOR" in settings else AsyncCrawlerProcess
         process = kind(settings)
         crawler = process.create_crawler(load_object(spec["spider"]))

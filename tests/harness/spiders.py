@@ -16,6 +16,15 @@ LOSS = re.compile(
 )
 
 
+def with_defaults(settings):
+    """Scrapy starts CONCURRENT_ITEMS tasks for each response, which would be half of a crawl's CPU.
+
+    Only a pipeline can keep such a task busy, so a crawl that has one keeps Scrapy's 100.
+    """
+    few_tasks = {} if "ITEM_PIPELINES" in settings else {"CONCURRENT_ITEMS": 2}
+    return SETTINGS | few_tasks | settings
+
+
 class Recorder(scrapy.Spider):
     """Requests `targets`, follows links, and keeps how each request ended."""
 
