@@ -26,8 +26,8 @@ once, and each of those has a *place*. A *trip* is one request's way through the
     ENDED                `_end` has freed all that it held, and its verdict is counted.
 
 Every trip ends there, from any state. Two states lead nowhere else. A request is ORPHANED if its
-caller cancels it on the network, and keeps its turn until it has landed. It is CALLED_OFF if we
-take it away from a middleware that holds it.
+caller cancels it on the network. It is counted then, and keeps its turn until it has landed. It is
+CALLED_OFF if we take it away from a middleware that holds it.
 
 A request waits in the downloader, in its own coroutine, and meanwhile does not count against
 CONCURRENT_REQUESTS. That works alike for any scheduler and for *direct* downloads, which media
@@ -414,7 +414,7 @@ class Admission:
     def _leave(self, result: Any, trip: Trip, given: Request) -> Any:
         trip.deferred = None
         if trip.state is State.SENT:
-            trip.state = State.ORPHANED
+            self._trips.orphan(trip)
             return result
         if trip.state is State.IN_SLOT:
             self._cancelled_in_slot.add(trip.request)

@@ -79,6 +79,16 @@ class Trips:
             if (decision := ruling.decision) and decision.reason and not decision.override:
                 self._events.blocked(trip, decision)
 
+    def orphan(self, trip: Trip) -> None:
+        """Count a sent request whose caller has gone, since the crawl may close before it lands."""
+        trip.state = State.ORPHANED
+        ruling = trip.ruling
+        trip.ruling = ruling._replace(outcome=None, override=None)
+        if ruling.outcome:
+            self._events.counted(trip, ruling)
+            if (decision := ruling.decision) and not decision.passes:
+                self._events.blocked(trip, decision)
+
     @contextmanager
     def lookup(
         self, request: Request, origin: Origin, tokens: tuple[str, ...] = ()

@@ -1,6 +1,10 @@
 """A verdict is counted when it is final, so a monitor never sees a count go down."""
 
+import asyncio
+from contextlib import suppress
+
 import pytest
+from scrapy import Request, Spider
 from scrapy.statscollectors import MemoryStatsCollector
 
 from tests.harness.crawling import crawl
@@ -40,3 +44,25 @@ def test_a_stop_with_a_page_in_flight_does_not_say_that_all_was_forbidden(web):
     result = crawl([site.url("/no"), site.url("/slow")], {"CLOSESPIDER_TIMEOUT": 5})
     assert result.ok == [site.url("/slow")]
     assert result.logged("ERROR") == []
+
+
+class Impatient(Spider):
+    name = "impatient"
+
+    async def start(self):
+        download = self.crawler.engine.download_async(Request(self.targets[0]))
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(download, 5)
+        await asyncio.sleep(self.stays)
+        return
+        yield
+
+
+@pytest.mark.parametrize("stays", [0, 60], ids=["lands after the close", "lands before it"])
+def test_a_download_that_is_cancelled_on_the_network_is_counted_once(web, stays):
+    site = web.site("", {"/slow": Reply(after=20)})
+    result = crawl([site.url("/slow")], {"STATS_CLASS": Steps}, Impatient, stays=stays)
+    assert site.fetched == ["/slow"]
+    assert steps_of(result, "allowed") == [1]
+    crawl([web.site("", {"/slow": Reply(after=60)}).url("/slow")])  # in which the first one lands
+    assert steps_of(result, "allowed") == [1]
