@@ -45,9 +45,7 @@ from .requests import FileRequests
 
 T = TypeVar("T")
 
-# So many look-ups may be under way for each of the resolver's threads, but no fewer in all
-# than CONCURRENT_REQUESTS.
-_NAMES_FOR_A_THREAD = 2
+_NAMES_FOR_A_THREAD = 2  # so many look-ups may be under way for each of the resolver's threads
 _TIMEOUT_LAG = 0.25  # ours comes this much after the handler's own, which cleans up better
 _STOP_LAG = 1.0  # how long another middleware may keep a request that we no longer want
 _FIRST_LOOK = 1.0  # a request that middlewares have kept for so long may be waiting in line there
@@ -270,10 +268,10 @@ class Downloads:
             while not server.take(download, self._engine.concurrency):
                 await download.sleep()
             if host_name := self._name_to_resolve(download):
-                most = max(
-                    _NAMES_FOR_A_THREAD * self._engine.resolver_threads, self._engine.concurrency
-                )
-                while seconds := self._new_names.take(download, host_name, self._clock.now(), most):
+                most = _NAMES_FOR_A_THREAD * self._engine.resolver_threads
+                while seconds := self._new_names.take(
+                    download, host_name, self._clock.now(), most, self._engine.concurrency
+                ):
                     await download.sleep(seconds)
             await self._check_address(download)
             is_slow = download.hop.fetch.is_slow

@@ -94,9 +94,13 @@ class NewNames:
         self.line: OrderedDict[Sleeper, None] = OrderedDict()
         self._moved_at = -inf
         self._sees_the_resolver = False
+        self._has_moved = False
 
-    def take(self, asker: Sleeper, name: str, now: float, most: int) -> float:
-        """Let a request leave and return 0, or put it in line and return when to ask again."""
+    def take(self, asker: Sleeper, name: str, now: float, most: int, concurrency: int) -> float:
+        """Let a request leave and return 0, or put it in line and return when to ask again.
+
+        `most` is how many look-ups the resolver's threads can work off in good time.
+        """
         self.line[asker] = None
         if next(iter(self.line)) is not asker:
             return inf
@@ -107,9 +111,12 @@ class NewNames:
                 self._forget_up_to(latest, now)
         if not self._sent:
             self._moved_at = now
-        # If nothing moves and we cannot see why, these may all be hosts that hang.
-        doublings = 0 if self._sees_the_resolver else int(log2(max(2 * (now - self._moved_at), 1)))
-        if len(self._sent) >= most * (1 + doublings):
+        if not self._sees_the_resolver:
+            if self._has_moved:  # a name then counts until its response, so `most` is too few
+                most = max(most, concurrency)
+            # If nothing moves and we cannot see why, these may all be hosts that hang.
+            most *= 1 + int(log2(max(2 * (now - self._moved_at), 1)))
+        if len(self._sent) >= most:
             return _LOOK_AT_RESOLVER
         self._sent[asker] = name
         self._leave_line(asker)
@@ -117,6 +124,7 @@ class NewNames:
 
     def leave(self, asker: Sleeper, now: float, is_past_the_resolver: bool) -> None:
         if is_past_the_resolver and asker in self._sent:
+            self._sees_the_resolver |= self._is_resolved(self._sent[asker])
             self._forget_up_to(asker, now)
         self._sent.pop(asker, None)
         self._leave_line(asker)
@@ -127,6 +135,7 @@ class NewNames:
 
     def _forget_up_to(self, last: Sleeper, now: float) -> None:
         self._moved_at = now
+        self._has_moved = True
         while self._sent.popitem(last=False)[0] is not last:
             pass
 

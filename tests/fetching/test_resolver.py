@@ -1,12 +1,14 @@
-"""Our DNS goes away in mid-crawl, while Scrapy's cache keeps the hosts that have worked alive."""
+"""Our DNS is slow, or goes away while Scrapy's cache keeps the hosts that have worked alive."""
 
 import socket
+import time
 
 import pytest
 from scrapy.resolver import dnscache
 
+from tests.harness import network
 from tests.harness.network import Network
-from tests.harness.pairs import play
+from tests.harness.pairs import pair, play
 
 pytestmark = pytest.mark.virtual
 
@@ -31,3 +33,33 @@ def test_a_name_that_has_worked_tells_dead_names_from_a_dead_resolver(is_away, p
     assert len(ours.got) == pages
     assert ours.seconds < (100 if is_away else 25)
     assert sum("our DNS" in line for line in ours.logged("WARNING")) == is_away
+
+
+class CachingNetwork(Network):
+    """Keeps each address that comes within DNS_TIMEOUT, as Scrapy does, even if nobody waits."""
+
+    async def _look_up(self, name, exists):
+        began = time.monotonic()
+        is_found = await super()._look_up(name, exists)
+        if is_found and time.monotonic() - began <= network.DNS_TIMEOUT:
+            self._resolved.add(name)
+            dnscache[name] = "127.0.0.1"
+        return is_found
+
+
+def test_a_broad_crawl_loses_no_page_if_every_look_up_is_slow(monkeypatch):
+    names = [f"h{n}.com" for n in range(200)]
+
+    def scene(side):
+        side.web.network = CachingNetwork(slow_names=names)
+        urls = [side.site(host=name).url("/") for name in names]
+        try:
+            side.crawl(urls, settings={"CONCURRENT_REQUESTS": 100})
+        finally:
+            dnscache.clear()
+
+    monkeypatch.setattr(network, "SLOW_LOOKUP", 5)  # as when the first name server is dead
+    monkeypatch.setattr(dnscache, "limit", 1000)
+    stock, ours = pair(scene)
+    assert len(stock.got) == len(ours.got) == len(names)
+    assert ours.seconds <= 1.2 * stock.seconds
