@@ -95,6 +95,7 @@ class NewNames:
         self._moved_at = -inf
         self._sees_the_resolver = False
         self._has_moved = False
+        self._has_failed_slowly = False
 
     def take(self, asker: Sleeper, name: str, now: float, most: int, concurrency: int) -> float:
         """Let a request leave and return 0, or put it in line and return when to ask again.
@@ -111,9 +112,9 @@ class NewNames:
                 self._forget_up_to(latest, now)
         if not self._sent:
             self._moved_at = now
-        if not self._sees_the_resolver:
-            if self._has_moved:  # a name then counts until its response, so `most` is too few
-                most = max(most, concurrency)
+        if self._has_moved and not self._sees_the_resolver:
+            most = max(most, concurrency)  # since each name then counts until its response
+        if not (self._sees_the_resolver or self._has_failed_slowly):
             # If nothing moves and we cannot see why, these may all be hosts that hang.
             most *= 1 + int(log2(max(2 * (now - self._moved_at), 1)))
         if len(self._sent) >= most:
@@ -131,7 +132,7 @@ class NewNames:
 
     def look_up_failed(self, seconds: float) -> None:
         """Once look-ups are known to be slow, a queue that does not move is no sign of a hang."""
-        self._sees_the_resolver |= seconds > PATIENCE
+        self._has_failed_slowly |= seconds > PATIENCE
 
     def _forget_up_to(self, last: Sleeper, now: float) -> None:
         self._moved_at = now
