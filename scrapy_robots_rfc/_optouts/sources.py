@@ -28,7 +28,7 @@ class Reader(Protocol):
     """The text of one source, ready to be asked."""
 
     def statement(self, purpose: str, url: str) -> Statement | None:
-        """Return its yes or no to a purpose."""
+        """Return its yes or no to a purpose, with its source's `title` as the `source`."""
 
     def doubt(self, purpose: str, url: str) -> str | None:
         """Where it gives no statement, say why it may have been meant to."""
@@ -58,8 +58,9 @@ class FileSource(Source):
 
     purposes: tuple[str, ...]  # those that it can speak of
     size_limit: int
-    parse: Callable[[bytes], Document]
-    parse_quote: Callable[[str, str], Reader]  # takes a statement's name and value
+    parse: Callable[[bytes], Document]  # it gets up to one byte past the limit, and must not raise
+    # Makes a reader of one statement's name and value, with which `audit` checks a record again.
+    parse_quote: Callable[[str, str], Reader]
     path: str | None = None
     links_in: Callable[[Policy], Iterable[str]] = lambda policy: ()
 

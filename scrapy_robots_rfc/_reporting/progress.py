@@ -139,5 +139,5 @@ class Progress:
             return "going slowly after a back-off pause"
         if any(trip.state is State.WAITING_TO_REDIRECT for trip in trips):
             return "redirects that came with Retry-After"
-        file = "tdmrep.json or a licence" if host.options.purpose and not fetches else "robots.txt"
+        file = "a file with opt-outs" if host.options.purpose and not fetches else "robots.txt"
         return f"{file} has not answered yet"
