@@ -62,6 +62,7 @@ LIMITS = [
     ("holds._DEAD_LIST_HOLD", "15 s", "closed port"),
     ("blame.PAGES_TO_GIVE_UP", "100", "in a row"),
     ("blame._MOST_BY_CHANCE", "16", "tries"),
+    ("blame._MOST_FAILURES", "32", "with those"),
     ("canaries.LARGEST", "1 MB", "canary"),
     # Scheduling and stopping
     ("limits.WAITING_ROOM", "2,000", "memory"),

@@ -316,6 +316,7 @@ class Backoff:
             shared = self._domain_luck.tries if self._domain_luck.hosts > 1 else 0
             # A retry that follows at once meets the same excess of requests, so it proves little.
             enough = max(tries, self._luck.tries, shared) + page.was_hurried
+            enough = min(enough, max(tries, _MOST_BY_CHANCE))
         to_come = max(left, enough - (page.failures - page.forgiven))
         blame = Blame.HOST if to_come and not left else Blame.PAGE
         # The last try but one waits too. Otherwise the last two could meet one short outage, which

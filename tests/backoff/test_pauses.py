@@ -82,12 +82,11 @@ def test_one_refusal_with_no_usable_retry_after_pauses_nothing(web, value):
 
 
 def test_the_step_doubles_and_outweighs_a_shorter_retry_after(web):
-    site = refusing(web, *[refusal(1)] * 3)
+    site = refusing(web, *[refusal(1)] * 8)
     result = crawl(site.urls(2), ONE_AT_A_TIME)
     assert len(result.ok) == 2
-    assert [gap >= 2**n for n, gap in enumerate(gaps(page_hits(site))[:3])] == [True] * 3
-    assert (stat(result, "refusals"), stat(result, "episodes")) == (3, 1)
-    assert 4 <= stat(result, "max_pause") < 8
+    assert [round(gap) for gap in gaps(page_hits(site))[:8]] == [1, 1, 1, 1, 2, 4, 8, 16]
+    assert (stat(result, "refusals"), stat(result, "episodes")) == (8, 1)
 
 
 def test_answers_in_flight_are_one_event(web):
@@ -208,9 +207,9 @@ def test_a_cached_refusal_pauses_nothing(web, tmp_path):
 
 
 def test_the_codes_can_be_chosen(web):
-    chosen, usual = (refusing(web, *[refusal(status=status)] * 4) for status in (500, 429))
+    chosen, usual = (refusing(web, *[refusal(status=status)] * 4) for status in (503, 429))
     urls = [chosen.url("/"), usual.url("/")]
-    result = crawl(urls, {"ROBOTSTXT_RFC_BACKOFF_CODES": [500]}, errors=True)
+    result = crawl(urls, {"ROBOTSTXT_RFC_BACKOFF_CODES": [503]}, errors=True)
     assert result.ok == [chosen.url("/")]
     assert len(usual.fetched) == 3  # Scrapy's own retries, and no more
 

@@ -15,7 +15,8 @@ def test_an_episode_is_counted_and_logged_once(web):
     site = refusing(web, refusal(), refusal(3))
     result = crawl(site.urls(3), ONE_AT_A_TIME)
     stats = {name.removeprefix("robotstxt/backoff/"): n for name, n in result.stats.items()}
-    assert [stats.get(name) for name in ("refusals", "episodes", "free_retries")] == [2, 1, 2]
+    # Only the page that met an order is retried for free. The other may just be broken.
+    assert [stats.get(name) for name in ("refusals", "episodes", "free_retries")] == [2, 1, 1]
     assert 3 <= stats["max_pause"] < 6
     lines = result.logged("INFO") + result.logged("WARNING")
     assert (

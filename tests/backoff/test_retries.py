@@ -26,7 +26,12 @@ def test_a_paginated_crawl_outlasts_more_refusals_than_it_has_retries(web):
     def page(hit):
         return f'<a href="/{min(int(hit.path[1:]) + 1, 9)}">.</a>'
 
-    site = web.site("", {"*": page, "/4": Outage(2, BUSY, page)})
+    outage = Outage(2, BUSY, page)
+
+    def down_from_page_4(hit):
+        return outage(hit) if hit.path == "/4" or outage.refused else page(hit)
+
+    site = web.site("", {"*": down_from_page_4})
     result = crawl([site.url("/0")], {"RETRY_TIMES": 1})
     assert result.ok == [site.url(f"/{n}") for n in range(10)]
     assert result.stats["robotstxt/backoff/free_retries"] >= 1

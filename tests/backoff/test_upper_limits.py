@@ -4,6 +4,8 @@ import time
 
 import pytest
 
+from scrapy_robots_rfc._backoff.blame import Backoff, Blame, Failure, Luck, Tally
+from scrapy_robots_rfc._backoff.canaries import Folder
 from tests.harness.crawling import crawl
 from tests.harness.web import Reply, in_turn
 
@@ -55,7 +57,7 @@ def test_a_body_of_a_megabyte_is_no_canary(web, size, canary):
     }
 
 
-def test_a_broken_page_on_a_flaky_host_gets_16_tries_at_most(web):
+def test_a_broken_page_on_a_flaky_host_gets_more_tries_within_the_limits(web):
     """Each other page fails eight times before it works, so bad luck would explain far more."""
     site = web.site("", {"/broken": Reply("", 503)})
     for number in range(40):
@@ -63,4 +65,20 @@ def test_a_broken_page_on_a_flaky_host_gets_16_tries_at_most(web):
     site.pages["/"] = "".join(f'<a href="{path}">.</a>' for path in list(site.pages)[:0:-1])
     result = crawl([site.url("/")], {"RETRY_TIMES": 8}, errors=True)
     assert len(result.ok) == 41
-    assert site.fetched.count("/broken") == 16
+    assert 16 <= site.fetched.count("/broken") <= 32
+
+
+@pytest.mark.parametrize(
+    ("tally", "blame"),
+    [
+        (Tally(15, forgiven=0), Blame.HOST),
+        (Tally(16, forgiven=0), Blame.PAGE),
+        (Tally(31, forgiven=30), Blame.HOST),
+        (Tally(32, forgiven=30), Blame.PAGE),
+    ],
+)
+def test_a_page_gets_16_tries_at_most_or_32_with_those_that_are_forgiven(tally, blame):
+    backoff = Backoff(10, (0.0, 0.0), Luck(10, failures=1000, hosts=1))
+    backoff.catch_up(1.0, 7, tally)
+    failure = Failure(7, Folder("http://a.test", None, "/"), 1.0, 503)
+    assert backoff.blame(failure, tries=3, left=0, canary_sent=2.0) is blame
