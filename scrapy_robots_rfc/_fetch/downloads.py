@@ -289,11 +289,15 @@ class Downloads:
                     self._engine.handlers.note(request, response)
                 return response
             except Exception as error:
-                is_past_the_resolver = not (isinstance(error, Interruption) or is_timeout(error))
-                if isinstance(error, CannotResolveHostError):
-                    self._new_names.look_up_failed(self._clock.now() - (download.sent or 0))
-                elif is_past_the_resolver:
-                    download.host.is_resolved = True
+                seconds = self._clock.now() - (download.sent or 0)
+                is_unresolved = isinstance(error, CannotResolveHostError)
+                if is_unresolved:
+                    self._new_names.look_up_failed(seconds)
+                if is_timeout(error) or (is_unresolved and seconds >= self._engine.dns_timeout):
+                    self._new_names.timed_out(download)
+                elif not isinstance(error, Interruption):
+                    is_past_the_resolver = True
+                    download.host.is_resolved |= not is_unresolved
                 raise
             finally:
                 download.host.ended(download, self._clock.now())

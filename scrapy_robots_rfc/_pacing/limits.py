@@ -10,6 +10,9 @@ from .._clock import Sleeper
 WAITING_ROOM = 2_000
 
 _LOOK_AT_RESOLVER = 0.05  # it sends no signal
+# A look-up that ends after Scrapy has stopped waiting for it leaves no trace. So if nothing moves
+# for this long, we take it that the resolver has worked off a batch of those.
+_LONGEST_STANDSTILL = 60.0
 MOST_SOCKETS = 1_000
 PATIENCE = 2.0  # the seconds after which a request for a file counts as slow
 
@@ -84,7 +87,8 @@ class NewNames:
     we keep the queue short, or we would cause the very failures that we then judge.
 
     The resolver works in order. Once a request has got past it, none that left earlier is still in
-    its queue, so a host that hangs after its look-up soon stops counting.
+    its queue, so a host that hangs after its look-up soon stops counting. A request that has timed
+    out in the queue goes on counting, since its look-up is still there.
     """
 
     def __init__(self, is_resolved: Callable[[str], bool]) -> None:
@@ -92,6 +96,7 @@ class NewNames:
         self._is_resolved = is_resolved
         self._sent: OrderedDict[Sleeper, str] = OrderedDict()
         self.line: OrderedDict[Sleeper, None] = OrderedDict()
+        self._timed_out: set[Sleeper] = set()  # of those that were sent
         self._moved_at = -inf
         self._sees_the_resolver = False
         self._has_moved = False
@@ -110,6 +115,11 @@ class NewNames:
             if latest := next(resolved, None):
                 self._sees_the_resolver = True
                 self._forget_up_to(latest, now)
+        if self._timed_out and now > self._moved_at + _LONGEST_STANDSTILL:
+            self._moved_at = now
+            for worked_off in [one for one in self._sent if one in self._timed_out][:most]:
+                self._timed_out.remove(worked_off)
+                del self._sent[worked_off]
         if not self._sent:
             self._moved_at = now
         if self._has_moved and not self._sees_the_resolver:
@@ -127,8 +137,13 @@ class NewNames:
         if is_past_the_resolver and asker in self._sent:
             self._sees_the_resolver |= self._is_resolved(self._sent[asker])
             self._forget_up_to(asker, now)
-        self._sent.pop(asker, None)
+        if asker not in self._timed_out:
+            self._sent.pop(asker, None)
         self._leave_line(asker)
+
+    def timed_out(self, asker: Sleeper) -> None:
+        if self._sees_the_resolver and asker in self._sent:
+            self._timed_out.add(asker)
 
     def look_up_failed(self, seconds: float) -> None:
         """Once look-ups are known to be slow, a queue that does not move is no sign of a hang."""
@@ -137,8 +152,10 @@ class NewNames:
     def _forget_up_to(self, last: Sleeper, now: float) -> None:
         self._moved_at = now
         self._has_moved = True
-        while self._sent.popitem(last=False)[0] is not last:
-            pass
+        asker = None
+        while asker is not last:
+            asker = self._sent.popitem(last=False)[0]
+            self._timed_out.discard(asker)
 
     def _leave_line(self, asker: Sleeper) -> None:
         self.line.pop(asker, None)

@@ -47,19 +47,23 @@ class CachingNetwork(Network):
         return is_found
 
 
-def test_a_broad_crawl_loses_no_page_if_every_look_up_is_slow(monkeypatch):
+# Each dead name server in the system's list adds 5 s to a look-up.
+@pytest.mark.parametrize(("seconds", "concurrency", "slower"), [(5, 100, 1.2), (15, 16, 1.5)])
+def test_a_broad_crawl_loses_no_page_if_every_look_up_is_slow(
+    monkeypatch, seconds, concurrency, slower
+):
     names = [f"h{n}.com" for n in range(200)]
 
     def scene(side):
         side.web.network = CachingNetwork(slow_names=names)
         urls = [side.site(host=name).url("/") for name in names]
         try:
-            side.crawl(urls, settings={"CONCURRENT_REQUESTS": 100})
+            side.crawl(urls, settings={"CONCURRENT_REQUESTS": concurrency})
         finally:
             dnscache.clear()
 
-    monkeypatch.setattr(network, "SLOW_LOOKUP", 5)  # as when the first name server is dead
+    monkeypatch.setattr(network, "SLOW_LOOKUP", seconds)
     monkeypatch.setattr(dnscache, "limit", 1000)
     stock, ours = pair(scene)
     assert len(stock.got) == len(ours.got) == len(names)
-    assert ours.seconds <= 1.2 * stock.seconds
+    assert ours.seconds <= slower * stock.seconds
