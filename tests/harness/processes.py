@@ -65,7 +65,10 @@ class Process:
         assert errors or not logged, logged[:3]
         assert errors or "Traceback" not in self.log, self.log[-3000:]
         assert not re.findall(r"scrapy_robots_rfc/.*Warning: .*", self.log)
-        return json.loads(self._spec.with_suffix(".out").read_text())
+        result = json.loads(self._spec.with_suffix(".out").read_text())
+        # Under Twisted's own reactors, a crawl that cannot start may log nothing.
+        assert errors or "start_time" in result["stats"], f"it never started:\n{self.log[-3000:]}"
+        return result
 
     def interrupt(self, seconds=25, errors=False):
         self.process.send_signal(signal.SIGINT)
