@@ -83,7 +83,8 @@ class AsyncioClock:
     """The clock under Twisted's asyncio reactor, and without a reactor."""
 
     def __init__(self) -> None:
-        self.now, self.utc = time.monotonic, time.time
+        self.now = time.monotonic
+        self.utc = time.time
         self._tasks: set[asyncio.Task[None]] = set()  # the loop's own references are weak
 
     def call_later(self, seconds: float, call: Callable[[], object]) -> Cancel:
@@ -114,7 +115,8 @@ class TwistedClock:
     def __init__(self) -> None:
         from twisted.internet import reactor  # importing it sooner would install the default
 
-        self.now, self.utc = time.monotonic, time.time
+        self.now = time.monotonic
+        self.utc = time.time
         self._reactor: Any = reactor
 
     def call_later(self, seconds: float, call: Callable[[], object]) -> Cancel:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -114,3 +115,20 @@ def test_nothing_imports_a_stack_or_a_package_that_only_scrapy_declares():
     assert "scrapy" in names
     optional = re.compile(r"scrapy_(?!redis).*|playwright|zyte_api|curl_cffi|pydispatch")
     assert set(filter(optional.fullmatch, names)) == set()
+
+
+def test_each_assignment_stands_on_a_line_of_its_own():
+    found = [
+        (module, node.lineno)
+        for module, text in SOURCES.items()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Assign)
+        and isinstance(node.targets[0], ast.Tuple)
+        and isinstance(node.value, ast.Tuple)
+    ]
+    assert found == []
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(re.findall(r"^class _?(\w+)", "\n".join(SOURCES.values()), re.MULTILINE))
+    assert [name for name, times in names.items() if times > 1] == []

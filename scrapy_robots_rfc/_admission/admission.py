@@ -205,7 +205,7 @@ class Admission:
             return self._turn_back(trip, error)
         return None
 
-    def _verdict_holds(self, trip: Trip, now: float) -> bool:
+    def _is_verdict_current(self, trip: Trip, now: float) -> bool:
         ruling = trip.ruling
         if ruling.not_after and self._clock.utc() >= ruling.not_after:
             return False
@@ -278,7 +278,7 @@ class Admission:
         host = trip.host
         was_paused = self._engine.state.paused
         while True:
-            if not self._verdict_holds(trip, self._clock.now()):
+            if not self._is_verdict_current(trip, self._clock.now()):
                 await self._verdicts.judge(trip, again=True)
             may_have_waited = self._waits.is_away and not trip.is_canary
             if may_have_waited:  # it stays out of the room, so the scheduler keeps the backlog
@@ -299,10 +299,10 @@ class Admission:
             if may_have_waited and self._waiting.is_stopped_by_pause(trip, was_paused):
                 self._step_aside(trip)
                 await self._waiting.pause.wait_out(trip)
-            elif self._media.by_host and self._media.holds_back(trip):
+            elif self._media.by_host and self._media.keeps_back(trip):
                 self._step_aside(trip)
                 await self._media.wait(trip)
-            elif not may_have_waited or self._verdict_holds(trip, self._clock.now()):
+            elif not may_have_waited or self._is_verdict_current(trip, self._clock.now()):
                 trip.state = State.IN_SLOT
                 if trip in self._queue_control.watched:
                     self._queue_control.moved_on(trip)
@@ -347,7 +347,7 @@ class Admission:
                 raise IgnoreRequest("Not sent: the download was cancelled")
             return await send(request)
         now = self._clock.now()
-        if not (self._verdict_holds(trip, now) and trip.host.may_send(trip)):
+        if not (self._is_verdict_current(trip, now) and trip.host.may_send(trip)):
             raise Recalled
         if (shared_queue := self._queue_control.shared) is not None:
             shared_queue.before_sending(trip)
@@ -394,7 +394,7 @@ class Admission:
 
     def _recall_from_slot(self, landed: Trip) -> None:
         """Take a host's requests out of their slot, where each would use up a DOWNLOAD_DELAY."""
-        for trip in list(self._places.holders):
+        for trip in list(self._places.occupants):
             assert isinstance(trip, Trip)
             if trip.host is landed.host and trip.state is State.IN_SLOT and not trip.turn:
                 self._engine.slots.take_out(trip.request, Recalled())

@@ -34,7 +34,7 @@ CANARY = "_robotstxt_rfc_canary"  # the meta key that marks a canary. Its value 
 _OWN_META = {"dont_cache": True, "dont_redirect": True, "dont_retry": True}
 _LEFT_OUT = frozenset({*ONE_TRIP_META, *PAGE_ACTIONS})
 _HOSTS_REMEMBERED = 8
-_HELD_TOO_LONG = 30.0  # a middleware may keep the canary until a page has come that waits for it
+_STUCK_TOO_LONG = 30.0  # a middleware may keep the canary until a page has come that waits for it
 
 
 @dataclass(slots=True)
@@ -99,7 +99,7 @@ class Canaries:
 
     def ask(self, host: Host, page: GoodPage) -> None:
         if host.name not in self._asked:
-            timer = self._clock.call_later(_HELD_TOO_LONG, partial(self._give_up_if_held, host))
+            timer = self._clock.call_later(_STUCK_TOO_LONG, partial(self._give_up_if_stuck, host))
             asked = self._asked[host.name] = _Asked(host, page, timer)
             self._clock.start(self._download(asked))
 
@@ -150,12 +150,12 @@ class Canaries:
         finally:
             self._end(asked)
 
-    def _give_up_if_held(self, host: Host) -> None:
+    def _give_up_if_stuck(self, host: Host) -> None:
         asked = self._asked[host.name]
         trip = asked.trip
         if trip and trip.state not in (State.ENTERED, State.JUDGED, State.ENDED):
-            look_again = partial(self._give_up_if_held, host)
-            asked.cancel_timer = self._clock.call_later(_HELD_TOO_LONG, look_again)
+            look_again = partial(self._give_up_if_stuck, host)
+            asked.cancel_timer = self._clock.call_later(_STUCK_TOO_LONG, look_again)
             return
         self._end(asked)
         if trip and trip.deferred:

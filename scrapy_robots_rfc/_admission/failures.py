@@ -13,7 +13,7 @@ from math import inf
 from scrapy.http import Response
 
 from .._backoff import canaries
-from .._backoff.blame import Backoff, Blame, Failure, Stake, State
+from .._backoff.blame import Backoff, Blame, Failure, Health, Stake
 from .._backoff.patience import MANY_HOSTS
 from .._core import answers
 from .._core.copies import DAY
@@ -44,7 +44,7 @@ class _Doubts:
     """One host's failed pages that wait to learn whose fault that was."""
 
     trips: set[Trip] = field(default_factory=set)
-    last_answered: float = -inf  # when the latest request left that has been answered meanwhile
+    last_succeeded: float = -inf  # when the latest request left that has succeeded meanwhile
 
 
 class Failures:
@@ -88,15 +88,15 @@ class Failures:
         elif result.status >= 300 or TELLING_HEADER.search(b" ".join(result.headers)):
             wait = self._got_unusual_response(trip, now, result)
         else:
-            self._answered(trip, now, result, is_proof=True)
+            self._responded(trip, now, result, is_proof=True)
         if self.doubts and (doubts := self.doubts.get(host)):
             if trip not in self.unsettled:
-                doubts.last_answered = max(doubts.last_answered, trip.sent or -inf)
+                doubts.last_succeeded = max(doubts.last_succeeded, trip.sent or -inf)
             for waiter in doubts.trips:
                 waiter.wake()
         return wait
 
-    def _answered(self, trip: Trip, now: float, response: Response, is_proof: bool) -> None:
+    def _responded(self, trip: Trip, now: float, response: Response, is_proof: bool) -> None:
         """Take in a response that is no failure. One from a cache is no proof of its host."""
         host = trip.host
         if self._waits.wants_responses:
@@ -110,18 +110,18 @@ class Failures:
         elif is_proof and response.status < 300:
             self._canaries.note_good_page(trip, response)
         if host.proxies:
-            host.proxies.note(trip.request.meta.get("proxy"), is_refused=False)
+            host.proxies.note(trip.request.meta.get("proxy"), is_blocked=False)
         if backoff := host.pace.backoff:
             assert trip.sent is not None
             wait = backoff.wait
             if is_proof:
                 folder = folder or self._canaries.folder_of(trip)
-                backoff.answered(now, trip.sent, page_of(trip), folder, self._waits.patience)
+                backoff.succeeded(now, trip.sent, page_of(trip), folder, self._waits.patience)
             else:
                 backoff.forget(page_of(trip))
             if wait and not backoff.wait:
                 self._waits.end(wait)
-        host.ended(trip, now, is_answer=is_proof)
+        host.ended(trip, now, is_success=is_proof)
 
     def _got_unusual_response(self, trip: Trip, now: float, response: Response) -> float:
         host = trip.host
@@ -143,7 +143,7 @@ class Failures:
         elif is_failure or (asked and answers.heeds_retry_after(status)):
             self._obey_only(trip, now, self._failure(trip, status, asked, said))
         else:
-            self._answered(trip, now, response, is_proof=not is_from_a_cache(headers))
+            self._responded(trip, now, response, is_proof=not is_from_a_cache(headers))
             if 300 <= status < 400 and headers.getlist("Location"):
                 return min(asked, host.options.max_crawl_delay)
         return 0.0
@@ -194,7 +194,7 @@ class Failures:
         backoff = host.get_backoff()
         before = backoff.pauses.state()
         is_canary = trip.is_canary
-        is_news = bool(failure.asked and host.proxies and not self._is_known_refused(trip))
+        is_news = bool(failure.asked and host.proxies and not self._is_known_blocked(trip))
         if failure.asked and not self._is_for_every_proxy(trip):
             failure = failure._replace(asked=0.0, is_for_one_proxy=True)
         if is_canary:
@@ -213,27 +213,27 @@ class Failures:
         self._note_pause(trip, now, before, failure)
         host.ended(trip, now)
 
-    def _is_known_refused(self, trip: Trip) -> bool:
+    def _is_known_blocked(self, trip: Trip) -> bool:
         proxies = trip.host.proxies
-        return proxies is not None and proxies.is_refused(trip.request.meta.get("proxy"))
+        return proxies is not None and proxies.is_blocked(trip.request.meta.get("proxy"))
 
     def _has_failed_every_proxy(self, trip: Trip) -> bool:
         """Note that a request's proxy has failed, and return whether no other works either."""
         proxies = trip.host.proxies
         if proxies is None or not proxies.are_several:
             return True
-        proxies.note(trip.request.meta.get("proxy"), is_refused=True)
-        return proxies.are_all_refused
+        proxies.note(trip.request.meta.get("proxy"), is_blocked=True)
+        return proxies.are_all_blocked
 
     def _is_for_every_proxy(self, trip: Trip) -> bool:
         """Whether an order to pause is for the whole crawl, and not for one of its addresses."""
-        is_second_proxy = trip.is_canary and not self._is_known_refused(trip)
+        is_second_proxy = trip.is_canary and not self._is_known_blocked(trip)
         return self._has_failed_every_proxy(trip) or is_second_proxy
 
     def _test_host(self, host: Host, backoff: Backoff, now: float, failure: Failure) -> None:
         pages = host.good_pages or {}
         canary = canaries.nearest(pages, failure.folder)
-        if backoff.state is State.DEAD:  # one section may be dead, and the others worth keeping
+        if backoff.state is Health.DEAD:  # one section may be dead, and the others worth keeping
             canary = canaries.elsewhere(pages, failure.folder) or canary
         if canary and not self._is_closing:
             backoff.ask_alone(now)
@@ -243,7 +243,7 @@ class Failures:
 
     def _stake(self, host: Host) -> Stake:
         backoff = host.backoff
-        is_down = backoff is not None and backoff.state is State.DOWN
+        is_down = backoff is not None and backoff.state is Health.DOWN
         backlog = host.users + self._backlog(host.name) if is_down else 1
         return Stake(self._waits.patience, host.options.hold, backlog)
 
@@ -292,7 +292,7 @@ class Failures:
             backoff.forget(failure.page)
         # While the host may be down, a retry queues last. If it kept its priority, a few broken
         # pages could be all that we ever test the host with.
-        goes_last = backoff.state is State.DOWN
+        goes_last = backoff.state is Health.DOWN
         goes_first = backoff.is_retried_at_once(failure) and not goes_last
         is_free = blame is Blame.HOST
         tally = backoff.tally(failure.page)
@@ -346,7 +346,7 @@ class Failures:
         doubts = self.doubts[host]
         has_others = host.users > len(doubts.trips)
         is_early = now < failed_at + _WAIT_FOR_OTHERS + 2 * _MANY_DOUBTS * host.usual_delay
-        is_due = doubts.last_answered >= failed_at or len(doubts.trips) >= _MANY_DOUBTS
+        is_due = doubts.last_succeeded >= failed_at or len(doubts.trips) >= _MANY_DOUBTS
         if has_others and is_early and not (canary and is_due):
             return Blame.UNKNOWN
         if canary:

@@ -132,7 +132,9 @@ class Lanes:
     def shrink(self, lane: Lane, size: int, priority: int) -> None:
         """Note that the chosen lane was taken from, and what it has left."""
         self.size -= lane.size - size
-        is_as_before, lane.size, lane.priority = size and priority == lane.priority, size, priority
+        is_as_before = size and priority == lane.priority
+        lane.size = size
+        lane.priority = priority
         self._new_goes_first = lane not in self._new
         if not self._new_goes_first:
             del self._new[lane]
@@ -147,7 +149,8 @@ class Lanes:
 
     def wake(self, host: str, only_the_best: bool) -> bool:
         """Wake a host's lanes, or the best one of each origin. Return whether any was asleep."""
-        woke, heaps = False, self.asleep.get(host)
+        woke = False
+        heaps = self.asleep.get(host)
         if heaps is None:
             return False
         for heap in heaps.values():
@@ -195,12 +198,14 @@ class Lanes:
 
     def _least_busy_slot(self) -> str:
         """Choose as Scrapy's queue does. Only a few slots can be busy, so the scan ends early."""
-        best, least = "", None
+        best = ""
+        least = None
         for slot in self._awake:
             if not (load := self._slot_load(slot)):
                 return slot
             if least is None or load < least:
-                best, least = slot, load
+                best = slot
+                least = load
         return best
 
     def _drop_first(self, slot: str) -> None:
@@ -438,7 +443,8 @@ class QueueControl:
         return trip.state is State.WAITING_FOR_COPY
 
     def may_start_fetch(self) -> bool:
-        started, now = self._first_fetches, self._clock.now()
+        started = self._first_fetches
+        now = self._clock.now()
         while started and next(iter(started.values())) + _FIRST_FETCH_COUNTS_FOR <= now:
             started.popitem(last=False)
         # A request that would wait for the resolver or for our network stays in the queue.
@@ -469,7 +475,9 @@ class QueueControl:
 
     def _tick(self) -> None:
         """Wake what waits only for time to pass: a slow first fetch, or a slow middleware."""
-        hosts, self._to_look_at_again, self._cancel_tick = self._to_look_at_again, set(), None
+        hosts = self._to_look_at_again
+        self._to_look_at_again = set()
+        self._cancel_tick = None
         for host in hosts & self._by_host.keys():
             if any(trip.state in (State.ENTERED, State.JUDGED) for trip in self._by_host[host]):
                 self.wake(host)

@@ -27,7 +27,7 @@ class MediaBacklog:
         self._places = places
         self._fetches = fetches
         self.by_host: dict[Host, dict[Trip, None]] = {}
-        self.held_pages: dict[Host, dict[Trip, None]] = {}
+        self.waiting_pages: dict[Host, dict[Trip, None]] = {}
 
     def add(self, trip: Trip) -> None:
         if not trip.is_canary:
@@ -36,19 +36,19 @@ class MediaBacklog:
     def discard(self, trip: Trip) -> None:
         _take_out(trip, self.by_host)
 
-    def holds_back(self, trip: Trip) -> bool:
+    def keeps_back(self, trip: Trip) -> bool:
         """Whether a request from the scheduler must wait until fewer files do."""
-        return trip.sender is not Sender.DIRECT and self._holds_back(trip, *self._count())
+        return trip.sender is not Sender.DIRECT and self._keeps_back(trip, *self._count())
 
     async def wait(self, page: Trip) -> None:
-        """Wait while `holds_back`. Each page that goes on wakes the next one of its host."""
-        self.held_pages.setdefault(page.host, {})[page] = None
+        """Wait while `keeps_back`. Each page that goes on wakes the next one of its host."""
+        self.waiting_pages.setdefault(page.host, {})[page] = None
         try:
-            while self.holds_back(page):
+            while self.keeps_back(page):
                 await page.sleep()
         finally:
-            _take_out(page, self.held_pages)
-            if others := self.held_pages.get(page.host):
+            _take_out(page, self.waiting_pages)
+            if others := self.waiting_pages.get(page.host):
                 next(iter(others)).wake()
 
     def review(self) -> int:
@@ -57,8 +57,8 @@ class MediaBacklog:
         The engine has this called after each download and after each page's last item.
         """
         files, in_scraper = self._count()
-        for pages in self.held_pages.values():
-            if not self._holds_back(first := next(iter(pages)), files, in_scraper):
+        for pages in self.waiting_pages.values():
+            if not self._keeps_back(first := next(iter(pages)), files, in_scraper):
                 first.wake()
         return self._places_used(files, in_scraper)
 
@@ -73,9 +73,9 @@ class MediaBacklog:
         origins = filter(None, map(site_of, self._engine.requests_in_scraper()))
         return files, Counter(origin.host for origin in origins)
 
-    def _holds_back(self, page: Trip, files: int, in_scraper: Counter[str]) -> bool:
+    def _keeps_back(self, page: Trip, files: int, in_scraper: Counter[str]) -> bool:
         """Whether the files, and the pages that are about to add to them, fill the limit."""
-        others = [one for one in self._places.holders if one is not page]
+        others = [one for one in self._places.occupants if one is not page]
         if (used := self._places_used(files, in_scraper)) and used + len(others) >= self._limit:
             return True
         if not (pages := in_scraper[page.host.name]):

@@ -52,11 +52,11 @@ class OwnFetching:
             self.not_fetched(trip)
             return
         if isinstance(result, Response) and not trip.ruling.is_handed_on:
-            self._answered(trip, result)
+            self._fetched_by_middleware(trip, result)
         if trip in self.early_turns:
             self._end_turn(trip, is_used=True)
 
-    def _answered(self, trip: Trip, response: Response) -> None:
+    def _fetched_by_middleware(self, trip: Trip, response: Response) -> None:
         host = trip.host
         if trip.state is State.ENTERED:  # that middleware comes before ours
             if host.delay and not trip.exemption:
@@ -65,7 +65,7 @@ class OwnFetching:
         self.is_seen = True
         now = self._clock.now()
         host.sending(trip, now)
-        host.ended(trip, now, is_answer=response.status < 400)
+        host.ended(trip, now, is_success=response.status < 400)
 
     def _end_turn(self, trip: Trip, is_used: bool) -> None:
         self.early_turns.pop(trip)()

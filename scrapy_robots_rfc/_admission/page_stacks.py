@@ -17,8 +17,8 @@ from .under_way import Trips
 
 
 @dataclass(frozen=True, slots=True)
-class _Page:
-    """A trip as a stack sees it. `Page` in `_stacks/base.py` says what each member means."""
+class _TripForStacks:
+    """A trip as a stack sees it. `PageDownload` in `_stacks/base.py` explains its members."""
 
     _trip: Trip
     _loads: PageLoads
@@ -71,7 +71,7 @@ class PageStacks:
         def send_page(request: Request) -> Awaitable[Response]:
             download = send
             if trip := self._trips.get(request):
-                page = _Page(trip, self._loads, self._events, self._reads_pages)
+                page = _TripForStacks(trip, self._loads, self._events, self._reads_pages)
                 for stack in stacks:
                     download = partial(stack.download_page, page, download)
             return download(request)

@@ -14,7 +14,7 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.misc import load_object
 
-from .._backoff.blame import Tally
+from .._backoff.blame import FailureCount
 from .._pacing.hosts import Waiter
 from .._scrapy.engine import is_revalidating
 from .._stacks.relays import checksum_of, is_safe_to_repeat
@@ -28,7 +28,7 @@ _BEHIND_ALL = 1000  # taken from a retry's priority, to put it behind the host's
 # The meta key that marks a retry which we have put first. Its value is what that added to the
 # retry's priority, which the next retry does not keep.
 _RAISED_BY = "_robotstxt_rfc_raised_by_v1"
-# The meta key with a retry's checksum and its page's `Tally`, for whichever worker gets the retry.
+# The meta key with a retry's checksum and its page's `FailureCount`, for the worker that gets it.
 TALLY = "_robotstxt_rfc_tally_v1"
 
 
@@ -37,11 +37,11 @@ def page_of(waiter: Waiter) -> int:
     return hash((waiter.url, waiter.request.method, waiter.request.body))
 
 
-def take_tally(trip: Trip) -> Tally | None:
+def take_tally(trip: Trip) -> FailureCount | None:
     """Take a retry's tally out of its meta. A middleware may have copied it to another request."""
     checksum, *counts = trip.request.meta.pop(TALLY)
     is_own = checksum == checksum_of(trip.request) and not trip.is_canary
-    return Tally(*counts) if is_own else None
+    return FailureCount(*counts) if is_own else None
 
 
 class _Arrangement(NamedTuple):
@@ -50,7 +50,7 @@ class _Arrangement(NamedTuple):
     is_free: bool
     goes_first: bool
     goes_last: bool
-    tally: Tally | None
+    tally: FailureCount | None
 
 
 class Retries:
@@ -103,7 +103,7 @@ class Retries:
         is_free: bool,
         goes_first: bool,
         goes_last: bool,
-        tally: Tally | None,
+        tally: FailureCount | None,
     ) -> None:
         """Prepare a failed page's meta for the middlewares. `correct` must follow."""
         request: Request = trip.request

@@ -172,14 +172,14 @@ class StuckTrips:
 
     def _look(self, last_moved: float) -> None:
         now = self._clock.now()
-        held = [
+        stuck = [
             trip
             for trip in self._trips.values()
             if trip.state in (State.ENTERED, State.JUDGED, State.CALLED_OFF) and trip.deferred
         ]
-        last_moved = now if len(held) < len(self._trips) else max(last_moved, self._last_landing())
+        last_moved = now if len(stuck) < len(self._trips) else max(last_moved, self._last_landing())
         self.watch(last_moved)
-        for trip in held:
+        for trip in stuck:
             if trip.sender is Sender.DIRECT and now < last_moved + _DIRECT_STUCK_AT_CLOSE:
                 continue
             if trip.deferred and (trip.host.is_paced() or self._has_handed_back):

@@ -1,8 +1,8 @@
 """Whether a failed page is broken, or its host is down or limiting us, and what to do about it.
 
-A *failure* is a 429, a server error, a failed connection or a time-out. Any other response is an
-*answer*, unless a cache served it. We settle a doubt by asking for a *canary*, a page that the host
-has served before (canaries.py). Two rules follow:
+A *failure* is a 429, a server error, a failed connection or a time-out. Any other response is a
+*success*, unless a cache served it. We settle a doubt by asking for a *canary*, a page that the
+host has served before (canaries.py). Two rules follow:
 
 1. A page meets stock Scrapy's fate only once its host has been seen to work after its last failure.
 2. A host is paused or slowed only once it has asked for that, or has failed a page that is known to
@@ -18,7 +18,7 @@ A host is in one of these states:
              pages have failed in a row, we drop the host's requests for a rest, unless those may
              just be broken pages. A request for a section that we have not tried ends the rest.
 
-An answer puts the host back to UP. Without a canary we cannot tell whose fault a failure is. A 500
+A success puts the host back to UP. Without a canary we cannot tell whose fault a failure is. A 500
 or a failed connection then gets Scrapy's tries. For any other failure we take the host to be DOWN,
 and it may waste one hold in that way.
 
@@ -46,7 +46,7 @@ _LONGEST_ASKING = 5.0  # a middleware may hold the canary until one of the host'
 _PAGES_REMEMBERED = 100_000
 
 
-class State(Enum):
+class Health(Enum):
     UP = auto()
     ASKING = auto()
     DOWN = auto()
@@ -75,7 +75,7 @@ class Failure(NamedTuple):
         return not self.asked and self.status in (None, 500) and not self.is_timeout
 
 
-class Tally(NamedTuple):
+class FailureCount(NamedTuple):
     """A page's failures so far. In a fleet, each of its tries may be another worker's."""
 
     failures: int
@@ -94,7 +94,7 @@ class Stake(NamedTuple):
 class Luck:
     """How often pages that are known to be good have failed."""
 
-    answers: int = 0
+    successes: int = 0
     failures: int = 0
     hosts: int = 0  # that share this record
 
@@ -102,7 +102,7 @@ class Luck:
     def tries(self) -> int:
         """How often a page must fail before that is no longer bad luck."""
         return (
-            _beyond_chance(self.failures / (self.failures + self.answers)) if self.failures else 0
+            _beyond_chance(self.failures / (self.failures + self.successes)) if self.failures else 0
         )
 
 
@@ -119,7 +119,7 @@ class _FailedPage:
 
 
 @dataclass(slots=True)
-class _Outage:
+class _Downtime:
     wait: Wait
     section: Folder | None  # that of the canary which failed, or None if we had none to ask
     attempts: int = 0
@@ -138,52 +138,52 @@ def _beyond_chance(share: float) -> int:
 class Backoff:
     """One host's state, its failed pages, its pauses and its rate."""
 
-    def __init__(self, answers: int, last_answer: tuple[float, float], domain: Luck) -> None:
-        """`last_answer` is when that request left and came back. Subdomains share `domain`."""
-        self.state = State.UP
+    def __init__(self, successes: int, last_success: tuple[float, float], domain: Luck) -> None:
+        """`last_success` is when that request left and came back. Subdomains share `domain`."""
+        self.state = Health.UP
         self.pauses = Pauses()
-        self.throttle = Throttle(answers)
-        self._luck = Luck(answers)
+        self.throttle = Throttle(successes)
+        self._luck = Luck(successes)
         self._domain_luck = domain
-        domain.answers += answers
+        domain.successes += successes
         domain.hosts += 1
-        self._last_answer = last_answer
+        self._last_success = last_success
         self._last_failure = -inf
         self._pages: dict[int, _FailedPage] = {}
-        self._stray_failures = 0  # of new pages, which an answer followed before any outage began
-        self._streak = 0  # new pages that have failed since the last answer
+        self._stray_failures = 0  # of new pages, which a success followed before any outage began
+        self._streak = 0  # new pages that have failed since the last success
         self._streak_began = inf
         self._asking_until = -inf
         self._went_down_at = -inf
-        self._outage: _Outage | None = None
+        self._outage: _Downtime | None = None
         self._wasted = 0.0  # the seconds that we have waited without a canary, and to no use
 
     @property
     def has_worked(self) -> bool:
-        return self._luck.answers > 0
+        return self._luck.successes > 0
 
     @property
     def is_down(self) -> bool:
-        return self.state in (State.DOWN, State.DEAD)
+        return self.state in (Health.DOWN, Health.DEAD)
 
     @property
     def is_past_hope(self) -> bool:
         """Whether our wait is over, and the failures cannot just be those of broken pages."""
         is_known = self._outage is not None and self._outage.section is not None
-        return self.state is State.DEAD and (is_known or not self.has_worked)
+        return self.state is Health.DEAD and (is_known or not self.has_worked)
 
     @property
     def wait(self) -> Wait | None:
-        return self._outage.wait if self._outage and self.state is State.DOWN else None
+        return self._outage.wait if self._outage and self.state is Health.DOWN else None
 
     def not_before(self, last_sent: float, is_canary: bool) -> float:
         """Return when the next request may leave, if the one before it left at `last_sent`."""
-        asking = self._asking_until if self.state is State.ASKING and not is_canary else -inf
+        asking = self._asking_until if self.state is Health.ASKING and not is_canary else -inf
         return max(self.pauses.until, last_sent + self.throttle.gap, asking)
 
     def is_slowing(self, now: float) -> bool:
         """Whether requests have to take turns."""
-        if self.state is State.ASKING and now < self._asking_until:
+        if self.state is Health.ASKING and now < self._asking_until:
             return True
         return self.pauses.is_probing or now < self.pauses.stopped_until or self.throttle.gap > 0
 
@@ -192,7 +192,7 @@ class Backoff:
 
         One section of a site may be dead while the others work. The failure of many is enough.
         """
-        tried = self._outage.tried if self._outage and self.state is State.DEAD else None
+        tried = self._outage.tried if self._outage and self.state is Health.DEAD else None
         if not tried or len(tried) > MOST_FOLDERS or folder.section.path in tried:
             return False
         return self.pauses.stop_dropping(now)
@@ -214,62 +214,62 @@ class Backoff:
         page.was_hurried |= page.is_retried_at_once and self.throttle.gap > 0
         if page.is_retried_at_once and self.throttle.is_limited:
             # We are near the limit, so the page is most likely broken and was let through.
-            self.throttle.count_answer()
-        elif (is_new or self.state is not State.DOWN) and not failure.is_for_one_proxy:
+            self.throttle.count_success()
+        elif (is_new or self.state is not Health.DOWN) and not failure.is_for_one_proxy:
             is_proven = is_new and failure.status == 429
             self.throttle.failed(now, failure.sent, self._is_late_retry(page), is_proven)
         page.last = now
         # Broken pages that order pauses are retried together, and would excuse each other for ever.
         page.is_excused = is_new and now < self.pauses.ordered_until
-        page.is_retried_at_once = is_new and self.throttle.wants_proof and self.state is State.UP
-        self._streak += is_new or (is_clean and self.state is State.UP)
-        if self.state is State.DOWN:
+        page.is_retried_at_once = is_new and self.throttle.wants_proof and self.state is Health.UP
+        self._streak += is_new or (is_clean and self.state is Health.UP)
+        if self.state is Health.DOWN:
             page.met_outage = True
             return self._attempt_failed(now, failure, stake)
-        if self.state is State.DEAD:
+        if self.state is Health.DEAD:
             page.met_outage = True
             return self._fail_when_dead(now, stake)
         if page.is_excused:
             return False
         page.failures += 1
         # The 1 and the 10 make a host that we know little of count as failing one page in ten.
-        share = (self._stray_failures + 1) / (self._stray_failures + self._luck.answers + 10)
+        share = (self._stray_failures + 1) / (self._stray_failures + self._luck.successes + 10)
         is_long = self._streak >= _beyond_chance(share)
         is_wanted = self._streak == 1 and self.throttle.wants_canary
         is_ordered_again = failure.asked > 0 and self._streak > 1
         is_due = is_ordered_again or (is_clean and (is_long or is_wanted))
-        return is_due and self.state is State.UP
+        return is_due and self.state is Health.UP
 
     def ask_alone(self, now: float) -> None:
-        if self.state is State.UP:
-            self.state = State.ASKING
+        if self.state is Health.UP:
+            self.state = Health.ASKING
             self._asking_until = now + _LONGEST_ASKING
 
     def stop_asking(self) -> None:
-        if self.state is State.ASKING:
-            self.state = State.UP
+        if self.state is Health.ASKING:
+            self.state = Health.UP
 
     def canary_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> bool:
         """Note that a canary has failed, and return whether to ask for it again at once."""
         self._note_failure(now, failure, delay)
         self.throttle.failed(now, failure.sent, is_late_retry=False, is_proven=True)
-        if self.state is not State.DEAD:
+        if self.state is not Health.DEAD:
             self._go_down(now, failure, failure.folder.section, stake)
-        return self.state is State.DOWN and not (self._outage and self._outage.is_real)
+        return self.state is Health.DOWN and not (self._outage and self._outage.is_real)
 
     def go_down_on_a_guess(self, now: float, failure: Failure, stake: Stake) -> None:
         """Take the host to be down, since there is no canary to ask."""
-        if self.state in (State.UP, State.ASKING):
+        if self.state in (Health.UP, Health.ASKING):
             self._go_down(now, failure, None, stake)
 
-    def answered(
+    def succeeded(
         self, now: float, sent: float, key: int, folder: Folder, patience: Patience
     ) -> None:
         self.throttle.begin_response(now, sent, self.pauses.until)
         page = self._pages.pop(key, None)
         is_late_retry = page is not None and self._is_late_retry(page)
-        self._luck.answers += 1
-        self._domain_luck.answers += 1
+        self._luck.successes += 1
+        self._domain_luck.successes += 1
         if page:
             self._domain_luck.failures += page.failures
             if page.last >= self._forgiven_until:
@@ -279,20 +279,20 @@ class Backoff:
             if page.met_outage:
                 self._wasted = 0.0
         if sent < self._streak_began < inf or (
-            self.state is State.DOWN and sent < self.pauses.began
+            self.state is Health.DOWN and sent < self.pauses.began
         ):
             # This request left before the failures, so it does not show that the host works now.
-            self._last_answer = self._last_answer[0], now
-            self.throttle.count_answer()
+            self._last_success = self._last_success[0], now
+            self.throttle.count_success()
             return
-        self._last_answer = max(sent, self._last_answer[0]), now
+        self._last_success = max(sent, self._last_success[0]), now
         outage = self._outage
         if outage and (page or outage.section in (None, folder.section)):
             self._end_outage(now, outage, page, patience)
         else:
             self._stray_failures += self._streak
-            self.throttle.answered(now, sent, is_late_retry)
-        self.state = State.UP
+            self.throttle.succeeded(now, sent, is_late_retry)
+        self.state = Health.UP
         self.pauses.stop_waiting(now)
         self._streak = 0
         self._streak_began = inf
@@ -306,9 +306,9 @@ class Backoff:
         last got the page that would be its canary, or None if it has none.
         """
         page = self._pages.get(failure.page)
-        if page is None or page.failures >= _MOST_FAILURES or self.state is State.DEAD:
+        if page is None or page.failures >= _MOST_FAILURES or self.state is Health.DEAD:
             return Blame.PAGE
-        if self.state is State.DOWN or page.is_excused:
+        if self.state is Health.DOWN or page.is_excused:
             page.met_outage = True
             return Blame.HOST
         enough = tries
@@ -335,11 +335,11 @@ class Backoff:
         page = self._pages.get(failure.page)
         return page is not None and page.is_retried_at_once
 
-    def tally(self, key: int) -> Tally | None:
+    def tally(self, key: int) -> FailureCount | None:
         page = self._pages.get(key)
-        return Tally(page.failures, page.forgiven) if page and page.failures else None
+        return FailureCount(page.failures, page.forgiven) if page and page.failures else None
 
-    def catch_up(self, now: float, key: int, tally: Tally) -> None:
+    def catch_up(self, now: float, key: int, tally: FailureCount) -> None:
         """Count the failures of a page that other workers, or an earlier run, have seen."""
         page = self._remember(now, key)
         page.failures = max(page.failures, tally.failures)
@@ -357,8 +357,8 @@ class Backoff:
         self._pages.pop(page, None)
 
     def _has_worked_beside(self, page: _FailedPage, failure: Failure) -> bool:
-        """Whether the host has answered since a page first failed, or only that page fails."""
-        sent, came_back = self._last_answer
+        """Whether the host has served a page since a page first failed, or only that page fails."""
+        sent, came_back = self._last_success
         return sent >= page.first or (self._streak == 1 and came_back > self._streak_began)
 
     @property
@@ -374,7 +374,7 @@ class Backoff:
     def _note_failure(self, now: float, failure: Failure, delay: float) -> None:
         idle = failure.sent - max(self._last_failure, self.pauses.stopped_until) - 2 * delay
         if idle > FORGET_AFTER and self._last_failure > -inf:
-            self.state = State.UP
+            self.state = Health.UP
             self._outage = None
             self._streak = 0
             self._streak_began = inf
@@ -389,10 +389,10 @@ class Backoff:
         if self._outage is None:
             since = min(self._streak_began, now)
             wait = Wait(since, stake.hold, 0.0, stalled_before=stake.patience.stalled)
-            self._outage = _Outage(wait, section)
+            self._outage = _Downtime(wait, section)
         self._outage.section = section or self._outage.section
-        was_down = self.state is State.DOWN
-        self.state = State.DOWN
+        was_down = self.state is Health.DOWN
+        self.state = Health.DOWN
         self._attempt_failed(now, failure, stake, is_probe=not was_down)
 
     def _attempt_failed(
@@ -413,7 +413,7 @@ class Backoff:
             wait.seconds = max(wait.seconds, stake.hold * holds)
         left = stake.patience.ends(wait, now) - now
         if left <= 0:
-            self.state = State.DEAD
+            self.state = Health.DEAD
             self.pauses.stop_waiting(now)
             return False
         outage.attempts += 1
@@ -430,7 +430,7 @@ class Backoff:
         return self._streak == PAGES_TO_GIVE_UP - 2 * _MOST_BY_CHANCE
 
     def _end_outage(
-        self, now: float, outage: _Outage, page: _FailedPage | None, patience: Patience
+        self, now: float, outage: _Downtime, page: _FailedPage | None, patience: Patience
     ) -> None:
         self._outage = None
         if outage.wait.is_speculative and not page:
@@ -440,4 +440,4 @@ class Backoff:
         if outage.is_real and (outage.section or page):
             self.throttle.recovered(now, self._last_failure)
         else:
-            self.throttle.answered(now, self._last_answer[0], is_late_retry=False)
+            self.throttle.succeeded(now, self._last_success[0], is_late_retry=False)

@@ -20,7 +20,8 @@ from .._core.options import MOST_HOLDS
 
 _LARGE_BACKLOG = 100
 _LONGEST_STEP = 30.0  # between two attempts
-_SHORTEST_REST, LONGEST_REST = 5.0, 300.0
+_SHORTEST_REST = 5.0
+LONGEST_REST = 300.0
 FORGET_AFTER = 60.0  # an outage that nobody has asked about for this long may have ended meanwhile
 LEAST_FOR_AN_ERROR = 15.0  # a server that answers robots.txt with an error is there, and may mend
 

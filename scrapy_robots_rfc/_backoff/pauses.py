@@ -85,7 +85,7 @@ class Pauses:
 
 
 class Proxies:
-    """The proxies through which a crawl reaches one host, and those that the host has refused.
+    """The proxies through which a crawl reaches one host, and those that the host has blocked.
 
     A Retry-After may be meant for one address only, and the others should not wait for it.
     """
@@ -93,23 +93,23 @@ class Proxies:
     _MOST = 1000
 
     def __init__(self) -> None:
-        self._is_refused: dict[int, bool] = {}  # by a hash, since a proxy's URL may hold a password
+        self._is_blocked: dict[int, bool] = {}  # by a hash, since a proxy's URL may hold a password
 
     @property
     def are_several(self) -> bool:
-        return len(self._is_refused) > 1
+        return len(self._is_blocked) > 1
 
     def used(self, proxy: object) -> None:
-        if len(self._is_refused) < self._MOST:
-            self._is_refused.setdefault(hash(proxy), False)
+        if len(self._is_blocked) < self._MOST:
+            self._is_blocked.setdefault(hash(proxy), False)
 
-    def is_refused(self, proxy: object) -> bool:
-        return self._is_refused.get(hash(proxy), False)
+    def is_blocked(self, proxy: object) -> bool:
+        return self._is_blocked.get(hash(proxy), False)
 
-    def note(self, proxy: object, is_refused: bool) -> None:
-        if hash(proxy) in self._is_refused:
-            self._is_refused[hash(proxy)] = is_refused
+    def note(self, proxy: object, is_blocked: bool) -> None:
+        if hash(proxy) in self._is_blocked:
+            self._is_blocked[hash(proxy)] = is_blocked
 
     @property
-    def are_all_refused(self) -> bool:
-        return all(self._is_refused.values())
+    def are_all_blocked(self) -> bool:
+        return all(self._is_blocked.values())

@@ -1,10 +1,11 @@
 """Finding the rate that a host accepts, from its failures alone.
 
-When failures become frequent, and one of those pages proves to be good, we take the rate of answers
-as the host's *limit*. We go on a little under it, and then climb ever faster until failures come
-again or the host is at full speed, much as TCP CUBIC does. From one such slowing to the next is a
-*cycle*. It begins and ends with a failure, so behind a limiter its answers per second are that
-limiter's rate. Time in which the crawl has no request for the host counts for no cycle.
+When failures become frequent, and one of those pages proves to be good, we take the rate of
+successes as the host's *limit*. We go on a little under it, and then climb ever faster until
+failures come again or the host is at full speed, much as TCP CUBIC does. From one such slowing to
+the next is a *cycle*. It begins and ends with a failure, so behind a limiter its successes per
+second are that limiter's rate. Time in which the crawl has no request for the host counts for no
+cycle.
 
 Random errors come at any rate. We call their share the *noise*, and measure it in a *trial*: a few
 requests well below the rate that the host seems to serve. If the trial fails about as often as the
@@ -12,7 +13,8 @@ cycle before it, slowing down does not help, and is undone. After that, only fai
 noise count.
 
 Some limiters allow a quota of requests in each *window* of time, and look like an outage that comes
-after the same number of answers each time. The rate from one such outage to the next is the limit.
+after the same number of successes each time. The rate from one such outage to the next is the
+limit.
 
 benchmarks/backoff.py measures the constants.
 """
@@ -24,37 +26,45 @@ from math import inf
 # That number is smaller once we have climbed over the limit, where failures are to be expected,
 # and larger at full speed. The share and the number grow with the noise, so that chance alone
 # seldom slows a host.
-_TOLERATED, _TOLERATED_PER_NOISE = 0.05, 0.4
-_EXCESS, _EXCESS_PER_NOISE = 1.5, 25.0
-_FEW = 8  # fewer answers than this show no rate
-_PLAINLY_TOO_FAST = 0.6  # with this share of failures, the latest answers show the limit
-_TRIAL_RATE, _TRIAL_REQUESTS = 0.8, 30  # the rate is a share of what the host has served
+_TOLERATED = 0.05
+_TOLERATED_PER_NOISE = 0.4
+_EXCESS = 1.5
+_EXCESS_PER_NOISE = 25.0
+_FEW = 8  # fewer successes than this show no rate
+_PLAINLY_TOO_FAST = 0.6  # with this share of failures, the latest successes show the limit
+_TRIAL_RATE = 0.8  # of what the host has served
+_TRIAL_REQUESTS = 30
 _FADING = 0.98  # the noise may change, so each failure multiplies the counts of past trials by this
 # The climb goes in stages. The rate begins `_DIP` under the limit, reaches it after one stage, and
-# is free after `_STAGES`. Each answer is a step, which is longer if we are not sure of the limit.
-_DIP, _STAGES, _LONGEST_STAGE = 0.05, 6.0, 150.0
-_STEP, _STEP_PER_NOISE, _STEP_IF_UNSURE = 0.012, 0.15, 0.1
-_FIRST_GUESS, _LOWEST_RATE = 5.0, 1 / 60  # in requests a second
+# is free after `_STAGES`. Each success is a step, which is longer if we are not sure of the limit.
+_DIP = 0.05
+_STAGES = 6.0
+_LONGEST_STAGE = 150.0
+_STEP = 0.012
+_STEP_PER_NOISE = 0.15
+_STEP_IF_UNSURE = 0.1
+_FIRST_GUESS = 5.0  # in requests a second
+_LOWEST_RATE = 1 / 60
 
 
 @dataclass(slots=True)
 class _Count:
-    """The answers and the failures since a moment."""
+    """The successes and the failures since a moment."""
 
     since: float = -inf
-    answers: float = 0
+    successes: float = 0
     failures: float = 0
 
     @property
     def requests(self) -> float:
-        return self.answers + self.failures
+        return self.successes + self.failures
 
     @property
     def share(self) -> float:
         return self.failures / (self.requests or 1)
 
     def rate(self, until: float) -> float:
-        return self.answers / max(until - self.since, 1e-3)
+        return self.successes / max(until - self.since, 1e-3)
 
 
 class Throttle:
@@ -64,27 +74,27 @@ class Throttle:
     pages together at the end of a crawl, where they would pass for a limiter.
     """
 
-    def __init__(self, answers: int = 0) -> None:
-        """Take how many answers the host has given so far."""
+    def __init__(self, successes: int = 0) -> None:
+        """Take how many successes the host has given so far."""
         self.limit = self._rate = inf  # in requests a second
         self.delay = 0.0  # what requests wait even at full speed, as of the last failure
         self._stage = self._step = 0.0
         self._changed_at = -inf  # when a limit was last set, or a trial begun
         self.left_full_speed_at = -inf
         self.is_limited = False  # the limit was measured, and is no guess after an outage
-        self._answers_in_a_row = 0
+        self._successes_in_a_row = 0
         self._last_response = inf  # before the first, no time counts as idle
 
-        self._cycle = _Count(answers=answers)
+        self._cycle = _Count(successes=successes)
         self._served = self._share_failed = 0.0  # in the last cycle
         self._excess = 0.0  # failures beyond the share that we tolerate
         self._latest = _Count()  # the responses since the excess began
         self._rate_failed = inf  # our rate when the excess began
-        self._proofs = 0.0  # recent failures of good pages. Each answer takes a little off.
+        self._proofs = 0.0  # recent failures of good pages. Each success takes a little off.
         self._slowings_since_proof = inf
 
-        self._window = _Count(answers=answers)  # since the last outage ended
-        self._quota = 0.0  # the answers before the last outage
+        self._window = _Count(successes=successes)  # since the last outage ended
+        self._quota = 0.0  # the successes before the last outage
         self._window_rate = 0.0  # as first found, if there are windows
 
         self._trial: _Count | None = None
@@ -109,7 +119,7 @@ class Throttle:
     def wants_canary(self) -> bool:
         """Whether retries are slow to bring that proof, under a delay of the user's or the site's.
 
-        A limiter that lets through one request in three also refuses the retry that follows at
+        A limiter that lets through one request in three also rejects the retry that follows at
         once. A few canaries show that. More would only add to the cost of a broken section.
         """
         seen = self._latest
@@ -138,7 +148,7 @@ class Throttle:
         self._last_response = now
 
     def failed(self, now: float, sent: float, is_late_retry: bool, is_proven: bool) -> None:
-        self._answers_in_a_row = 0
+        self._successes_in_a_row = 0
         if not self.is_limited:
             self._climb_to(self._stage + self._step)
         elif is_late_retry:  # it has few tries left, and those should not test the limit
@@ -153,20 +163,22 @@ class Throttle:
         self._latest.failures += 1
         self._cycle.failures += 1
         if self._trial:
-            # The trial takes its failures from here at the next answer, so that those of an outage
+            # The trial takes its failures from here at the next success, so that those of an outage
             # are never counted as noise.
             self._excess += 1
         else:
             self._excess += 1 - self._tolerated
             self._tried.failures *= _FADING
-            self._tried.answers *= _FADING
+            self._tried.successes *= _FADING
 
-    def answered(self, now: float, sent: float, is_late_retry: bool) -> None:
-        """Note an answer. The rate changes only then, so an outage does not lower it."""
-        self.count_answer()
-        self._answers_in_a_row += 1
-        if self.is_limited and (1 - self._noise) ** self._answers_in_a_row < _TOLERATED**2:
-            self._tried = _Count(answers=self._answers_in_a_row)  # what we took for noise was not
+    def succeeded(self, now: float, sent: float, is_late_retry: bool) -> None:
+        """Note a success. The rate changes only then, so an outage does not lower it."""
+        self.count_success()
+        self._successes_in_a_row += 1
+        if self.is_limited and (1 - self._noise) ** self._successes_in_a_row < _TOLERATED**2:
+            self._tried = _Count(
+                successes=self._successes_in_a_row
+            )  # what we took for noise was not
         if not self._is_evidence(sent, is_late_retry):
             if sent >= self._changed_at:  # a cycle with these retries would make the host seem slow
                 self._cycle = _Count(now)
@@ -176,7 +188,7 @@ class Throttle:
             self._slow_down(now, now - sent)
         elif (
             not self._has_proof
-            and self._latest.answers > _TRIAL_REQUESTS
+            and self._latest.successes > _TRIAL_REQUESTS
             and self._excess > self._most_excess
         ):
             self._excess = 0.0  # those were broken pages
@@ -184,20 +196,20 @@ class Throttle:
             self._excess = max(self._excess - self._tolerated, 0.0)
             self._climb_to(self._stage + max(self._step, self.gap / _LONGEST_STAGE))
 
-    def count_answer(self) -> None:
+    def count_success(self) -> None:
         for count in self._cycle, self._window, self._latest:
-            count.answers += 1
+            count.successes += 1
         self._proofs = max(self._proofs - 1 / _FEW, 0.0)
 
     def recovered(self, now: float, last_failure: float) -> None:
-        """Note the first answer after an outage."""
-        self.count_answer()
+        """Note the first success after an outage."""
+        self.count_success()
         ended = (last_failure + now) / 2
         window = self._window
-        is_same_quota = abs(window.answers - self._quota) <= 1 + self._quota / _FEW
+        is_same_quota = abs(window.successes - self._quota) <= 1 + self._quota / _FEW
         self._window = _Count(ended)
         self._cycle = _Count(now)
-        self._quota = window.answers
+        self._quota = window.successes
         self._limit_tried = 0.0
         rate = window.rate(ended)
         # A limiter serves the same rate however slowly we ask. A flapping host does not.
@@ -210,7 +222,7 @@ class Throttle:
         if self._window_rate:
             self._served = rate
             self.is_limited = True
-            self._set_limit(now, self._limit_found, is_sure=window.answers >= _FEW)
+            self._set_limit(now, self._limit_found, is_sure=window.successes >= _FEW)
         else:
             self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
 
@@ -233,7 +245,7 @@ class Throttle:
         most = while_slowed if self.gap else _FEW / 2
         most += _EXCESS_PER_NOISE * self._noise * (1 - self._noise)
         seen = self._cycle if self.gap else self._latest
-        return max(most, _FEW) if seen.answers < _FEW else most
+        return max(most, _FEW) if seen.successes < _FEW else most
 
     def _is_evidence(self, sent: float, is_late_retry: bool) -> bool:
         """Whether a request says something about the rate that holds now."""
@@ -245,7 +257,7 @@ class Throttle:
             return False
         return sent >= self._changed_at
 
-    def _slow_down(self, now: float, answer_took: float) -> None:
+    def _slow_down(self, now: float, response_took: float) -> None:
         """End the cycle, work out what rate the host served, and begin a trial or set a limit."""
         seen = self._latest
         self._slowings_since_proof += 1
@@ -257,17 +269,17 @@ class Throttle:
             # A crawl that has had little work for this host has asked more slowly than it can. The
             # host would have served the same share of a faster one, unless it has a limit.
             share = 0.7 if is_too_fast else 1 - seen.share
-            each_takes = self.delay + answer_took + 1e-3
+            each_takes = self.delay + response_took + 1e-3
             least = min(_FIRST_GUESS, share / each_takes)
             # One that has asked as fast as its delay allows has measured the limit, however low.
             if is_too_fast and now - seen.since < 2 * seen.requests * self.delay:
                 least = 0.0
             served = self._served = max(seen.rate(now), least)
-        elif is_too_fast and seen.answers >= 3:
+        elif is_too_fast and seen.successes >= 3:
             served = self._served = seen.rate(now)
         else:
-            # A limiter that allows bursts refuses late, and then the cycle's mean rate is its
-            # limit. One that allows none refuses as soon as we pass it. We go between the two.
+            # A limiter that allows bursts rejects late, and then the cycle's mean rate is its
+            # limit. One that allows none rejects as soon as we pass it. We go between the two.
             seen = self._cycle
             served = seen.rate(now)
             beyond = self._rate_failed * (1 - self._noise) / served
@@ -285,7 +297,7 @@ class Throttle:
 
     def _go_on_with_trial(self, now: float, trial: _Count) -> None:
         for count in trial, self._tried:
-            count.answers += 1
+            count.successes += 1
             count.failures += self._excess
         self._excess = 0.0
         if trial.requests >= _TRIAL_REQUESTS or trial.failures >= _TRIAL_REQUESTS * 0.4:

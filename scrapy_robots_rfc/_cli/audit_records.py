@@ -94,7 +94,8 @@ def records_in(path: str) -> Iterator[tuple[int, Record | None]]:
     name = name_of(path)
     with unpacked(open_file(path), name) as file:
         for number, line in numbered_lines(file, f"{name} is not an audit log", most_mib=16):
-            has_line_end, line = line.endswith(b"\n"), line.strip()
+            has_line_end = line.endswith(b"\n")
+            line = line.strip()
             if not line:
                 continue
             record = _parse(line)

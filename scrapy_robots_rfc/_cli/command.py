@@ -18,7 +18,7 @@ from .terminal import InputError, complain, progress
 _Options = Any  # a parser, or a group of its options; argparse has no public type for both
 
 
-class _Once(argparse.Action):
+class _OnlyOnce(argparse.Action):
     """Rejects an option that is given twice, where argparse would silently keep the last value."""
 
     def __call__(self, parser: Any, given: Any, value: Any, option: str | None = None) -> None:
@@ -32,7 +32,7 @@ def _flag(parser: _Options, name: str, about: str) -> None:
 
 
 def _single(parser: _Options, name: str, value: str, about: str) -> None:
-    parser.add_argument(name, action=_Once, metavar=value, help=about)
+    parser.add_argument(name, action=_OnlyOnce, metavar=value, help=about)
 
 
 def _repeatable(parser: _Options, name: str, value: str, about: str) -> None:
@@ -64,7 +64,7 @@ def _check_options(parser: _Options) -> None:
     about = "check as this crawler name or User-Agent; repeat it to compare several"
     _repeatable(parser, "--agent", "NAME", about)
     about = "exit with 0 only if every URL gets this verdict (default: allow)"
-    parser.add_argument("--expect", action=_Once, choices=["allow", "disallow"], help=about)
+    parser.add_argument("--expect", action=_OnlyOnce, choices=["allow", "disallow"], help=about)
     _purpose_option(parser)
     _spider_options(parser)
     _flag(parser, "--json", "print one JSON object on each line")

@@ -117,7 +117,9 @@ class Crawl:
         self, work: Callable[[T], Awaitable[None]], items: Iterable[T], tick: Callable[[], None]
     ) -> None:
         """Do `work` for each item. An error in it, or in the regular `tick`, ends the crawl."""
-        todo, sleeper, clock = iter(items), self.sleeper(), self._clock
+        todo = iter(items)
+        sleeper = self.sleeper()
+        clock = self._clock
         firsts = list(islice(todo, SIDE_BY_SIDE))
         running = len(firsts)
 
@@ -155,7 +157,8 @@ class Crawl:
         They include the licences for each of `agents`, and those that an `other` robots.txt names.
         """
         # CONCURRENT_REQUESTS origins are asked at once. One that hangs soon stops counting.
-        asker, limit = self.sleeper(), self._engine.concurrency
+        asker = self.sleeper()
+        limit = self._engine.concurrency
         while not self._asking.take(asker, limit):
             await asker.sleep()
         cancel = self._clock.call_later(PATIENCE, lambda: self._asking.leave(asker, limit))

@@ -135,7 +135,8 @@ def is_url(source: str) -> bool:
 
 def url_or_path(source: str) -> str:
     """Add a scheme to a FILE|URL argument if no such file exists and it looks like a site."""
-    address, url = _ADDRESS.match(source), _with_scheme(source)
+    address = _ADDRESS.match(source)
+    url = _with_scheme(source)
     if not address or url == source or os.path.lexists(source.partition("/")[0]):
         return source
     host, port = address.groups()

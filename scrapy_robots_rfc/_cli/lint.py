@@ -20,7 +20,7 @@ from .project import Project
 from .terminal import InputError, complain, progress, say, say_json
 
 
-class _Bodies(FetchListener):
+class _FetchedLicenses(FetchListener):
     """Keeps the bytes of the licences that were fetched, by URL."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
     stdin_once(sources)
     sources = list(dict.fromkeys(map(url_or_path, sources)))
     statuses: list[int] = []
-    bodies = _Bodies()
+    bodies = _FetchedLicenses()
 
     def lint_file(path: str) -> int:
         try:
@@ -73,7 +73,7 @@ def run(sources: list[str], opts: argparse.Namespace, settings: Settings) -> int
 
 
 async def _findings_for_site(
-    crawl: Crawl, url: str, body: bytes, bodies: _Bodies
+    crawl: Crawl, url: str, body: bytes, bodies: _FetchedLicenses
 ) -> dict[str, list[Finding]]:
     """Return the findings about a robots.txt and about the licences that it points to, by URL."""
     by_file = {url: lint(body) + advise(body)}

@@ -58,7 +58,9 @@ _ASK_AFRESH: dict[str, Any] = {
 }
 _STORES = ("REDIS_URL", "STATE_FILE")
 _QUIET = {"LOG_ENABLED": False, "LOG_FILE": None}
-_ABOVE_SPIDER, _ABOVE_COMMAND_LINE = 35, 45  # priorities of settings; Scrapy's are 30 and 40
+# Priorities of settings. Scrapy's are 30 and 40.
+_ABOVE_SPIDER = 35
+_ABOVE_COMMAND_LINE = 45
 
 
 class Project:

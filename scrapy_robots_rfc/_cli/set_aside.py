@@ -74,7 +74,8 @@ def _requests(inspector: AsideInspector, host: str | None) -> list[Fields]:
 @contextmanager
 def _inspector(project: Project, spider: str | None) -> Iterator[AsideInspector | None]:
     """Connect to the queue's server, or else to the store's, which may hold a spider's own job."""
-    settings, store_url = project.own_settings, project.own_settings[PREFIX + "REDIS_URL"]
+    settings = project.own_settings
+    store_url = project.own_settings[PREFIX + "REDIS_URL"]
     if not ((is_ours := has_queue(project)) or store_url):
         yield None
         return

@@ -60,13 +60,16 @@ def _of_store(project: Project, host: str | None, clears: bool) -> tuple[Fields,
             return {}, ["No store is set here, so there are only the queue's requests to show."]
         raise InputError(f"neither {PREFIX}STATE_FILE nor {PREFIX}REDIS_URL is set here")
     with closing(store):
-        state = _State(store, project)
+        state = _StoreView(store, project)
         if host is None:
-            fields, lines = state.overview(), _overview_lines
+            fields = state.overview()
+            lines = _overview_lines
         elif clears:
-            fields, lines = state.clear(host), _cleared_lines
+            fields = state.clear(host)
+            lines = _cleared_lines
         else:
-            fields, lines = state.of(host), _host_lines
+            fields = state.of(host)
+            lines = _host_lines
     return fields, list(lines(fields))
 
 
@@ -81,7 +84,7 @@ def _host_named(text: str) -> str:
     raise InputError(f"{quoted(text)} is not a host name such as example.com")
 
 
-class _State:
+class _StoreView:
     """Turns a store's records into the fields that `--json` prints, and the text is made of."""
 
     def __init__(self, store: Inspector, project: Project) -> None:
@@ -145,7 +148,8 @@ class _State:
         }
 
     def _copy(self, key: Key, copy: StoredCopy) -> Fields:
-        answer, is_robots = copy.answer, _is_origin(key.address)
+        answer = copy.answer
+        is_robots = _is_origin(key.address)
         return {
             "fetched": iso_time(time.time() - copy.age),
             "age": round(copy.age, 3),
@@ -158,7 +162,8 @@ class _State:
         }
 
     def _change(self, key: Key, found: Found) -> Fields | None:
-        old, new = found.previous, found.copy
+        old = found.previous
+        new = found.copy
         if not (old and new) or old.answer.digest == new.answer.digest:
             return None
         also_obey = self._project.options(_host_of(key) or "").also_obey
@@ -231,7 +236,9 @@ def _host_lines(state: Fields) -> Iterator[str]:
     if state["delay"]:
         yield f"  delay   {state['delay']:g} s between the requests of all workers"
     for file in state["files"]:
-        copy, outage, change = file["copy"], file["outage"], file["change"]
+        copy = file["copy"]
+        outage = file["outage"]
+        change = file["change"]
         yield _file_text(file)
         yield f"  copy    {_copy_text(copy, state['agent']) if copy else 'none'}"
         if outage:

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from .._core.text import printable, without_logins
 
-_REDRAW_EVERY, _LOG_EVERY = 0.2, 30.0
+_REDRAW_EVERY = 0.2
+_LOG_EVERY = 30.0
 
 _Cells = Sequence[object]
 

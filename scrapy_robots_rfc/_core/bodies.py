@@ -21,7 +21,8 @@ WIRE_LIMIT = SIZE_LIMIT + SIZE_LIMIT // 4  # a coding can make a body longer
 _MOST_CODINGS = 4
 _MOST_STREAMS = 1_000
 # Fed this many bytes at a time, a decoder cannot give much more than the limit in one step.
-_ZLIB_STEP, _ZSTD_STEP = 1024, 64
+_ZLIB_STEP = 1024
+_ZSTD_STEP = 64
 _NOT_DECODED = {"aes128gcm", "compress", "dcb", "dcz", "exi", "pack200-gzip", "x-compress"}
 _BINARY = re.compile(rb"[\x01-\x08\x0b\x0e-\x19\x1c-\x1f]")
 

@@ -71,8 +71,10 @@ def _between(
     old, new = _rules_of(before, after)
     # Two policies that are both too complex forbid everything, whatever their rules are.
     if before.too_complex == after.too_complex and (after.too_complex or _judge_alike(old, new)):
-        old, new = {}, {}
-    was, now = dict([*old.items(), *terms_of(before)]), dict([*new.items(), *terms_of(after)])
+        old = {}
+        new = {}
+    was = dict([*old.items(), *terms_of(before)])
+    now = dict([*new.items(), *terms_of(after)])
     return Difference(
         [line for meaning, line in now.items() if meaning not in was],
         [line for meaning, line in was.items() if meaning not in now],
@@ -112,7 +114,8 @@ def _judge_alike(old: Mapping[_Rule, str], new: Mapping[_Rule, str]) -> bool:
     Those keep their verdict if the prefix itself does, and no wildcard rule of the other kind is
     short enough to lose to it.
     """
-    every, edited = old.keys() | new.keys(), old.keys() ^ new.keys()
+    every = old.keys() | new.keys()
+    edited = old.keys() ^ new.keys()
     if not edited or all(rule.allow for rule in every):
         return True
     if not all(rule.is_prefix for rule in edited):

@@ -139,7 +139,8 @@ def decide(
         return decision.as_forbidden(options, "unreachable")
 
     policy = robots.policy(tokens)
-    decision, asked = Decision(url, tokens, policy), policy.crawl_delay
+    decision = Decision(url, tokens, policy)
+    asked = policy.crawl_delay
     if asked:
         decision.delay = options.delay_for(asked)
     blocking = None if policy.allows(url) else policy

@@ -109,7 +109,8 @@ def retry_after_in(headers: Headers, unix_time: float, name: str = "Retry-After"
     if not (text := " ".join(value_of(headers, name)[:_LONGEST_READ].lower().split())):
         return None
     sent = date_in(headers)
-    now, longest = unix_time if sent is None else sent, 0.0
+    now = unix_time if sent is None else sent
+    longest = 0.0
     for value in _BETWEEN_VALUES.split(text):
         value = value.partition(";")[0].strip(" \"'")
         if (seconds := _duration_of(value)) is None:

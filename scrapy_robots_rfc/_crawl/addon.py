@@ -124,8 +124,11 @@ class Addon:
         self._installed = True
 
     def _install_middleware(self, settings: BaseSettings) -> None:
-        name, ours = "DOWNLOADER_MIDDLEWARES", load_object(_MIDDLEWARE)
-        middlewares, position, listed = {}, 100, False
+        name = "DOWNLOADER_MIDDLEWARES"
+        ours = load_object(_MIDDLEWARE)
+        middlewares = {}
+        position = 100
+        listed = False
         for key, value in settings.getdict(name).items():
             if _resolve(key) is BuiltIn:
                 position = position if value is None else value
@@ -164,7 +167,8 @@ class Addon:
 
 def installed_addon(crawler: Crawler) -> Addon:
     """Return the crawl's add-on, or stop a crawl that would be only half guarded."""
-    addon, settings = crawler.get_addon(Addon), crawler.settings
+    addon = crawler.get_addon(Addon)
+    settings = crawler.settings
     if not flag("ROBOTSTXT_OBEY", settings["ROBOTSTXT_OBEY"]) and (
         addon or settings.getpriority("ROBOTSTXT_OBEY")
     ):

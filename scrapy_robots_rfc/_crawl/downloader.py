@@ -31,7 +31,7 @@ class PoliteDownloader(HookedDownloader):
         """Requests that wait for a host, and our own for robots.txt, do not count."""
         waiting = len(self._waiting.inside)
         requests -= waiting + len(self._file_downloads.by_request)
-        if self._media.by_host or self._media.held_pages:
+        if self._media.by_host or self._media.waiting_pages:
             requests += self._media.review()
         if 0 < self.total_concurrency <= requests:
             return True

@@ -61,7 +61,7 @@ class QueuePort:
         return len(self._trips.by_request) - len(self._waiting.inside)
 
     def downloads_by_host(self) -> Counter[str]:
-        return Counter(trip.host.name for trip in self._places.holders if isinstance(trip, Trip))
+        return Counter(trip.host.name for trip in self._places.occupants if isinstance(trip, Trip))
 
     def hand_back_waiting(self) -> None:
         """Return to the queue each of its requests that waits for a copy or a turn."""

@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from scrapy.crawler import Crawler
     from typing_extensions import Self
 
-_JUDGED, _EXEMPT, _KEPT = "rfc1", "rfc1-exempt", "rfc1-kept"
+_JUDGED = "rfc1"
+_EXEMPT = "rfc1-exempt"
+_KEPT = "rfc1-kept"
 START = "is_start_request"  # the meta key
 
 SMALL_QUEUE = 100  # up to this size, nobody need count what `start()` adds
@@ -128,7 +130,8 @@ class PoliteQueue:
 
     def _lane_for(self, request: Request) -> Lane:
         """Return the lane that a request belongs in, which may be a new one."""
-        origin, slot = site_of(request), str(self._engine.slots.key_of(request))
+        origin = site_of(request)
+        slot = str(self._engine.slots.key_of(request))
         if origin is None:
             return self._by_name.get(slot) or _lane_named(slot)
         is_exempt = request.meta.get(DONT_OBEY) or (

@@ -84,7 +84,8 @@ class Robots:
             is_in_the_way = self._lookups().is_in_the_way(request, origin)
             return Explanation(False, reason="unreachable" if is_in_the_way else "backoff")
         decision = decide(options, copy.file, tokens, request.url)
-        verdict, reason = decision.verdict(), decision.override or decision.reason
+        verdict = decision.verdict()
+        reason = decision.override or decision.reason
         allowed = verdict.allowed or bool(decision.override)
         return Explanation(allowed, verdict.rule, verdict.line, reason, decision.rule_of)
 
@@ -95,7 +96,8 @@ class Robots:
 
         A no in any of them wins. None means that none says anything that we can read.
         """
-        purposes, request = (check_purpose(purpose),), _request_for(url)
+        purposes = (check_purpose(purpose),)
+        request = _request_for(url)
         copy, tokens = await self._look_up(request, agent)
         lookups = self._lookups()
         origin = origin_for(request)
@@ -122,7 +124,8 @@ class Robots:
     async def sitemaps(self, url: str | Request, agent: Agent | None = None) -> list[str]:
         """Return the sitemaps of a URL's site, as absolute URLs. `agent` does not change them."""
         request = _request_for(url)
-        robots, origin = (await self._look_up(request, agent)).copy.file, origin_for(request)
+        robots = (await self._look_up(request, agent)).copy.file
+        origin = origin_for(request)
         found: dict[str, None] = {}
         if robots and origin:
             for sitemap in robots.sitemaps:

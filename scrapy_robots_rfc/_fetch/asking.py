@@ -34,7 +34,7 @@ from .._core.answers import shows_rules
 from .._core.errors import Interruption
 from .._pacing.hosts import Waiter
 from .._rfc.origins import origin_of
-from .._scrapy.middlewares import Middlewares, Step, may_answer
+from .._scrapy.middlewares import Middlewares, Step, may_respond
 from .._stacks.relays import carries, has_no_callback, is_request_for, relayed_url
 from .downloads import Downloads, Swallowed, may_be_made_up
 from .records import ASK, HOP, Ask, Fetch, Hop
@@ -74,9 +74,9 @@ class Asking:
         """Return the answer for a hop's URL, or raise the network's or a middleware's error."""
         ask = Ask(hop.timeout)
         while True:
-            response = await self._ask_until_answered(hop, ask)
+            response = await self._ask_until_response(hop, ask)
             hop.is_made_up = may_be_made_up(response, hop)
-            step = hop.answered_by
+            step = hop.responder
             if not (step and hop.is_made_up and hop.fetch.routed_page):
                 return response
             if relayed_url(hop.fetch.routed_page):  # we could not take that page's route
@@ -84,7 +84,7 @@ class Asking:
                 raise IgnoreRequest("it gave something else in place of the file")
             ask = Ask(hop.timeout, skipped=(*ask.skipped, step), model=hop.fetch.routed_page)
 
-    async def _ask_until_answered(self, hop: Hop, ask: Ask) -> Response:
+    async def _ask_until_response(self, hop: Hop, ask: Ask) -> Response:
         detours = _Detours()
         pauses = iter(_PAUSES)
         awaited = None
@@ -104,7 +104,7 @@ class Asking:
                 return answer
             if swallowed.response and (ask.with_meta or not swallowed.may_change):
                 return swallowed.response
-            patience = min(hop.timeout, _SHORT_PATIENCE) if swallowed.was_held else hop.timeout
+            patience = min(hop.timeout, _SHORT_PATIENCE) if swallowed.was_stuck else hop.timeout
             if not ask.with_meta:
                 ask = replace(ask.again(patience), with_meta=True)
             elif without := await self._without_middleware(hop, ask, swallowed, detours):
@@ -177,7 +177,7 @@ class Asking:
         if hop.cache_only or not swallowed.was_on_the_way_out:  # no route depends on that step
             return without
         for page in _pages_to_try(hop.fetch, swallowed, detours):
-            if step in self._downloads.own_fetchers or may_answer(step):
+            if step in self._downloads.own_fetchers or may_respond(step):
                 return None
             if model := await self._routed_copy(hop, page, step, detours):
                 return replace(without, model=model)

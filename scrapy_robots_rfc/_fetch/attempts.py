@@ -61,7 +61,8 @@ _UNKNOWN_NAME = (CannotResolveHostError, twisted_error.DNSLookupError)
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 # A download API is busy while the user's account is over a rate limit. We switch its client's
 # endless retries off for our requests, so we wait ourselves, at steps like that client's.
-_LONGEST_API_STEP, _LONGEST_API_WAIT = 30.0, 3600.0
+_LONGEST_API_STEP = 30.0
+_LONGEST_API_WAIT = 3600.0
 _SHORTAGE_ADVICE = "Raise the limit (ulimit -n), or lower CONCURRENT_REQUESTS."
 
 
@@ -161,7 +162,8 @@ class Attempts:
 
     async def _follow(self, hop: Hop, may_follow: MayFollow | None = None) -> tuple[Answer, Hop]:
         # Some sites show nothing until their cookie comes back. It lasts for this attempt only.
-        fetch, cookies = hop.fetch, None
+        fetch = hop.fetch
+        cookies = None
         first = hop
         response = await self._download(hop)
         for _ in range(answers.MAX_REDIRECTS):
@@ -203,7 +205,8 @@ class Attempts:
 
     async def _download(self, hop: Hop) -> Response | Exception:
         """Try again after what says nothing of the site, such as a lack of sockets."""
-        fetch, waited = hop.fetch, 0.0
+        fetch = hop.fetch
+        waited = 0.0
         while True:
             may_be_stopped = not self._overrules_stops
             try:
@@ -259,7 +262,8 @@ class Attempts:
         return min(seconds, options.max_crawl_delay) if options.backoff_codes else None
 
     def _answer_in(self, response: Response, hop: Hop) -> Answer:
-        status, headers = response.status, response.headers
+        status = response.status
+        headers = response.headers
         wait = None if answers.has_rules(status) else self._retry_after(response, hop.fetch)
         proxy_error = proxy_error_in(status, headers, hop.is_indirect)
         if problem := answers.problem_in(status, headers, bool(wait), proxy_error):

@@ -35,7 +35,7 @@ from .._rfc.origins import Origin, host_named, origin_at, origin_of
 from .._scrapy import names
 from .._scrapy.downloader import Download, Enter
 from .._scrapy.engine import Engine
-from .._scrapy.middlewares import Middlewares, Progress, Step
+from .._scrapy.middlewares import ChainPosition, Middlewares, Step
 from .._stacks.proxies import proxy_error_in, spare_proxy
 from .._stacks.relays import carries, is_request_for
 from .domains import domain_of, public_suffixes
@@ -70,7 +70,7 @@ class Swallowed(Exception):
     error: BaseException  # what to report, if asking again does not help
     step: Step | None = None  # the step that did it, if we may ask without it
     was_on_the_way_out: bool = True
-    was_held: bool = False
+    was_stuck: bool = False
     detour: Request | None = None  # what it gave in place of our request
     awaited: Request | None = None  # a request that it waits for, and which waits for our file
     response: Response | None = None  # the site's own, if it had already answered
@@ -83,7 +83,7 @@ class _Download(Waiter):
     is_for_a_file = True
     hop: Hop
     ask: Ask
-    progress: Progress
+    progress: ChainPosition
     on_stop: Callable[[_Download, Exception], None]
     on_deadlock: Callable[[_Download], None]
     deferred: Deferred[Any] | None = None  # what the engine waits for, until it has left
@@ -170,17 +170,20 @@ class Downloads:
         host = self._hosts.get(origin.host)
         host.users += 1
         download = self.by_request[request] = _Download(self._clock, request, hop.url, origin, host)
-        download.hop, download.on_stop, download.stopped = hop, self._stopped, hop.fetch.stopped
+        download.hop = hop
+        download.on_stop = self._stopped
+        download.stopped = hop.fetch.stopped
         download.rank = FILE, 0, next(self._arrivals)
         download.not_before = hop.fetch.cause.not_before
         # It takes the turn even if we know of no delay. A fetch for another port of this host, or
         # another crawler or worker, may know of one or be about to read one.
         is_shared = self._hosts.store is not None or origin.host == hop.fetch.origin.host
         download.needs_turn = is_shared and host.options.enforces and not host.options.exempt
-        hop.fetch.waits_in, download.in_middlewares_since = download, self._clock.now()
+        hop.fetch.waits_in = download
+        download.in_middlewares_since = self._clock.now()
         download.ask = ask
         download.on_deadlock = partial(self._set_middleware_timer, seconds=0)
-        download.progress = Progress(ask.skipped, partial(self._skip_step, request, ask))
+        download.progress = ChainPosition(ask.skipped, partial(self._skip_step, request, ask))
         self._files_in_middlewares.add(download)
         self._set_middleware_timer(download, min(ask.patience, _FIRST_LOOK))
         deferred: Deferred[Any] = Deferred()
@@ -213,7 +216,8 @@ class Downloads:
         if (download := self.by_request.get(request)) is None:
             self._engine.uncount(request)
             raise IgnoreRequest("Not sent: a middleware has kept this request for too long")
-        hop, host = download.hop, download.host
+        hop = download.hop
+        host = download.host
         self._files_in_middlewares.discard(download)
         download.in_middlewares_since = None
         try:
@@ -242,7 +246,8 @@ class Downloads:
         finally:
             download.in_middlewares_since = self._clock.now()
         download.response = response
-        status, headers = response.status, response.headers
+        status = response.status
+        headers = response.headers
         # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
         is_turned_away = status in answers.DENIALS or is_challenge(headers)
         proxy_error = proxy_error_in(status, headers, hop.is_indirect)
@@ -306,7 +311,7 @@ class Downloads:
             self._new_names.leave(download, self._clock.now(), is_past_the_resolver)
             self._sockets.leave(download)
             server.leave(download, self._engine.concurrency)
-            if not server.holders and self._servers.get(name) is server:
+            if not server.occupants and self._servers.get(name) is server:
                 del self._servers[name]
 
     def _name_to_resolve(self, download: _Download) -> str | None:
@@ -348,7 +353,8 @@ class Downloads:
             download.wake()
 
         timeout = download.hop.timeout
-        deadline, cancel = self._clock.now() + timeout + _TIMEOUT_LAG, self._clock.start(run())
+        deadline = self._clock.now() + timeout + _TIMEOUT_LAG
+        cancel = self._clock.start(run())
         try:
             while not outcome:
                 if download in self._sockets.cut_off:
@@ -366,7 +372,9 @@ class Downloads:
         return result
 
     def _leave(self, result: Any, download: _Download) -> Any:
-        request, hop, turn = download.request, download.hop, download.turn
+        request = download.request
+        hop = download.hop
+        turn = download.turn
         self.by_request.pop(request, None)
         download.host.users -= 1
         hop.fetch.waits_in = download.deferred = download.in_middlewares_since = None
@@ -379,9 +387,9 @@ class Downloads:
             hop.fetch.turn = turn
         elif turn:
             download.host.give_back(turn)
-        hop.answered_by = download.progress.answered_by
-        if hop.answered_by:
-            self.own_fetchers.add(hop.answered_by)
+        hop.responder = download.progress.responder
+        if hop.responder:
+            self.own_fetchers.add(hop.responder)
         if download.stopped and not isinstance(result, Response):
             raise download.stopped
         is_for_the_file = isinstance(result, Request) and is_request_for(result, hop.url)
@@ -394,10 +402,10 @@ class Downloads:
         if download.cancel_timer:
             download.cancel_timer()
         download.cancel_timer = self._clock.call_later(
-            seconds, partial(self._leave_if_held, download)
+            seconds, partial(self._leave_if_stuck, download)
         )
 
-    def _leave_if_held(self, download: _Download) -> None:
+    def _leave_if_stuck(self, download: _Download) -> None:
         """Go on without a request that a middleware holds too long, as it may wait for this file.
 
         To cancel it would also cancel what it awaits, such as the login that all pages wait for.
@@ -462,7 +470,7 @@ def _response_in(result: Response | Request | Failure | None, download: _Downloa
         swallowed.error = result.value
     elif result is None:
         swallowed.error = DownloadTimeoutError("it held the request for too long")
-        swallowed.was_held = True
+        swallowed.was_stuck = True
         swallowed.awaited = download.awaited
     elif isinstance(result, Request) and not is_request_for(result, hop.url):
         swallowed.detour = result
@@ -496,7 +504,7 @@ def _has_any_field(response: Response) -> bool:
 
 def may_be_made_up(response: Response, hop: Hop) -> bool:
     """Whether a middleware has answered by itself, and with nothing of a robots.txt."""
-    is_own = hop.answered_by and "cached" not in response.flags
+    is_own = hop.responder and "cached" not in response.flags
     return bool(is_own and hop.fetch.is_for_robots_txt and not _has_any_field(response))
 
 
@@ -535,7 +543,8 @@ def _paced_origin(request: Request, hop: Hop) -> Origin:
 
 def bounded(response: Response, hop: Hop) -> Response:
     """Return the response with a plain body that is at most one byte over the size limit."""
-    body, codings = b"", response.headers.pop("Content-Encoding", None)
+    body = b""
+    codings = response.headers.pop("Content-Encoding", None)
     if answers.has_rules(response.status) and not is_challenge(response.headers):
         if "download_stopped" in response.flags and hop.received <= bodies.WIRE_LIMIT:
             raise bodies.StoppedBody("a signal handler stopped the download")

@@ -46,7 +46,9 @@ from .refreshes import Refresh
 LARGEST_ON_THE_LOOP = 64 * 1024  # a larger file is read in a thread
 _LARGEST_SHARED = 16 * 1024  # hosts that serve the same file up to this size share one parsed copy
 
-_FIRST_POLL, _SLOWEST_POLL = 0.02, 0.5  # while another worker fetches the file
+# The seconds between looks at the store, while another worker fetches the file
+_FIRST_POLL = 0.02
+_SLOWEST_POLL = 0.5
 _SAME_TIME = 0.1  # a time that comes back from the store may have moved by this much
 
 
@@ -344,7 +346,8 @@ class Files(Generic[File]):
 
     async def _renew_through_store(self, fetch: Fetch, copy: Copy[File]) -> Copy[File]:
         """Return a current copy, from an attempt of our own or of another worker's."""
-        store, poll_in = self._hosts.store, _FIRST_POLL
+        store = self._hosts.store
+        poll_in = _FIRST_POLL
         assert store
         # An attempt that gets no response is not shared, so workers that waited for each other
         # would try a hanging site one after another. A host with a delay has to be asked that way.
@@ -372,7 +375,9 @@ class Files(Generic[File]):
                 store.release_claim(claim)
 
     async def _newest(self, fetch: Fetch, copy: Copy[File], found: Found, kind: str) -> Copy[File]:
-        old, now, news = copy, self._clock.now(), []
+        old = copy
+        now = self._clock.now()
+        news = []
         if found.copy:
             stored = await self._read(found.copy.answer, now - found.copy.age)
             has_changed = stored.fetched > copy.fetched and stored.digest != copy.digest
@@ -397,7 +402,9 @@ class Files(Generic[File]):
         return copy
 
     def _save(self, fetch: Fetch, copy: Copy[File], answer: Answer) -> None:
-        store, now, outage = self._hosts.store, self._clock.now(), copy.outage
+        store = self._hosts.store
+        now = self._clock.now()
+        outage = copy.outage
         assert store
         if answer.is_made_up:  # another worker or run would take it for the site's
             return

@@ -106,7 +106,7 @@ class Hop:
     received: int = 0
     body: bytes | None = None  # once it has been decoded and bounded
     failed_in_middleware: bool = False  # one has swallowed it, however we asked
-    answered_by: Step | None = None  # a middleware that gave a response of its own
+    responder: Step | None = None  # a middleware that gave a response of its own
     is_made_up: bool = False  # that response has nothing of a robots.txt
     relayed: bool = False  # a middleware sent it to an API's endpoint in place of the site
     passed_renderer: bool = False  # it went as plain HTTP, though its cause is rendered

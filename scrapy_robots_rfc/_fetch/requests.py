@@ -124,7 +124,8 @@ class FileRequests:
 
         It has passed them all, so this also settles which stacks will download it.
         """
-        headers, meta = request.headers, request.meta
+        headers = request.headers
+        meta = request.meta
         hop.stacks = [stack for stack in self._stacks if stack.takes(meta)]
         hop.relayed = request.url != hop.url and carries(request, hop.url)
         if hop.elsewhere:

@@ -12,7 +12,10 @@ from .._core.text import printable, public_url
 from .script import ASIDE, SCRIPT
 
 # The reasons, as Redis stores them
-SENT, MADE_UNSAFE, MAYBE_SEEN, CRASHES = "sent", "made_unsafe", "maybe_seen", "crashes"
+SENT = "sent"
+MADE_UNSAFE = "made_unsafe"
+MAYBE_SEEN = "maybe_seen"
+CRASHES = "crashes"
 EXPLANATIONS = {
     SENT: "its worker died, and the site may have got it",
     MADE_UNSAFE: "its worker died after its callback had made a request that must not be repeated",
@@ -35,9 +38,11 @@ def read_record(id_: bytes | str, record: bytes | str, serializer: Any) -> SetAs
     host, origin, _, reason, when = json.loads(head)
     try:
         fields = serializer.loads(data)
-        method, url = printable(fields.get("method", "GET")), public_url(fields["url"])
+        method = printable(fields.get("method", "GET"))
+        url = public_url(fields["url"])
     except Exception:  # such as a class in its meta that no longer exists
-        method, url = "?", origin
+        method = "?"
+        url = origin
     return SetAside(as_text(id_), host, reason, when, method, url)
 
 

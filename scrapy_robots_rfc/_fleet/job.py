@@ -30,7 +30,7 @@ class Release(NamedTuple):
 
     due: float  # from when, on the worker's clock
     is_unpaced: bool
-    held_origins: list[str]  # those that wait for robots.txt, and so stay held
+    reserved_origins: list[str]  # those that wait for robots.txt, and so stay reserved
 
 
 @dataclass
@@ -45,14 +45,14 @@ class Report:
     waiting: list[str] = field(default_factory=list)  # so not to blame if this worker dies
     in_progress: int = 0  # how many it still has
 
-    hosts: dict[str, Release | None] = field(default_factory=dict)  # None means "hold this host"
+    hosts: dict[str, Release | None] = field(default_factory=dict)  # None means "reserve this host"
     now: float = 0.0  # on the worker's clock, so that Redis can convert each `Release.due`
 
     wanted: int = 0  # how many new requests it asks for
     downloads: dict[str, int] = field(default_factory=dict)  # how many its busiest hosts have now
-    # Origins whose requests it now drops, each with its host. It gets these even if they are held.
+    # Origins whose requests it now drops, each with its host. It gets these even if reserved.
     given_up: dict[str, str] = field(default_factory=dict)
-    as_loan: bool = True  # if False, Redis forgets what it gives out, and holds no host
+    as_loan: bool = True  # if False, Redis forgets what it gives out, and reserves no host
     is_leaving: bool = False  # it gives back all its requests and hosts
     logs: bool = False  # it wants to be told of the requests that were set aside
 
@@ -63,7 +63,7 @@ class Taken(NamedTuple):
     id: str
     host: str
     data: bytes | str
-    is_held: bool  # its host gives out no other request until this worker releases it
+    is_reserved: bool  # its host gives out no other request until this worker releases it
     backlog: int  # how many requests its origin has left
     deaths: int  # see the key of that name in script.py
 
@@ -73,7 +73,7 @@ class Reply(NamedTuple):
 
     size: int  # of the whole job, with the requests that are lent
     to_take_over: int  # how many of those are still in scrapy-redis's default queue
-    due_in: float  # seconds until the next host is due, or inf if all are held
+    due_in: float  # seconds until the next host is due, or inf if all are reserved
     # Empty, unless Redis has lent this worker more than `Report.in_progress`. Then a reply was
     # lost, and these are the ids of all its requests.
     all_lent: list[str]

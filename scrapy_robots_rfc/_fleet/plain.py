@@ -11,11 +11,12 @@ logger = logging.getLogger("scrapy_robots_rfc")
 
 
 class PlainQueue:
-    """Takes each request out of Redis for good, and holds no host."""
+    """Takes each request out of Redis for good, and reserves no host."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self.push, self.clear = job.push, job.clear
+        self.push = job.push
+        self.clear = job.clear
 
     def __len__(self) -> int:
         return self._job.size()

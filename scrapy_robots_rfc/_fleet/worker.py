@@ -14,15 +14,15 @@ Some requests must not go back. Before a POST leaves, its loan is *marked*, or e
 leave. Redis *sets aside* a dead worker's marked requests, and one that crashes its workers
 (suspects.py), until the user puts them back.
 
-A worker that takes a request *holds* its host, which then gives out no more. It *releases* the host
-once that request has stopped waiting, which `QueueControl` (_admission/lanes.py) tells it. So one
-request waits out a robots.txt, an outage or a pause, and the rest stay in Redis. A host that is
+A worker that takes a request *reserves* its host, which then gives out no more. It *releases* the
+host once that request has stopped waiting, which `QueueControl` (_admission/lanes.py) tells it. So
+one request waits out a robots.txt, an outage or a pause, and the rest stay in Redis. A host that is
 released as *unpaced* gives out any number of requests, until one of them has to wait. A request
-that waits for robots.txt holds only its origin, so a dead port does not stop the host's others.
+that waits for robots.txt reserves only its origin, so a dead port does not stop the host's others.
 
 A failure with no response may be a worker's own, so each worker waits it out for itself. To spare
 the job one such wait after another, a worker that has *given up* an origin may take its requests
-even while another worker holds it.
+even while another worker has reserved it.
 
 A release says when the host is next due, which the worker reads from the host's pace. That time is
 only a hint for ordering hosts. A request still needs its turn, so a wrong hint breaks no delay.
@@ -66,17 +66,20 @@ from .suspects import Suspects
 from .unstored import Unstored
 
 # While no host is due, exchanges are between these many seconds apart.
-_SHORTEST_GAP, _LONGEST_GAP = 0.2, 1.0
+_SHORTEST_GAP = 0.2
+_LONGEST_GAP = 1.0
 # A host is due this long before its turn, so that its request is ready in a worker by then.
 _DUE_EARLY = 0.8
 _MOST_AT_ONCE = 64  # requests that one exchange takes
 _BUSIEST_HOSTS = 16  # how many a report names, so that Redis gives out other hosts' requests first
-_LOG_WAITING_AFTER, _LOG_WAITING_EVERY = 5.0, 60.0  # for a worker that gets no request
+# For a worker that gets no request
+_LOG_WAITING_AFTER = 5.0
+_LOG_WAITING_EVERY = 60.0
 _MOST_LOAD_ERRORS_LOGGED = 20
 
 
 class Worker:
-    """Owns the requests that are lent to one crawl, and the hosts that it holds."""
+    """Owns the requests that are lent to one crawl, and the hosts that it has reserved."""
 
     def __init__(self, job: Job, spider: Spider, crawl: QueuePort) -> None:
         self._job = job
@@ -90,9 +93,11 @@ class Worker:
 
         self._ready: deque[tuple[Request, Taken]] = deque()  # lent, and not yet popped
         self._lent: dict[Request, Taken] = {}
-        self._held: dict[str, int] = {}  # the hosts that we hold, each with its backlog
+        self._reserved: dict[
+            str, int
+        ] = {}  # the hosts that we have reserved, each with its backlog
         # Hosts whose request was just popped. Only once that is in the downloader can we tell
-        # whether it waits, so they are held or released at the next pop or tick.
+        # whether it waits, so they are reserved or released at the next pop or tick.
         self._just_popped: dict[str, int] = {}
         self._report = Report()  # for the next exchange
         # The origins whose last request we dropped as unreachable, each with its host.
@@ -137,7 +142,7 @@ class Worker:
         self._ask_by(self._clock.now() + due_in)
 
     def pop(self) -> Request | None:
-        self._hold_or_release_popped()
+        self._reserve_or_release_popped()
         is_time = not (self._ready or self._redis_is_away) and self._clock.now() >= self._ask_at
         if is_time and (wanted := self._free_places()):
             self._exchange(wanted)
@@ -163,31 +168,33 @@ class Worker:
 
     def wake(self, host: str, only_the_best: bool) -> bool:
         """Note that a host's request has moved on. Return whether a pop is now worth trying."""
-        self._hold_or_release(host)
+        self._reserve_or_release(host)
         return self._clock.now() >= self._ask_at
 
     def backlog(self, host: str, origin: Origin | None = None) -> int:
-        return self._held.get(host, 0)
+        return self._reserved.get(host, 0)
 
-    # Holding and releasing hosts
+    # Reserving and releasing hosts
 
-    def _hold_or_release_popped(self) -> None:
+    def _reserve_or_release_popped(self) -> None:
         while self._just_popped:
-            self._hold_or_release(*self._just_popped.popitem())
+            self._reserve_or_release(*self._just_popped.popitem())
 
-    def _hold_or_release(self, name: str, backlog: int | None = None) -> None:
-        """Hold a host while a request waits for it, and otherwise release it."""
-        now, origins = self._clock.now(), self._control.waiting_origins(name)
+    def _reserve_or_release(self, name: str, backlog: int | None = None) -> None:
+        """Reserve a host while a request waits for it, and otherwise release it."""
+        now = self._clock.now()
+        origins = self._control.waiting_origins(name)
         if origins is None:  # the whole host waits, and not just some of its origins
-            if backlog is not None or name not in self._held:
-                self._held[name] = backlog or 0
+            if backlog is not None or name not in self._reserved:
+                self._reserved[name] = backlog or 0
             self._report.hosts[name] = None
             return
-        host, held = self._crawl.host_named(name), self._held.pop(name, None)
+        host = self._crawl.host_named(name)
+        reserved = self._reserved.pop(name, None)
         if origins:
-            self._held[name] = backlog or held or 0
+            self._reserved[name] = backlog or reserved or 0
         is_paced = host.is_paced() and not host.is_given_up()
-        if held is not None or origins or is_paced:
+        if reserved is not None or origins or is_paced:
             # While one of the host's requests is in the downloader, a whole delay is yet to come.
             wait = (host.delay if host.users else host.delay_left()) if is_paced else 0.0
             due = now + max(wait - _DUE_EARLY, 0.0)
@@ -203,7 +210,8 @@ class Worker:
             self._tick_by(self._clock.now() + _SHORTEST_GAP)
 
     def _dropped(self, request: Request, error: RobotsForbidden) -> None:
-        taken, origin = self._lent.get(request), site_of(request)
+        taken = self._lent.get(request)
+        origin = site_of(request)
         if taken and origin and error.reason == "unreachable":
             self._given_up[origin.name] = taken.host
             self._ask_by(self._clock.now())
@@ -285,7 +293,8 @@ class Worker:
         report.logs = self._is_open or report.is_leaving
         if wanted:
             downloads = self._crawl.downloads_by_host()
-            report.wanted, report.downloads = wanted, dict(downloads.most_common(_BUSIEST_HOSTS))
+            report.wanted = wanted
+            report.downloads = dict(downloads.most_common(_BUSIEST_HOSTS))
             report.given_up = self._given_up
         try:
             reply = self._job.exchange(report)
@@ -299,7 +308,8 @@ class Worker:
 
     def _read_reply(self, reply: Reply, wanted: int) -> None:
         now = self._exchanged_at = self._clock.now()
-        self.size, self._must_take_over = reply.size, reply.to_take_over > 0
+        self.size = reply.size
+        self._must_take_over = reply.to_take_over > 0
         if reply.all_lent:  # an earlier reply was lost, so we give back the requests that it held
             self._report.returned += set(reply.all_lent) - {one.id for one in self._lent.values()}
         for request in reply.set_aside:
@@ -333,8 +343,8 @@ class Worker:
             self._say(logging.INFO, "Only waiting, with %d request(s) in Redis: %s", self.size, why)
 
     def _load(self, taken: Taken) -> None:
-        if taken.is_held:
-            self._held[taken.host] = taken.backlog
+        if taken.is_reserved:
+            self._reserved[taken.host] = taken.backlog
         if taken.deaths and any(one.id == taken.id for one in self._lent.values()):
             # This worker was taken for dead, and still has the request.
             self._just_popped[taken.host] = taken.backlog
@@ -379,7 +389,8 @@ class Worker:
             self._cancel_tick = self._clock.call_later(time - self._clock.now(), self._tick)
 
     def _tick(self) -> None:
-        self._tick_at, self._cancel_tick = inf, None
+        self._tick_at = inf
+        self._cancel_tick = None
         try:
             self._recover_from_outage()
             if not self._redis_is_away:
@@ -395,7 +406,7 @@ class Worker:
     def _take_over_and_exchange(self) -> None:
         if has_moved := self._must_take_over and self._job.take_over(self._cannot_load):
             self._tick_by(self._clock.now())
-        self._hold_or_release_popped()
+        self._reserve_or_release_popped()
         if self._clock.now() >= self._exchanged_at + _SHORTEST_GAP or has_moved:
             self._ask_at = -inf
             has_places = not self._ready and self._engine.wants_requests()
@@ -412,7 +423,8 @@ class Worker:
         return is_time and self.size > 0 and not self._crawl.is_closing
 
     def _read_start_urls(self) -> None:
-        size, self._read_start_urls_at = self.size, self._clock.now() + _LONGEST_GAP
+        size = self.size
+        self._read_start_urls_at = self._clock.now() + _LONGEST_GAP
         with suppress(DontCloseSpider):
             # Not the spider's own method, since an override may take the call for the job's end.
             RedisMixin.spider_idle(self._spider)
@@ -432,7 +444,7 @@ class Worker:
             taken = self._lent.pop(request)
             self._suspects.discard(request)
             self._report.returned.append(taken.id)
-            self._hold_or_release(taken.host, taken.backlog + 1)
+            self._reserve_or_release(taken.host, taken.backlog + 1)
         elif self._redis_is_away or self._unstored:
             self._unstored.add(request)
         else:
@@ -468,7 +480,8 @@ class Worker:
     def _recover_from_outage(self) -> None:
         """Store the requests that were kept, before the pages that led to them count as done."""
         if self._redis_is_away:
-            self.size, self._redis_is_away = self._job.size(), False
+            self.size = self._job.size()
+            self._redis_is_away = False
             if self.size * 2 < (self._size_before_outage or 0):
                 self._say(
                     logging.ERROR,
@@ -518,7 +531,8 @@ class Worker:
             # After a time-out the client would add the fingerprint again, find it there, and so
             # take a new link for a duplicate. We must see that error.
             filter_client.set_retry(Retry(NoBackoff(), 0))
-        self._is_open, self._log_waiting_at = True, self._clock.now() + _LOG_WAITING_AFTER
+        self._is_open = True
+        self._log_waiting_at = self._clock.now() + _LOG_WAITING_AFTER
         self._tick_by(self._clock.now())
         self._job.retry_unloadable()
         self._job.raises_after_restart = True

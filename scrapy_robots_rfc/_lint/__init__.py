@@ -24,7 +24,7 @@ from .._rfc.purposes import (
     PAIR_FIELDS,
     USAGE_FIELDS,
     WORDS,
-    answers_in,
+    choices_in,
     link_in,
     pair_for,
     pairs_in,
@@ -75,7 +75,7 @@ _MEANT_PURPOSE = {
     label: purpose for field in PAIR_FIELDS for purpose, label in LABELS[field].items()
 }
 _EARLIER_LABELS = (*BROAD_LABELS, *NARROW_LABELS)
-_MEANT_ANSWER = {**WORDS[CONTENT_SIGNAL], **WORDS[CONTENT_USAGE]}
+_MEANT_CHOICE = {**WORDS[CONTENT_SIGNAL], **WORDS[CONTENT_USAGE]}
 
 
 class Finding(NamedTuple):
@@ -85,7 +85,7 @@ class Finding(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Group:
+class _WrittenGroup:
     names: set[str] = field(default_factory=set)
     has_rules: bool = False
     wildcards: int = 0
@@ -164,10 +164,10 @@ class _LineChecks:
 
     def __init__(self, body: bytes, text: bytes) -> None:
         self.findings: list[Finding] = []
-        self._groups: list[_Group] = []
+        self._groups: list[_WrittenGroup] = []
         self._reported_once: set[bytes] = set()
         # For each pattern and whether it is allowed: the line that first has it in each group.
-        self._rules: dict[tuple[str, bool], dict[_Group, int]] = {}
+        self._rules: dict[tuple[str, bool], dict[_WrittenGroup, int]] = {}
         for number, line, name, written, value in lines.each_line(text):
             self._number = number
             if self._groups and name not in ("user-agent", "allow", "disallow"):
@@ -225,7 +225,7 @@ class _LineChecks:
 
     def _agent(self, value: bytes) -> None:
         if not self._groups or self._groups[-1].has_rules:
-            self._groups.append(_Group(first_line=self._number))
+            self._groups.append(_WrittenGroup(first_line=self._number))
         group = self._groups[-1]
         if group.between:
             self._report(
@@ -235,14 +235,16 @@ class _LineChecks:
             )
             group.between = ""
         group.earlier_delay_line = group.delay_line
-        names, quoted = written_names(value), _quoted(value)
+        names = written_names(value)
+        quoted = _quoted(value)
         if not names:
             advice = 'write "*", or a name of letters, digits, "_", "-" and "."'
             self._report("agent-name", f"{quoted} names no crawler; {advice}")
             return
         group.names.update(map(str.lower, names))
         name = names[0].encode("utf-8", "surrogateescape")
-        rest, reading = value[len(name) :], f"{quoted} names only {_quoted(name)}"
+        rest = value[len(name) :]
+        reading = f"{quoted} names only {_quoted(name)}"
         another_name = rb"\s*\S" if name == b"*" else rb"(?:/[\w.]*)?\s*[,;]\s*\w|[\x80-\xff]"
         advice = "write one ASCII name on each line"
         if len(names) > 1:
@@ -257,7 +259,9 @@ class _LineChecks:
             self._report_once(b"two words", "agent-name", message)
 
     def _rule(self, proper: str, value: bytes) -> None:
-        group, allow, quoted = self._groups[-1], proper == "Allow", _quoted(value)
+        group = self._groups[-1]
+        allow = proper == "Allow"
+        quoted = _quoted(value)
         group.has_rules = True
         [as_written] = patterns_of([value])
         pattern = rooted(as_written, allow)
@@ -286,7 +290,8 @@ class _LineChecks:
         self._rules.setdefault((pattern, allow), {}).setdefault(group, self._number)
 
     def _delay(self, proper: str, value: bytes) -> None:
-        group, is_rate = self._groups[-1], proper == "Request-rate"
+        group = self._groups[-1]
+        is_rate = proper == "Request-rate"
         group.delay_line = self._number
         if earlier := group.earlier_delay_line:
             self._report(
@@ -296,7 +301,8 @@ class _LineChecks:
             )
         if is_rate and timed_rate_in(lines.to_str(value)):
             return
-        seconds, quoted = seconds_in(value, is_rate), _quoted(value)
+        seconds = seconds_in(value, is_rate)
+        quoted = _quoted(value)
         if seconds is None:
             example = "Request-rate: 1/10s" if is_rate else "Crawl-delay: 10"
             self._report("bad-delay", f'{quoted} is ignored; write a value as in "{example}"')
@@ -308,7 +314,7 @@ class _LineChecks:
     def _too_complex(self, robots: RobotsTxt) -> None:
         """Our count of wildcards includes repeated rules, so the parser has to confirm it."""
         wildcards: dict[str, int] = {}
-        suspects: dict[_Group, str] = {}
+        suspects: dict[_WrittenGroup, str] = {}
         for group in self._groups:
             for name in sorted(group.names):
                 before = wildcards.get(name, 0)
@@ -345,7 +351,8 @@ def _loose_usage_lines(text: bytes) -> Iterator[Finding]:
     """Report the names and labels that we read, and that a stricter crawler does not."""
     counter = lines.LineCounter(text)
     for found in lines.other_fields(PAIR_FIELDS)[0].finditer(text):
-        number, name = counter.number_at(found.start()), lines.proper_name(found[1])
+        number = counter.number_at(found.start())
+        name = lines.proper_name(found[1])
         if found[1].lower() != name.encode():
             message = f'{_quoted(found[1])} is read as "{name.title()}"; write "{name.title()}"'
             yield Finding(number, "typo", message)
@@ -356,30 +363,32 @@ def _loose_usage_lines(text: bytes) -> Iterator[Finding]:
         if labels.keys().isdisjoint(_EARLIER_LABELS):
             continue
         own = (f"{label}={labels[label]}" for label in LABELS[name].values() if label in labels)
-        now = answers_in(name, value).items() - answers_in(name, ", ".join(own)).items()
-        if pairs := sorted(pair_for(name, *answer) for answer in now if answer[0] in LABELS[name]):
+        now = choices_in(name, value).items() - choices_in(name, ", ".join(own)).items()
+        if pairs := sorted(pair_for(name, *choice) for choice in now if choice[0] in LABELS[name]):
             message = f"{_quoted(value)} has a label of an earlier draft, which others may ignore"
             yield Finding(number, "old-label", f'{message}; add "{", ".join(pairs)}"')
 
 
-def _may_refuse(line: FieldLine) -> bool:
+def _may_opt_out(line: FieldLine) -> bool:
     if line.name in PAIR_FIELDS:
-        return False in answers_in(line.name, split_path(line)[1]).values()
+        return False in choices_in(line.name, split_path(line)[1]).values()
     return link_in(line.value) is not None if line.name == "license" else line.name == NO_TRAINING
 
 
 def _signals_set_apart(text: bytes) -> Iterator[Finding]:
     """Report an opt-out after the last group, unless that group is for every agent anyway."""
     apart = groups.fields_set_apart(text, (*USAGE_FIELDS, "license"))
-    opt_outs = list(filter(_may_refuse, apart))
+    opt_outs = list(filter(_may_opt_out, apart))
     if not opt_outs:
         return
     last: list[str] = []  # the names of the last group
-    everyone, closed = {"*"}, False
+    everyone = {"*"}
+    closed = False
     for _, _, name, _, value in lines.each_line(text):
         if name == "user-agent":
             if closed:
-                last, closed = [], False
+                last = []
+                closed = False
             last += written_names(value)
             everyone.update(names_in(value))
         closed |= name in ("allow", "disallow")
@@ -393,7 +402,8 @@ def _signals_set_apart(text: bytes) -> Iterator[Finding]:
 
 def _says_nothing(line: FieldLine) -> Finding | None:
     """Report the first part of a value that is no answer by its field's specification."""
-    field, text = line.name, split_path(line)[1]
+    field = line.name
+    text = split_path(line)[1]
     read = pairs_in(field, text)
     labels = {*LABELS[field].values(), *(_EARLIER_LABELS if field == CONTENT_USAGE else ())}
     counted = {pair for pair in read if pair[0] in labels and pair[1] in WORDS[field]}
@@ -405,12 +415,12 @@ def _says_nothing(line: FieldLine) -> Finding | None:
     if (counted or is_about_use) and not lost:
         return None
     label, word = lost[0] if lost else ("ai-train", "no")
-    fixed = pair_for(field, _MEANT_PURPOSE[label], _MEANT_ANSWER.get(word or "", False))
+    fixed = pair_for(field, _MEANT_PURPOSE[label], _MEANT_CHOICE.get(word or "", False))
     part = f"{label}={word}" if counted else line.value
     form = "" if read else "pairs in lower case, with commas between them, "
     advice = f'write {form}as in "{field.title()}: {fixed}"'
-    answers = answers_in(field, text)
-    if answers and (not lost or answers.get(_MEANT_PURPOSE[label]) is False):
+    choices = choices_in(field, text)
+    if choices and (not lost or choices.get(_MEANT_PURPOSE[label]) is False):
         message = f"{_quoted(part)} is read as a no, but says nothing to a stricter crawler"
         return Finding(line.number, "says-nothing", f"{message}; {advice}")
     return Finding(line.number, "says-nothing", f"{_quoted(part)} says nothing; {advice}")

@@ -11,7 +11,8 @@ from .._rfc.robots import RobotsTxt
 from . import Finding, _quoted
 
 # Comparing an agent with "*" may read the whole file, so a large file has fewer agents compared.
-_BYTES_COMPARED, _RULES_COMPARED = 4 * 1024 * 1024, 200
+_BYTES_COMPARED = 4 * 1024 * 1024
+_RULES_COMPARED = 200
 _SITEMAP_URL = re.compile(rb"(?:https?|ftp)://[^\s/?#]+(?:[/?#].*)?", re.IGNORECASE)
 
 
@@ -40,7 +41,8 @@ def _open_groups(robots: RobotsTxt, first_lines: dict[str, int]) -> Iterator[Fin
         path = value.strip().removesuffix(b"$").replace(b"*", b"x")
         if not allow and not anyone.allows(path):
             closed[line] = path
-    reported, most = set(), min(_BYTES_COMPARED // len(text_of(robots)), 500) if closed else 0
+    reported = set()
+    most = min(_BYTES_COMPARED // len(text_of(robots)), 500) if closed else 0
     for agent, number in islice(first_lines.items(), most):
         policy = robots.policy(agent)
         if group_of(policy) == ANYONE or (own := tuple(rule_lines(policy))) in reported:

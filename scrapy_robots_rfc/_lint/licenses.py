@@ -48,7 +48,8 @@ def _loose_parts(root: Any) -> Iterator[tuple[Any, str]]:
         yield root, f'other crawlers may not know this for RSL; write <rsl xmlns="{NAMESPACE}">'
     lists = set()
     for element in root.iter("*"):
-        name, kind = name_of(element), element.get("type", "usage")
+        name = name_of(element)
+        kind = element.get("type", "usage")
         if name == "content" and split_url(url := element.get("url", "")):
             yield (
                 element,

@@ -56,7 +56,7 @@ def timed_rate_in(value: str) -> tuple[float, Window] | None:
     return None
 
 
-class Visit(NamedTuple):
+class Opening(NamedTuple):
     """The next chance to send a request."""
 
     wait: float  # seconds from the time asked about; 0 within visiting hours
@@ -97,7 +97,8 @@ class VisitingHours:
     """One agent's `Visit-time` lines, which add up, and its `Request-rate` lines with a window."""
 
     def __init__(self, lines: Iterable[FieldLine]) -> None:
-        visits, rates = [], []
+        visits = []
+        rates = []
         self._lines: dict[float | None, FieldLine] = {}  # to quote; by delay, or None for hours
         for line in lines:
             _, field, value, in_group = line
@@ -130,17 +131,18 @@ class VisitingHours:
         """Whether the lines ask for anything."""
         return self._stretches != [(True, None)]
 
-    def next_visit(self, unix_time: float) -> Visit:
+    def next_visit(self, unix_time: float) -> Opening:
         second = unix_time % _DAY_SECONDS
         now = at = bisect_right(self._starts, second) - 1
         while not self._stretches[at][0]:  # ends, because no window is empty
             at = (at + 1) % len(self._starts)
         wait = 0.0 if at == now else (self._starts[at] - second) % _DAY_SECONDS
-        return Visit(wait, self._stretches[at][1])
+        return Opening(wait, self._stretches[at][1])
 
     def next_change(self, unix_time: float) -> float:
         """Return the Unix time at which the current, or else the next, open stretch ends."""
-        midnight, second = unix_time - unix_time % _DAY_SECONDS, unix_time % _DAY_SECONDS
+        midnight = unix_time - unix_time % _DAY_SECONDS
+        second = unix_time % _DAY_SECONDS
         at = bisect_right(self._starts, second) - 1
         while not self._stretches[at % len(self._starts)][0]:
             at += 1

@@ -64,7 +64,7 @@ class OptOut(NamedTuple):
             raise ValueError('the refusal is "unread", but its source is no file')
         return cls(record["refused"], statement, page, is_unread=is_unread)
 
-    def holds(self, url: str, tokens: Iterable[str]) -> bool:
+    def applies_to(self, url: str, tokens: Iterable[str]) -> bool:
         """Read the quoted text again, and return whether it forbids this URL to this agent."""
         _, source, name, value, _, image, _ = self.statement
         pair = [(name, value)]

@@ -16,8 +16,8 @@ from .._rfc.purposes import (
     TDM_RESERVATION,
     WORDS,
     Statement,
-    answers_in,
     check_purpose,
+    choices_in,
     garbled_in,
     pair_for,
     strictest,
@@ -77,13 +77,18 @@ class PageDirectives:
 
 def _directives_in(source: str, line: str, names: Collection[str]) -> Iterator[tuple[str, str]]:
     """Yield each directive for everyone or for one of our lower-case names, and its value."""
-    line, at, for_us = line.lower(), 0, True
+    line = line.lower()
+    at = 0
+    for_us = True
     while found := _WORD.search(line, at):
-        word, at, said = found[1], found.end(), []
+        word = found[1]
+        at = found.end()
+        said = []
         if word in _VALUES:
             value = _VALUES[word].match(line, at)
             assert value  # every part is optional
-            at, said = value.end(), [(word, value[1] or "")]
+            at = value.end()
+            said = [(word, value[1] or "")]
         elif word == "none":
             said = [("noindex", ""), ("nofollow", "")]
         elif (flag := _SEPARATORS.sub("", word)) in _FLAGS or flag in ("noml", NO_TRAINING):
@@ -212,7 +217,7 @@ class Page:
     def _preference(self, field: str, purpose: str) -> Statement | None:
         # The lines of one header are one dictionary (RFC 9651 4.2).
         value = ", ".join(filter(None, self._values.get(("header", field), ())))
-        if not value or (allowed := answers_in(field, value).get(purpose)) is None:
+        if not value or (allowed := choices_in(field, value).get(purpose)) is None:
             return None
         return _statement(allowed, "header", field, value, pair_for(field, purpose, allowed))
 

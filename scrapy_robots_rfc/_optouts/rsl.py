@@ -151,7 +151,7 @@ def _quoted_list(name: str, kind: str, tokens: Iterable[str]) -> str:
     return f'<{name} type="{escape(kind[:40])}">{escape(text)}</{name}>'
 
 
-class _Terms:
+class _LicenseTerms:
     """One `license` element."""
 
     def __init__(self, element: Any, needs_server: bool) -> None:
@@ -202,7 +202,7 @@ class _Terms:
         return _Stance.LEAVES_OUT, _quoted_list("permits", "usage", tokens)
 
 
-class _Rule(NamedTuple):
+class _ContentRule(NamedTuple):
     """What one `content` element does with one purpose."""
 
     host: str  # "" for whichever site points to the licence
@@ -217,13 +217,13 @@ class _Rule(NamedTuple):
         return -float("inf") if is_narrowest else -length, self.stance
 
 
-def _rules_in(content: Any) -> Iterator[tuple[str, _Rule]]:
+def _rules_in(content: Any) -> Iterator[tuple[str, _ContentRule]]:
     written = re.sub("[\t\r\n]", "", content.get("url", "")).strip()
     server = (content.get("server") or content.getroottree().getroot().get("server", "")).strip()
     elements = _children(content, "license")
     if not elements or _children(content, *_TERMS):  # the terms lack their `license` element
         elements.append(content)
-    licenses = [_Terms(element, bool(server)) for element in elements]
+    licenses = [_LicenseTerms(element, bool(server)) for element in elements]
     [pattern] = patterns_of([_HERE.sub("/", _BARE_HOST.sub("https://", written)).encode()])
     host = ""
     if whole := split_url(pattern):
@@ -235,7 +235,7 @@ def _rules_in(content: Any) -> Iterator[tuple[str, _Rule]]:
         if stances := [found for one in licenses if (found := one.stance(purpose))]:
             stance, terms = min(stances, key=lambda found: _AMONG_LICENSES.index(found[0]))
             quote = f"{start}<license>{terms}</license></content>"
-            yield purpose, _Rule(host, rooted(pattern, False), stance, quote)
+            yield purpose, _ContentRule(host, rooted(pattern, False), stance, quote)
 
 
 def _tree_of(body: bytes, recover: bool) -> Any:
@@ -279,11 +279,11 @@ def root_in(body: bytes) -> tuple[Any, str | None]:
 class _Index:
     """Some rules for one purpose, of which the first that matches a URL decides."""
 
-    def __init__(self, rules: Iterable[_Rule]) -> None:
-        self._rules = sorted(rules, key=_Rule.rank)
+    def __init__(self, rules: Iterable[_ContentRule]) -> None:
+        self._rules = sorted(rules, key=_ContentRule.rank)
         self._paths = FirstMatch([rule.pattern for rule in self._rules])
 
-    def matches(self, url: str) -> list[_Rule]:
+    def matches(self, url: str) -> list[_ContentRule]:
         """Return the rule for the URL as written, and that for the URL as a server resolves it."""
         return [self._rules[at] for at in self._paths.places(url)]
 
@@ -303,7 +303,7 @@ class License:
             self.problem = f"it has more than {WILDCARD_LIMIT} wildcards"
             found = [(purpose, rule) for purpose, rule in found if "*" not in rule.pattern]
         self._size = 1000 + sum(900 + len(rule.quote) + 20 * len(rule.pattern) for _, rule in found)
-        by_key: dict[tuple[str, str], list[_Rule]] = {}
+        by_key: dict[tuple[str, str], list[_ContentRule]] = {}
         for purpose, rule in found:
             if not (self.problem and rule.stance.allows):
                 by_key.setdefault((purpose, rule.host), []).append(rule)
@@ -353,8 +353,8 @@ class License:
 
 def _deciding(
     indexes: dict[tuple[str, str], _Index], keys: list[tuple[str, str]], url: str
-) -> _Rule | None:
+) -> _ContentRule | None:
     """Return the narrowest rule. If a URL has two readings, a refusal of either holds."""
     matches = (indexes[key].matches(url) for key in keys if key in indexes)
     strictest = (min(rules, key=lambda rule: rule.stance.allows) for rules in matches if rules)
-    return min(strictest, key=_Rule.rank, default=None)
+    return min(strictest, key=_ContentRule.rank, default=None)

@@ -20,7 +20,10 @@ SIZE_LIMIT = 512 * 1024
 NESTING_LIMIT = 16
 
 _WORDS = WORDS[TDM_RESERVATION]
-_RESERVED, _OPEN, _UNREADABLE = "1", "0", ""  # of several values, `max` gives the strictest
+# Of several values, `max` gives the strictest.
+_RESERVED = "1"
+_OPEN = "0"
+_UNREADABLE = ""
 _VALUES = {
     **dict.fromkeys(("0", "false", "no"), _OPEN),
     **{word: _RESERVED for word, allowed in _WORDS.items() if not allowed},
@@ -63,7 +66,8 @@ def _collect(node: object, rules: list[tuple[str, str]], locations: Iterable[str
     the rules within it, because those are its exceptions and the first match holds.
     """
     values: set[str] = set()
-    locations, count = list(locations), len(rules)
+    locations = list(locations)
+    count = len(rules)
     if isinstance(node, list):
         for item in node:
             values |= _collect(item, rules)

@@ -19,7 +19,7 @@ from math import inf
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
-from .._backoff.blame import Backoff, Luck, State
+from .._backoff.blame import Backoff, Health, Luck
 from .._backoff.canaries import Folder, GoodPage, folder_of
 from .._backoff.patience import rest
 from .._backoff.pauses import Proxies
@@ -106,7 +106,9 @@ class Host:
     def get_backoff(self) -> Backoff:
         pace = self.pace
         if pace.backoff is None:
-            pace.backoff = Backoff(pace.answers, pace.last_answer, self._hosts.luck_of(self.name))
+            pace.backoff = Backoff(
+                pace.successes, pace.last_success, self._hosts.luck_of(self.name)
+            )
         return pace.backoff
 
     def has_limited_domain(self) -> bool:
@@ -123,7 +125,8 @@ class Host:
         if not (delay or self._asked) or not self.options.enforces:
             return
         self._asked = self._asked or AskedDelays()
-        before, self.delay = self.delay, self._asked.learn(origin, version, delay)
+        before = self.delay
+        self.delay = self._asked.learn(origin, version, delay)
         if self.delay != before:
             if self.delay > self.pace.delay or self.pace.delay == before:
                 self.pace.delay = self.delay
@@ -136,7 +139,8 @@ class Host:
         pace = self.pace
         if self.delay or not (pace.backoff or pace.unconfirmed_pauses):
             return self.delay > 0
-        now, backoff = self._hosts.clock.now(), pace.backoff
+        now = self._hosts.clock.now()
+        backoff = pace.backoff
         is_slowing = pace.is_paused(now) or (backoff is not None and backoff.is_slowing(now))
         return is_slowing and self.options.backs_off
 
@@ -214,7 +218,7 @@ class Host:
     # While it is on the network
 
     def sending(self, waiter: Waiter, now: float) -> None:
-        """Note that a request leaves. It keeps the turn if the next depends on its answer."""
+        """Note that a request leaves. It keeps the turn if the next depends on its response."""
         waiter.sent = self._own_last_sent = self.pace.last_sent = self.pace.delay_from = now
         self.sent += 1
         if proxy := waiter.request.meta.get("proxy"):
@@ -255,17 +259,17 @@ class Host:
         longest = options.max_crawl_delay
         if backoff.is_past_hope and options.hold and not options.clamp_crawl_delay:
             longest = min(longest, rest(0))  # or each of its requests would cost such a pause
-        elif backoff.has_worked and backoff.state is not State.DEAD:
+        elif backoff.has_worked and backoff.state is not Health.DEAD:
             longest = options.longest_pause
         backoff.pauses.obey(now, seconds, longest, options.clamp_crawl_delay)
 
-    def ended(self, waiter: Waiter, now: float, is_answer: bool = False) -> None:
+    def ended(self, waiter: Waiter, now: float, is_success: bool = False) -> None:
         """Note that a download is over. A file keeps the turn until its Crawl-delay is known."""
         pace = self.pace
         assert waiter.sent is not None
-        if is_answer:
-            pace.answers += 1
-            pace.last_answer = waiter.sent, now
+        if is_success:
+            pace.successes += 1
+            pace.last_success = waiter.sent, now
         if not waiter.delay_has_begun:
             pace.delay_from = now
         if pace.unconfirmed_pauses and pace.unconfirmed_pauses.pop(waiter, None):
@@ -340,7 +344,7 @@ class Host:
         return max(waiter.not_before - self._hosts.clock.utc(), 0.0)
 
     def _needs_probe(self, waiter: Waiter) -> bool:
-        """A file cannot be the probe, since a site may serve it and still refuse its pages."""
+        """A file cannot be the probe, since a site may serve it and still fail its pages."""
         backoff = self.backoff
         return backoff is not None and backoff.pauses.is_probing and not waiter.is_for_a_file
 
@@ -451,7 +455,7 @@ class Hosts:
         self.listener.heard_of_pause(host, seconds)
 
     def is_downloading(self) -> bool:
-        return bool(self._places.holders)
+        return bool(self._places.occupants)
 
     def announce_pauses(self) -> None:
         for host in self.by_name.values():

@@ -30,27 +30,27 @@ class Places:
     """A limited number of places, which are given out in the order that they are asked for."""
 
     def __init__(self) -> None:
-        self.holders: set[Sleeper] = set()
+        self.occupants: set[Sleeper] = set()
         self._line: OrderedDict[Sleeper, None] = OrderedDict()
 
     def take(self, asker: Sleeper, limit: int) -> bool:
         """Take a place, or join the line and be woken with one. A limit of 0 is no limit."""
-        if 0 < limit <= len(self.holders) and asker not in self.holders:
+        if 0 < limit <= len(self.occupants) and asker not in self.occupants:
             self._line[asker] = None
             return False
         if self._line:
             self._line.pop(asker, None)
-        self.holders.add(asker)
+        self.occupants.add(asker)
         return True
 
     def leave(self, asker: Sleeper, limit: int) -> None:
         """Give up a place, or the wait for one."""
-        self.holders.discard(asker)
+        self.occupants.discard(asker)
         if self._line:
             self._line.pop(asker, None)
-            if self._line and not 0 < limit <= len(self.holders):
+            if self._line and not 0 < limit <= len(self.occupants):
                 successor = self._line.popitem(last=False)[0]
-                self.holders.add(successor)
+                self.occupants.add(successor)
                 successor.wake()
 
 

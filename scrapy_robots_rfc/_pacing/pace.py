@@ -20,8 +20,8 @@ class Pace(Generic[Crawler]):
     last_sent = -inf
     delay_from = -inf  # when a request last left, or when its response began
     delay = 0.0  # that of the last crawler that knew one
-    answers = 0  # responses to pages that were no failure
-    last_answer = -inf, -inf  # when that request left, and when it came back
+    successes = 0  # responses to pages that were no failure
+    last_success = -inf, -inf  # when that request left, and when it came back
     backoff: Backoff | None = None  # made at the first failure
     # Responses whose headers have a Retry-After, and until when it asks us to wait. Scrapy shows
     # the status only with the body, so until then the host is held just in case.
@@ -43,7 +43,8 @@ class Pace(Generic[Crawler]):
             return inf
         if seconds := self.delay_left(now, delay):
             return seconds
-        self._line, self._is_taken = self._line[1:], True
+        self._line = self._line[1:]
+        self._is_taken = True
         return 0.0
 
     def delay_left(self, now: float, delay: float) -> float:
@@ -57,7 +58,8 @@ class Pace(Generic[Crawler]):
         """End the turn. If it was `used`, the delay runs from now."""
         self._is_taken = False
         if used:
-            self.delay_from, self.delay = now, delay or self.delay
+            self.delay_from = now
+            self.delay = delay or self.delay
 
     def is_paused(self, now: float) -> bool:
         if self.unconfirmed_pauses and now < max(self.unconfirmed_pauses.values()):

@@ -46,7 +46,8 @@ _COMPRESSED = (".gz", ".bz2", ".xz", ".lzma", ".zst", ".zip")
 _BODIES_REMEMBERED = 200_000
 _HOSTS_REMEMBERED = 100_000
 # A change's record quotes only this much, since both files are in the log anyway.
-_LINES_QUOTED, _LONGEST_QUOTE = 100, 1000
+_LINES_QUOTED = 100
+_LONGEST_QUOTE = 1000
 
 
 def _expand(template: str, spider: object) -> str:
@@ -60,7 +61,7 @@ def _expand(template: str, spider: object) -> str:
     return re.sub(r"%\((\w+)\)s", value, template)
 
 
-def _refusal_in(grounds: Mapping[str, object]) -> Mapping[str, object]:
+def _grounds_in(grounds: Mapping[str, object]) -> Mapping[str, object]:
     """The page with a nofollow link is a referer, and so is recorded without its query string."""
     page = grounds.get("page")
     return {**grounds, "page": without_query(page)} if isinstance(page, str) else grounds
@@ -201,7 +202,7 @@ class AuditLog(Listener):
             sha256=copy.digest if copy else None,
             **_files_in(one for one in ruling.said if copy or one.in_response),
             **({"rule_of": decision.rule_of} if decision.rule_of else {}),
-            **({"refusal": _refusal_in(decision.grounds.to_record())} if decision.grounds else {}),
+            **({"refusal": _grounds_in(decision.grounds.to_record())} if decision.grounds else {}),
         )
 
     def withdrawn(self, trip: Trip, ruling: Ruling) -> None:
@@ -247,7 +248,8 @@ class AuditLog(Listener):
             self._write("backoff", {"host": host.name, **unseen, "pause": left, "dropping": left})
 
     def _request(self, trip: Trip, **outcome: object) -> None:
-        referer, options = trip.request.headers.get("Referer"), trip.host.options
+        referer = trip.request.headers.get("Referer")
+        options = trip.host.options
         where = {
             "url": public_url(trip.url),
             "referer": without_query(referer.decode("latin-1")) if referer else None,

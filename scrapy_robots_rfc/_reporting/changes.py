@@ -73,7 +73,8 @@ class Changes(Listener):
         self, signals: SignalManager, hosts: Hosts, say: Say, stats: Stats, record: Recorder | None
     ) -> None:
         self._signals = signals
-        self._clock, self._store = hosts.clock, hosts.store
+        self._clock = hosts.clock
+        self._store = hosts.store
         self._say = say
         self._stats = stats
         self._record = record
@@ -85,7 +86,8 @@ class Changes(Listener):
         """Look at a copy that replaces another. It was fetched `by_us`, or came from the store."""
         if new.file is None:
             return
-        found, tokens = fetch.found, fetch.cause.tokens
+        found = fetch.found
+        tokens = fetch.cause.tokens
         if by_us and self._store and found and found.copy:
             was = found.copy.answer
             if was.digest != new.digest:
@@ -117,7 +119,8 @@ class Changes(Listener):
         work = partial(_change_from, old, new.file, fetch.cause.tokens, fetch.options)
         if not (change := await self._run(len(text_of(old)) + len(text_of(new.file)), work)):
             return
-        change.old_digest, change.seen = old_digest, self._clock.utc() - self._clock.now() + seen
+        change.old_digest = old_digest
+        change.seen = self._clock.utc() - self._clock.now() + seen
         origin = fetch.origin
         self._first(origin.name, old_digest)  # so that `compare` does not tell of it again
         self._by_key[fetch.key] = change

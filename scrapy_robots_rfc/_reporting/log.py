@@ -115,7 +115,9 @@ class Log(Listener):
         )
 
     def settled(self, fetch: Fetch) -> None:
-        copy, url, held = fetch.result, fetch.origin.robots_url, fetch.hold_ends is not None
+        copy = fetch.result
+        url = fetch.origin.robots_url
+        held = fetch.hold_ends is not None
         if not isinstance(copy, Copy):
             return
         if copy.file is not None or not copy.outage:
@@ -152,7 +154,9 @@ class Log(Listener):
     # Verdicts and pace
 
     def blocked(self, trip: Trip, decision: Decision) -> None:
-        host, reason, asked = trip.host, decision.reason or "", decision.crawl_delay or 0
+        host = trip.host
+        reason = decision.reason or ""
+        asked = decision.crawl_delay or 0
         if logger.isEnabledFor(logging.DEBUG):
             verdict = decision.verdict()
             what = "Forbidden" if decision.outcome == "forbidden" else "Would be forbidden"

@@ -37,7 +37,8 @@ class FileReport(FetchListener):
         self._is_first = Once().is_first
 
     def answered(self, fetch: Fetch, answer: Answer, copy: Copy[Document]) -> None:
-        name, file = self._source.name, copy.file
+        name = self._source.name
+        file = copy.file
         if self._audit:
             self._audit.answered_for(self._source, fetch, answer, copy)
         if answer.source == "site":

@@ -140,7 +140,8 @@ class Preview(Listener):
     def closed(self) -> None:
         self.closing()
         self._costs.flush()
-        say, causes = self._say, self._causes
+        say = self._say
+        causes = self._causes
         message = "Report mode: enforcing robots.txt would drop %d of %d requests.%s"
         say(logging.INFO, message, causes.total, self._requests, rows_of(causes))
         costs = self._costs.largest(_HOSTS_SHOWN)

@@ -112,7 +112,7 @@ class Progress:
     def _waiting(self) -> Counter[str]:
         """Count the waiting requests of each host, unless the crawl is downloading."""
         queues = self._queue_control
-        if self._places.holders or self._pause.is_on:
+        if self._places.occupants or self._pause.is_on:
             return Counter()
         if self._clock.now() - self._admission.last_landing < _BETWEEN_DOWNLOADS:
             return Counter()

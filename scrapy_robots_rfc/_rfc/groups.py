@@ -142,7 +142,8 @@ def _field_lines(text: bytes, spans: Spans, names: tuple[str, ...]) -> list[Fiel
 
 def without_groups(text: bytes) -> bytes:
     """Keep only the lines that count in a file with no group, each at its own line number."""
-    kept, last = [], 0
+    kept = []
+    last = 0
     counter = lines.LineCounter(text)
     for line in find_each(lines.NEEDS_NO_GROUP, text, 0, len(text)):
         number = counter.number_at(line.start())

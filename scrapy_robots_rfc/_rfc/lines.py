@@ -151,7 +151,8 @@ def chunks(text: bytes, before: bytes = b"\n") -> list[bytes]:
     """Return the text in pieces, cut before an LF or another given byte."""
     if len(text) <= CHUNK:
         return [text]
-    pieces, start = [], 0
+    pieces = []
+    start = 0
     while start < len(text):
         cut = _chunk_end(text, start, len(text), before)
         pieces.append(text[start:cut])
@@ -314,7 +315,8 @@ def _plain_blanks_outside_address(line: bytes) -> bytes:
         return _replace_odd_blanks(b" ", line)
     start = field.end()
     end = start + len(padded[start:].partition(b"#")[0].rstrip())
-    before, after = _replace_odd_blanks(b" ", line[:start]), _replace_odd_blanks(b" ", line[end:])
+    before = _replace_odd_blanks(b" ", line[:start])
+    after = _replace_odd_blanks(b" ", line[end:])
     return before + line[start:end] + after
 
 

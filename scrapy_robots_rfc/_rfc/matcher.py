@@ -127,7 +127,9 @@ class Wildcards:
     __slots__ = ("_headless_keys", "_heads", "_index_from", "_keys", "patterns")
 
     def __init__(self, patterns: list[str]) -> None:
-        keys, headless_keys, heads = [], [], set()
+        keys = []
+        headless_keys = []
+        heads = set()
         for pattern in patterns:
             head, _, key = pattern.partition("*")
             if "*" in key:

@@ -57,7 +57,8 @@ def _tokens_in(agent: str | bytes) -> tuple[str, ...]:
 
 def _token_in_header(header: str) -> str:
     """Prefer the name after "compatible;", and then the first name outside brackets."""
-    words, depth = [], 0
+    words = []
+    depth = 0
     for word in _WORD_OR_BRACKET.findall(header):
         if word in "()":
             depth = depth + 1 if word == "(" else max(depth - 1, 0)

@@ -28,7 +28,9 @@ def _read(text: bytes, names: tuple[str, ...]) -> Others:
     others: Others = {}
     # Sites often list dozens of crawlers above one set of rules, which is then read only once.
     by_content: dict[object, Policy] = {}
-    lowered, size, wildcards = text.lower(), 0, 0
+    lowered = text.lower()
+    size = 0
+    wildcards = 0
     kinds = (lines.other_fields(fields) for fields in (USAGE_FIELDS, (LICENSE,)))
     closings = [closing for line, closing in kinds if lines.search(line, text)]
     for name in names:

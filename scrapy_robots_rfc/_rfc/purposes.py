@@ -80,7 +80,7 @@ _LINK = re.compile(
 )
 _HOST_FIRST = re.compile(r"\A(?=[\w-]+(?:\.[\w-]+)+/)")
 
-_Reader = Callable[[str, str], dict[str, bool]]  # such as `answers_in`
+_Reader = Callable[[str, str], dict[str, bool]]  # such as `choices_in`
 
 
 class Statement(NamedTuple):
@@ -146,19 +146,19 @@ def pairs_in(field: str, text: str) -> list[tuple[str, str | None]]:
     ]
 
 
-def answers_in(field: str, text: str) -> dict[str, bool]:
+def choices_in(field: str, text: str) -> dict[str, bool]:
     """Return the answer for each purpose that a value speaks of.
 
     A yes counts only in the field's own words and syntax. A no counts however it is spelt.
     """
     yeses = {label for label, word in pairs_in(field, text) if WORDS[field].get(word or "")}
     noes = {label.replace("_", "-") for label in _LOOSE_NO.findall(text.lower())}
-    answers = {purpose: True for purpose, label in LABELS[field].items() if label in yeses}
-    answers |= {purpose: False for label, purpose in PURPOSE_OF.items() if label in noes}
+    choices = {purpose: True for purpose, label in LABELS[field].items() if label in yeses}
+    choices |= {purpose: False for label, purpose in PURPOSE_OF.items() if label in noes}
     for label, purposes in BROAD_LABELS.items():
         if label in noes or (label in yeses and field == CONTENT_USAGE):
-            answers = dict.fromkeys(purposes, label not in noes) | answers
-    return answers
+            choices = dict.fromkeys(purposes, label not in noes) | choices
+    return choices
 
 
 def garbled_in(field: str, text: str) -> dict[str, bool]:
@@ -192,14 +192,14 @@ def _statements_in(line: FieldLine, read: _Reader) -> dict[str, Statement]:
         quote = line.value if len(line.value) <= QUOTE_LIMIT else "/"
         said = Statement(line.name == TRAINING, "robots.txt", line.name, quote, line.number)
         return {"ai-train": said} if path else {}
-    answers = read(line.name, text)
+    choices = read(line.name, text)
     quote = line.value
     if len(quote) > QUOTE_LIMIT:
-        pairs = ", ".join(pair_for(line.name, *answer) for answer in answers.items())
+        pairs = ", ".join(pair_for(line.name, *choice) for choice in choices.items())
         quote = f"{path} {pairs}".lstrip()
     return {
         purpose: Statement(allowed, "robots.txt", line.name, quote, line.number)
-        for purpose, allowed in answers.items()
+        for purpose, allowed in choices.items()
     }
 
 
@@ -236,12 +236,12 @@ class _Field:
             value = pair_for(no.name, purpose, False) if no.name in PAIR_FIELDS else "/"
             return FirstMatch([""]), [no._replace(value=value)]
 
-    def answers(self) -> Iterator[tuple[str, str, Statement]]:
+    def choices(self) -> Iterator[tuple[str, str, Statement]]:
         """Yield each pattern, purpose and statement, but for a yes that can change nothing."""
-        refused = {key for _, said in self._lines for key, one in said.items() if not one.allowed}
+        opted_out = {key for _, said in self._lines for key, one in said.items() if not one.allowed}
         for pattern, said in self._lines:
             for purpose, statement in said.items():
-                if self._may_permit or purpose in refused:
+                if self._may_permit or purpose in opted_out:
                     yield pattern, purpose, statement
 
     def size(self) -> int:
@@ -289,13 +289,13 @@ class Usage:
         self.size += sum(100 + 4 * len(url) for url in self.licenses)
 
     @classmethod
-    def of_lines(cls, lines: Iterable[FieldLine], read: _Reader = answers_in) -> "Usage":
+    def of_lines(cls, lines: Iterable[FieldLine], read: _Reader = choices_in) -> "Usage":
         return cls(_fields(lines, read))
 
     @classmethod
     def of_group_alone(cls, text: bytes, group: str) -> "Usage":
         """Read another crawler's group, without the lines that are for everyone."""
-        own = _fields(_in_group(text, group, USAGE_FIELDS), answers_in)
+        own = _fields(_in_group(text, group, USAGE_FIELDS), choices_in)
         return cls(own, (), _in_group(text, group, (LICENSE,)))
 
     @classmethod
@@ -309,19 +309,19 @@ class Usage:
         top = fields_for_group(text, None, USAGE_FIELDS)
         signals = [line for line in top if line.name == CONTENT_SIGNAL]
         apart = fields_set_apart(text, USAGE_FIELDS)
-        after = _fields(() if set(ours).issuperset(apart) else apart, answers_in, False)
-        before = _fields((line for line in top if line.name != CONTENT_SIGNAL), answers_in, False)
+        after = _fields(() if set(ours).issuperset(apart) else apart, choices_in, False)
+        before = _fields((line for line in top if line.name != CONTENT_SIGNAL), choices_in, False)
         licenses = _licenses_for(text, group)
         if group in (ANYONE, None):  # our lines are for everyone too, so none is wider
-            return cls([*_fields(signals + ours, answers_in), *before, *after], (), licenses)
-        anyone = _fields(_in_group(text, ANYONE, USAGE_FIELDS), answers_in, False)
-        wider = [*_fields(signals, answers_in), *before, *anyone, *after]
-        return cls(_fields(ours, answers_in), wider, licenses)
+            return cls([*_fields(signals + ours, choices_in), *before, *after], (), licenses)
+        anyone = _fields(_in_group(text, ANYONE, USAGE_FIELDS), choices_in, False)
+        wider = [*_fields(signals, choices_in), *before, *anyone, *after]
+        return cls(_fields(ours, choices_in), wider, licenses)
 
     def statements(self) -> Iterator[tuple[str, str, Statement]]:
         """Yield the pattern, the purpose and the statement of each answer that can count."""
         for field in (*self._own, *self._wider):
-            yield from field.answers()
+            yield from field.choices()
 
     def prepare(self, purpose: str) -> None:
         for field in (*self._own, *self._wider):

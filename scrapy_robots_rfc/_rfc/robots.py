@@ -125,7 +125,8 @@ class Policy:
 
     def _find_places(self) -> tuple[array[int], array[int]]:
         """Find each rule's offset and line number, which only `explain` needs."""
-        starts, numbers = array("i"), array("i")
+        starts = array("i")
+        numbers = array("i")
         spans = self._spans()
         for line, _ in KINDS:
             counter = lines.LineCounter(self._text)

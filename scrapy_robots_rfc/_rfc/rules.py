@@ -54,7 +54,8 @@ class RankedRules:
         """Take the text of the agent's groups, without comments."""
         self._last: tuple[str | bytes, int] | None = None
         self.count = 0
-        tables, pieces = _Tables(), chunks(text)
+        tables = _Tables()
+        pieces = chunks(text)
         for line, allow in KINDS:
             for piece in pieces:
                 if values := line.findall(piece):
@@ -124,8 +125,10 @@ class _Tables:
 
     def enter(self, patterns: list[str], first: int) -> None:
         """Add rules of one kind. The low bits of their ranks count down from `first`."""
-        allow, order = first >= ALLOW, first + 1
-        prefixes, wild = self.prefixes, self.wild
+        allow = first >= ALLOW
+        order = first + 1
+        prefixes = self.prefixes
+        wild = self.wild
         for pattern in patterns:
             order -= 1
             if not pattern or pattern[0] != "/":
@@ -134,7 +137,8 @@ class _Tables:
                     continue
                 if not (pattern := rooted(pattern, allow)):
                     continue
-            rank, table = len(pattern) * _LENGTH + order, prefixes
+            rank = len(pattern) * _LENGTH + order
+            table = prefixes
             if "*" in pattern:
                 pattern = pattern.rstrip("*")
                 if "*" in pattern:
@@ -144,11 +148,14 @@ class _Tables:
 
     def _enter_url(self, host: str, port: str, path: str, order: int) -> None:
         """A whole URL ranks as its path does."""
-        rank, path = len(path) * _LENGTH + order, path.rstrip("*")
+        rank = len(path) * _LENGTH + order
+        path = path.rstrip("*")
         if "*" in path:
-            table, pattern = self.wild_by_host.setdefault(host + port, {}), path
+            table = self.wild_by_host.setdefault(host + port, {})
+            pattern = path
         else:
-            table, pattern = self.urls, host + port + path
+            table = self.urls
+            pattern = host + port + path
         table[pattern] = max(rank, table.get(pattern, 0))
 
     def wildcards(self) -> int:

@@ -53,8 +53,10 @@ class Engine:
         self.dns_timeout = crawler.settings.getfloat("DNS_TIMEOUT")
 
     def attach(self, downloader: Any, handlers: Handlers) -> None:
-        self.downloader, self.handlers = downloader, handlers
-        self.slots.by_key, self.slots.key_of = slots_of(downloader), downloader.get_slot_key
+        self.downloader = downloader
+        self.handlers = handlers
+        self.slots.by_key = slots_of(downloader)
+        self.slots.key_of = downloader.get_slot_key
 
     def opened(self, on_closing: Callable[[], None]) -> None:
         """Take hold of the engine, and have `on_closing` called as soon as it is told to close.
@@ -63,7 +65,8 @@ class Engine:
         """
         self.state = self._crawler.engine
         slot = self._crawler.engine._slot
-        close, self._schedule = slot.close, slot.nextcall.schedule
+        close = slot.close
+        self._schedule = slot.nextcall.schedule
 
         def close_after_us() -> Any:
             self._schedule = None

@@ -44,7 +44,8 @@ async def retrieve(
     from twisted.internet import reactor
     from twisted.protocols.ftp import CommandFailed, FTPClient
 
-    url, meta = urlparse_cached(request), request.meta
+    url = urlparse_cached(request)
+    meta = request.meta
     user = meta.get("ftp_user", settings["FTP_USER"])
     password = meta.get("ftp_password", settings["FTP_PASSWORD"])
     passive = meta.get("ftp_passive", settings["FTP_PASSIVE_MODE"])

@@ -102,11 +102,12 @@ class Handlers:
                 if limits := getattr(handler, "_limits", None):  # for the pool of each proxy
                     self._set_limits(limits, "")
 
-    def _set_limits(self, holder: Any, prefix: str) -> None:
+    def _set_limits(self, owner: Any, prefix: str) -> None:
         """Set the limits on httpx's pool or on its `Limits`, whose names differ by `prefix`."""
-        most, idle = f"{prefix}max_connections", f"{prefix}max_keepalive_connections"
-        setattr(holder, most, self._widened(getattr(holder, most)))
-        setattr(holder, idle, min(getattr(holder, idle) or self._most_idle(), self._most_idle()))
+        most = f"{prefix}max_connections"
+        idle = f"{prefix}max_keepalive_connections"
+        setattr(owner, most, self._widened(getattr(owner, most)))
+        setattr(owner, idle, min(getattr(owner, idle) or self._most_idle(), self._most_idle()))
 
     def _widened(self, limit: int | None) -> int | None:
         return limit and limit + self._most_fetches
@@ -116,7 +117,8 @@ def _trim_twisted(pool: Any, keep: int) -> None:
     timers = pool._timeouts
     while len(timers) > keep:
         timer = next(iter(timers.values()))
-        expire, arguments = timer.func, timer.args
+        expire = timer.func
+        arguments = timer.args
         timer.cancel()
         expire(*arguments)
 

@@ -21,10 +21,12 @@ from .engine import Engine
 Step = Callable[..., Any]  # one middleware's `process_request` or `process_response`
 
 _METHODS = MethodType, classmethod, staticmethod
-_REQUEST, _RESPONSE, _EXCEPTION = "process_request", "process_response", "process_exception"
+_REQUEST = "process_request"
+_RESPONSE = "process_response"
+_EXCEPTION = "process_exception"
 
 
-def may_answer(step: Step) -> bool:
+def may_respond(step: Step) -> bool:
     """Whether a step's code, or code of its own package that it calls, names a kind of response.
 
     A middleware that fetches pages itself must build one. To find that out by trying would cost a
@@ -61,13 +63,13 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(inner)
 
 
-class Progress:
+class ChainPosition:
     """How far one request has come in the chain."""
 
     step: Step | None = None  # the last that was given the request or its response
     is_on_the_way_out = True  # so `step` is a `process_request`
     has_failed = False  # a middleware or the download has raised an error
-    answered_by: Step | None = None  # a `process_request` that gave a response of its own
+    responder: Step | None = None  # a `process_request` that gave a response of its own
 
     def __init__(self, skipped: Collection[Step], on_skip: Callable[[], None]) -> None:
         self._skipped = skipped
@@ -90,7 +92,7 @@ class Progress:
         if self.has_failed:  # `step` stays the one that raised
             yield from steps
             return
-        self.answered_by = self.step
+        self.responder = self.step
         self.is_on_the_way_out = False
         for step in steps:
             if step not in self._skipped:
@@ -105,7 +107,7 @@ class Middlewares:
         self._engine = engine
 
     def enter(
-        self, to_middlewares: Enter, request: Request, progress: Progress
+        self, to_middlewares: Enter, request: Request, progress: ChainPosition
     ) -> Deferred[Response | Request]:
         """Call `to_middlewares`, with a chain that keeps `progress` up to date."""
         downloader = self._engine.downloader

@@ -80,5 +80,6 @@ async def open_spider_for_shell(crawler: Crawler) -> None:
         """Stands in for the shell's own call, as a spider cannot be opened twice."""
 
     crawler.spider = crawler.spidercls.from_crawler(crawler)
-    open_spider, engine.open_spider_async = engine.open_spider_async, is_open
+    open_spider = engine.open_spider_async
+    engine.open_spider_async = is_open
     await open_spider(close_if_idle=False)

@@ -103,7 +103,8 @@ class StoredQueues:
                 queues.pop(rank).close()
 
     def _new_queue(self, lane: str, rank: Rank) -> Any:
-        queue_class, path = self._classes[rank[1]], self._path(lane, rank)
+        queue_class = self._classes[rank[1]]
+        path = self._path(lane, rank)
         if not self._folder:
             return build_from_crawler(queue_class, self._crawler, path)
         try:
@@ -146,7 +147,10 @@ class _DiskQueue:
     __slots__ = ("_class", "_files", "_path", "_rank", "_size")
 
     def __init__(self, files: _OpenFiles, queue_class: Any, path: str, rank: Rank) -> None:
-        self._files, self._class, self._path, self._rank = files, queue_class, path, rank
+        self._files = files
+        self._class = queue_class
+        self._path = path
+        self._rank = rank
         self._size = len(self._open())
 
     def __len__(self) -> int:
@@ -165,7 +169,10 @@ class _DiskQueue:
 
     def pop(self) -> Request:
         queue = self._open()
-        size, data, request, error = len(queue), None, None, None
+        size = len(queue)
+        data = None
+        request = None
+        error = None
         try:
             if layer := _bytes_layer(queue):
                 data = layer.peek(queue)

@@ -56,7 +56,7 @@ class LoadTerms(NamedTuple):
     setting: str  # the user sets this to None to let pages load anything
 
 
-class Page(Protocol):
+class PageDownload(Protocol):
     """A request of the crawl's that has its verdict and its turn, as a stack sees it."""
 
     @property
@@ -136,7 +136,7 @@ class Stack:
     # the same URL, which itself gets a dummy response. The two then count as one.
     nested_keys: tuple[str, ...] = ()
 
-    async def download_page(self, page: Page, send: Download, request: Request) -> Response:
+    async def download_page(self, page: PageDownload, send: Download, request: Request) -> Response:
         """Have `send` download any page, whether or not the stack `takes` it.
 
         Undo each change of its meta, since a retry is copied from it and may have to be stored.

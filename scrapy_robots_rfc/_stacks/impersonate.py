@@ -10,7 +10,9 @@ from scrapy.http import Headers, Response
 from .._scrapy.downloader import Download
 from .base import FileDownload, Meta, Stack, only
 
-_BROWSER, _ARGS, _OPTIONS = "impersonate", "impersonate_args", "impersonate_curl_options"
+_BROWSER = "impersonate"
+_ARGS = "impersonate_args"
+_OPTIONS = "impersonate_curl_options"
 # These shape the connection. The other arguments say what is asked over it, and are left out.
 _KEPT_ARGS = {
     *("akamai", "default_headers", "doh_url", "extra_fp", "http_version", "impersonate"),

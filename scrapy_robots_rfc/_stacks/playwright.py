@@ -27,7 +27,7 @@ from .base import (
     JudgeLoad,
     LoadTerms,
     Meta,
-    Page,
+    PageDownload,
     Stack,
     only,
     set_header_lines,
@@ -163,7 +163,7 @@ class Playwright(Stack):
                     if own_context:
                         await page.context.close()
 
-    async def download_page(self, page: Page, send: Download, request: Request) -> Response:
+    async def download_page(self, page: PageDownload, send: Download, request: Request) -> Response:
         if not request.meta.get(_BROWSER):
             return await send(request)
         own = request.meta.get(_INIT)
@@ -199,7 +199,7 @@ class Playwright(Stack):
         set_header_lines(response, in_browser.header_lines)
         return response
 
-    def _note_first_page(self, page: Page, in_browser: _BrowserPage) -> None:
+    def _note_first_page(self, page: PageDownload, in_browser: _BrowserPage) -> None:
         """Warn if the crawl's first page has loaded without a call of `abort_disallowed`.
 
         PLAYWRIGHT_ABORT_REQUEST does not tell us that, since the user's function may call ours.

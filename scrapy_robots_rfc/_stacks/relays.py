@@ -16,7 +16,8 @@ _SAFE_METHODS = ("GET", "HEAD")
 
 def carries(request: Request, url: str) -> bool:
     """Whether a request to another address has `url` in its path, query, body or headers."""
-    site, own = urlsplit(url), urlsplit(request.url)
+    site = urlsplit(url)
+    own = urlsplit(request.url)
     if own.netloc.lower() == site.netloc.lower():
         return False
     # A renderer may be given the URL as the spider spelt it, so the search below might miss it.

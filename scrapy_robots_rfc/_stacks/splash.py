@@ -15,7 +15,7 @@ _SPLASH = "splash"
 _SPLASH_KEPT = ("dont_send_headers", "slot_policy", "splash_headers", "splash_url")
 
 
-class NoAnswerFromSplash(BadBody):
+class NoResponseFromSplash(BadBody):
     """Splash has failed, or does not tell how the site answered."""
 
 
@@ -52,7 +52,7 @@ class Splash(Stack):
             status = int(seen["status"])
             body = result["html"].encode()
         except (ValueError, LookupError, TypeError):
-            raise NoAnswerFromSplash from None
+            raise NoResponseFromSplash from None
         headers = Headers()
         for header in seen.get("headers", ()):
             if not header["name"].lower().startswith("content-"):  # the body has been rendered

@@ -14,7 +14,16 @@ from scrapy.utils.misc import load_object
 from .._core.bodies import BadBody
 from .._core.headers import value_of
 from .._scrapy.downloader import Download
-from .base import ApiFailure, FileDownload, HeaderLines, Meta, Page, Stack, only, set_header_lines
+from .base import (
+    ApiFailure,
+    FileDownload,
+    HeaderLines,
+    Meta,
+    PageDownload,
+    Stack,
+    only,
+    set_header_lines,
+)
 from .header_names import is_login
 
 _MANUAL = "zyte_api"
@@ -84,7 +93,7 @@ class Zyte(Stack):
             raise BadBody("Zyte API gave no body, or one over DOWNLOAD_MAXSIZE")
         return response
 
-    async def download_page(self, page: Page, send: Download, request: Request) -> Response:
+    async def download_page(self, page: PageDownload, send: Download, request: Request) -> Response:
         if not self.takes(request.meta):
             return await send(request)
         if page.needs_headers:
@@ -94,7 +103,7 @@ class Zyte(Stack):
         return await send(request)
 
     async def _send_with_slow_retries(
-        self, page: Page, send: Download, request: Request
+        self, page: PageDownload, send: Download, request: Request
     ) -> Response:
         """The API's client retries a ban by itself, and has to keep the site's Crawl-delay too."""
         meta = request.meta

@@ -93,7 +93,8 @@ class StoreClient:
         lease = self._keep_renewed(Lease(key, self.store.renew_claim))
 
         def on_reply(found: Found | None, began: float) -> None:
-            lease.pending, lease.found = False, found
+            lease.pending = False
+            lease.found = found
             if found and found.claimed:
                 lease.until = began + LEASE
             wake()
@@ -117,7 +118,8 @@ class StoreClient:
         waited = self._stopwatch()
 
         def save() -> None:
-            age, retry_in = outage.age + waited(), outage.retry_in - waited()
+            age = outage.age + waited()
+            retry_in = outage.retry_in - waited()
             self.store.save_outage(key, outage._replace(age=age, retry_in=retry_in))
 
         self._send(save)
@@ -139,7 +141,8 @@ class StoreClient:
         grace = min(max(grace, self._clock.now() - due + _GRACE), LEASE / 2)
 
         def on_reply(retry_in: float | None, began: float) -> None:
-            lease.pending, lease.retry_in = False, retry_in or 0.0
+            lease.pending = False
+            lease.retry_in = retry_in or 0.0
             if not retry_in:
                 lease.until = began + LEASE
                 self._places_in_line.pop(host, None)
@@ -273,7 +276,8 @@ class StoreClient:
                 self._listener.store_failed(self.store, error, first=True)
             batch += self._calls
             self._calls.clear()
-            results, began = [None] * len(batch), -inf
+            results = [None] * len(batch)
+            began = -inf
         for (_, on_reply), result in zip(batch, results, strict=True):
             if on_reply:
                 on_reply(result, began)

@@ -80,7 +80,8 @@ class HoursCheck:
         return found
 
     async def _hours_in(self, robots: RobotsTxt, policy: Policy) -> VisitingHours:
-        by_group, group = self._hours.setdefault(robots, {}), group_of(policy)
+        by_group = self._hours.setdefault(robots, {})
+        group = group_of(policy)
 
         def read() -> None:
             if group not in by_group:
@@ -125,11 +126,11 @@ class PurposeCheck:
                 await _read_from(self._clock, policy, partial(prepare_purposes, policy, purposes))
                 self._cache.recount(trip.origin, copy)
         said = said_in_robots(decision, copy)
-        refusal = partial(first_opt_out, purposes=purposes, url=url)
-        if decision.passes and not refusal(said):
+        opt_out_in = partial(first_opt_out, purposes=purposes, url=url)
+        if decision.passes and not opt_out_in(said):
             wanted = files_for(trip.origin, decision.groups, purposes)
-            said += await self._files.read(wanted, trip, copy, self._wait_for, refusal)
-            said += _NO_LINKS if policy and not refusal(said) else ()
+            said += await self._files.read(wanted, trip, copy, self._wait_for, opt_out_in)
+            said += _NO_LINKS if policy and not opt_out_in(said) else ()
         said += in_response
         return found._replace(decision=decision.with_purposes(options, said), said=said)
 
@@ -152,5 +153,5 @@ class PurposeCheck:
             for purposes in (trip.host.options.purpose, (purpose,))
         )
         wanted = [] if is_robots_txt(trip.url) else [one for one in asked if one in of_crawl]
-        refusal = partial(first_opt_out, purposes=(purpose,), url=trip.url)
-        return await self._files.read(wanted, trip, robots, wait, refusal)
+        opt_out_in = partial(first_opt_out, purposes=(purpose,), url=trip.url)
+        return await self._files.read(wanted, trip, robots, wait, opt_out_in)

@@ -48,7 +48,8 @@ def said_in(
     response: Response, url: str, tokens: tuple[str, ...], lacks_headers: bool
 ) -> tuple[Page, Said, list[Reading]]:
     """Return a page, what its response says of purposes, and the files that it links to."""
-    lines, tags = _header_lines(response), _meta_tags(response, tokens)
+    lines = _header_lines(response)
+    tags = _meta_tags(response, tokens)
     page = _page(response, lines, tags, tokens)
     header = Reading(HEADER, page.only("header"))
     if lacks_headers:
@@ -94,7 +95,8 @@ def _licenses_in_head(response: Response) -> tuple[list[str], list[str]]:
     Outside `head` they cover only their parent element, and so say nothing of the page.
     """
     assert isinstance(response, TextResponse)
-    links, texts = [], []
+    links = []
+    texts = []
     for tag in _license_tags(response):
         is_link = tag.tag.endswith("link")
         if target := tag.get("href" if is_link else "src", "").strip():
@@ -114,7 +116,8 @@ def _license_tags(response: TextResponse) -> list[Any]:
             return tags
     # A parser ends `head` at the first stray `div` or text, so here we go by the page as written.
     body = response.text.encode("utf-8", "replace")
-    lowered, wanted = body.lower(), rsl.MEDIA_TYPE.encode()
+    lowered = body.lower()
+    wanted = rsl.MEDIA_TYPE.encode()
     end_of_head = max(lowered.rfind(b"</head"), 0) or lowered.rfind(b"<body")
     found = bytearray(b"<html>")
     for name, start, end in _tags_in(lowered, lowered.rfind(wanted, 0, max(end_of_head, 0))):

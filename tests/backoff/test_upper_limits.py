@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from scrapy_robots_rfc._backoff.blame import Backoff, Blame, Failure, Luck, Tally
+from scrapy_robots_rfc._backoff.blame import Backoff, Blame, Failure, FailureCount, Luck
 from scrapy_robots_rfc._backoff.canaries import Folder
 from tests.harness.crawling import crawl
 from tests.harness.web import Reply, in_turn
@@ -71,10 +71,10 @@ def test_a_broken_page_on_a_flaky_host_gets_more_tries_within_the_limits(web):
 @pytest.mark.parametrize(
     ("tally", "blame"),
     [
-        (Tally(15, forgiven=0), Blame.HOST),
-        (Tally(16, forgiven=0), Blame.PAGE),
-        (Tally(31, forgiven=30), Blame.HOST),
-        (Tally(32, forgiven=30), Blame.PAGE),
+        (FailureCount(15, forgiven=0), Blame.HOST),
+        (FailureCount(16, forgiven=0), Blame.PAGE),
+        (FailureCount(31, forgiven=30), Blame.HOST),
+        (FailureCount(32, forgiven=30), Blame.PAGE),
     ],
 )
 def test_a_page_gets_16_tries_at_most_or_32_with_those_that_are_forgiven(tally, blame):

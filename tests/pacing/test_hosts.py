@@ -60,7 +60,7 @@ class World:
         return waiter
 
     def answer(self, waiter):
-        self.host.ended(waiter, self.time, is_answer=True)
+        self.host.ended(waiter, self.time, is_success=True)
 
     def refuse(self, waiter, retry_after):
         self.host.obey(self.time, retry_after)

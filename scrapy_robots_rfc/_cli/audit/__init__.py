@@ -69,7 +69,7 @@ def _target_for(url: str) -> Target:
 
 
 @dataclass
-class _Log:
+class _LogInHand:
     """What is known of the log that is being read. It joins the sum once it has ended."""
 
     replay: Replay
@@ -106,7 +106,7 @@ class _Audit:
         """Verify one log, apart from the others. If it cannot be read to its end, count none."""
         name = name_of(path)
         trace = self._target and Trace(name, self._target)
-        log = _Log(Replay(self._bodies), trace)
+        log = _LogInHand(Replay(self._bodies), trace)
         try:
             for number, record in records_in(path):
                 repeats = log.repeats
@@ -127,7 +127,7 @@ class _Audit:
         if log.repeats:
             complain(f"{name} repeats {counted(log.repeats, 'record')}; each is counted once")
 
-    def _check(self, number: int, record: Record | None, log: _Log) -> tuple[str, str] | None:
+    def _check(self, number: int, record: Record | None, log: _LogInHand) -> tuple[str, str] | None:
         """Count and verify a record. Return the kind and text of a remark, if it needs one."""
         if record is None:
             return "failures", "this line is not a record"

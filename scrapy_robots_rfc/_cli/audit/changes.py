@@ -15,7 +15,7 @@ from ..._rfc.names import ANYONE, tokens_of
 from ..._rfc.origins import Origin
 from ..._stores.protocol import KEEP_COPY
 from .bodies import Bodies
-from .events import Answered, Event, Judged, Noticed, Terms
+from .events import Answered, Event, GroundsForDrop, Judged, Noticed
 
 _AGENTS_COMPARED = 8  # a crawl may use a new User-Agent for every request
 
@@ -46,7 +46,7 @@ class FileChange:
         return Difference([*added], [*removed]) if found else None
 
 
-class Blame(NamedTuple):
+class CausingChange(NamedTuple):
     """The change before which a dropped request was allowed."""
 
     change: FileChange
@@ -87,14 +87,14 @@ class FileChanges:
     def all(self) -> list[FileChange]:
         return [change for changes in self._by_origin.values() for change in changes]
 
-    def blame(self, place: int, request: Judged) -> Blame | None:
+    def blame(self, place: int, request: Judged) -> CausingChange | None:
         """Ask as a crawl does: did the file before the latest change allow this very request?"""
         terms = request.terms
         if terms is None or not (changes := self._by_origin.get(request.origin)):
             return None
         names = self._also_obey.get((request.run, request.origin), ())
         if notice := self._notice_before(place, request, terms):
-            blame = Blame(notice.change, True)
+            blame = CausingChange(notice.change, True)
             old = notice.event.old
             seen = notice.event.seen
         else:
@@ -105,13 +105,13 @@ class FileChanges:
             ours = (one for one in earlier if self._concerns(one, terms.tokens, names))
             if (change := next(ours, None)) is None:
                 return None
-            blame = Blame(change, False)
+            blame = CausingChange(change, False)
             old = change.old
             seen = change.time
         is_recent = request.time - seen <= KEEP_COPY
         return blame if is_recent and self._allowed(old, request, terms, names) else None
 
-    def _notice_before(self, place: int, request: Judged, terms: Terms) -> _Notice | None:
+    def _notice_before(self, place: int, request: Judged, terms: GroundsForDrop) -> _Notice | None:
         for notice in reversed(self._notices.get((request.run, request.origin), ())):
             # The parts of a rotated log may be named in any order, so the time comes first.
             is_before = (notice.event.time, notice.place) < (request.time, place)
@@ -119,7 +119,9 @@ class FileChanges:
                 return notice
         return None
 
-    def _allowed(self, digest: _Digest, request: Judged, terms: Terms, also_obey: _Tokens) -> bool:
+    def _allowed(
+        self, digest: _Digest, request: Judged, terms: GroundsForDrop, also_obey: _Tokens
+    ) -> bool:
         old = self._parsed(digest)
         options = Options(
             obey_rules=terms.obey_rules,

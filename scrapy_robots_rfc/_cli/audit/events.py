@@ -63,7 +63,7 @@ class Noticed(NamedTuple):
     seen: float  # when any crawl first fetched the new file
 
 
-class Terms(NamedTuple):
+class GroundsForDrop(NamedTuple):
     """What it takes to judge a dropped request by an older robots.txt."""
 
     tokens: tuple[str, ...]
@@ -86,7 +86,7 @@ class Judged(NamedTuple):
     is_reported: bool  # whether its host was in report mode
     effect: str | None  # what became of it, if the site forbids it; see `effect_in`
     cause: Cause | None
-    terms: Terms | None  # if robots.txt itself has dropped it
+    terms: GroundsForDrop | None  # if robots.txt itself has dropped it
     weight: int
 
 
@@ -113,7 +113,7 @@ Event = Started | Answered | Noticed | Judged | Paused | Delayed
 
 # Most requests repeat these parts. An object that they share is built and stored only once.
 _cause = lru_cache(maxsize=1024)(Cause)
-_terms = lru_cache(maxsize=1024)(Terms)
+_terms = lru_cache(maxsize=1024)(GroundsForDrop)
 
 
 def event_in(record: Record) -> Event | None:
@@ -186,7 +186,7 @@ def _is_by_robots_txt(record: Record) -> bool:
     return record["reason"] in ("rule", "too_complex", "crawl_delay")
 
 
-def _terms_in(record: Record) -> Terms:
+def _terms_in(record: Record) -> GroundsForDrop:
     hours_limit = None
     if "hours_limit" in record:
         hours_limit = seconds_in(record, "hours_limit")

@@ -17,8 +17,10 @@ from .totals import HOUR
 T = TypeVar("T")
 
 LONGEST_TEXT = 300
-ROWS_SHOWN, ROWS_FOLDED = 8, 100
-_MOST_COLUMNS, _COLUMNS_NUMBERED = 92, 24
+ROWS_SHOWN = 8
+ROWS_FOLDED = 100
+_MOST_COLUMNS = 92
+_COLUMNS_NUMBERED = 24
 _LABELS_SHOWN = 5
 _LINES_NAMED = 3
 
@@ -112,11 +114,14 @@ class Timeline:
     """The columns that all charts share: hours if the logs are of one day, else days or weeks."""
 
     def __init__(self, hours: set[int]) -> None:
-        first, last = min(hours, default=0), max(hours, default=0)
+        first = min(hours, default=0)
+        last = max(hours, default=0)
         self._start = first - first % DAY
         days = int((last - self._start) // DAY) + 1
         if days == 1:
-            self.title, self._step, self.columns = "Hour by hour", float(HOUR), 24
+            self.title = "Hour by hour"
+            self._step = float(HOUR)
+            self.columns = 24
         else:
             weeks = ceil(days / 7 / _MOST_COLUMNS) if days > _MOST_COLUMNS else 0
             self.title = {0: "Day by day", 1: "Week by week"}.get(weeks, f"{weeks} weeks at a time")
@@ -132,7 +137,8 @@ class Timeline:
     def spread(self, start: float, end: float) -> Iterator[tuple[int, int]]:
         """Yield the columns that a span of time touches, each with its seconds."""
         start, end = (min(time, self._start + self.columns * self._step) for time in (start, end))
-        first, last = self.column_of(start), self.column_of(end)
+        first = self.column_of(start)
+        last = self.column_of(end)
         borders = (self._start + column * self._step for column in range(first + 1, last + 1))
         for column, (begins, ends) in enumerate(pairwise([start, *borders, end]), first):
             yield column, ceil(ends - begins)
@@ -151,13 +157,15 @@ class Timeline:
     ) -> Html:
         """Draw stacked columns. `series` has the values of each colour, by column."""
         totals = [sum(values[at] for values in series.values()) for at in range(self.columns)]
-        top, columns = max(totals), []
+        top = max(totals)
+        columns = []
         for at, total in enumerate(totals):
             is_idle = not total and at not in self._with_runs
             value = show(total) if total else "no crawl" if is_idle else "none"
             parts = [part(kind, of[at] / top, "height") for kind, of in series.items() if of[at]]
             number = tag("b", value) if total and self.columns <= _COLUMNS_NUMBERED else None
-            name, tip = "span.idle" if is_idle else "span", f"{self.label(at)}: {value}"
+            name = "span.idle" if is_idle else "span"
+            tip = f"{self.label(at)}: {value}"
             columns.append(tag(name, parts, number, data_tip=tip, tabindex="-1"))
         peak = f"highest: {show(top)} ({self.label(totals.index(top))})"
         # A narrow screen has room for a number on each column only if there are few.

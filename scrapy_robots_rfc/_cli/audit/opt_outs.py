@@ -32,7 +32,8 @@ class RecordedFiles:
         )
 
     def note(self, record: Record) -> None:
-        key, status = (record["run"], file_url_in(record)), record["status"] or 0
+        key = (record["run"], file_url_in(record))
+        status = record["status"] or 0
         if record["error"] is None:
             self._latest.setdefault(key, {})[record.get("fetched_as")] = record["sha256"]
         if record["error"] is not None or status in DENIALS or 300 <= status < 400:

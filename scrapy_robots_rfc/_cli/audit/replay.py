@@ -110,7 +110,9 @@ class Replay:
             self._failing.discard(source)
 
     def _answer(self, record: Record) -> None:
-        origin, status, digest = record["origin"], record["status"], record["sha256"]
+        origin = record["origin"]
+        status = record["status"]
+        digest = record["sha256"]
         if record["error"] is not None:
             return
         is_answer = status in (None, 429) or not is_unreachable(status)  # 429 may be a challenge
@@ -119,11 +121,14 @@ class Replay:
         self._take_body(record, digest)
 
     def _change(self, record: Record) -> None:
-        origin, old, new = record["origin"], record["old"], record["new"]
+        origin = record["origin"]
+        old = record["old"]
+        new = record["new"]
         self._take_body(record, old)
         if self._latest.get(_copy_key(record, origin), "") != new:
             raise Mismatch(f"{origin}: the change is not to the latest robots.txt in the log")
-        before, after = self._file(old), self._file(new)
+        before = self._file(old)
+        after = self._file(new)
         also_obey = self._also_obey.get((record["run"], origin), ())
         if not changes.difference(before, after, tokens_of(record["agents"]), also_obey):
             raise Mismatch(f"{origin}: recorded a change, but the two files mean the same")
@@ -139,7 +144,9 @@ class Replay:
             raise Mismatch(f"the bytes of {origin}'s {file} are not in the log")
 
     def _backoff(self, record: Record) -> None:
-        host, url, status = record["host"], record["url"], record["status"]
+        host = record["host"]
+        url = record["url"]
+        status = record["status"]
         seconds_in(record, "pause")
         if url is not None and (host_in(url) != host or not 400 <= status <= 599):
             raise Mismatch(f"HTTP {status} from {url} is no reason to pause {host}")
@@ -147,7 +154,9 @@ class Replay:
             self._given_up.add((record["run"], host))
 
     def _delay(self, record: Record) -> None:
-        host, digest, delay = record["host"], record["sha256"], record["delay"]
+        host = record["host"]
+        digest = record["sha256"]
+        delay = record["delay"]
         if digest is None or digest not in self._digests:
             raise Mismatch(f"the robots.txt with the delay of {host} is not in the log")
         asked = self._file(digest).policy(tokens_of(record["agent"])).crawl_delay or 0
@@ -171,7 +180,8 @@ class Replay:
             return
         is_version_1 = record.get("v", 1) == 1
         decision = self._decide(record, origin.name)
-        now, then = _verdict_of(decision, record), _recorded_verdict(record)
+        now = _verdict_of(decision, record)
+        then = _recorded_verdict(record)
         if now == then:
             if "purpose" in record and record["verdict"] != "disallow":
                 self._check_purposes(record, decision, origin)
@@ -185,7 +195,8 @@ class Replay:
 
     def _check_purposes(self, record: Record, decision: Decision, origin: Origin) -> None:
         """Raise if a source refuses a purpose of a request that was let through."""
-        url, purposes = record["url"], record["purpose"]
+        url = record["url"]
+        purposes = record["purpose"]
         files = self._cited_files(record, origin.name)
         if record["run"] not in self._earlier_runs:  # those read no licences
             files = tuple(with_wanted(files, files_for(origin, decision.groups, purposes)))
@@ -214,7 +225,8 @@ class Replay:
 
         The log holds no responses, so for their text, and before version 3, that is the quote.
         """
-        title, name = quoted.statement.source, quoted.statement.name
+        title = quoted.statement.source
+        name = quoted.statement.name
         if title == ROBOTS_TXT.title:
             return self._decide(record, origin).opt_out((quoted.against,))
         source = next((one for one in BY_TYPE.values() if one.title == title), None)
@@ -237,12 +249,15 @@ class Replay:
 
         A request has that field if it was dropped for a purpose, nofollow or visiting hours.
         """
-        given, url = record["refusal"], record["url"]
+        given = record["refusal"]
+        url = record["url"]
         grounds: OptOut | TooSlow | None
         how: str | None = None  # in what way we judge the opt-out otherwise
         if given["refused"] == HOURS:
-            reason, policy = "crawl_delay", self._decide(record, origin).policy
-            at, limit = seconds_in(given, "at"), seconds_in(given, "limit")
+            reason = "crawl_delay"
+            policy = self._decide(record, origin).policy
+            at = seconds_in(given, "at")
+            limit = seconds_in(given, "limit")
             with_rates = record["max_crawl_delay"] is not None
             grounds = _hours_of(policy).too_slow(at, limit, with_rates) if policy else None
             if grounds is None:
@@ -254,12 +269,13 @@ class Replay:
             tokens = tokens_of(record.get("agents") or record["agent"])
             if reason == PURPOSE and grounds.against not in record["purpose"]:
                 return f"{grounds.against} was no purpose of the crawl"
-            if not (grounds.is_unread or grounds.holds(url, tokens)):
+            if not (grounds.is_unread or grounds.applies_to(url, tokens)):
                 return f"the quoted text does not refuse {grounds.against}"
             found = self._in_recorded_files(record, origin, grounds)
             grounds = grounds._replace(rule_of=found.rule_of if found else rule_of_in(record))
             if found != grounds:
-                what, title = "line" if grounds.line else "rule", grounds.statement.source
+                what = "line" if grounds.line else "rule"
+                title = grounds.statement.source
                 how = f"the quoted {what} is not the one that the recorded {title} answers with"
                 grounds = grounds._replace(rule_of=rule_of_in(record))
         dropped = Decision(url, (), reason=reason, grounds=grounds)
@@ -271,7 +287,8 @@ class Replay:
 
     def _decide(self, record: Record, origin: str) -> Decision:
         """Judge a request by the file that it cites, and by the settings that the log shows."""
-        limit, is_let_through = record["max_crawl_delay"], is_override(record)
+        limit = record["max_crawl_delay"]
+        is_let_through = is_override(record)
         options = _options(
             unreachable="allow" if is_let_through and record["reason"] == "unreachable" else "drop",
             obey_rules=record.get("obey_rules") is not False or record["reason"] == "unreachable",
@@ -313,10 +330,12 @@ def _recorded_verdict(record: Record) -> list[object]:
 def _verdict_of(decision: Decision, record: Record) -> list[object]:
     """Return the verdict, reason, rule and line that a record should have, and whose rule it is."""
     override = record["reason"] if is_override(record) else None
-    verdict, reason = decision.verdict(), decision.override or decision.reason
+    verdict = decision.verdict()
+    reason = decision.override or decision.reason
     word = "exempt" if decision.override else "allow" if verdict.allowed else "disallow"
     if override in DELAY_OVERRIDES and word == "allow" and decision.crawl_delay:
-        word, reason = "exempt", override  # the log lacks the user's limit, so we cannot check it
+        word = "exempt"
+        reason = override  # the log lacks the user's limit, so we cannot check it
     return [word, reason, verdict.rule, verdict.line, *filter(None, [decision.rule_of])]
 
 
@@ -326,8 +345,10 @@ def reads_differently(body: bytes, url: str, agent: Sequence[str]) -> bool:
     Each step names one thing that it read differently, and asks if that bears on the URL and agent.
     """
     # It left tags and odd blanks in the text, where `RobotsTxt.parse` now tidies them.
-    tokens, text = tokens_of(agent), lines.read_text(body)
-    then, now = RobotsTxt(text, False).policy(tokens), RobotsTxt.parse(body).policy(tokens)
+    tokens = tokens_of(agent)
+    text = lines.read_text(body)
+    then = RobotsTxt(text, False).policy(tokens)
+    now = RobotsTxt.parse(body).policy(tokens)
     if _reading(then, url) != _reading(now, url):
         return True
 

@@ -6,7 +6,7 @@ from sys import intern
 from typing import NamedTuple
 
 from ..._reporting.tally import Cause, Tally
-from .changes import Blame, FileChanges
+from .changes import CausingChange, FileChanges
 from .events import UNDATED, Answered, Delayed, Event, Judged, Paused, Started
 from .pauses import Throttled
 
@@ -22,10 +22,10 @@ class Loss(NamedTuple):
     origin: str
     spider: str
     hour: int  # as a Unix time
-    blame: Blame | None
+    blame: CausingChange | None
 
 
-class Wait(NamedTuple):
+class AddedTime(NamedTuple):
     """The time that a host's Crawl-delay would add to a crawl in report mode, if it were obeyed."""
 
     seconds: float = 0.0
@@ -33,7 +33,7 @@ class Wait(NamedTuple):
     delay: float = 0.0
 
 
-class Preview(NamedTuple):
+class EnforcingCost(NamedTuple):
     """What enforcing would cost one run. These are the fields that `--json` prints."""
 
     run: str
@@ -60,7 +60,7 @@ class Totals:
         self.pauses: defaultdict[str, list[Paused]] = defaultdict(list)  # by host
         self._causes: dict[Cause, Cause] = {}  # one object for each, since every hour repeats them
         self._would_drop: Counter[str] = Counter()  # by run
-        self._waits: dict[tuple[str, str], Wait] = {}  # by run and host
+        self._waits: dict[tuple[str, str], AddedTime] = {}  # by run and host
         for _, event in others:
             self._note_hour(event.time)
             if isinstance(event, Started):
@@ -71,7 +71,9 @@ class Totals:
                 self.pauses[event.host].append(event)
             elif isinstance(event, Delayed):
                 # A run's records for a host are running totals, so the largest holds.
-                wait = Wait(round(event.requests * event.delay, 3), event.requests, event.delay)
+                wait = AddedTime(
+                    round(event.requests * event.delay, 3), event.requests, event.delay
+                )
                 key = event.run, event.host
                 self._waits[key] = max(wait, self._waits.get(key, wait))
         for place, request in requests:
@@ -88,7 +90,7 @@ class Totals:
             self.hours.add(hour)
         return hour
 
-    def _count(self, request: Judged, blame: Blame | None) -> None:
+    def _count(self, request: Judged, blame: CausingChange | None) -> None:
         hour = self._note_hour(request.time)
         if request.weight > 0:
             mode = "report" if request.is_reported else "enforce"
@@ -104,22 +106,22 @@ class Totals:
         if request.effect == "would_disallow":
             self._would_drop[request.run] += request.weight
 
-    def waits(self) -> dict[str, Wait]:
+    def waits(self) -> dict[str, AddedTime]:
         """Return each host's wait over all runs, the longest first."""
-        sums: dict[str, Wait] = {}
+        sums: dict[str, AddedTime] = {}
         for (_, host), wait in self._waits.items():
-            seconds, requests, delay = sums.get(host, Wait())
+            seconds, requests, delay = sums.get(host, AddedTime())
             seconds = round(seconds + wait.seconds, 3)
-            sums[host] = Wait(seconds, requests + wait.requests, max(delay, wait.delay))
+            sums[host] = AddedTime(seconds, requests + wait.requests, max(delay, wait.delay))
         return dict(sorted(sums.items(), key=lambda item: item[1], reverse=True))
 
-    def previews(self) -> list[Preview]:
+    def previews(self) -> list[EnforcingCost]:
         """Hosts wait side by side, so a run takes as long as its slowest."""
         slowest = dict.fromkeys(self._would_drop, 0.0)
         for (run, _), wait in self._waits.items():
             slowest[run] = max(slowest.get(run, 0.0), wait.seconds)
         runs = (
-            Preview(run, self.spiders.get(run), self._would_drop[run], seconds)
+            EnforcingCost(run, self.spiders.get(run), self._would_drop[run], seconds)
             for run, seconds in slowest.items()
         )
         return sorted(runs, key=lambda one: (one.seconds, one.would_disallow), reverse=True)

@@ -41,14 +41,16 @@ class Trace:
         self.log = log
         self.has_verdict = False
         self.spiders: dict[str, str | None] = {}  # by run
-        self._url, self._origin = target.request.url, target.origin.name
+        self._url = target.request.url
+        self._origin = target.origin.name
         self._events: list[Event] = []
         # By run: the latest answer and the latest failure for each file, until a verdict uses them.
         self._answers: defaultdict[str, dict[tuple[str, bool], Event]] = defaultdict(dict)
         self._elsewhere: dict[tuple[str, str | None], Event] = {}  # by run and URL
 
     def note(self, number: int, record: Record) -> None:
-        kind, run = record["type"], record["run"]
+        kind = record["type"]
+        run = record["run"]
         if kind == "run":
             self.spiders[run] = record.get("spider")
         elif kind in _FILES and record["origin"] != self._origin:
@@ -57,7 +59,8 @@ class Trace:
         elif kind in _FILES:
             self._elsewhere.pop((run, record.get("file")), None)
             file = file_url_in(record) if kind in BY_TYPE else kind
-            answers, has_failed = self._answers[run], record["error"] is not None
+            answers = self._answers[run]
+            has_failed = record["error"] is not None
             answers.pop((file, True), None)
             answers[file, has_failed] = self._event(number, record)
         elif kind == "change" and record["origin"] == self._origin:
@@ -145,13 +148,16 @@ def _answer_in(record: Record) -> str:
 
 
 def _verdict_in(record: Record) -> str:
-    verdict, reason, is_reported = record["verdict"], record["reason"], "mode" in record
+    verdict = record["verdict"]
+    reason = record["reason"]
+    is_reported = "mode" in record
     if verdict == "exempt" and not is_override(record):
         return f"exempt, by {reason}"
     why = "no rule"
     if reason or record["rule"]:
         why = cause_of(reason or "rule", record["rule"], record["line"], rule_of_in(record))
-    opt_out, who = record.get("refusal", {}), f"for {record['agent']}"
+    opt_out = record.get("refusal", {})
+    who = f"for {record['agent']}"
     if reason == "purpose":
         why += f" refuses {opt_out['refused']}"
     elif "page" in opt_out:

@@ -24,7 +24,9 @@ class Withdrawals:
         """Note a record. Return the `request` record that no longer counts because of it."""
         if record["type"] not in ("request", "withdrawn"):
             return None
-        run, url, verdict = record["run"], record["url"], record["verdict"]
+        run = record["run"]
+        url = record["url"]
+        verdict = record["verdict"]
         if record["type"] == "withdrawn":
             if not self._standing[run, verdict]:
                 raise Mismatch(f"{url}: a verdict is withdrawn that the log does not have")

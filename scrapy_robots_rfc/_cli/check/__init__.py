@@ -40,7 +40,8 @@ def run(urls: list[str], opts: argparse.Namespace, settings: Settings) -> int:
 
 
 def _parse_file(path: str) -> RobotsTxt:
-    robots, name = RobotsTxt.parse(read_robots(path)), name_of(path)
+    robots = RobotsTxt.parse(read_robots(path))
+    name = name_of(path)
     if robots.truncated:
         complain(f"{name} is longer than 2 MiB; only the lines before that limit are read")
     if not has_groups(robots):

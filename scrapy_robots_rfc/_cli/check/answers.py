@@ -16,7 +16,7 @@ from ..._rfc.robots import RobotsTxt
 from ..terminal import complain
 
 _HTML = re.compile(rb"<(?:!doctype\s+html|html|head|body)\b", re.IGNORECASE)
-_REFUSES = "it refuses every purpose but search"
+_OPTS_OUT = "it refuses every purpose but search"
 _ALLOWED = "so everything is allowed"
 
 
@@ -43,13 +43,14 @@ class FileAnswers(FetchListener):
 
     def answered(self, fetch: Fetch, answer: Answer, copy: Copy[Document]) -> None:
         account = f"unreachable ({answer.problem})" if answer.problem else f"HTTP {answer.status}"
-        file, is_linked = copy.file, self._source.is_linked
+        file = copy.file
+        is_linked = self._source.is_linked
         if answer.problem or read_from(copy, Reading(self._source)).problem:
-            account += f", so {_REFUSES if is_linked else 'what it may reserve is allowed'}"
+            account += f", so {_OPTS_OUT if is_linked else 'what it may reserve is allowed'}"
         elif answer.body is None:
             account += ", so it reserves nothing"
         elif file and file.problem:
-            outcome = _REFUSES if is_linked else "only what it plainly reserves is disallowed"
+            outcome = _OPTS_OUT if is_linked else "only what it plainly reserves is disallowed"
             account += f", but {file.problem}, so {outcome}"
         elif file and file.is_stand_in:
             account += f", but it is no {self._source.title} that we can read, so it says nothing"

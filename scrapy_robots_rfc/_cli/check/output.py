@@ -38,7 +38,8 @@ class Printer:
 
     def _new_delays(self, target: Target, judgements: list[Judgement]) -> None:
         for judgement in judgements:
-            host, delay = target.origin.host, judgement.decision.crawl_delay
+            host = target.origin.host
+            delay = judgement.decision.crawl_delay
             if delay and delay > self._delays.get((host, judgement.agent), 0):
                 self._delays[host, judgement.agent] = delay
                 where = name_of(self._opts.file) if target.origin.name == NO_HOST else host

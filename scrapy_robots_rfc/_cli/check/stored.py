@@ -74,7 +74,8 @@ class StoredState:
         origin = targets[0].origin
         if self._project.options(origin.host).robots_file:
             return None
-        copy, outage = found.copy, found.outage
+        copy = found.copy
+        outage = found.outage
         is_waiting = outage is not None and outage.retry_in > 0
         if copy:
             is_fresh = copy.age < lifetime(self._project.config.cache_ttl, copy.answer.max_age)

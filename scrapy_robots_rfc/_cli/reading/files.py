@@ -78,7 +78,7 @@ class UrlFile:
         bom = BOM if first and first[0][1].startswith(BOM) else ""
         texts = [text for _, line in first if not (text := bare(line)).startswith("# ")]
         start = texts[0] if texts else ""
-        self._refuse_other_kinds(start)
+        self._reject_other_kinds(start)
 
         if _ARRAY.match(start):
             layout = Layout(JSON, bom)
@@ -96,7 +96,7 @@ class UrlFile:
         if any(text.startswith("{") for text in texts[:2]):
             layout = Layout(JSON_LINES, bom)
             return layout, partial(objects.records_of, lines, layout, field)
-        tables.refuse_columns(first, name, field)
+        tables.reject_columns(first, name, field)
         layout = Layout(URL_LIST, bom)
         return layout, partial(tables.listed, lines, layout, field)
 
@@ -108,7 +108,7 @@ class UrlFile:
             for number, line in islice(lines, _FIRST_LINES_WITH_COMMENTS):
                 first.append((number, line))
                 filled += bool(bare(line)) and not bare(line).startswith("# ")
-                if filled == _FIRST_LINES or (not self.has_more and tables.holds_a_url(line)):
+                if filled == _FIRST_LINES or (not self.has_more and tables.has_a_url(line)):
                     break
         except LineTooLong as error:
             if not filled and _ARRAY.match(bare(error.start)):
@@ -116,7 +116,7 @@ class UrlFile:
             raise
         return first
 
-    def _refuse_other_kinds(self, start: str) -> None:
+    def _reject_other_kinds(self, start: str) -> None:
         if re.match(r"WARC/\d", start):
             raise InputError(
                 f"{self.name} is a WARC file, which is not read; list its URLs with"

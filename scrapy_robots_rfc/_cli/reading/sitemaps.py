@@ -106,7 +106,7 @@ class _Entries:
                 if len(path) == 1:
                     self._start_root(element)
                 elif len(path) > _DEEPEST_ELEMENT:
-                    raise self._refusal(f"elements are nested more than {_DEEPEST_ELEMENT} deep")
+                    raise self._error(f"elements are nested more than {_DEEPEST_ELEMENT} deep")
                 continue
             if path == self._wanted and (url := self._url_in(element)) is not None:
                 yield element.sourceline, url
@@ -126,9 +126,9 @@ class _Entries:
             )
         if self.root not in _PATHS:
             roots = "<urlset>, <sitemapindex>, <rss> or <feed>"
-            raise self._refusal(f"it is XML with <{printable(tag, 40)}> in place of {roots}")
+            raise self._error(f"it is XML with <{printable(tag, 40)}> in place of {roots}")
         if (dtd := element.getroottree().docinfo.internalDTD) is not None and dtd.entities():
-            raise self._refusal("it has XML entities of its own, which are not read")
+            raise self._error("it has XML entities of its own, which are not read")
         prefix = "" if self.root == "rdf" else prefix + colon  # its entries are not RDF's own
         self._wanted = [tag, *(prefix + name for name in _PATHS[self.root])]
 
@@ -145,9 +145,9 @@ class _Entries:
                 base = urljoin(base, one.get("{http://www.w3.org/XML/1998/namespace}base", ""))
             return link if "://" in link else urljoin(base, link)
         except ValueError:
-            raise self._refusal("a link or an xml:base is no URL") from None
+            raise self._error("a link or an xml:base is no URL") from None
 
-    def _refusal(self, why: str) -> InputError:
+    def _error(self, why: str) -> InputError:
         return InputError(f"{self._name} is not a sitemap: {why}")
 
 

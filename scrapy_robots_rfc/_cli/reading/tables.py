@@ -44,7 +44,7 @@ _SECOND_COLUMN = "is not a URL: a second column seems to follow it. If that is p
 _ANOTHER_TABLE = "another table starts here, so the rest is not read; give it a file of its own"
 
 
-def holds_a_url(line: str) -> bool:
+def has_a_url(line: str) -> bool:
     return not bare(line).startswith("#") and bool(_HAS_URL.search(bare(line)))
 
 
@@ -53,7 +53,7 @@ def find_header(first: list[Line], field: str) -> tuple[int, Layout] | None:
     found = None
     above: list[str] = []
     for number, line in first:
-        if found and holds_a_url(line):
+        if found and has_a_url(line):
             break
         if layout := _header_in(line, field):
             if any(_is_a_record(text, layout, field) for text in above):
@@ -83,11 +83,11 @@ def _is_a_record(line: str, layout: Layout, field: str) -> bool:
     return any(re.fullmatch(r"\w+://\S*", cell.strip()) for cell in cells[:1] + cells[at : at + 1])
 
 
-def refuse_columns(first: list[Line], name: str, field: str) -> None:
+def reject_columns(first: list[Line], name: str, field: str) -> None:
     """Raise `InputError` if the first lines of what is to be read as a list look like a table."""
     texts = [text for _, line in first if not (text := bare(line)).startswith("#")]
-    start = next((at for at, text in enumerate(texts) if holds_a_url(text)), min(len(texts), 2) - 1)
-    rows = [text for text in texts if holds_a_url(text)] or texts[start:]  # leaves out a total
+    start = next((at for at, text in enumerate(texts) if has_a_url(text)), min(len(texts), 2) - 1)
+    rows = [text for text in texts if has_a_url(text)] or texts[start:]  # leaves out a total
     header = texts[start - 1] if start > 0 else ""
     beside = re.search(
         r"(?i)\bX([^\w./-])\w|\w([^\w./-])X\b".replace("X", re.escape(field)), header
@@ -134,7 +134,7 @@ def listed(
             return
         if in_quotes := _QUOTED.fullmatch(url):
             url = in_quotes[1].strip()
-        elif re.search(r"\s", url) and holds_a_url(url):
+        elif re.search(r"\s", url) and has_a_url(url):
             why = "blanks or tabs part it into columns. In a list, write a URL's blank as %20"
             on_bad_row(number, f"{quoted(url)} is not a URL: {why}")
             continue
@@ -197,7 +197,7 @@ def _is_wider_than_one(cell: str) -> bool:
     """Under a header of one column, only the plainest signs of a second one count."""
     return any(
         _CELL_AFTER_A_FILE.match(url)
-        or (" " in url and holds_a_url(url) and not _FILE_ENDING.search(url))
+        or (" " in url and has_a_url(url) and not _FILE_ENDING.search(url))
         for url in urls_in(cell)
     )
 

@@ -147,7 +147,8 @@ class _Recheck:
     # Asking
 
     def _open_saved_results(self, paths: list[str]) -> SavedResults | None:
-        project, config = self._project, self._project.config
+        project = self._project
+        config = self._project.config
         if not (self._opts.pages and config.state_file):
             return None
         terms = [sorted(map(os.path.abspath, paths)), project.agents[0], project.our_settings]

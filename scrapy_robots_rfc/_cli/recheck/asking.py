@@ -52,7 +52,8 @@ class Asker:
         await crawl.side_by_side(partial(self._ask, crawl), self._sheet.all_origins(), tick)
 
     async def _ask(self, crawl: Crawl, origin: Origin) -> None:
-        files, visits = None, Visits(crawl)
+        files = None
+        visits = Visits(crawl)
         is_exempt = self._project.options(origin.host).exempt
         for pages in self._sheet.pages_of(origin):
             if files is None and not is_exempt:

@@ -91,7 +91,9 @@ class Visits:
                 ended(Visit(_page_url(failure.request), error=error))
 
         request.meta.update({_VISIT: True, "allow_offsite": True})
-        request.callback, request.errback, request.dont_filter = answered, failed, True
+        request.callback = answered
+        request.errback = failed
+        request.dont_filter = True
         self._running += 1
         self._engine.crawl(request)
 

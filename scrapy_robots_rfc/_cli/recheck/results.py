@@ -9,7 +9,9 @@ from ..._optouts.rule import doubts
 from ..._optouts.sources import FileSource, Reading, Said
 from ..judgements import Judgement
 
-ALLOWED, REFUSED, UNKNOWN = "allowed", "refused", "unknown"
+ALLOWED = "allowed"
+REFUSED = "refused"
+UNKNOWN = "unknown"
 
 # The other reasons for which a crawl drops a request say nothing about the use of the page.
 _REASONS_AGAINST_USE = ("rule", "purpose")
@@ -29,7 +31,8 @@ class Result(NamedTuple):
 
     @classmethod
     def of(cls, judgement: Judgement) -> "Result":
-        decision, reason = judgement.decision, judgement.reason
+        decision = judgement.decision
+        reason = judgement.reason
         if decision.passes:
             return cls(ALLOWED, reason, judgement.why if reason else "")
         if reason not in _REASONS_AGAINST_USE:
@@ -38,7 +41,8 @@ class Result(NamedTuple):
         source = decision.grounds.to_record()["source"] if decision.grounds else "robots.txt"
         if source != "robots.txt":  # `why` would name our group in robots.txt, which had no part
             judgement = Judgement(replace(decision, policy=None))
-        verdict, why = decision.verdict(), judgement.why
+        verdict = decision.verdict()
+        why = judgement.why
         if isinstance(decision.grounds, OptOut) and decision.grounds.is_unread:
             return cls(UNKNOWN, "unreadable", why, source, rule_of=decision.rule_of)
         return cls(REFUSED, reason, why, source, verdict.rule, verdict.line, decision.rule_of)
@@ -47,7 +51,8 @@ class Result(NamedTuple):
         """A crawl goes on without a source that it cannot read. But then we cannot say allowed."""
         result = self
         for reading, why in doubts(said, options.purpose, url) if self.status == ALLOWED else ():
-            name, title = _name_of(reading), reading.source.title
+            name = _name_of(reading)
+            title = reading.source.title
             if not reading.outage:
                 return Result(UNKNOWN, "unreadable", f"{name} cannot be read: {why}", title)
             why = f"{name} is unreachable ({why})"

@@ -60,7 +60,8 @@ class Worksheet:
 
     def pages_of(self, origin: Origin) -> Iterator[list[PageRow]]:
         query = "SELECT rowid, url FROM pages WHERE origin = ? AND url > ? ORDER BY url LIMIT ?"
-        number, last = self._number_of_origin(origin), ""
+        number = self._number_of_origin(origin)
+        last = ""
         while rows := self._db.execute(query, (number, last, _AT_ONCE)).fetchall():
             yield [PageRow(*row) for row in rows]
             last = rows[-1][1]

@@ -159,7 +159,8 @@ class RedisStore:
                 for read in self._readers:
                     read(replies)
         finally:
-            self._commands, self._readers = [], []
+            self._commands = []
+            self._readers = []
 
     def _step(self, name: str, keys: list[str], *args: str | bytes | int) -> Command:
         """Return the command that runs one step of the script."""
@@ -240,7 +241,8 @@ class RedisStore:
         return "ZRANGEBYSCORE", KEYS + PAUSES, f"({rank}", "+inf", "WITHSCORES"
 
     def _read_pauses(self, time: tuple[int, int], ranked: list[Any]) -> list[Pause]:
-        now, pauses = time[0] + time[1] / 1e6, []
+        now = time[0] + time[1] / 1e6
+        pauses = []
         for raw, rank in zip(ranked[::2], ranked[1::2], strict=True):
             if float(rank) > self._last_pause:  # a batch may poll twice
                 self._last_pause = int(float(rank))
@@ -288,7 +290,8 @@ def load_copy(raw: bytes, now: float, ttl: float) -> StoredCopy | None:
     head, _, body = raw.partition(b"\n")
     try:
         fields = _load(head)
-        status, age = int(fields["status"]), now - _time(fields["fetched"])
+        status = int(fields["status"])
+        age = now - _time(fields["fetched"])
         max_age = None if fields["max_age"] is None else _time(fields["max_age"])
         rules = body if has_rules(status) else None
         is_challenge = bool(fields.get("challenge"))
@@ -322,7 +325,8 @@ def _status_in_v1(problem: str) -> int:
 def load_outage(raw: bytes, now: float) -> StoredOutage | None:
     try:
         fields = _load(raw)
-        age, retry_in = now - _time(fields["since"]), _time(fields["until"]) - now
+        age = now - _time(fields["since"])
+        retry_in = _time(fields["until"]) - now
         problem = printable(str(fields["problem"]), 300) or "unknown"
         attempts = max(int(fields["attempts"]), 1)
         status = int(fields["status"]) if fields["v"] > 1 else _status_in_v1(problem)

@@ -46,7 +46,8 @@ def read(
 def write(
     db: sqlite3.Connection, key: Key, copy: StoredCopy, now: float, is_previous: bool = False
 ) -> None:
-    answer, digest = copy.answer, None
+    answer = copy.answer
+    digest = None
     if answer.body is not None:
         digest = hashlib.sha256(answer.body).digest()
         db.execute(  # the update repairs a damaged body

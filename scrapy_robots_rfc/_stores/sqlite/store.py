@@ -177,7 +177,8 @@ class SqliteStore:
 
     def look_up(self, key: Key, ttl: float) -> Reply[Found]:
         records = read_records(self._db, key, self._begin().age_time)
-        copy, outage = records.copy, records.outage
+        copy = records.copy
+        outage = records.outage
         fresh = copy and copy.age < lifetime(ttl, copy.answer.max_age)
         waiting = outage and outage.retry_in > NEARLY_DUE
         found = records._replace(claimed=not fresh and not waiting and self._claim(key))
@@ -205,8 +206,10 @@ class SqliteStore:
 
     def save_outage(self, key: Key, outage: StoredOutage) -> None:
         now = self._begin().age_time
-        since, until = now - outage.age, now + outage.retry_in
-        problem, expires = printable(outage.problem, 300), max(until, now) + KEEP_OUTAGE
+        since = now - outage.age
+        until = now + outage.retry_in
+        problem = printable(outage.problem, 300)
+        expires = max(until, now) + KEEP_OUTAGE
         self._db.execute(
             "REPLACE INTO outages VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (*key, since, until, outage.attempts, problem, outage.status, expires),
@@ -279,7 +282,8 @@ class SqliteStore:
         return max(float(row[0]) - now, 0.0) if row else 0.0
 
     def announce_pause(self, host: str, seconds: float) -> None:
-        now, seconds = self._begin().pace_time, min(seconds, LONGEST_PAUSE)
+        now = self._begin().pace_time
+        seconds = min(seconds, LONGEST_PAUSE)
         if seconds > self._pause_left(host, now):
             self._db.execute(
                 "REPLACE INTO pauses (host, worker, expires) VALUES (?, ?, ?)",

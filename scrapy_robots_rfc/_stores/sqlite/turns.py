@@ -28,7 +28,8 @@ class SharedTurn:
     def drop_absent_workers(self, now: float) -> None:
         if self.holder and (self.last <= now or is_dead(self.holder)):
             # The holder may have sent its request a moment ago, so the delay still follows.
-            self.holder, self.last = None, min(self.last, now)
+            self.holder = None
+            self.last = min(self.last, now)
         self.line = {who: end for who, end in self.line.items() if end >= now and not is_dead(who)}
 
     def take(self, me: str, now: float, delay: float, grace: float, pause: float) -> float:
@@ -37,7 +38,8 @@ class SharedTurn:
             if pause <= 0:
                 self.last = now + LEASE
                 return 0.0
-            self.holder, self.last = None, now
+            self.holder = None
+            self.last = now
         gap = self.delay = max(delay, self.delay)
         wait = max(gap, SHORTEST_WAIT) if self.holder else self.last + gap - now
         wait = max(wait, pause, 0.0)
@@ -49,16 +51,20 @@ class SharedTurn:
             self.line[me] = now + wait + min(grace, LEASE)
         else:
             self.line.pop(me, None)
-            self.holder, self.before, self.last = me, self.last, now + LEASE
+            self.holder = me
+            self.before = self.last
+            self.last = now + LEASE
         return wait
 
     def give_back(self, me: str, now: float, delay: float, used: bool) -> None:
         if self.holder == me:
-            self.holder, self.last = None, now if used else self.before
+            self.holder = None
+            self.last = now if used else self.before
             if used and delay > 0:
                 self.delay = delay
         elif used:  # the lease was lost, but the request did arrive
-            self.last, self.before = max(self.last, now), now
+            self.last = max(self.last, now)
+            self.before = now
             self.delay = max(self.delay, delay)
 
 

@@ -24,7 +24,7 @@ def left_held(crawler):
         "leases": run.hosts.store and run.hosts.store._leases,
         "sockets": sockets._quick or sockets._slow or sockets._next_up(),
         "servers": parts.downloads._servers,
-        "places": parts.waiting.inside or places.holders or places._line,
+        "places": parts.waiting.inside or places.occupants or places._line,
         "watched": parts.queue_control.watched,
         "turns": [
             name for name, p in paces.by_host.items() if p._is_taken or p._line or p.crawlers
