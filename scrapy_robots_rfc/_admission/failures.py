@@ -14,6 +14,7 @@ from scrapy.http import Response
 
 from .._backoff import canaries
 from .._backoff.blame import Backoff, Blame, Failure, Health, Stake
+from .._backoff.canaries import Folder
 from .._backoff.patience import MANY_HOSTS
 from .._core import answers
 from .._core.copies import DAY
@@ -117,6 +118,8 @@ class Failures:
             if is_proof:
                 folder = folder or self._canaries.folder_of(trip)
                 backoff.succeeded(now, trip.sent, page_of(trip), folder, self._waits.patience)
+                if backoff.throttle.wants_canary and not trip.is_canary:
+                    self._ask_canary(host, backoff, now, folder)
             else:
                 backoff.forget(page_of(trip))
             if wait and not backoff.wait:
@@ -240,6 +243,11 @@ class Failures:
             self._canaries.ask(host, canary)
         elif not (canary or failure.is_often_for_good or failure.is_for_one_proxy):
             backoff.go_down_on_a_guess(now, failure, self._stake(host))
+
+    def _ask_canary(self, host: Host, backoff: Backoff, now: float, folder: Folder) -> None:
+        if (canary := canaries.nearest(host.good_pages or {}, folder)) and not self._is_closing:
+            backoff.ask_alone(now)
+            self._canaries.ask(host, canary)
 
     def _stake(self, host: Host) -> Stake:
         backoff = host.backoff

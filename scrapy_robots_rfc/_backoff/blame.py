@@ -235,9 +235,8 @@ class Backoff:
         # The 1 and the 10 make a host that we know little of count as failing one page in ten.
         share = (self._stray_failures + 1) / (self._stray_failures + self._luck.successes + 10)
         is_long = self._streak >= _beyond_chance(share)
-        is_wanted = self._streak == 1 and self.throttle.wants_canary
         is_ordered_again = failure.asked > 0 and self._streak > 1
-        is_due = is_ordered_again or (is_clean and (is_long or is_wanted))
+        is_due = is_ordered_again or (is_clean and is_long)
         return is_due and self.state is Health.UP
 
     def ask_alone(self, now: float) -> None:
@@ -278,10 +277,10 @@ class Backoff:
                 self.throttle.prove()
             if page.met_outage:
                 self._wasted = 0.0
-        if sent < self._streak_began < inf or (
+        if sent <= self._streak_began < inf or (
             self.state is Health.DOWN and sent < self.pauses.began
         ):
-            # This request left before the failures, so it does not show that the host works now.
+            # This request is as old as the failures, so it does not show that the host works now.
             self._last_success = self._last_success[0], now
             self.throttle.count_success()
             return

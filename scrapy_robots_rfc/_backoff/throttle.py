@@ -32,6 +32,7 @@ _EXCESS = 1.5
 _EXCESS_PER_NOISE = 25.0
 _FEW = 8  # fewer successes than this show no rate
 _PLAINLY_TOO_FAST = 0.6  # with this share of failures, the latest successes show the limit
+_EVERY_SECOND = 0.45
 _TRIAL_RATE = 0.8  # of what the host has served
 _TRIAL_REQUESTS = 30
 _FADING = 0.98  # the noise may change, so each failure multiplies the counts of past trials by this
@@ -119,11 +120,13 @@ class Throttle:
     def wants_canary(self) -> bool:
         """Whether retries are slow to bring that proof, under a delay of the user's or the site's.
 
-        A limiter that lets through one request in three also rejects the retry that follows at
-        once. A few canaries show that. More would only add to the cost of a broken section.
+        A retry takes the place that its failure has freed, so a limiter that rejects every second
+        request may reject each retry too. A few canaries straight after a success show that. More
+        would only add to the cost of a broken section.
         """
         seen = self._latest
-        is_due = seen.share >= _PLAINLY_TOO_FAST and _FEW < seen.failures <= 3 * _FEW
+        is_due = seen.share >= _EVERY_SECOND and _FEW < seen.failures <= 3 * _FEW
+        is_due = is_due and self._successes_in_a_row == 1
         return is_due and self.delay > 0 and not self.gap and self.wants_proof
 
     @property

@@ -1,5 +1,6 @@
 """What pauses a host, for how long, and which requests keep the pause."""
 
+import random
 import threading
 import time
 
@@ -130,6 +131,24 @@ def test_a_limiter_is_met_with_few_refusals(web):
     site = web.site("", {"*": limiter})
     assert len(crawl(site.urls(250), {"CLOSESPIDER_TIMEOUT": 60}).ok) == 250
     assert len(limiter.refused) < 40
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_limiter_that_rejects_every_second_request_is_found_soon(web, seed):
+    """Each retry takes the place of its failure, and so comes just when the limiter is shut."""
+    served = []
+
+    def page(hit):
+        if served and hit.time < served[-1] + 1.5:
+            return refusal(status=503, after=0.05)
+        served.append(hit.time)
+        return Reply(after=0.05)
+
+    random.seed(seed)  # for the jitter of Scrapy's delay
+    site = web.site("", {"*": page})
+    result = crawl(site.urls(100), {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "DOWNLOAD_DELAY": 1})
+    assert len(result.ok) == 100
+    assert len(site.fetched) < 125
 
 
 def test_the_pause_covers_every_port_and_slot_of_the_host_name(web):
