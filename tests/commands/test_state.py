@@ -65,7 +65,7 @@ def test_a_short_pause_is_explained_only_to_a_crawl_that_meets_it(web, tmp_path)
 def test_changes_and_outages(web, store, robots, tmp_path, request):
     site = web.site(in_turn(rules("Disallow: /a"), rules("Disallow: /a", "Disallow: /\x1b[2J")))
     steady = web.site(rules("Crawl-delay: 0.01 # \x07"))
-    down = web.site(in_turn(Reply(status=503), ""))
+    down = web.site(in_turn(Reply("", 503, {"Retry-After": 600}), ""))  # to outlast this test
     settings = store | {"ROBOTSTXT_RFC_CACHE_TTL": 0.001, "ROBOTSTXT_RFC_HOLD": 0}
     crawl([site.url("/"), steady.url("/"), down.url("/")], settings)
     crawl([site.url("/")], settings)
@@ -78,14 +78,16 @@ def test_changes_and_outages(web, store, robots, tmp_path, request):
 
     before = contents()
     unreachable, changed = robots("state")[1].splitlines()
-    assert re.match(rf"unreachable  {down.url()}/robots.txt \(acmebot\) +HTTP 503 for", unreachable)
+    assert re.match(
+        rf"unreachable  {down.url()}/robots.txt \(acmebot\) +HTTP 503.* for", unreachable
+    )
     assert re.match(rf'changed +{site.url()}.* s ago: adds "Disallow: /\\x1b\[2J"$', changed)
     assert robots("state", site.host)[1].endswith("     Disallow: /a\n    +Disallow: /\\x1b[2J\n")
     out = robots("state", steady.host)[1]
     assert "fresh, HTTP 200, Crawl-delay 0.01 s for Scrapy\n    User-agent: *\n" in out
     assert "\x07" not in out
     [file] = json.loads(robots("state", "--json", down.host)[1])["files"]
-    assert (file["copy"], file["outage"]["problem"]) == (None, "HTTP 503")
+    assert (file["copy"], file["outage"]["problem"]) == (None, "HTTP 503, Retry-After: 600")
 
     steady.pages["/robots.txt"] = rules("Disallow: /shut")
     urls = site.url("/"), steady.url("/"), steady.url("/shut"), down.url("/")

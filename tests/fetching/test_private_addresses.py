@@ -89,7 +89,8 @@ def test_a_public_sites_link_costs_the_private_sites_nothing(web, names, delay, 
     site = pointing(web, "robots.txt", inner.url("/l.xml"), host="site.test")
     own = pointing(web, "robots.txt", inner.url("/l.xml"), host="own.test", latency=delay)
     result = crawl([site.url("/p0"), own.url("/p0"), inner.url("/p0")], TRAIN | audited(tmp_path))
-    assert sorted(result.ok) == [inner.url("/p0"), own.url("/p0")]
+    # The public site's page passes only if the licence is already there, fetched for another site.
+    assert sorted(set(result.ok) - {site.url("/p0")}) == [inner.url("/p0"), own.url("/p0")]
     assert scrapy("robots", "audit", tmp_path / "log")[0] == 0
 
 

@@ -25,7 +25,7 @@ def refused(body, url=URL):
     found = [one for purpose in PURPOSES if (one := first_opt_out(said, [purpose], url))]
     for opt_out in found:  # the audit log's quote alone must give the same answer
         assert OptOut.from_record(opt_out.to_record()) == opt_out
-        assert opt_out.is_unread or opt_out.holds(url, ["a"])
+        assert opt_out.is_unread or opt_out.applies_to(url, ["a"])
     return " ".join(one.against for one in found)
 
 

@@ -97,7 +97,7 @@ def test_any_input_is_read_and_any_refusal_is_verified(seed):
         ):
             if refusal := opt_out_in(PURPOSES, ask):
                 record = json.loads(json.dumps(refusal.to_record()))
-                assert OptOut.from_record(record).holds(URL, US), record
+                assert OptOut.from_record(record).applies_to(URL, US), record
                 sources[record["source"]] += 1
     assert set(sources) == {"robots.txt", "tdmrep.json", "header", "meta"}
 

@@ -98,7 +98,9 @@ def test_other_shapes_than_the_standard_one(document, reserved):
         path: opt_out_in(["mining"], partial(file.statement, url=path))
         for path in ("/", "/a", "/a/b")
     }
-    assert [path for path, no in refusals.items() if no and no.holds(path, US)] == reserved.split()
+    assert [
+        path for path, no in refusals.items() if no and no.applies_to(path, US)
+    ] == reserved.split()
     assert file.problem is None
 
 
@@ -223,9 +225,9 @@ def test_a_refusal_is_verified_from_its_record(ask, rule):
     assert (refusal.against, refusal.statement.rule) == ("ai-train", rule)
     record = json.loads(json.dumps(refusal.to_record()))
     assert OptOut.from_record(record) == refusal
-    assert refusal.holds(URL, US)
+    assert refusal.applies_to(URL, US)
     for change in ({"refused": "search"}, {"value": "0"}, {"name": "/other"}):
-        assert not OptOut.from_record(record | change).holds(URL, US)
+        assert not OptOut.from_record(record | change).applies_to(URL, US)
 
 
 def test_a_record_holds_only_for_its_url_agent_and_type():
@@ -237,11 +239,11 @@ def test_a_record_holds_only_for_its_url_agent_and_type():
         "value": "/a search=n",
         "line": 2,
     }
-    assert not by_path.holds("https://example.com/b", US)
+    assert not by_path.applies_to("https://example.com/b", US)
     by_agent = OptOut(NOFOLLOW, page([("X-Robots-Tag", "acmebot: none")]).saying(NOFOLLOW))
-    assert (by_agent.holds(URL, US), by_agent.holds(URL, ["OtherBot"])) == (True, False)
+    assert (by_agent.applies_to(URL, US), by_agent.applies_to(URL, ["OtherBot"])) == (True, False)
     record = opt_out_in(AI, image(("X-Robots-Tag", "noimageai")).statement).to_record()
-    assert not OptOut.from_record(record | {"image": False}).holds(URL, US)
+    assert not OptOut.from_record(record | {"image": False}).applies_to(URL, US)
 
 
 @pytest.mark.parametrize("key", ["refused", "source", "name", "value", "line"])
