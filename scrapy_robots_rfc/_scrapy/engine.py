@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from scrapy import Request, signals, version_info
 from scrapy.core.scheduler import Scheduler
 from scrapy.resolver import dnscache
+from scrapy.utils.misc import load_object
 from scrapy.utils.request import request_httprepr
 
 from .check import check_engine_for_fleet, slots_of
@@ -77,9 +78,9 @@ class Engine:
 
     def follow_scheduler(self, has_our_queue: bool) -> None:
         """Note each request that the scheduler gives out. Any other is a direct download."""
-        scheduler = self._scheduler()
-        if has_our_queue and type(scheduler) is Scheduler:
+        if has_our_queue and load_object(self._crawler.settings["SCHEDULER"]) is Scheduler:
             return  # `just_popped` says it all
+        scheduler = self._scheduler()
         next_request = scheduler.next_request
 
         def note_next_request() -> Request | None:

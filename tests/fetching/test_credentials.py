@@ -6,6 +6,7 @@ import pytest
 from scrapy import Request, version_info
 from w3lib.url import add_or_replace_parameter
 
+from scrapy_robots_rfc import RobotsForbidden
 from tests.harness.crawling import crawl
 from tests.harness.spiders import Recorder
 from tests.harness.web import Reply, in_turn, redirect, rules
@@ -169,6 +170,9 @@ def test_a_login_in_a_pages_url_opens_robots_txt_and_is_not_recorded(web, tmp_pa
     site = behind_login(web, {"/robots.txt": SHUT, TDMREP: redirect(other.url("/tdm"))})
     urls = [site.url(path).replace("//", "//me:s%65cret@") for path in ("/shut", "/open")]
     settings = {"ROBOTSTXT_RFC_PURPOSE": "ai-train", "ROBOTSTXT_RFC_AUDIT_FILE": tmp_path / "log"}
-    assert crawl(urls, settings).errors[0].rule == "Disallow: /shut"
+    errors = crawl(urls, settings).errors
+    assert [error.rule for error in errors if isinstance(error, RobotsForbidden)] == [
+        "Disallow: /shut"
+    ]
     assert [has_login(hit) for hit in other.hits] == [False, False]
     assert "cret" not in (tmp_path / "log").read_text()

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from scrapy import Request
+from scrapy.core.downloader import middleware as scrapy_chain
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse
 from scrapy.http.request import NO_CALLBACK
@@ -435,7 +436,9 @@ def test_pages_that_a_middleware_ignores_are_not_held_and_cost_no_other(web, set
     assert (site.paths, unwanted.paths) == (["/robots.txt", "/item/1"], [])
     assert [str(error) for error in result.errors].count("no item") == 60
     assert (result.logged("WARNING"), result.logged("ERROR")) == ([], [])
-    assert time.monotonic() - began < 2
+    # An older Scrapy sleeps 0.1 s after a middleware's error, and each such page brings several.
+    sleeps = 60 * 0.2 if hasattr(scrapy_chain, "_defer_sleep_async") else 0
+    assert time.monotonic() - began < 2 + sleeps
 
 
 def test_a_stub_does_not_open_a_site_whose_pages_go_to_an_api(web):

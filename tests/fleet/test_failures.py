@@ -43,8 +43,20 @@ BY_TURNS = {"EXTENSIONS": {LeavesRetriesToOthers: 0}}
 
 
 def test_workers_that_start_together_with_the_same_urls_all_stay(web, server, run_workers):
-    results = run_workers(3, web.site(rules("Crawl-delay: 1")).urls(3), server)
-    assert min(result.stats["elapsed_time_seconds"] for result in results) > 2
+    began, closed = time.monotonic(), []
+
+    class NotesItsClose:
+        @classmethod
+        def from_crawler(cls, crawler):
+            crawler.signals.connect((extension := cls()).note, signals.spider_closed)
+            return extension
+
+        def note(self):
+            closed.append(time.monotonic() - began)
+
+    urls = web.site(rules("Crawl-delay: 1")).urls(3)
+    run_workers(3, urls, server, EXTENSIONS={NotesItsClose: 0})
+    assert [seconds > 2 for seconds in closed] == [True] * 3
 
 
 def test_a_broken_page_gets_scrapy_s_tries_however_many_workers_there_are(web, server, run_workers):
