@@ -3,6 +3,7 @@
 import re
 
 import scrapy
+from scrapy.core import scraper
 
 SETTINGS = {
     "ADDONS": {"scrapy_robots_rfc.Addon": 100},
@@ -10,6 +11,9 @@ SETTINGS = {
     "REMOTE_CONTROL_ENABLED": False,
     "TELNETCONSOLE_ENABLED": False,
 }
+# Scrapy 2.15 sleeps this long before each callback, and again before a pipeline asks for a file.
+# A faster site is crawled on meanwhile, with the add-on or without.
+SCRAPYS_SLEEP = 0.1 if hasattr(scraper, "_defer_sleep_async") else 0
 # The closing errors of a crawl that lost requests, which many tests bring about on purpose.
 LOSS = re.compile(
     r"Every request was forbidden by robots\.txt, |Lost \d+ request\(s\) on hosts that "

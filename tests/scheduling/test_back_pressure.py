@@ -7,6 +7,7 @@ from scrapy_robots_rfc._admission import lanes
 from scrapy_robots_rfc._crawl import queue
 from tests.harness.crawling import crawl
 from tests.harness.faulty_spiders import Lazy
+from tests.harness.spiders import SCRAPYS_SLEEP
 from tests.harness.web import HANG, Reply, rules
 
 pytestmark = [
@@ -86,7 +87,8 @@ def test_an_endless_start_whose_pages_link_to_a_delayed_host_is_held(web, waits_
     monkeypatch.setattr(lanes, "ENOUGH_BACKLOG", 5)
     monkeypatch.setattr(lanes, "MOST_BACKLOG", 300)
     slow = web.site(rules("Crawl-delay: 100"))
-    fast = web.site("", {"*": lambda hit: links_to(slow.urls(3, f"{hit.path}-"))})
+    pages = {"*": lambda hit: links_to(slow.urls(3, f"{hit.path}-"))}
+    fast = web.site("", pages, latency=0.001 + SCRAPYS_SLEEP)
     spider = lazy_start(fast.urls(600), waits_on)
     stats = crawl([], {"CLOSESPIDER_TIMEOUT": 60}, spider).stats
     assert 75 <= stats["yielded"] < 400

@@ -10,24 +10,24 @@ from scrapy import Request, signals
 from scrapy.exceptions import IgnoreRequest
 
 from tests.harness.crawling import STOCK_QUEUE, crawl
-from tests.harness.spiders import Recorder
+from tests.harness.spiders import SCRAPYS_SLEEP, Recorder
 from tests.harness.web import HANG, Reply, gaps, in_turn, rules
 
 pytestmark = pytest.mark.virtual
 
 DELAY = rules("Crawl-delay: 10")
+SLOWNESS = 10 if SCRAPYS_SLEEP else 1  # so that few pages answer while Scrapy sleeps
 QUEUES = pytest.mark.parametrize("queue", [{}, STOCK_QUEUE], ids=["ours", "own_queue"])
 
 
-def shop(web, files, each=3):
+def shop(web, files, each=3, slowness=1):
     """Return a site whose every page has `each` files of its own on the site `files`."""
     latency = random.Random(1)
 
     def page(hit):
         urls = files.urls(each, f"/{site.host}{hit.path}-")
-        return Reply(
-            "".join(f'<img src="{url}">' for url in urls), after=latency.uniform(0.05, 0.3)
-        )
+        after = slowness * latency.uniform(0.05, 0.3)
+        return Reply("".join(f'<img src="{url}">' for url in urls), after=after)
 
     site = web.site("", {"*": page})
     return site
@@ -66,7 +66,8 @@ def test_a_stop_takes_about_as_long_as_stocks_with_that_delay(web, tmp_path, que
     seconds = []
     for settings in (stock, queue):
         files, began = web.site(DELAY), time.monotonic()
-        urls = [url for _ in range(hosts) for url in shop(web, files).urls(200 // hosts)]
+        shops = [shop(web, files, slowness=SLOWNESS) for _ in range(hosts)]
+        urls = [url for site in shops for url in site.urls(200 // hosts)]
         _, counts = crawl_files(urls, tmp_path, CLOSESPIDER_TIMEOUT=stop, **settings)
         assert set(counts) == {1}
         seconds.append(time.monotonic() - began - stop)
@@ -76,7 +77,8 @@ def test_a_stop_takes_about_as_long_as_stocks_with_that_delay(web, tmp_path, que
 def test_pages_that_all_answer_at_once_get_two_rounds_ahead_at_most(web, tmp_path):
     """The second round leaves before the pipeline has asked for any file."""
     files = web.site(DELAY)
-    site = web.site("", {"*": lambda hit: f'<img src="{files.url(hit.path)}">'})
+    pages = {"*": lambda hit: f'<img src="{files.url(hit.path)}">'}
+    site = web.site("", pages, latency=0.001 + 2 * SCRAPYS_SLEEP)
     crawl_files(site.urls(100), tmp_path, CLOSESPIDER_TIMEOUT=5)
     assert len(site.fetched) == len(files.fetched) <= 2 * 16
 
@@ -108,8 +110,11 @@ def test_a_stop_waits_for_the_robots_txt_of_a_file(web, tmp_path, robots):
 
 @pytest.mark.parametrize("robots", [DELAY, HANG], ids=["delayed", "hanging"])
 def test_waiting_files_hold_back_no_other_site(web, tmp_path, robots):
-    site, fast = shop(web, web.site(robots)), web.chain(100)
-    settings = {"CLOSESPIDER_TIMEOUT": 8, "ROBOTSTXT_RFC_UNREACHABLE": "allow"}
+    site, fast = shop(web, web.site(robots), slowness=SLOWNESS), web.chain(100)
+    settings = {
+        "CLOSESPIDER_TIMEOUT": 8 + 100 * SCRAPYS_SLEEP,
+        "ROBOTSTXT_RFC_UNREACHABLE": "allow",
+    }
     crawl_files([*site.urls(60), fast.url("/0")], tmp_path, **settings)
     assert len(fast.fetched) == 101
     assert len(site.fetched) < 30
