@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
-from functools import partial
 from math import inf
 
 from scrapy.http import Response
@@ -262,7 +261,9 @@ class Failures:
         backoff = host.get_backoff()
         setback = backoff.pauses.setback_since(before, now)
         if wait := backoff.wait:
-            self._waits.begin(wait, Waiting(partial(getattr, host, "users"), host.cut_pause_short))
+            # Once the host is given up, its requests no longer wait for this outage.
+            waiting = Waiting(lambda: host.users * (backoff.wait is wait), host.cut_pause_short)
+            self._waits.begin(wait, waiting)
         # Other workers hear only what the site itself has said, and not of our first short pauses.
         if (
             failure.status

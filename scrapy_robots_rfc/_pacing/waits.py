@@ -61,6 +61,9 @@ class Waits:
         self.is_away = False
         self.wants_responses = True  # whether `response` has anything to learn
         self._running: dict[Wait, Waiting] = {}
+        # Waits that were cut short. They stall the crawl until their last attempt has ended, or
+        # one that outlasts a tick would find the crawl at work, and be given more time.
+        self._overdue: set[Wait] = set()
         self._cancel_tick: Cancel | None = None
         self._tests = self._failed_canaries = 0
         self._next_test = -inf
@@ -68,10 +71,12 @@ class Waits:
 
     def begin(self, wait: Wait, waiting: Waiting) -> None:
         self._running[wait] = waiting
+        self._overdue.discard(wait)
         self._tick_soon()
 
     def end(self, wait: Wait) -> None:
         self._running.pop(wait, None)
+        self._overdue.discard(wait)
 
     def close(self) -> None:
         self._hold = 0.0
@@ -174,8 +179,9 @@ class Waits:
         for wait, count in counts.items():
             if not count:
                 self.end(wait)
-            elif patience.ends(wait, now) <= now:
-                self._running.pop(wait).cut_short()
+            elif wait not in self._overdue and patience.ends(wait, now) <= now:
+                self._overdue.add(wait)
+                self._running[wait].cut_short()
         if counts:  # even if they have all ended, or the crawl would count as stalled for good
             self._cancel_tick = self._clock.call_later(_TICK, self._tick)
         self._tick_soon()

@@ -44,6 +44,8 @@ def test_a_host_that_stays_down_is_given_up_and_spared_its_backlog(web):
         signalled.append(request.url)
 
     settings = {"ROBOTSTXT_RFC_HOLD": 2, "CLOSESPIDER_TIMEOUT": 40}
+    # Scrapy 2.15 takes 100 ms over each drop, and the backlog must be gone within the first rest.
+    settings |= {"CONCURRENT_REQUESTS": 32, "CONCURRENT_REQUESTS_PER_DOMAIN": 8}
     result = crawl(site.urls(1000), settings, signals={request_forbidden: forbidden}, errors=True)
     assert len(site.fetched) <= 100 + 16
     assert len(result.errors) == 1000

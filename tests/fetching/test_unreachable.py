@@ -256,6 +256,17 @@ def test_hosts_that_never_gave_a_page_cost_one_hold_however_the_crawl_is_fed(
     assert ours.seconds <= 2 * stock.seconds + HOLD + least_waits
 
 
+def test_hosts_that_are_slow_to_fail_cost_one_hold_too():
+    def scene(side):
+        bad = hosts(side, 4, TLS_ERROR, "bad", latency=1)
+        by_turns = [site for both in zip(hosts(side, 4), bad, strict=True) for site in both]
+        side.crawl([chain(home_pages(by_turns))])
+
+    stock, ours = pair(scene)
+    assert ours.ends == {"unreachable": 4}
+    assert ours.seconds <= 2 * stock.seconds + HOLD
+
+
 def test_large_pages_with_files_on_broken_hosts_cost_one_hold(tmp_path):
     def scene(side):
         files = home_pages(hosts(side, 150, TLS_ERROR, "img"))
