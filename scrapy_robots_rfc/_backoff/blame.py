@@ -277,9 +277,10 @@ class Backoff:
                 self.throttle.prove()
             if page.met_outage:
                 self._wasted = 0.0
-        if sent <= self._streak_began < inf or (
-            self.state is Health.DOWN and sent < self.pauses.began
-        ):
+        # A coarse clock gives many requests one time. Such a tie settles no doubt that is open.
+        is_tied = sent == self._streak_began and self.state is Health.ASKING
+        is_before_pause = self.state is Health.DOWN and sent < self.pauses.began
+        if sent < self._streak_began < inf or is_tied or is_before_pause:
             # This request is as old as the failures, so it does not show that the host works now.
             self._last_success = self._last_success[0], now
             self.throttle.count_success()
