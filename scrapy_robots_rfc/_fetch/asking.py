@@ -8,7 +8,7 @@ If a middleware replaces, holds or rejects our request, it has *swallowed* it, a
    of the page, which is never sent. Our request takes the route that this copy is given. If the
    middleware lets no copy pass, we know of no route, and the file is unreachable.
    A page that it would ignore is left to it, and needs the file no longer.
-   A middleware that may fetch pages itself is shown no copy, since that would have no verdict.
+   The copy has no verdict, so only middlewares whose code cannot fetch it are shown it.
 
 A middleware may also answer by itself, with no rules. It may have fetched a missing file, or have
 made up a stub. So pages go on, until one passes that middleware and thereby shows it to be no
@@ -23,7 +23,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from scrapy import Request, signals
 from scrapy.exceptions import IgnoreRequest
@@ -34,7 +34,9 @@ from .._core.answers import shows_rules
 from .._core.errors import Interruption
 from .._pacing.hosts import Waiter
 from .._rfc.origins import origin_of
-from .._scrapy.middlewares import Middlewares, Step, may_respond
+from .._scrapy.engine import proxy_meta
+from .._scrapy.middlewares import Middlewares, Step
+from .._stacks.fetchers import may_fetch_pages
 from .._stacks.relays import carries, has_no_callback, is_request_for, relayed_url
 from .downloads import Downloads, Swallowed, may_be_made_up
 from .records import ASK, HOP, Ask, Fetch, Hop
@@ -57,6 +59,13 @@ class _Detours:
     response: Response | None = None  # the latest, which did not look like the file
     leads_to_an_api: bool = False  # a page is rewritten too, to a request of its own
     ignored: set[Request] = field(default_factory=set)  # pages whose copy raised `IgnoreRequest`
+
+
+class _Trial(NamedTuple):
+    """The steps that a page's copy is shown to, of which the last has swallowed our request."""
+
+    steps: list[Step]
+    is_whole: bool  # no earlier step is left out as one that may fetch the page
 
 
 class Asking:
@@ -176,18 +185,21 @@ class Asking:
         without = replace(ask.again(hop.timeout), skipped=(*ask.skipped, step))
         if hop.cache_only or not swallowed.was_on_the_way_out:  # no route depends on that step
             return without
+        if may_fetch_pages(step):
+            return None
+        earlier = self._middlewares.steps_before(step)
+        harmless = [one for one in earlier if not may_fetch_pages(one)]
+        trial = _Trial([*harmless, step], is_whole=harmless == earlier)
         for page in _pages_to_try(hop.fetch, swallowed, detours):
-            if step in self._downloads.own_fetchers or may_respond(step):
-                return None
-            if model := await self._routed_copy(hop, page, step, detours):
+            if model := await self._routed_copy(hop, page, trial, detours):
                 return replace(without, model=model)
         if detours.sent or not detours.ignored:
             return None
-        model = await self._sort_out_waiters(hop, step, detours)
+        model = await self._sort_out_waiters(hop, trial, detours)
         return replace(without, model=model) if model else None
 
-    async def _sort_out_waiters(self, hop: Hop, step: Step, detours: _Detours) -> Request | None:
-        """End each waiting page that `step` ignores, until one passes it. Return that one's copy.
+    async def _sort_out_waiters(self, hop: Hop, trial: _Trial, detours: _Detours) -> Request | None:
+        """End each waiting page that the last step ignores, until one passes. Return its copy.
 
         Otherwise a link that the project does not want would be held, and then reported as lost.
         """
@@ -199,30 +211,37 @@ class Asking:
                 page = waiter.request
                 if not self._middlewares.is_in_downloader(page):  # a lookup sends nothing
                     continue
-                if model := await self._routed_copy(hop, page, step, detours):
+                if model := await self._routed_copy(hop, page, trial, detours):
                     return model
-                if page not in detours.ignored or step in self._downloads.own_fetchers:
+                if page not in detours.ignored:
                     return None
+                if not trial.is_whole:  # the page itself might be fetched before it gets that far
+                    continue
                 # This copy has no marks, since the step may put it aside as the page itself.
                 with suppress(Exception):
                     try:
-                        await self._try_out(fetch, page.copy(), step, is_alone=True)
+                        await self._try_out(fetch, page.copy(), trial.steps[-1:])
                     except IgnoreRequest as error:
                         waiter.stop(error)
             await fetch.sleep(_POLL)  # the last waiter to go stops the fetch
         return None
 
     async def _routed_copy(
-        self, hop: Hop, page: Request, step: Step, detours: _Detours
+        self, hop: Hop, page: Request, trial: _Trial, detours: _Detours
     ) -> Request | None:
-        """Return a copy of a page as it would be after `step`, if it would get that far."""
+        """Return a copy of a page as it would be after the steps, if it would get that far."""
         request = page.replace(errback=None)
+        if hop.request and not trial.is_whole:
+            # A step that is left out may set the proxy, and has then given it to our request.
+            request.meta.update(proxy_meta(hop.request))
+            if login := hop.request.headers.get("Proxy-Authorization"):
+                request.headers["Proxy-Authorization"] = login
         # These marks have the copy dropped, if a middleware puts it aside and sends it later.
         marks = {HOP: Hop(hop.fetch, page.url, 0), ASK: Ask(0, is_over=True), "dont_cache": True}
         for _ in range(_MOST_REWRITES):
             request.meta.update(marks)
             try:
-                result = await self._try_out(hop.fetch, request, step)
+                result = await self._try_out(hop.fetch, request, trial.steps)
             except Interruption:
                 raise
             except Exception as error:
@@ -243,17 +262,15 @@ class Asking:
         return None
 
     async def _try_out(
-        self, fetch: Fetch, request: Request, step: Step, is_alone: bool = False
+        self, fetch: Fetch, request: Request, steps: list[Step]
     ) -> Response | Request | None:
         outcome: list[Response | Request | Exception | None] = []
 
         async def run() -> None:
             try:
-                outcome.append(await self._middlewares.try_out(request, step, is_alone))
+                outcome.append(await self._middlewares.try_out(request, steps))
             except Exception as error:
                 outcome.append(error)
-            if isinstance(outcome[0], Response):
-                self._downloads.own_fetchers.add(step)
             del self._trials[request]
             fetch.wake()
 

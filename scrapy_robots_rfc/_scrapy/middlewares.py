@@ -5,10 +5,8 @@ We work on a copy of the chain for each request of ours, so pages pass the chain
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import copy
-from inspect import getattr_static
-from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from scrapy import Request
@@ -20,47 +18,9 @@ from .engine import Engine
 
 Step = Callable[..., Any]  # one middleware's `process_request` or `process_response`
 
-_METHODS = MethodType, classmethod, staticmethod
 _REQUEST = "process_request"
 _RESPONSE = "process_response"
 _EXCEPTION = "process_exception"
-
-
-def may_respond(step: Step) -> bool:
-    """Whether a step's code, or code of its own package that it calls, names a kind of response.
-
-    A middleware that fetches pages itself must build one. To find that out by trying would cost a
-    page that has no verdict.
-    """
-    middleware = getattr(step, "__self__", None)
-    owners = [middleware, *getattr(middleware, "__dict__", {}).values()]
-    packages = {kind.__module__.partition(".")[0] for kind in type(middleware).__mro__} - {"scrapy"}
-    todo: list[object] = [step]
-    seen: set[FunctionType] = set()
-    while todo:
-        found = todo.pop()
-        function = found.__func__ if isinstance(found, _METHODS) else found
-        if not isinstance(function, FunctionType) or function in seen:
-            continue
-        seen.add(function)
-        todo.append(getattr(function, "__wrapped__", None))
-        if str(function.__module__).partition(".")[0] not in packages:
-            continue
-        for name in _names_in(function.__code__):
-            if name.endswith("Response") or name == "responsetypes":
-                return True
-            todo += [getattr_static(owner, name, None) for owner in owners]
-            if name in function.__globals__:  # a function, or a class or module that has some
-                todo.append(function.__globals__[name])
-                owners.append(function.__globals__[name])
-    return False
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)
 
 
 class ChainPosition:
@@ -138,13 +98,14 @@ class Middlewares:
     def is_in_downloader(self, request: Request) -> bool:
         return request in self._engine.downloader.active
 
-    async def try_out(
-        self, request: Request, last: Step, is_alone: bool
-    ) -> Response | Request | None:
-        """Show a request to the middlewares up to `last`, or to it alone. None means it passed."""
+    def steps_before(self, last: Step) -> list[Step]:
+        steps = list(self._engine.downloader.middleware.methods[_REQUEST])
+        return steps[: steps.index(last)]
+
+    async def try_out(self, request: Request, steps: Sequence[Step]) -> Response | Request | None:
+        """Show a request to these steps, and send nothing. None means that it passed."""
         trial = copy(self._engine.downloader.middleware)
-        steps = [last] if is_alone else list(trial.methods[_REQUEST])
-        trial.methods = {_REQUEST: steps[: steps.index(last) + 1], _EXCEPTION: (), _RESPONSE: ()}
+        trial.methods = {_REQUEST: steps, _EXCEPTION: (), _RESPONSE: ()}
         passed = Response(request.url)
 
         async def send_nothing(_: Request) -> Response:

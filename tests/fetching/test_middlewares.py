@@ -2,15 +2,22 @@
 
 import asyncio
 import base64
+import functools
+import subprocess
+import textwrap
 import time
+import urllib.request
 
 import pytest
 from scrapy import Request
 from scrapy.core.downloader import middleware as scrapy_chain
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.exceptions import IgnoreRequest
-from scrapy.http import HtmlResponse
+from scrapy.http import HtmlResponse, JsonRequest
 from scrapy.http.request import NO_CALLBACK
+from twisted.internet import task
 
+from scrapy_robots_rfc._stacks.fetchers import may_fetch_pages
 from tests.harness.crawling import STOCK_QUEUE, crawl
 from tests.harness.web import HANG, Reply, in_turn, rules
 
@@ -284,8 +291,100 @@ def test_a_middleware_that_fetches_pages_itself_is_shown_none(web, how):
 
     result = run(site, FetchesOnlyPages, {"ROBOTSTXT_RFC_HOLD": 10})
     assert (result.reasons, site.hits) == (["unreachable"] * 4, [])
-    assert len(fetched) == (how == "hides its response")
+    assert fetched == []
     assert "Have that middleware pass" in result.logged("ERROR")[0]
+
+
+def test_a_fetcher_before_the_rejecting_middleware_is_shown_no_page_and_its_proxy_is_kept(web):
+    proxy, site, fetched = web.site(rules("Disallow: /p", "Allow: /p1")), web.site(), []
+
+    class FetchesOnlyPages:
+        def process_request(self, request):
+            request.meta["proxy"] = proxy.url()
+            if request.url.endswith(".txt"):
+                return None
+            fetched.append(request.url)
+            return HtmlResponse(request.url)
+
+    run(site, None, {"DOWNLOADER_MIDDLEWARES": {FetchesOnlyPages: 500, RejectsFiles: 543}})
+    assert sorted(fetched) == [site.url("/p1"), site.url("/shut")]
+    assert (proxy.paths, site.hits) == ([site.url("/robots.txt")], [])
+
+
+def logged(step):
+    @functools.wraps(step)
+    def wrapper(*arguments, **named):
+        return step(*arguments, **named)
+
+    return wrapper
+
+
+class Base(OffsiteMiddleware):
+    client = cached = None
+    opener = urllib.request.OpenerDirector()
+
+    def __init__(self):
+        self.later = self.same
+
+    def same(self, value):
+        return value
+
+    @staticmethod
+    def anew(request):
+        return JsonRequest(request.url)
+
+    @property
+    def browser(self):
+        raise AssertionError("reading the code must start no browser")
+
+    def save(self, url):
+        self.opener.open(url)
+
+
+HARMLESS = [
+    "self.client.count(request.url)",
+    "if 'x' in request.url:\n  raise IgnoreRequest('No HtmlResponse')\nreturn None",
+    "request = request.replace(priority=1)\nreturn request if request.meta else None",
+    "return self.same(request.copy()) or Request(request.url) or self.anew(request)",
+    "return self.later(value=request)",
+    "return super().process_request(request)",
+    "return super(Step, self).same(request)",
+    "self.opener.open(self.token_url)",
+    "return task.deferLater(self.clock, 1) or task.deferLater(self.clock, 1, lambda: None)",
+    "def inner():\n  return 1\ninner()",
+]
+DOUBTFUL = [
+    "return self.client.render(request)",
+    "return await self.browser.render(request)",
+    "return self.cached",
+    "return task.deferLater(self.clock, 1, self.client.render, request)",
+    "return request.meta['page']",
+    "return self.same(self.client.render(request))",
+    "return self.same(*request.meta['pages'])",
+    "request = self.client.render(request)\nreturn request",
+    "for request in self.client.render(request):\n  return request",
+    "page, _ = self.client.render(request)\nreturn page",
+    "one = request\nfor _ in 'ab':\n  two = one.copy()\n  one = two.meta\nreturn two or one",
+    "return await self.process_request(request)",
+    "from elsewhere import render\nreturn render(request)",
+    "self.save(request.url)\nraise IgnoreRequest",
+    "await asyncio.to_thread(urllib.request.urlopen, request.url)",
+    "subprocess.run(['wget', request.url])",
+]
+
+
+@pytest.mark.parametrize("decorator", ["", "@logged"])
+def test_only_code_that_cannot_fetch_a_page_is_shown_one(tmp_path, decorator):
+    def is_doubted(body):
+        head = f"class Step(Base):\n {decorator}\n async def process_request(self, request):\n"
+        path = tmp_path / f"{abs(hash(body))}.py"
+        path.write_text(head + textwrap.indent(body, "  "))
+        names = {**globals(), "subprocess": subprocess, "task": task}
+        exec(compile(path.read_text(), path, "exec"), names)
+        return may_fetch_pages(names["Step"]().process_request)
+
+    assert list(filter(is_doubted, HARMLESS + DOUBTFUL)) == DOUBTFUL
+    assert may_fetch_pages(eval("lambda request: None"))  # it has no source
 
 
 @pytest.mark.parametrize("status", [200, 403, 404])
