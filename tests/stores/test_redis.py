@@ -12,6 +12,7 @@ import pytest
 import redis
 
 from scrapy_robots_rfc._stores.protocol import LEASE, Key, StoreError
+from scrapy_robots_rfc._stores.redis.connection import RedisConnection
 from scrapy_robots_rfc._stores.redis.script import SCRIPT
 from scrapy_robots_rfc._stores.redis.store import RedisStore
 from tests.harness.web import reserve_port, wait_until
@@ -104,6 +105,12 @@ def test_a_cluster_is_refused(start_redis, free_port, database):
     node.client.execute_command("CLUSTER", "ADDSLOTS", *range(16384))
     wait_until(lambda: node.client.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
     assert "Redis Cluster" in str(refusal(url))
+
+
+def test_a_single_server_is_no_cluster_whatever_its_error_says(server):
+    connection = RedisConnection(server.url)
+    with pytest.raises(StoreError, match="the key was moved"):
+        connection.send([("EVAL", "return redis.error_reply('ERR the key was moved')", 0)])
 
 
 def test_a_user_needs_each_command_and_key_and_a_refusal_leaves_no_socket(server, closing):

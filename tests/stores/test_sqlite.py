@@ -1,5 +1,6 @@
 """The state file under faults, with real files and processes."""
 
+import contextlib
 import os
 import random
 import sqlite3
@@ -107,7 +108,7 @@ def foreign(path, journal):
         (lambda path: foreign(path, "DELETE"), "not a state file"),
         (lambda path: foreign(path, "WAL"), "not a state file"),
         (lambda path: sql(path, "PRAGMA user_version = 3"), "format 3 is newer"),
-        (lambda path: overwrite(path, 0, bytes(50)), "header is corrupt"),
+        (lambda path: overwrite(path, 0, bytes(50)), "or it is corrupt"),
         (lambda path: overwrite(path, 100, noise(0)), "it is corrupt"),
         (lambda path: overwrite(path, 4096 * 30, noise(0, 8192)), "it is corrupt"),
         (lambda path: os.truncate(path, 4096 * 20), "it is corrupt"),
@@ -270,6 +271,40 @@ def test_a_lock_fails_a_write_but_not_a_poll_and_the_batch_can_be_repeated(path,
             call()
     other.rollback()
     assert poll_and_take() == (["h"], 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "code", "is_locked"),
+    [
+        (sqlite3.OperationalError, 5, True),
+        (sqlite3.OperationalError, 261, True),  # while another process recovers the log
+        (sqlite3.OperationalError, 13, False),  # a full disk
+        (sqlite3.OperationalError, None, True),  # as on Python 3.10
+        (sqlite3.DatabaseError, None, False),
+    ],
+)
+def test_a_lock_is_known_by_its_code_and_not_by_its_words(new, kind, code, is_locked):
+    error = kind("Datenbank gesperrt" if is_locked else "database is locked")
+    if code:
+        error.sqlite_errorcode = code
+    with pytest.raises(StoreError) as raised, new().store.batch():
+        raise error
+    assert isinstance(raised.value, StoreLocked) == is_locked
+
+
+def test_a_file_whose_log_is_half_merged_is_not_refused(path, start):
+    fill(path)
+    output(start("a = Worker(SqliteStore(path, 300)); a.use('h', 5); os._exit(0)"))
+    # A checkpoint writes the first page, with the new number of pages, before the others.
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute("CREATE TABLE more AS SELECT zeroblob(100000)")
+        before = files(path)
+        db.execute("PRAGMA wal_checkpoint")
+        first_page = path.read_bytes()[:4096]
+    for name, data in before.items():
+        path.with_name(name).write_bytes(data)
+    overwrite(path, 0, first_page)
+    SqliteStore(path, 300).close()
 
 
 def test_a_store_opens_a_file_that_another_process_is_still_creating(path, new, closing):

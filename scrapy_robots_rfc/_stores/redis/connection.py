@@ -17,8 +17,7 @@ from .script import SCRIPT
 Command = tuple[str | bytes | int, ...]
 
 TIMEOUT = 2.0  # a server that takes longer to answer counts as down
-# Servers that act as a cluster say so only in words, and each in its own.
-_CLUSTER_SIGNS = ("cluster", "crossslot", "hash slot", "same slot", "moved")
+_CLUSTER = "it is a Redis Cluster, and only a single server is supported"
 
 
 class RedisConnection:
@@ -60,8 +59,9 @@ class RedisConnection:
                 if isinstance(reply, Exception):
                     raise reply
         except Exception as error:  # a bad option in the URL can raise anything
+            is_cluster = isinstance(error, redis.ResponseError) and self._is_cluster()
             self.close()
-            raise StoreError(self._cause(error)) from None
+            raise StoreError(_CLUSTER if is_cluster else self._cause(error)) from None
         return replies
 
     def _round_trip(self, commands: Sequence[Command]) -> list[Any]:
@@ -73,12 +73,21 @@ class RedisConnection:
                 pipeline.execute_command(*command)
             return list(pipeline.execute(raise_on_error=False))
 
+    def _is_cluster(self) -> bool:
+        """Ask a server that has refused a command. A cluster has no database but 0 to select."""
+        options = {**self._pool.connection_kwargs, "db": 0}
+        pool = redis.ConnectionPool(self._pool.connection_class, **options)
+        try:
+            info: Any = redis.Redis(connection_pool=pool).info("cluster")
+        except redis.RedisError:  # an ACL may forbid the question
+            return False
+        finally:
+            pool.disconnect()
+        return bool(info.get("cluster_enabled"))
+
     def _cause(self, error: Exception) -> str:
         text = str(error).rpartition("caused error: ")[2]  # a pipeline quotes the whole command
         text = text.partition(", with args")[0]  # and so does a server that does not know AUTH
         if self._password:
             text = text.replace(self._password, "***")
-        named = f"{type(error).__name__} {text}".lower()
-        if isinstance(error, redis.ResponseError) and any(s in named for s in _CLUSTER_SIGNS):
-            return "it is a Redis Cluster, and only a single server is supported"
         return type(error).__name__ + describe(Exception(text)).removeprefix("Exception")

@@ -218,13 +218,21 @@ def _check_format(db: sqlite3.Connection) -> None:
 def _check_header(path: Path) -> None:
     # An immutable connection takes no lock and replays no journal. A plain open() will not do:
     # closing it would drop the locks of every connection that this process has to the file.
+    had_writer = _has_writer(path)
     with closing(_connect(path, "mode=ro&immutable=1")) as db:
         try:
             _check_format(db)
-        except sqlite3.DatabaseError as error:
-            if "not a database" in str(error):  # Python 3.10 gives no code for the error
-                raise StoreError(f"{_NOT_OURS}, or its header is corrupt") from None
-            # Any other error may come from a write in progress, so `_check_contents` decides.
+        except sqlite3.OperationalError:
+            pass  # the next connection meets the same fault, and reports it
+        except sqlite3.DatabaseError:
+            # During a write the header may count pages that are not there yet. A writer keeps a
+            # log or a journal, and then only `_check_contents` can tell.
+            if not (had_writer or _has_writer(path)):
+                raise StoreError(f"{_NOT_OURS}, or it is corrupt") from None
+
+
+def _has_writer(path: Path) -> bool:
+    return any(os.path.exists(f"{path}{suffix}") for suffix in ("-wal", "-journal"))
 
 
 def _check_contents(path: Path) -> None:

@@ -37,6 +37,7 @@ logger = logging.getLogger("scrapy_robots_rfc")
 
 # SQLite does not enforce a column's type, so a damaged row can also raise Python's own errors.
 FAULTS = (sqlite3.Error, OSError, OverflowError, TypeError, ValueError)
+_SQLITE_BUSY = 5  # the low byte of each code for another connection's lock
 _SWEEP_EVERY = 60.0
 _COPIES_PER_SWEEP = 1000  # keeps the lock short when a whole file has expired
 
@@ -56,6 +57,12 @@ def read_records(db: sqlite3.Connection, key: Key, now: float) -> Found:
         claimed=False,
         previous=copies.read(db, key, now, is_previous=True),
     )
+
+
+def _may_be_a_lock(error: BaseException) -> bool:
+    """Python 3.10 gives no code. A full disk is then tried again too, and so reported later."""
+    code: int = getattr(error, "sqlite_errorcode", _SQLITE_BUSY)
+    return isinstance(error, sqlite3.OperationalError) and code & 0xFF == _SQLITE_BUSY
 
 
 class SqliteStore:
@@ -150,8 +157,7 @@ class SqliteStore:
         except BaseException as error:
             self._last_pause = last_pause  # the pauses that this batch read reached nobody
             if isinstance(error, FAULTS):
-                # Python 3.10 gives no code for an error of SQLite's.
-                kind = StoreLocked if "database is locked" in str(error) else StoreError
+                kind = StoreLocked if _may_be_a_lock(error) else StoreError
                 raise kind(describe(error)) from None
             raise
         finally:
