@@ -1,6 +1,5 @@
 """What the commands are given: files, standard input, and URLs as someone typed them."""
 
-import gzip
 import io
 import json
 import os
@@ -8,7 +7,8 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, Any, AnyStr, NamedTuple, cast
+from functools import cache
+from typing import IO, Any, AnyStr, NamedTuple
 
 from scrapy import Request
 from tldextract import TLDExtract
@@ -23,11 +23,14 @@ MIB = 1024 * 1024
 NO_HOST = "http://robots.invalid"  # goes before a bare path, so that Scrapy escapes it as in a URL
 
 _GZIP_START = b"\x1f"  # only one of its two bytes, since a pipe may not have the second yet
+_GZIP_FORMAT = 31  # as zlib names it
 
 _SITE = re.compile(r"www\.|[\w-]+(?:\.[\w-]+)+(?::\d+)?/")
 _HOST = re.compile(r"[\w.:%-]+")
 _ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(?P<port>\d+))?(?=[/?#]|\Z)")
 _LOCAL = re.compile(r"[\d.]+|\[.*|(?:.*\.)?localhost", re.IGNORECASE)
+_PRIVATE_SUFFIXES = ("corp", "example", "home", "internal", "invalid", "lan", "local", "test")
+is_bare_name = re.compile(r"[\w-]+(?:\.[\w-]+)+\.?").fullmatch  # with no scheme, port or path
 _FILE_WORDS = frozenset({"robots", "sitemap", "txt", "urls", "xml"})
 # This matches more than a valid login, since an unescaped password is often why a URL is invalid.
 _MAYBE_LOGIN = re.compile(r"\A(\w+://|)[^/:@]*:(?!//).*@")
@@ -62,6 +65,46 @@ class LineTooLong(InputError):
         self.start = start  # of a line of text
 
 
+class BytesAfterGzip(Exception):
+    """A whole and sound gzip file has something else after its end."""
+
+
+class _Gunzipped(io.RawIOBase):
+    """Python's `gzip` has one class of error for bytes after the end and for a wrong checksum."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file
+        self._member = zlib.decompressobj(_GZIP_FORMAT)
+        self._packed = b""  # read from the file, and not unpacked yet
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        """Nothing seeks. Readers ask this to learn that they need not fear a wait for a pipe."""
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            packed = self._packed or self._file.read1()
+            if self._member.eof:
+                if not packed:
+                    return 0
+                self._packed = packed.lstrip(b"\0")  # padding
+                if self._packed.startswith(_GZIP_START):
+                    self._member = zlib.decompressobj(_GZIP_FORMAT)
+                elif self._packed:
+                    raise BytesAfterGzip("more bytes follow its end")
+                continue
+            plain = self._member.decompress(packed, len(buffer))
+            self._packed = self._member.unused_data or self._member.unconsumed_tail
+            if plain:
+                buffer[: len(plain)] = plain
+                return len(plain)
+            if not (packed or self._member.eof):
+                raise EOFError("it is cut short")
+
+
 def name_of(path: str) -> str:
     return "standard input" if path == STDIN else path
 
@@ -89,8 +132,8 @@ def unpacked(file: io.BufferedReader, name: str) -> Iterator[io.BufferedReader]:
             if not file.peek(1).startswith(_GZIP_START):
                 yield file
             else:
-                yield cast(io.BufferedReader, gzip.GzipFile(fileobj=file))
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                yield io.BufferedReader(_Gunzipped(file))
+        except (BytesAfterGzip, EOFError, zlib.error) as error:
             raise InputError(f"{name} is a damaged gzip file ({error})") from None
 
 
@@ -152,8 +195,20 @@ def _is_site(host: str) -> bool:
         return host.count(".") == 3 or not host[0].isdigit()
     if _FILE_WORDS.intersection(host.split(".")):
         return False
+    return bool(_public_suffixes()(host).suffix)
+
+
+@cache
+def _public_suffixes() -> TLDExtract:
     # With these arguments tldextract uses its bundled list of suffixes, and downloads nothing.
-    return bool(TLDExtract(suffix_list_urls=(), cache_dir=None)(host).suffix)
+    return TLDExtract(suffix_list_urls=(), cache_dir=None)
+
+
+def _ends_as_a_host(name: str) -> bool:
+    """Whether a dotted word may be a site's name, unlike `export.csv`, `v1.2` or `12.03.2026`."""
+    if _LOCAL.fullmatch(name):
+        return _is_site(name)
+    return name.rpartition(".")[2] in _PRIVATE_SUFFIXES or bool(_public_suffixes()(name).suffix)
 
 
 def quoted(url: str) -> str:
@@ -208,6 +263,8 @@ def target_for(text: str, paths: bool) -> Target:
         raise ValueError("more text follows the file's name. Write a URL's own blank as %20")
     if text.endswith(("\u200b", "\ufeff")):
         raise ValueError("it ends in an invisible character")
+    if is_bare_name(text) and not _ends_as_a_host(text.lower().rstrip(".")):
+        raise ValueError("it looks like a title or a file's name. If it is a site, add its scheme")
     if not text.startswith("/"):
         return target_at(_with_scheme(text))
     if text.startswith("//") and _SITE.match(text, 2):

@@ -35,7 +35,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 def dataset(content, name="data", field="url"):
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return Dataset(name, field)
+    return Dataset(name, field, is_kept=True)
 
 
 def read(content, **options):
@@ -102,7 +102,7 @@ def test_files_as_people_save_them(head, row):
     assert read(content) == ([A, B, A], [])
     assert kept(dataset(content)) == head + first + first.rstrip(b"\r\n")
     kept(dataset(content), dataset(content, "more"))
-    assert [record.urls for record in Dataset("kept", "url").records()] == [[A]] * 4
+    assert [record.urls for record in Dataset("kept", "url", False).records()] == [[A]] * 4
 
 
 @pytest.mark.parametrize("head", ["", "url\n", "# name, url\n", "# from a, b\n"])
@@ -342,3 +342,76 @@ def test_what_keep_refuses_before_any_site_is_asked(name, second, says):
     Path("hard").hardlink_to("data")
     with pytest.raises(InputError, match=says):
         KeptFile(name, datasets)
+
+
+@pytest.mark.parametrize(
+    "title", ["export.csv", "Export.XLSX", "links.zip", '"links.md"', "v1.2", "12.03.2026"]
+)
+def test_a_title_above_a_list_is_named_and_gets_no_verdict(title):
+    assert read(f"{title}\n\n{A}\nb.test/2\n") == ([A, "b.test/2"], [1])
+
+
+def test_a_list_of_sites_has_no_title_and_a_files_name_is_no_site():
+    assert read("a.com\nb.test\n") == (["a.com", "b.test"], [])
+    for site in "a.com", "A.co.uk.", "b.test", "127.0.0.1", "bücher.de", "nas.lan", "a.csv/1":
+        assert target_for(site, paths=False)
+    for name in "export.csv", "report.2026.pdf", "v1.2", "12.03.2026":
+        with pytest.raises(ValueError, match="a title or a file's name"):
+            target_for(name, paths=False)
+
+
+@pytest.mark.parametrize("separator", ",;|")
+@pytest.mark.parametrize("url", ["x.pdf?x=1", "http://a.test/x.pdf?x=1"])
+def test_a_lone_row_with_a_query_and_a_cell_is_not_one_url(url, separator):
+    row = f"{url}{separator}pdf"
+    with pytest.raises(InputError, match="seems to have columns"):
+        read(row)
+    assert read(f"url\n{row}") == read(f'"{row}"') == ([row], [])
+
+
+ENTRIES = {
+    "<urlset xmlns='s' xmlns:i='i>'>": "<url><loc>URL</loc><!-- </url> --><i:loc/></url>",
+    "<s:urlset>": "<s:url><s:loc><![CDATA[URL]]></s:loc><url>é</url></s:url>",
+    "<rss><channel><title>é</title><link>x</link>": "<item><link>URL</link><item/></item>",
+    "<feed><id>é</id>": '<entry a="/>"><link rel="self" href="x"/><link href="URL"/></entry>',
+}
+
+
+@pytest.mark.parametrize("encoding", ["UTF-8", "ISO-8859-1", "UTF-16"])
+@pytest.mark.parametrize("start", ENTRIES)
+def test_a_sitemap_or_a_feed_keeps_its_allowed_entries(start, encoding):
+    def document(*urls, encoding="UTF-8"):
+        entries = "".join(f"\r\n  {ENTRIES[start].replace('URL', url)}" for url in urls)
+        root = start[1:].partition(">")[0].split()[0]
+        end = f"\r\n{'<ttl>1</ttl></channel>' * (root == 'rss')}</{root}>\r\n"
+        return f'<?xml version="1.0" encoding="{encoding}"?>\n{start}{entries}{end}'.encode(
+            encoding
+        )
+
+    one = dataset(document(B, A, B, f"{A}/é", encoding=encoding))
+    assert kept(one, name="kept.xml") == document(A, f"{A}/é")
+    empty, other = dataset(document(), "empty"), dataset(document(A, B), "other")
+    assert kept(empty, other, one) == document(A, A, f"{A}/é")
+
+
+def test_recheck_keeps_a_sitemap_and_names_an_index(web, scrapy):
+    def sitemap(*paths, root="urlset", entry="url"):
+        entries = "".join(f"<{entry}><loc>{site.url(one)}</loc></{entry}>" for one in paths)
+        return f'<?xml version="1.0" encoding="UTF-8"?>\n<{root}>{entries}</{root}>'
+
+    site = web.site(rules("Disallow: /shut"))
+    Path("in.xml").write_text(sitemap("/1", "/shut", "/2?a&b"))
+    assert scrapy("robots", "recheck", "in.xml", "--keep", "out.xml")[0] == 1
+    assert Path("out.xml").read_text() == sitemap("/1", "/2?a&amp;b")
+    with pytest.raises(InputError, match="only lists other sitemaps"):
+        kept(dataset(sitemap("/1", root="sitemapindex", entry="sitemap")))
+
+
+def test_only_bytes_after_a_sound_gzip_are_overlooked_in_a_sitemap():
+    parts = [b"<urlset><url><loc>http://a.test/1", b"</loc></url></urlset>"]
+    packed = b"".join(map(gzip.compress, parts))
+    for more in b"", bytes(9), b"\n<!-- cached -->":
+        assert read(packed + more) == ([A], [])
+    for damaged in packed[:-8] + bytes(4) + packed[-4:], packed[:-1]:
+        with pytest.raises(InputError, match="damaged gzip"):
+            read(damaged)

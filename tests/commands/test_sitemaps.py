@@ -20,6 +20,10 @@ def urlset(*urls, root="urlset", entry="url"):
     return f"{HEAD}<{root} {NAMESPACE}>\n{entries}</{root}>\n".encode()
 
 
+def urls_in(body):
+    return [url for record in parse_sitemap(body, "s").records() for url in record.urls]
+
+
 def index(*urls):
     return urlset(*urls, root="sitemapindex", entry="sitemap")
 
@@ -67,7 +71,7 @@ ATOM = """<feed xml:base="https://a.test/x/"><link href="x"/><entry xml:base="y/
     ],
 )
 def test_sitemaps_as_they_are_written(body):
-    assert [url for _, url in parse_sitemap(body, "s").locations] == ["https://a.test/é?a&b"]
+    assert urls_in(body) == ["https://a.test/é?a&b"]
 
 
 @pytest.mark.parametrize(
@@ -92,7 +96,7 @@ def test_what_is_no_sitemap_is_refused(body, says):
 
 def test_a_bare_ampersand_changes_no_url():
     urls = [f"https://a.test/?{query}" for query in ("a=1&b=2", "a&copy=1&reg;b", "a&&amp=&#top")]
-    assert [url for _, url in parse_sitemap(urlset(*urls), "s").locations] == urls
+    assert urls_in(urlset(*urls)) == urls
 
 
 def test_recheck_reads_sitemaps_and_indexes(scrapy, web, tmp_path):
@@ -108,9 +112,8 @@ def test_recheck_reads_sitemaps_and_indexes(scrapy, web, tmp_path):
     ]
     assert (status, "shut.xml is skipped" in err) == (2, True)
     assert site.paths == ["/robots.txt", "/b.xml", "/a.xml"]
-    for source in "c.xml", site.url("/b.xml"):
-        status, out, err = scrapy("robots", "recheck", source, "--keep", "kept")
-        assert (status, out, "--keep copies" in err) == (2, "", True)
+    status, out, err = scrapy("robots", "recheck", site.url("/b.xml"), "--keep", "kept")
+    assert (status, out, "--keep copies" in err) == (2, "", True)
 
 
 def test_files_and_standard_input(check, tmp_path):

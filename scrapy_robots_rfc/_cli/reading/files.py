@@ -17,8 +17,6 @@ from .records import (
     JSON,
     JSON_LINES,
     LONGEST_RECORD_MIB,
-    SITEMAP,
-    SITEMAP_INDEX,
     TEXT,
     URL_LIST,
     Layout,
@@ -42,7 +40,11 @@ _Read = Callable[[OnBadRow], Iterator[UrlRecord]]
 class UrlFile:
     """One pass through an open file, which may be a pipe. Raises `InputError` if it is refused."""
 
-    def __init__(self, file: io.BufferedReader, name: str, field: str) -> None:
+    def __init__(
+        self, file: io.BufferedReader, name: str, field: str, is_kept: bool = False
+    ) -> None:
+        """`is_kept` says that its records will be copied, and so need their text."""
+        self._is_kept = is_kept
         self.name = name
         self.is_empty = False
         self._file = file
@@ -62,9 +64,9 @@ class UrlFile:
     def _as_xml(self, skipped: int) -> tuple[Layout, _Read]:
         name = self.name
         body = read_within_limit(self._file, name)
-        sitemap = parse_sitemap(body, name, skipped, name if is_url(name) else "")
-        layout = Layout(SITEMAP_INDEX if sitemap.is_index else SITEMAP)
-        return layout, lambda _: (UrlRecord([url], "", at, layout) for at, url in sitemap.locations)
+        sitemap = parse_sitemap(body, name, skipped, name if is_url(name) else "", self._is_kept)
+        self.is_empty = next(sitemap.records(), None) is None
+        return sitemap.layout, lambda _: sitemap.records()
 
     def _as_text(self, skipped: int) -> tuple[Layout, _Read]:
         name = self.name
@@ -98,7 +100,7 @@ class UrlFile:
             return layout, partial(objects.records_of, lines, layout, field)
         tables.reject_columns(first, name, field)
         layout = Layout(URL_LIST, bom)
-        return layout, partial(tables.listed, lines, layout, field)
+        return layout, partial(tables.listed, lines, layout, field, tables.title_in(first))
 
     def _first_lines(self, lines: Iterator[Line]) -> list[Line]:
         """Read enough to tell the format. A pipe's first URL does not wait for the lines after."""

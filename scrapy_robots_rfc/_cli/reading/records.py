@@ -25,8 +25,9 @@ class Layout(NamedTuple):
 
     format: str
     head: str = ""  # the text before the first record
-    columns: tuple[str, ...] = ()  # in lower case
+    columns: tuple[str, ...] = ()  # in lower case. A sitemap has its root's tag here.
     separator: str = ""
+    tail: str = ""  # a sitemap's text after the last record
 
 
 class UrlRecord(NamedTuple):

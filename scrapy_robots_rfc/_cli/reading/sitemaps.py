@@ -1,9 +1,10 @@
 """Reading the URLs in a sitemap (sitemaps.org, protocol 0.9), or in an RSS or Atom feed."""
 
-import gzip
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import groupby
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
@@ -11,9 +12,9 @@ from lxml import etree
 from w3lib.encoding import html_to_unicode
 
 from ..._core.text import printable
-from ..inputs import MIB
+from ..inputs import MIB, BytesAfterGzip
 from ..terminal import InputError
-from .records import Line
+from .records import SITEMAP, SITEMAP_INDEX, Layout, UrlRecord
 
 SIZE_LIMIT = 50 * MIB  # what the protocol allows for one sitemap
 
@@ -37,30 +38,43 @@ _BARE_AMPERSAND = re.compile(
     r"|&(?!(?:amp|lt|gt|quot|apos|#[0-9]+|#x[0-9a-fA-F]+);)",
     re.DOTALL,
 )
+_TAG = re.compile(
+    r"<!\[CDATA\[.*?\]\]>|<!--.*?-->|<\?.*?\?>"
+    r"""|<(?P<end>/?)(?P<name>[^\s/>!?]+)(?:\s(?:[^>"']|"[^"]*"|'[^']*')*?)?(?P<empty>/?)>""",
+    re.DOTALL,
+)
+_DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 
 
 class Sitemap(NamedTuple):
-    is_index: bool  # whether the locations are those of more sitemaps
-    locations: list[Line]
+    layout: Layout
+    records: Callable[[], Iterator[UrlRecord]]
+
+
+class _Location(NamedTuple):
+    entry: int  # which of the file's entries it is in, from 0
+    line: int
+    url: str
 
 
 def read_within_limit(file: io.BufferedReader, name: str) -> bytes:
     """Read a sitemap's bytes. The script that wrote it may have printed more after its gzip."""
     body = bytearray()
-    try:
+    with suppress(BytesAfterGzip):
         while chunk := file.read1(MIB):
             body += chunk
             if len(body) > SIZE_LIMIT:
                 raise InputError(f"{name} is longer than 50 MiB, the limit for a sitemap")
-    except gzip.BadGzipFile as error:
-        # Python has one class of error for bytes after the end and for a wrong checksum.
-        if not (body and str(error).startswith("Not a gzipped file")):
-            raise
     return bytes(body)
 
 
-def parse_sitemap(body: bytes, name: str, lines_skipped: int = 0, url: str = "") -> Sitemap:
-    """Raise `InputError` for broken XML, since lxml's repairs would damage URLs or lose some."""
+def parse_sitemap(
+    body: bytes, name: str, lines_skipped: int = 0, url: str = "", with_text: bool = False
+) -> Sitemap:
+    """Raise `InputError` for broken XML, since lxml's repairs would damage URLs or lose some.
+
+    Only `--keep` needs the records' text, for which we go through the file a second time.
+    """
     text = html_to_unicode(None, body)[1]
     prolog = _PROLOG.match(text)
     assert prolog
@@ -79,14 +93,48 @@ def parse_sitemap(body: bytes, name: str, lines_skipped: int = 0, url: str = "")
     )
     entries = _Entries(name, url)
     try:
-        locations = [(line + lines_skipped, text) for line, text in entries.read(events)]
+        locations = list(entries.read(events))
         faults = [(fault.line, fault.message) for fault in events.error_log.filter_from_fatals()]
     except etree.XMLSyntaxError as error:
         faults = [(error.lineno or 1, error.msg)]
     for line, why in faults:
         where = f"{name}, line {line + lines_skipped}"
         raise InputError(f"{where} is not a sitemap: broken XML ({printable(why.strip(), 200)})")
-    return Sitemap(entries.root == "sitemapindex", locations)
+    layout = Layout(SITEMAP_INDEX if entries.root == "sitemapindex" else SITEMAP)
+    texts: list[str] = []
+    if with_text:
+        layout, texts = _cut_up(xml, entries.wanted[:-1], layout)
+
+    def records() -> Iterator[UrlRecord]:
+        for entry, in_entry in groupby(locations, lambda one: one.entry):
+            _, lines, urls = zip(*in_entry, strict=True)
+            text = texts[entry] if with_text else ""
+            yield UrlRecord(list(urls), text, lines[0] + lines_skipped, layout)
+
+    return Sitemap(layout, records)
+
+
+def _cut_up(xml: str, entry_path: list[str], layout: Layout) -> tuple[Layout, list[str]]:
+    """Part well-formed XML into what stands around its entries, and each entry as it is written."""
+    around: list[str] = []
+    entries: list[str] = []
+    path: list[str] = []
+    root = ""
+    done = 0  # how far the text has been given to one of the two
+    for tag in _TAG.finditer(xml):
+        if tag["name"] and not tag["end"]:
+            root = root or tag[0]
+            path.append(tag["name"].lower())
+            if path == entry_path:
+                around.append(xml[done : tag.start()].rstrip())
+                done += len(around[-1])
+        if tag["end"] or tag["empty"]:
+            if path == entry_path:
+                entries.append(xml[done : tag.end()])
+                done = tag.end()
+            path.pop()
+    head = _DECLARATION + "".join(around)
+    return layout._replace(head=head, columns=(root,), tail=xml[done:]), entries
 
 
 class _Entries:
@@ -96,10 +144,11 @@ class _Entries:
         self._name = name
         self._url = url
         self.root = ""
-        self._wanted: list[str] = []  # the elements that lead to an entry's URL
+        self.wanted: list[str] = []  # the elements that lead to an entry's URL
 
-    def read(self, events: Iterator[tuple[str, Any]]) -> Iterator[Line]:
+    def read(self, events: Iterator[tuple[str, Any]]) -> Iterator[_Location]:
         path: list[str] = []
+        entry = 0
         for event, element in events:
             if event == "start":
                 path.append(_name_of(element))
@@ -108,11 +157,12 @@ class _Entries:
                 elif len(path) > _DEEPEST_ELEMENT:
                     raise self._error(f"elements are nested more than {_DEEPEST_ELEMENT} deep")
                 continue
-            if path == self._wanted and (url := self._url_in(element)) is not None:
-                yield element.sourceline, url
+            if path == self.wanted and (url := self._url_in(element)) is not None:
+                yield _Location(entry, element.sourceline, url)
+            entry += path == self.wanted[:-1]
             path.pop()
             # The tree of a full sitemap would take gigabytes, so each part goes once it is read.
-            if path and path[: len(self._wanted)] != self._wanted:
+            if path and path[: len(self.wanted)] != self.wanted:
                 while element.getprevious() is not None:
                     del element.getparent()[0]
 
@@ -130,7 +180,7 @@ class _Entries:
         if (dtd := element.getroottree().docinfo.internalDTD) is not None and dtd.entities():
             raise self._error("it has XML entities of its own, which are not read")
         prefix = "" if self.root == "rdf" else prefix + colon  # its entries are not RDF's own
-        self._wanted = [tag, *(prefix + name for name in _PATHS[self.root])]
+        self.wanted = [tag, *(prefix + name for name in _PATHS[self.root])]
 
     def _url_in(self, element: Any) -> str | None:
         if self.root != "feed":

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ..._core.text import printable
-from ..inputs import MIB, is_plainly_one_url, quoted, urls_in
+from ..inputs import MIB, is_bare_name, is_plainly_one_url, quoted, urls_in
 from ..terminal import InputError
 from .records import (
     BOM,
@@ -33,6 +33,8 @@ _SURE_END = (
 )
 # These count only if several rows agree: after the last slash, and before a word with a slash.
 _LIKELY_END = _SURE_END + r"|SEP(?!\w+=)[^/]*\Z|SEP[A-Za-z]+/"
+# A row that is alone has no others to show that a separator late in its query belongs there.
+_LONE_END = _SURE_END + r"|\?.*SEP[^=&]*\Z"
 # What follows a separator in a URL: ;jsessionid=1, /wiki/Paris,_Texas or /Paris,%20Texas.
 _NO_CELL = r"(?![_+%]|\w+[=:])"
 _CELL_AFTER_A_FILE = re.compile(rf"[^?,;|]*/[^?,;|/]*\.[A-Za-z]{{2,5}}[,;|]{_NO_CELL}")
@@ -108,7 +110,7 @@ def reject_columns(first: list[Line], name: str, field: str) -> None:
                 f'{name} has no column "{field}" in its header, {quoted(header)};'
                 " --field names the column with the URL"
             )
-        ends = (_LIKELY_END if rows[1:] else _SURE_END).replace("SEP", re.escape(separator))
+        ends = (_LIKELY_END if rows[1:] else _LONE_END).replace("SEP", re.escape(separator))
         if separator == "\t" or is_named_table or any(re.search(ends, row) for row in rows):
             advice = f'Add a header that names the URL\'s column "{field}"'
             if separator != "\t":
@@ -119,12 +121,23 @@ def reject_columns(first: list[Line], name: str, field: str) -> None:
             )
 
 
+def title_in(first: list[Line]) -> int | None:
+    """Return the first line's number, if that alone is a mere name, as `export.zip` may be."""
+    lines = [(number, text) for number, line in first if not (text := bare(line)).startswith("#")]
+    names = [number for number, text in lines if is_bare_name(text.strip('"'))]
+    return names[0] if lines[1:] and names == [lines[0][0]] else None
+
+
 def listed(
-    lines: Iterator[Line], layout: Layout, field: str, on_bad_row: OnBadRow
+    lines: Iterator[Line], layout: Layout, field: str, title: int | None, on_bad_row: OnBadRow
 ) -> Iterator[UrlRecord]:
     for number, line in lines:
         url = bare(line)
         if not url or url.startswith("#"):
+            continue
+        if number == title:
+            advice = "Put # before it, or add its scheme if it is a site"
+            on_bad_row(number, f"{quoted(url)} is not a URL: it looks like a title. {advice}")
             continue
         if is_plainly_one_url(url):
             yield UrlRecord([url], line.lstrip(BOM), number, layout)

@@ -90,7 +90,7 @@ class _Recheck:
                 self._sources.download_later(path)
                 continue
             with self._reading():
-                datasets.append(Dataset(path, self._sources.field))
+                datasets.append(Dataset(path, self._sources.field, self._opts.keep is not None))
         kept = None if self._opts.keep is None else KeptFile(self._opts.keep, datasets)
         for dataset in datasets:
             with self._reading(), dataset.opened() as file:

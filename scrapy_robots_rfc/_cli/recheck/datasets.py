@@ -15,10 +15,11 @@ from ..reading.records import OnBadRow, UrlRecord
 class Dataset:
     """One input, which can be read more than once."""
 
-    def __init__(self, path: str, field: str) -> None:
+    def __init__(self, path: str, field: str, is_kept: bool) -> None:
         self.name = name_of(path)
         self._path = path
         self._field = field
+        self._is_kept = is_kept
         self._copy = None  # of a pipe, which could be read only once
         with open_file(path) as file:
             self.stat = os.fstat(file.fileno())
@@ -32,7 +33,7 @@ class Dataset:
     @contextmanager
     def opened(self) -> Iterator[UrlFile]:
         with unpacked(self._open(), self.name) as file:
-            yield UrlFile(file, self.name, self._field)
+            yield UrlFile(file, self.name, self._field, self._is_kept)
 
     def records(self, on_bad_row: OnBadRow = lambda line, why: None) -> Iterator[UrlRecord]:
         """Raise `InputError` if the file cannot be read to its end."""

@@ -30,8 +30,9 @@ from .datasets import Dataset
 _FORMATS = {
     **dict.fromkeys((".jl", ".jsonl", ".ndjson"), (JSON_LINES, AUDIT_LOG)),
     **dict.fromkeys((".csv", ".tsv"), (CSV, URL_LIST)),
+    **dict.fromkeys((".atom", ".rss", ".xml"), (SITEMAP,)),
     ".json": (JSON, JSON_LINES, AUDIT_LOG),
-    **dict.fromkeys((".bz2", ".parquet", ".xlsx", ".xml", ".xz", ".zip", ".zst"), ()),
+    **dict.fromkeys((".bz2", ".parquet", ".xlsx", ".xz", ".zip", ".zst"), ()),
 }
 
 
@@ -47,9 +48,10 @@ class KeptFile:
         for dataset in datasets:
             if path.exists() and os.path.samestat(path.stat(), dataset.stat):
                 raise InputError(f"--keep {name} would overwrite the input {dataset.name}")
-            if dataset.layout.format in (SITEMAP, SITEMAP_INDEX):
+            if dataset.layout.format == SITEMAP_INDEX:
                 raise InputError(
-                    f"--keep copies stored records, and {dataset.name} is a sitemap or a news feed"
+                    f"--keep copies the entries of pages, and {dataset.name} only lists other"
+                    " sitemaps; download those, and give them in its place"
                 )
         filled = [one for one in datasets if not one.is_empty]
         self._layout = _common_layout(filled or datasets)
@@ -93,8 +95,8 @@ def _common_layout(datasets: list[Dataset]) -> Layout:
     for other in datasets:
         if other.layout.format != first.layout.format:
             problem = f"formats ({first.layout.format} and {other.layout.format})"
-        elif other.layout._replace(head="") != first.layout._replace(head=""):
-            problem = "columns or separators"
+        elif other.layout._replace(head="", tail="") != first.layout._replace(head="", tail=""):
+            problem = "root tags" if first.layout.format == SITEMAP else "columns or separators"
         else:
             continue
         raise InputError(
@@ -106,6 +108,10 @@ def _common_layout(datasets: list[Dataset]) -> Layout:
 
 def _texts(layout: Layout, records: Iterable[UrlRecord]) -> Iterator[str]:
     yield (last := layout.head)
+    if layout.format == SITEMAP:
+        yield from (record.text for record in records)
+        yield layout.tail
+        return
     if layout.format == JSON:
         yield "["
         for number, record in enumerate(records):
