@@ -101,6 +101,20 @@ def test_nothing_reaches_through_the_parts_or_keeps_them():
     assert [module for module in users if reach.search(SOURCES[module])] == []
 
 
+@pytest.mark.parametrize(("field", "owner"), [("state", "admission"), ("ruling", "verdicts")])
+def test_one_file_changes_each_part_of_a_trip(field, owner):
+    writers = {
+        module
+        for module, text in SOURCES.items()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and node.attr == field
+        and (ast.unparse(node.value) != "self" or module == ("_admission", "trips"))
+    }
+    assert writers == {("_admission", owner)}
+
+
 def test_one_folder_names_every_browser_api_and_proxy_vendor():
     vendor = re.compile(
         r"playwright|zyte|splash|poet|impersonate|rotating.prox|crawlera|oxylabs|luminati|x-brd",

@@ -9,7 +9,7 @@ off, only the request that has its *turn* may leave. At most CONCURRENT_REQUESTS
 once, and each of those has a *place*. A *trip* is one request's way through the downloader:
 
     ENTERED              `enter`: the downloader has it, and middlewares before ours run.
-      WAITING_FOR_COPY   `judge`, in our middleware, if its origin has no current copy.
+    WAITING_FOR_VERDICT  `judge`, in our middleware. It sleeps if its origin has no current copy.
     JUDGED               The other middlewares run. HTTPCACHE may answer, and then nothing waits.
                          If one of them fetches pages itself, `take_early_turn` comes first.
       WAITING_FOR_TURN   `enqueue`, after the last middleware, if its host is paced. It may be
@@ -22,12 +22,14 @@ once, and each of those has a *place*. A *trip* is one request's way through the
     LANDED               Back-off has learnt how it went, and the middlewares see the response.
     or FAILED            The same, if it got no response or an error status.
       WAITING_FOR_BLAME  `enqueue`, before they do, if we need to know whose fault a failure is.
+      BLAMED             The middlewares see the failure, and `_leave` corrects their retry.
       WAITING_TO_REDIRECT  `enqueue`, if the response is a redirect with Retry-After.
     ENDED                `_end` has freed all that it held, and its verdict is counted.
 
 Every trip ends there, from any state. Two states lead nowhere else. A request is ORPHANED if its
-caller cancels it on the network. It is counted then, and keeps its turn until it has landed. It is
-CALLED_OFF if we take it away from a middleware that holds it.
+caller cancels it on the network, and keeps its turn until it has landed. It is CALLED_OFF if we
+take it away from a middleware that keeps it. Only this file changes a trip's state, and only
+verdicts.py changes its verdict.
 
 A request waits in the downloader, in its own coroutine, and meanwhile does not count against
 CONCURRENT_REQUESTS. That works alike for any scheduler and for *direct* downloads, which media
@@ -79,7 +81,6 @@ from .._core.errors import (
     Recalled,
 )
 from .._core.headers import retry_after_in
-from .._fetch.files import RobotsFiles
 from .._pacing.hosts import CANARY_FIRST
 from .._pacing.limits import Places
 from .._pacing.waits import Waits
@@ -95,7 +96,6 @@ from .lanes import QueueControl
 from .media import MediaBacklog
 from .own_fetching import OwnFetching
 from .retries import Retries
-from .rulings import Ruling
 from .trips import Sender, State, Trip
 from .under_way import StuckTrips, Trips
 from .verdicts import Verdicts
@@ -114,7 +114,6 @@ class Admission:
         clock: Clock,
         engine: Engine,
         identity: Identity,
-        robots: RobotsFiles,
         trips: Trips,
         verdicts: Verdicts,
         waiting: WaitingTrips,
@@ -132,7 +131,6 @@ class Admission:
         self._clock = clock
         self._engine = engine
         self._identity = identity
-        self._robots = robots
         self._trips = trips
         self._by_request = trips.by_request
         self._verdicts = verdicts
@@ -148,9 +146,8 @@ class Admission:
         self._events = events
         self.own_fetching = OwnFetching(clock, events)
         self.last_landing = -inf
-        self._stuck = StuckTrips(clock, trips, lambda: self.last_landing)
+        self._stuck = StuckTrips(clock, trips, lambda: self.last_landing, _call_off)
         self._cancelled_in_slot: WeakSet[Request] = WeakSet()
-        self._redirect_waits: dict[Trip, float] = {}  # the seconds that each redirect asks for
 
     # 1. Entering the downloader
 
@@ -171,7 +168,7 @@ class Admission:
             request = request.copy()
         trip = self._trips.begin(request, request.url, origin, sender)
         if not requests.MARKS.isdisjoint(request.meta):
-            requests.read_marks(trip)
+            requests.read_marks(trip, self._verdicts)
         if sender is Sender.OUR_QUEUE:
             self._queue_control.entered(trip)
         elif sender is Sender.DIRECT and CANARY in request.meta and self._canaries.claims(trip):
@@ -188,8 +185,8 @@ class Admission:
         """Let a download that a middleware makes for `outer` be counted and queued in its place."""
         trip.outer = outer
         trip.sender = outer.sender
-        trip.ruling = Ruling(outer.ruling.outcome, outer.ruling.override)
-        outer.ruling = outer.ruling.handed_on()
+        self._verdicts.take_over(trip, outer.ruling.outcome, outer.ruling.override)
+        self._verdicts.hand_on(outer)
         self._waiting.enter(outer)
         if trip.sender is Sender.OUR_QUEUE:
             self._queue_control.entered(trip)
@@ -199,10 +196,14 @@ class Admission:
 
     async def judge(self, trip: Trip) -> Request | None:
         """Give a request its verdict. Return it for the scheduler, or raise for its errback."""
+        trip.state = State.WAITING_FOR_VERDICT
         try:
             await self._verdicts.judge(trip, again=False)
         except Exception as error:
             return self._turn_back(trip, error)
+        trip.state = State.JUDGED
+        if trip in self._queue_control.watched:
+            self._queue_control.judged(trip)
         return None
 
     def _is_verdict_current(self, trip: Trip, now: float) -> bool:
@@ -239,12 +240,8 @@ class Admission:
             self.own_fetching.not_fetched(trip)
         # Only now has the request its route and its login, which may open robots.txt to us.
         basis = trip.ruling.provenance
-        if (
-            basis
-            and (basis.is_denial or basis.is_made_up)
-            and self._robots.is_in_doubt(trip, basis)
-        ):
-            trip.ruling = trip.ruling.expired()
+        if basis and (basis.is_denial or basis.is_made_up):
+            self._verdicts.doubt(trip)
         slots = self._engine.slots
         while True:
             try:
@@ -261,8 +258,8 @@ class Admission:
                 finally:
                     if trip.state is State.WAITING_FOR_BLAME:
                         await self._wait_for_blame(trip)
-                if trip.state is State.WAITING_TO_REDIRECT:
-                    await self._wait_to_redirect(trip)
+                if trip.state is State.LANDED and 300 <= response.status < 400:
+                    await self._wait_to_redirect(trip, response)
                 return response
             except Recalled:
                 self._give_up_turn_and_place(trip)
@@ -279,7 +276,9 @@ class Admission:
         was_paused = self._engine.state.paused
         while True:
             if not self._is_verdict_current(trip, self._clock.now()):
+                trip.state = State.WAITING_FOR_VERDICT
                 await self._verdicts.judge(trip, again=True)
+                self._queue_control.judged(trip)
             may_have_waited = self._waits.is_away and not trip.is_canary
             if may_have_waited:  # it stays out of the room, so the scheduler keeps the backlog
                 trip.state = State.WAITING_FOR_PLACE
@@ -314,7 +313,7 @@ class Admission:
         """Let others go first, for a time that nobody knows."""
         self._give_up_turn_and_place(trip)
         trip.state = State.WAITING_FOR_TURN
-        trip.ruling = trip.ruling._replace(grace=None)
+        self._verdicts.end_grace(trip)
         self._waiting.before_sleep(trip, 0)
 
     async def _wait_for_blame(self, trip: Trip) -> None:
@@ -322,12 +321,15 @@ class Admission:
             await self._failures.settle(trip, partial(self._waiting.enter_with_response, trip))
         finally:
             self._waiting.leave(trip)
-        trip.state = State.WAITING_TO_REDIRECT if trip in self._redirect_waits else State.FAILED
+        trip.state = State.BLAMED
 
-    async def _wait_to_redirect(self, trip: Trip) -> None:
+    async def _wait_to_redirect(self, trip: Trip, response: Response) -> None:
+        if not (seconds := self._failures.wait_before_redirect(trip, response)):
+            return
+        trip.state = State.WAITING_TO_REDIRECT
         self._waiting.enter_with_response(trip)
         try:
-            await trip.sleep_until(self._clock.now() + self._redirect_waits.pop(trip))
+            await trip.sleep_until(self._clock.now() + seconds)
         except Closing:
             # A POST cannot go back to the scheduler, so the scheduler gets its redirect instead.
             if trip.can_go_back:
@@ -377,10 +379,7 @@ class Admission:
         trip.state = State.FAILED if has_failed else State.LANDED
         now = self.last_landing = self._clock.now()
         try:
-            if redirect_wait := self._failures.landed(trip, now, result):
-                self._redirect_waits[trip] = redirect_wait
-                trip.state = State.WAITING_TO_REDIRECT
-            if trip in self._failures.unsettled:
+            if self._failures.landed(trip, now, result):
                 trip.state = State.WAITING_FOR_BLAME
             if trip.host.pace.backoff and trip.host.is_paced():
                 self._recall_from_slot(trip)
@@ -414,10 +413,12 @@ class Admission:
     def _leave(self, result: Any, trip: Trip, given: Request) -> Any:
         trip.deferred = None
         if trip.state is State.SENT:
-            self._trips.orphan(trip)
+            trip.state = State.ORPHANED
             return result
         if trip.state is State.IN_SLOT:
             self._cancelled_in_slot.add(trip.request)
+        elif trip.state is State.BLAMED:
+            result = self._retries.correct(trip, result)
         elif trip.state is State.CALLED_OFF and isinstance(result, Failure):
             assert trip.stopped
             try:
@@ -426,10 +427,8 @@ class Admission:
                 result = Failure()  # type: ignore[no-untyped-call]
         if trip.sent is None:
             self.own_fetching.left(trip, result)
-        if trip in self._retries.arranged:
-            result = self._retries.correct(trip, result)
         if isinstance(result, Request):
-            requests.mark_if_relayed(trip, result, self._identity)
+            requests.mark_if_relayed(trip, result, self._identity, self._verdicts)
             self._end(trip)
             if self._on_replaced:
                 self._on_replaced(trip.request, result)
@@ -455,7 +454,7 @@ class Admission:
         # what the response says must not be counted against it twice.
         is_reported = ended.ruling.outcome == "would_forbid"
         if not is_reported:
-            trip.ruling = Ruling(said=tuple(one for one in ended.ruling.said if one.in_response))
+            self._verdicts.carry_over(ended, trip)
         self._engine.keep_active(request)  # or the crawl would look idle while it waits
 
         def end(result: Any) -> Any:
@@ -468,17 +467,20 @@ class Admission:
 
     def _end(self, trip: Trip, asker: Request | None = None) -> None:
         has_left_nothing = trip.state is State.LANDED and not trip.turn
+        trip.state = State.ENDED
         self._trips.end(trip, asker)
-        if self._failures.doubts or self._failures.unsettled:
+        if self._failures.doubts or not has_left_nothing:
             self._failures.trip_ended(trip)
         if not has_left_nothing:
-            self._redirect_waits.pop(trip, None)
             self._waiting.leave(trip)
             self._give_up_turn_and_place(trip)
             self._queue_control.moved_on(trip)
 
     def _turn_back(self, trip: Trip, error: Exception) -> Request:
         """Return a request that the scheduler is to have back, or raise what its errback gets."""
+        if trip.sent is None and trip.state is not State.CALLED_OFF:
+            trip.state = State.JUDGED  # it waits for us no longer, but the middlewares may keep it
+            self._queue_control.judged(trip)
         if isinstance(error, ApiError) and error.__cause__ and trip.sender is not Sender.LOOKUP:
             raise error.__cause__.with_traceback(None) from None
         if isinstance(error, GivenUp) and not trip.is_canary:
@@ -486,7 +488,7 @@ class Admission:
         self._verdicts.withdraw(trip)
         if isinstance(error, (Closing, HandBack)):
             if trip.outer:  # `_leave` hands the outer request back, when our error reaches it
-                trip.outer.call_off(error)
+                _call_off(trip.outer, error)
                 raise Abandoned from None
             if not trip.can_go_back:
                 if not trip.is_canary:
@@ -512,7 +514,17 @@ class Admission:
             self._stuck.watch(self._clock.now())
 
     def closed(self) -> None:
+        # An orphan may land after the crawl has been summed up, and gives its turn back then.
+        for trip in [one for one in self._by_request.values() if one.state is State.ORPHANED]:
+            trip.state = State.ENDED
+            self._trips.end(trip)
         self._trips.closed()
         self._queue_control.close()
         self._waits.close()
         self._stuck.close()
+
+
+def _call_off(trip: Trip, error: Exception) -> None:
+    """Have a request that a middleware keeps end with our error, in place of any other."""
+    trip.stop(error)
+    trip.state = State.CALLED_OFF

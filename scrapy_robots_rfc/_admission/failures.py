@@ -23,6 +23,7 @@ from .._core.headers import (
     is_from_a_cache,
     may_be_from_a_proxy,
     ordered_pause_in,
+    retry_after_in,
 )
 from .._fetch.downloads import is_timeout
 from .._pacing.hosts import Host, Hosts
@@ -67,7 +68,7 @@ class Failures:
         self._retries = retries
         self._backlog = backlog
         self._events = events
-        self.unsettled: dict[Trip, Failure] = {}
+        self._unsettled: dict[Trip, Failure] = {}
         self.doubts: dict[Host, _Doubts] = {}
         self._is_closing = False
 
@@ -77,24 +78,33 @@ class Failures:
 
     # How a download went
 
-    def landed(self, trip: Trip, now: float, result: Response | BaseException) -> float:
-        """Take in a response or an error. Return the seconds that a redirect asks us to wait."""
+    def landed(self, trip: Trip, now: float, result: Response | BaseException) -> bool:
+        """Take in a response or an error. Return whether it is a failure to `settle`."""
         host = trip.host
-        wait = 0.0
         if TALLY in trip.request.meta and (tally := take_tally(trip)):
             host.get_backoff().catch_up(now, page_of(trip), tally)
         if not isinstance(result, Response):
             self._got_no_response(trip, now, result)
         elif result.status >= 300 or TELLING_HEADER.search(b" ".join(result.headers)):
-            wait = self._got_unusual_response(trip, now, result)
+            self._got_unusual_response(trip, now, result)
         else:
             self._responded(trip, now, result, is_proof=True)
+        is_unsettled = trip in self._unsettled
         if self.doubts and (doubts := self.doubts.get(host)):
-            if trip not in self.unsettled:
+            if not is_unsettled:
                 doubts.last_succeeded = max(doubts.last_succeeded, trip.sent or -inf)
             for waiter in doubts.trips:
                 waiter.wake()
-        return wait
+        return is_unsettled
+
+    def wait_before_redirect(self, trip: Trip, response: Response) -> float:
+        """Return the seconds for which a redirect's Retry-After asks us to wait."""
+        options = trip.host.options
+        if not (options.backs_off and response.headers.getlist("Location")):
+            return 0.0
+        return min(
+            retry_after_in(response.headers, self._clock.utc()) or 0.0, options.max_crawl_delay
+        )
 
     def _responded(self, trip: Trip, now: float, response: Response, is_proof: bool) -> None:
         """Take in a response that is no failure. One from a cache is no proof of its host."""
@@ -125,19 +135,19 @@ class Failures:
                 self._waits.end(wait)
         host.ended(trip, now, is_success=is_proof)
 
-    def _got_unusual_response(self, trip: Trip, now: float, response: Response) -> float:
+    def _got_unusual_response(self, trip: Trip, now: float, response: Response) -> None:
         host = trip.host
         status = response.status
         headers = response.headers
         if proxy_error_in(status, headers, is_indirect(trip.request, trip.url)):
             host.ended(trip, now)
-            return 0.0
+            return
         self._waits.response(trip.sent or now, trip.is_canary)
         if is_challenge(headers):
             self._events.challenged(trip)
         if not host.options.backs_off:
             host.ended(trip, now)
-            return 0.0
+            return
         asked, said = ordered_pause_in(status, headers, self._clock.utc())
         is_failure = status in host.options.backoff_codes
         if is_failure and not self._retries.is_handled(trip, status):
@@ -146,9 +156,6 @@ class Failures:
             self._obey_only(trip, now, self._failure(trip, status, asked, said))
         else:
             self._responded(trip, now, response, is_proof=not is_from_a_cache(headers))
-            if 300 <= status < 400 and headers.getlist("Location"):
-                return min(asked, host.options.max_crawl_delay)
-        return 0.0
 
     def _got_no_response(self, trip: Trip, now: float, error: BaseException) -> None:
         host = trip.host
@@ -170,7 +177,7 @@ class Failures:
         if trip.is_canary:
             self._canaries.landed(trip, is_proof=False, has_failed=True)
         else:
-            self.unsettled[trip] = failure
+            self._unsettled[trip] = failure
         host.ended(trip, now)
 
     def _failure(self, trip: Trip, status: int | None, asked: float, said: str) -> Failure:
@@ -205,7 +212,7 @@ class Failures:
             if backoff.canary_failed(now, failure, host.usual_delay, self._stake(host)):
                 self._test_host(host, backoff, now, failure)
         else:
-            self.unsettled[trip] = failure
+            self._unsettled[trip] = failure
             self._events.failed(trip, failure)
             needs_test = backoff.page_failed(now, failure, host.usual_delay, self._stake(host))
             if needs_test or (is_news and failure.is_for_one_proxy):
@@ -281,14 +288,14 @@ class Failures:
 
     def trip_ended(self, trip: Trip) -> None:
         """Wake the pages that waited to see whether this request would settle their doubt."""
-        self.unsettled.pop(trip, None)
+        self._unsettled.pop(trip, None)
         if doubts := self.doubts.get(trip.host):
             for waiter in doubts.trips:
                 waiter.wake()
 
     async def settle(self, trip: Trip, before_waiting: Callable[[], None]) -> None:
         """Wait until we know whose fault a failure is, and arrange the page's retry to fit."""
-        failure = self.unsettled.pop(trip)
+        failure = self._unsettled.pop(trip)
         backoff = trip.host.get_backoff()
         tries, left = self._retries.tries_for(trip, failure.status)
         blame = Blame.PAGE

@@ -355,7 +355,7 @@ class QueueControl:
                 if ranked[-1].rank[1] > ranked[0].rank[1]:
                     ranked[-1].stop(HandBack())
 
-    def got_copy(self, trip: Trip) -> None:
+    def judged(self, trip: Trip) -> None:
         if trip in self.watched:
             self.watched[trip] = self._clock.now()
             self._end_first_fetch(trip)
@@ -440,7 +440,7 @@ class QueueControl:
     def _needs_copy(self, trip: Trip) -> bool:
         if trip.state is State.ENTERED and not trip.exemption:
             return not self._cache.current(trip.origin, agent=None)
-        return trip.state is State.WAITING_FOR_COPY
+        return trip.state is State.WAITING_FOR_VERDICT
 
     def may_start_fetch(self) -> bool:
         started = self._first_fetches

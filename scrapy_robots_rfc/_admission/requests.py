@@ -15,8 +15,8 @@ from .._rfc.spelling import target_of
 from .._stacks.known import NESTED_KEYS
 from .._stacks.relays import RELAYED, carries, checksum_of, relayed_url
 from .identity import AGENT, Identity
-from .rulings import Ruling
 from .trips import SCHEDULED, State, Trip
+from .verdicts import Verdicts
 
 DONT_OBEY = "dont_obey_robotstxt"
 
@@ -72,7 +72,7 @@ def outer_of(trip: Trip, trips: Iterable[Trip]) -> Trip | None:
     return None
 
 
-def read_marks(trip: Trip) -> None:
+def read_marks(trip: Trip, verdicts: Verdicts) -> None:
     """Read the marks of `mark_handed_back` and `mark_if_relayed` into a request's new trip."""
     request: Request = trip.request
     meta = request.meta
@@ -87,7 +87,7 @@ def read_marks(trip: Trip) -> None:
         return
     url, checksum, outcome, override = meta[RELAYED]
     trip.url = url
-    trip.ruling = Ruling(outcome, override)
+    verdicts.take_over(trip, outcome, override)
     meta[RELAYED] = [trip.url, checksum, None, None]  # a retry is counted anew
 
 
@@ -103,7 +103,7 @@ def is_handed_back(request: Request) -> bool:
     return _HANDED_BACK in request.meta
 
 
-def mark_if_relayed(trip: Trip, successor: Request, identity: Identity) -> None:
+def mark_if_relayed(trip: Trip, successor: Request, identity: Identity, verdicts: Verdicts) -> None:
     """Mark a request that a middleware sends to an API or a renderer in place of the trip's site.
 
     It is then judged, queued and paced as a request to that site.
@@ -115,7 +115,7 @@ def mark_if_relayed(trip: Trip, successor: Request, identity: Identity) -> None:
     meta[RELAYED] = [trip.url, checksum_of(successor), None, None]
     if trip.sent is None and ruling.outcome != "forbidden":  # a second try is counted as a retry is
         meta[RELAYED][2:] = ruling.outcome, ruling.override
-        trip.ruling = ruling.handed_on()
+        verdicts.hand_on(trip)
     if trip.exemption == DONT_OBEY:
         meta[DONT_OBEY] = True
     else:  # a middleware sets this key to skip the API's robots.txt, and not the site's
@@ -134,7 +134,7 @@ def _stands_for(trip: Trip, successor: Request) -> bool:
         return True  # a retry, or the endpoint's own redirect
     if len(successor.meta.get(_REDIRECTS, ())) > len(request.meta.get(_REDIRECTS, ())):
         return False
-    if trip.sent is not None and trip.state is not State.FAILED:
+    if trip.sent is not None and trip.state not in (State.FAILED, State.BLAMED):
         return False
     # A login page that is told where to go next has a callback of its own.
     return successor.callback == request.callback

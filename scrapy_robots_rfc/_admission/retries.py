@@ -65,7 +65,7 @@ class Retries:
         self._most_retries = settings.getint("RETRY_TIMES")
         self._all_handled = settings.getbool("HTTPERROR_ALLOW_ALL")
         self._handled = [int(status) for status in settings.getlist("HTTPERROR_ALLOWED_CODES")]
-        self.arranged: dict[Trip, _Arrangement] = {}
+        self._arranged: dict[Trip, _Arrangement] = {}
 
     def is_network_error(self, error: BaseException) -> bool:
         return isinstance(error, self._errors)
@@ -117,11 +117,11 @@ class Retries:
             changes["dont_cache"] = True  # or HTTPCACHE would answer the retry with this failure
         before = {key: request.meta.get(key) for key in changes}
         request.meta.update(changes)
-        self.arranged[trip] = _Arrangement(status, before, is_free, goes_first, goes_last, tally)
+        self._arranged[trip] = _Arrangement(status, before, is_free, goes_first, goes_last, tally)
 
     def correct(self, trip: Trip, result: object) -> object:
         """Undo what `arrange` put in the meta, and return the middlewares' result or our retry."""
-        status, before, is_free, goes_first, goes_last, tally = self.arranged.pop(trip)
+        status, before, is_free, goes_first, goes_last, tally = self._arranged.pop(trip)
         request: Request = trip.request
         counted = request.meta.get(_RETRIES, 0) + 1
         _restore(request, before)

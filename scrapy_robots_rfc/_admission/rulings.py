@@ -35,12 +35,6 @@ class Ruling(NamedTuple):
 
     is_handed_on: bool = False  # another request fetches the page, and is counted in its place
 
-    def expired(self) -> "Ruling":
-        return self._replace(until=-inf, grace=None)
-
-    def handed_on(self) -> "Ruling":
-        return self._replace(outcome=None, override=None, is_handed_on=True)
-
 
 UNJUDGED = Ruling()
 EXEMPT = Ruling("exempt")

@@ -15,10 +15,10 @@ RobotsCopy = Copy[RobotsTxt]
 
 
 class State(Enum):
-    """Where a request is. admission.py describes the way."""
+    """Where a request is. admission.py describes the way, and alone moves a trip along it."""
 
     ENTERED = auto()
-    WAITING_FOR_COPY = auto()
+    WAITING_FOR_VERDICT = auto()
     JUDGED = auto()
     WAITING_FOR_TURN = auto()
     WAITING_FOR_PLACE = auto()
@@ -27,6 +27,7 @@ class State(Enum):
     LANDED = auto()
     FAILED = auto()
     WAITING_FOR_BLAME = auto()
+    BLAMED = auto()
     WAITING_TO_REDIRECT = auto()
     ORPHANED = auto()
     CALLED_OFF = auto()
@@ -60,15 +61,10 @@ class Trip(Waiter):
     # request while the first is still in the downloader. The second's `outer` is the first.
     outer: "Trip | None" = None
 
-    state = State.ENTERED
-    ruling = UNJUDGED
+    state = State.ENTERED  # `Admission`'s to change
+    ruling = UNJUDGED  # `Verdicts`' to change
 
     @property
     def can_go_back(self) -> bool:
         """Whether a scheduler may have the request back, and send it later."""
         return self.sender in SCHEDULED and (self.sent is None or is_safe_to_repeat(self.request))
-
-    def call_off(self, error: Exception) -> None:
-        """Have a request that a middleware holds end with our error, in place of any other."""
-        self.stop(error)
-        self.state = State.CALLED_OFF

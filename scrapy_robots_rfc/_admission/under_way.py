@@ -39,6 +39,7 @@ class Trips:
         self._run = run
         self._arrivals = count()
         self.by_request: dict[Request | Trip, Trip] = {}  # a lookup is its own key
+        self._stops: dict[Trip, Cancel] = {}  # the timers that end waits during the close
         self.is_closing = False
         self.is_spider_closed = False
         UNDER_WAY[run] = self.by_request
@@ -62,7 +63,8 @@ class Trips:
         """Count a trip's verdict, which is now final. Leave its passage with the `asker`."""
         del self.by_request[trip if trip.sender is Sender.LOOKUP else trip.request]
         trip.host.users -= 1
-        trip.state = State.ENDED
+        if self._stops and (cancel := self._stops.pop(trip, None)):
+            cancel()
         ruling = trip.ruling
         if asker is not None:
             PASSAGES[asker] = Passage(
@@ -77,16 +79,6 @@ class Trips:
         if ruling.outcome:
             self._events.counted(trip, ruling)
             if (decision := ruling.decision) and decision.reason and not decision.override:
-                self._events.blocked(trip, decision)
-
-    def orphan(self, trip: Trip) -> None:
-        """Count a sent request whose caller has gone, since the crawl may close before it lands."""
-        trip.state = State.ORPHANED
-        ruling = trip.ruling
-        trip.ruling = ruling._replace(outcome=None, override=None)
-        if ruling.outcome:
-            self._events.counted(trip, ruling)
-            if (decision := ruling.decision) and not decision.passes:
                 self._events.blocked(trip, decision)
 
     @contextmanager
@@ -139,9 +131,9 @@ class Trips:
         if trip.sender in SCHEDULED:
             stop()
         elif self.is_spider_closed:
-            self._clock.call_later(_CLOSING_GRACE, stop)
+            self._stops[trip] = self._clock.call_later(_CLOSING_GRACE, stop)
         elif trip.sender is Sender.LOOKUP:
-            self._clock.call_later(_LOOKUP_AT_CLOSE, stop)
+            self._stops[trip] = self._clock.call_later(_LOOKUP_AT_CLOSE, stop)
 
 
 class StuckTrips:
@@ -150,10 +142,17 @@ class StuckTrips:
     A middleware may hold a page until a login returns, which a closing crawl never sends.
     """
 
-    def __init__(self, clock: Clock, trips: Trips, last_landing: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        trips: Trips,
+        last_landing: Callable[[], float],
+        call_off: Callable[[Trip, Exception], None],
+    ) -> None:
         self._clock = clock
         self._trips = trips.by_request
         self._last_landing = last_landing
+        self._call_off = call_off
         self._has_handed_back = False
         self._cancel_timer: Cancel | None = None
 
@@ -183,5 +182,5 @@ class StuckTrips:
             if trip.sender is Sender.DIRECT and now < last_moved + _DIRECT_STUCK_AT_CLOSE:
                 continue
             if trip.deferred and (trip.host.is_paced() or self._has_handed_back):
-                trip.call_off(Closing())
+                self._call_off(trip, Closing())
                 trip.deferred.cancel()

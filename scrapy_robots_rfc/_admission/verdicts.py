@@ -11,7 +11,7 @@ from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._core.decision import Decision, Grounds, decide
+from .._core.decision import Decision, Grounds, Outcome, decide
 from .._core.errors import ApiError
 from .._fetch.files import RobotsFiles
 from .._optouts.sources import Said
@@ -19,10 +19,9 @@ from .._pacing.hosts import REFRESHED_PAGE
 from .events import Events
 from .forbidden import RobotsForbidden, request_forbidden
 from .identity import Identity
-from .lanes import QueueControl
 from .next_run import NextRun
 from .rulings import EXEMPT, Ruling
-from .trips import RobotsCopy, State, Trip
+from .trips import RobotsCopy, Trip
 from .waiting import WaitingTrips
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ Check = Callable[[Trip, Findings, RobotsCopy], Awaitable[Findings]]
 
 
 class Verdicts:
-    """Makes each trip's `Ruling`."""
+    """Owns each trip's `Ruling`."""
 
     def __init__(
         self,
@@ -51,7 +50,6 @@ class Verdicts:
         robots: RobotsFiles,
         identity: Identity,
         waiting: WaitingTrips,
-        queue_control: QueueControl,
         checks: Sequence[Check],
         next_run: NextRun | None,
         events: Events,
@@ -60,7 +58,6 @@ class Verdicts:
         self._robots = robots
         self._identity = identity
         self._waiting = waiting
-        self._queue_control = queue_control
         self._checks = checks
         self._next_run = next_run
         self._events = events
@@ -73,7 +70,6 @@ class Verdicts:
         bound for the site, so a copy that is good only for an offline replay will not do.
         """
         if trip.exemption:
-            trip.state = State.JUDGED
             self._give(trip, EXEMPT, None)
             return
         robots = self._robots
@@ -102,10 +98,6 @@ class Verdicts:
             if newer and newer.digest != copy.digest:
                 await self.judge(trip, again)  # the file changed while the check waited
                 return
-        has_waited = trip.state is State.WAITING_FOR_COPY
-        trip.state = State.JUDGED
-        if has_waited:
-            self._queue_control.got_copy(trip)
         # After a pause of the engine, or a wait for visiting hours, an expired copy will not do.
         has_grace = pauses_before == self._waiting.pause.waited_out and not trip.not_before
         ruling = Ruling(
@@ -145,6 +137,28 @@ class Verdicts:
         if ruling.outcome in ("allowed", "exempt", "overridden"):
             self._events.withdrawn(trip, ruling)
             trip.ruling = ruling._replace(outcome=None, override=None)
+
+    def doubt(self, trip: Trip) -> None:
+        """Let a verdict expire if the request's route or login may open robots.txt to us."""
+        basis = trip.ruling.provenance
+        if basis and self._robots.is_in_doubt(trip, basis):
+            trip.ruling = trip.ruling._replace(until=-inf, grace=None)
+
+    def end_grace(self, trip: Trip) -> None:
+        """Have a request that waits on be judged again, once its copy has expired."""
+        trip.ruling = trip.ruling._replace(grace=None)
+
+    def hand_on(self, trip: Trip) -> None:
+        """Leave the counting of a verdict to another request, which fetches the page instead."""
+        trip.ruling = trip.ruling._replace(outcome=None, override=None, is_handed_on=True)
+
+    def take_over(self, trip: Trip, outcome: Outcome | None, override: str | None) -> None:
+        """Give a request the outcome that was handed on to it, which the audit log has already."""
+        trip.ruling = Ruling(outcome, override)
+
+    def carry_over(self, ended: Trip, final: Trip) -> None:
+        """Let what a response says count in the verdict on the URL that it finally came from."""
+        final.ruling = Ruling(said=tuple(one for one in ended.ruling.said if one.in_response))
 
     def _overrule(self, trip: Trip, decision: Decision) -> None:
         ruling = trip.ruling._replace(outcome=decision.outcome, override=None, decision=decision)

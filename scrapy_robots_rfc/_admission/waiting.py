@@ -13,7 +13,7 @@ from .._scrapy.scheduler import SchedulerWatch
 from .engine_pause import EnginePause
 from .lanes import QueueControl
 from .media import MediaBacklog
-from .trips import SCHEDULED, Sender, State, Trip
+from .trips import SCHEDULED, Sender, Trip
 
 _WORTH_HANDING_BACK = 1.0  # the shortest wait for which a request goes back to our queue
 
@@ -78,7 +78,6 @@ class WaitingTrips:
         self, files: Files[Any], trip: Trip, live: bool, address: Address | None = None
     ) -> Any:
         """Wait for the copy of a file that a verdict needs. Raise `GivenUp` for a dropped host."""
-        trip.state = State.WAITING_FOR_COPY
         self.before_sleep(trip, 0)
         was_paused = self.pause.is_on
         if trip.sender is Sender.DIRECT:

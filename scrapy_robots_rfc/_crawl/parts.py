@@ -202,9 +202,7 @@ def _build(crawler: Crawler) -> Parts:
     # Hours come first, so that the requests for files with opt-outs keep to them.
     checks = [check.run for check in (hours, purposes) if check]
     next_run = NextRun(crawler, queue_control, events) if settings["JOBDIR"] else None
-    verdicts = Verdicts(
-        crawler.signals, robots, identity, waiting, queue_control, checks, next_run, events
-    )
+    verdicts = Verdicts(crawler.signals, robots, identity, waiting, checks, next_run, events)
     read_files = purposes.files_for_lookup if purposes else None
     lookups = Lookups(clock, options, identity, robots, trips, read_files)
 
@@ -214,7 +212,6 @@ def _build(crawler: Crawler) -> Parts:
         clock=clock,
         engine=engine,
         identity=identity,
-        robots=robots,
         trips=trips,
         verdicts=verdicts,
         waiting=waiting,

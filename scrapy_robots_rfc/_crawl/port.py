@@ -64,8 +64,8 @@ class QueuePort:
         return Counter(trip.host.name for trip in self._places.occupants if isinstance(trip, Trip))
 
     def hand_back_waiting(self) -> None:
-        """Return to the queue each of its requests that waits for a copy or a turn."""
+        """Return to the queue each of its requests that waits for a verdict or a turn."""
         for trip in list(self._trips.by_request.values()):
-            is_waiting = trip.state in (State.WAITING_FOR_COPY, State.WAITING_FOR_TURN)
+            is_waiting = trip.state in (State.WAITING_FOR_VERDICT, State.WAITING_FOR_TURN)
             if is_waiting and trip.sender is Sender.OUR_QUEUE and not trip.stopped:
                 trip.stop(HandBack())
