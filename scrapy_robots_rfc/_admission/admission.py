@@ -168,7 +168,7 @@ class Admission:
             request = request.copy()
         trip = self._trips.begin(request, request.url, origin, sender)
         if not requests.MARKS.isdisjoint(request.meta):
-            requests.read_marks(trip, self._verdicts)
+            self._verdicts.take_over(trip, *requests.read_marks(trip))
         if sender is Sender.OUR_QUEUE:
             self._queue_control.entered(trip)
         elif sender is Sender.DIRECT and CANARY in request.meta and self._canaries.claims(trip):
@@ -428,7 +428,8 @@ class Admission:
         if trip.sent is None:
             self.own_fetching.left(trip, result)
         if isinstance(result, Request):
-            requests.mark_if_relayed(trip, result, self._identity, self._verdicts)
+            if requests.mark_if_relayed(trip, result, self._identity):
+                self._verdicts.hand_on(trip)
             self._end(trip)
             if self._on_replaced:
                 self._on_replaced(trip.request, result)

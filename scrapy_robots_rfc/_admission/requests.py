@@ -10,13 +10,13 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.utils.httpobj import urlparse_cached
 
+from .._core.decision import Outcome
 from .._rfc.origins import Origin, origin_at, origin_of
 from .._rfc.spelling import target_of
 from .._stacks.known import NESTED_KEYS
 from .._stacks.relays import RELAYED, carries, checksum_of, relayed_url
 from .identity import AGENT, Identity
 from .trips import SCHEDULED, State, Trip
-from .verdicts import Verdicts
 
 DONT_OBEY = "dont_obey_robotstxt"
 
@@ -72,8 +72,11 @@ def outer_of(trip: Trip, trips: Iterable[Trip]) -> Trip | None:
     return None
 
 
-def read_marks(trip: Trip, verdicts: Verdicts) -> None:
-    """Read the marks of `mark_handed_back` and `mark_if_relayed` into a request's new trip."""
+def read_marks(trip: Trip) -> tuple[Outcome | None, str | None]:
+    """Read the marks of `mark_handed_back` and `mark_if_relayed` into a request's new trip.
+
+    Return the outcome and the override that were handed on to it.
+    """
     request: Request = trip.request
     meta = request.meta
     if _HANDED_BACK in meta:
@@ -84,11 +87,11 @@ def read_marks(trip: Trip, verdicts: Verdicts) -> None:
         trip.was_handed_back = True
     if relayed_url(request) is None:
         meta.pop(RELAYED, None)
-        return
+        return None, None
     url, checksum, outcome, override = meta[RELAYED]
     trip.url = url
-    verdicts.take_over(trip, outcome, override)
     meta[RELAYED] = [trip.url, checksum, None, None]  # a retry is counted anew
+    return outcome, override
 
 
 def mark_handed_back(request: Request) -> Request:
@@ -103,25 +106,28 @@ def is_handed_back(request: Request) -> bool:
     return _HANDED_BACK in request.meta
 
 
-def mark_if_relayed(trip: Trip, successor: Request, identity: Identity, verdicts: Verdicts) -> None:
+def mark_if_relayed(trip: Trip, successor: Request, identity: Identity) -> bool:
     """Mark a request that a middleware sends to an API or a renderer in place of the trip's site.
 
-    It is then judged, queued and paced as a request to that site.
+    It is then judged, queued and paced as a request to that site. Return whether it takes over
+    the trip's verdict.
     """
     if not _stands_for(trip, successor):
-        return
+        return False
     ruling = trip.ruling
     meta = successor.meta
     meta[RELAYED] = [trip.url, checksum_of(successor), None, None]
-    if trip.sent is None and ruling.outcome != "forbidden":  # a second try is counted as a retry is
+    # A second try is counted as a retry is.
+    takes_over = trip.sent is None and ruling.outcome != "forbidden"
+    if takes_over:
         meta[RELAYED][2:] = ruling.outcome, ruling.override
-        verdicts.hand_on(trip)
     if trip.exemption == DONT_OBEY:
         meta[DONT_OBEY] = True
     else:  # a middleware sets this key to skip the API's robots.txt, and not the site's
         meta.pop(DONT_OBEY, None)
     if trip.tokens and trip.tokens != identity.tokens(successor):
         meta[AGENT] = list(trip.tokens)
+    return takes_over
 
 
 def _stands_for(trip: Trip, successor: Request) -> bool:

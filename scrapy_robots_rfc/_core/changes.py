@@ -5,15 +5,18 @@ costly to prove that an edit changes no answer, the edit counts as a change.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._optouts.hours import REQUEST_RATE, VISIT_TIME, timed_rate_in, visit_time_in
+from .._optouts.hours import REQUEST_RATE, VISIT_TIME, VisitingHours, timed_rate_in, visit_time_in
 from .._rfc import lines
 from .._rfc.internal import field_lines, licenses_for, rule_lines, text_of, usage_statements
 from .._rfc.matcher import Matcher
 from .._rfc.others import others_in
 from .._rfc.robots import Policy, RobotsTxt
 from .._rfc.spelling import patterns_of, rooted, split_url
+from .decision import Decision, decide
+from .options import Options
 from .text import printable, without_logins
 
 _LINES_NAMED = 3
@@ -42,6 +45,27 @@ class Difference(NamedTuple):
             more = f" and {len(found) - len(named)} more" if len(found) > len(named) else ""
             parts += [f"{verb} {', '.join(named)}{more}"] if found else []
         return "; ".join(parts)
+
+
+@dataclass(slots=True)
+class Change:
+    """An origin's previous file, and how the one that replaced it differs."""
+
+    old: RobotsTxt
+    difference: Difference
+    hours: VisitingHours | None  # of the old file, if the host keeps to them
+    old_digest: str | None = None
+    seen: float = 0.0  # the Unix time at which the new file was first fetched
+    has_warned: bool = False
+
+    def allowed(self, options: Options, decision: Decision, now: float) -> bool:
+        """Whether the old file would have let a request go."""
+        before = decide(options, self.old, decision.tokens, decision.url)
+        if not before.passes or before.opt_out(options.purpose):
+            return False
+        if not self.hours or options.clamp_crawl_delay:
+            return True
+        return not self.hours.too_slow(now, options.max_crawl_delay, options.obey_crawl_delay)
 
 
 def difference(

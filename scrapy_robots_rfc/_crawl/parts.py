@@ -33,6 +33,7 @@ from .._core.copies import Cache
 from .._core.errors import SetupError
 from .._core.options import OptionsByHost
 from .._fetch.attempts import Attempts
+from .._fetch.changes import ChangeWatch
 from .._fetch.domains import domain_of
 from .._fetch.downloads import Downloads
 from .._fetch.files import RobotsFiles, Terms
@@ -175,8 +176,9 @@ def _build(crawler: Crawler) -> Parts:
     terms = Terms(config.cache_ttl, asks_once=errand is not None)
     sitemap_start = SitemapStart(cache) if issubclass(crawler.spidercls, SitemapSpider) else None
     dependents = (queue_control, sitemap_start) if sitemap_start else (queue_control,)
+    changes = ChangeWatch(clock, client, events)
     robots = RobotsFiles(
-        cache, fetches, hosts, attempts, events, terms, dependents, reports.changes.compare
+        cache, fetches, hosts, attempts, events, terms, dependents, changes.compare
     )
 
     # Verdicts
@@ -300,7 +302,7 @@ def _build_reports(
     if hosts.store:
         pauses = StoredPauses(say, clock, hosts.store.store.name)
     summary = Summary(say, stats, pauses.explain if pauses else None)
-    changes = Changes(crawler.signals, hosts, say, stats, audit.changed if audit else None)
+    changes = Changes(crawler.signals, clock, say, stats)
     for listener in filter(None, (stats, log, summary, changes, audit, preview, pauses)):
         events.add(listener)
     if options.anywhere("clamp_crawl_delay"):

@@ -12,6 +12,7 @@ from .._backoff.patience import Wait
 from .._clock import Clock, Sleeper
 from .._core.answers import Answer
 from .._core.bodies import WIRE_LIMIT
+from .._core.changes import Change
 from .._core.copies import Address, Copy, FileUrl
 from .._core.errors import Interruption
 from .._pacing.hosts import Turn, Waiter
@@ -144,6 +145,9 @@ class FetchListener:
 
     def answered(self, fetch: Fetch, answer: Answer, copy: Copy[Any]) -> None:
         """An attempt has ended, or a store or HTTPCACHE has told of one."""
+
+    def changed(self, fetch: Fetch, change: Change, new: Copy[Any], old: bytes | None) -> None:
+        """A robots.txt has changed. `old` is the body before, if this run never fetched that."""
 
     def holding(self, fetch: Fetch, copy: Copy[Any]) -> None:
         """An origin's requests begin to wait out an outage."""

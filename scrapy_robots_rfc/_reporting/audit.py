@@ -20,6 +20,7 @@ from .._backoff.blame import Failure
 from .._backoff.pauses import Setback
 from .._clock import Clock
 from .._core.answers import Answer
+from .._core.changes import Change
 from .._core.copies import Copy
 from .._core.errors import SetupError
 from .._core.options import PREFIX
@@ -28,7 +29,6 @@ from .._fetch.records import Fetch
 from .._optouts.sources import FileSource, Reading
 from .._pacing.hosts import Host
 from .._scrapy.sitemaps import is_for_sitemap
-from .changes import Change
 from .preview import DelayCost
 from .stats import Stats
 from .words import Say, iso_time

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from ..._core.changes import Difference, difference, same_for_everyone
+from ..._core.changes import Change, Difference, difference, same_for_everyone
 from ..._core.decision import Decision
 from ..._core.options import Options
 from ..._optouts.hours import VisitingHours
-from ..._reporting.changes import Change
 from ..._rfc.names import ANYONE, tokens_of
 from ..._rfc.origins import Origin
 from ..._stores.protocol import KEEP_COPY
