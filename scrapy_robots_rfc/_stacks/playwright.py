@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Any
+from urllib.parse import urljoin
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
@@ -32,7 +34,7 @@ from .base import (
     only,
     set_header_lines,
 )
-from .header_names import is_for_a_proxy, is_harmless
+from .header_names import is_for_a_proxy, is_harmless, is_pages_own
 
 _ABORT_REQUEST = "PLAYWRIGHT_ABORT_REQUEST"
 _BROWSER = "playwright"
@@ -41,6 +43,7 @@ _CONTEXT = "playwright_context"
 _CONTEXT_KWARGS = "playwright_context_kwargs"
 _KEPT = (_BROWSER, _CONTEXT, _CONTEXT_KWARGS)
 _CONTEXTS_ROUTE = ("ignore_https_errors", "locale", "proxy", "user_agent")
+_BROWSERS_OWN = ("host", "priority", "upgrade-insecure-requests")
 
 _PAGES: WeakKeyDictionary[Any, _BrowserPage] = WeakKeyDictionary()
 
@@ -103,6 +106,7 @@ class Playwright(Stack):
         )
         self._contexts = settings.getdict("PLAYWRIGHT_CONTEXTS")
         self._limits_contexts = bool(settings.getint("PLAYWRIGHT_MAX_CONTEXTS"))
+        self._is_chromium = (settings["PLAYWRIGHT_BROWSER_TYPE"] or "chromium") == "chromium"
         self._terms = LoadTerms(bool(settings.getpriority(_ABORT_REQUEST)), _ABORT_REQUEST)
         self._lets_pages_load_anything = not settings[_ABORT_REQUEST]
         self._has_seen_a_page = False
@@ -131,12 +135,14 @@ class Playwright(Stack):
 
         async def prepare(page: Any, sent: Request) -> None:
             pages.append(page)
-            await _stay_at_one_origin(page, sent, file.elsewhere, redirects)
             page.on("response", lambda answer: answers.append(answer))
+            if not await _stay_at_one_origin(page, sent, file.elsewhere, redirects):
+                has_login = _has_login(self._arguments_of_context(meta) or {})
+                await page.route("**", partial(_keep_login_home, sent, file, has_login, redirects))
             await page.route("**", _only_the_document)
 
         meta.update(only(request.meta, _KEPT))
-        own_context = self._context_without_password(meta) if file.elsewhere else {}
+        own_context = self._context_without_login(meta) if file.elsewhere else {}
         meta.update(own_context)
         meta[_INIT] = prepare
         meta["playwright_page_goto_kwargs"] = {"timeout": 0}  # we have our own time-out
@@ -216,15 +222,19 @@ class Playwright(Stack):
     def has_proxy(meta: Meta) -> bool:
         return any(only(meta.get(_CONTEXT_KWARGS), ("proxy",)).values())
 
-    def _context_without_password(self, meta: Meta) -> Meta:
-        """Return the meta for a context of our own, if the cause's gives any site its password."""
+    def _context_without_login(self, meta: Meta) -> Meta:
+        """Return the meta for a context of our own, if the cause's gives any site its login."""
         made = self._arguments_of_context(meta) or {}
+        has_headers = _has_login(made) and not self._is_chromium  # there we can strip them
         login = made.get("http_credentials")
-        if not login or (isinstance(login, dict) and login.get("origin")):
+        has_password = login and not (isinstance(login, dict) and login.get("origin"))
+        if not (has_headers or has_password):
             return {}
         if self._limits_contexts:  # while ours waited for room, no page could open
             raise IgnoreRequest(
                 "the browser would give this site its http_credentials. Add an 'origin' to them."
+                if has_password
+                else "the browser would give this site its extra_http_headers"
             )
         return {_CONTEXT: uuid4().hex, _CONTEXT_KWARGS: only(made, _CONTEXTS_ROUTE)}
 
@@ -250,32 +260,70 @@ async def _only_the_document(route: Any) -> None:
     await (route.fallback() if _is_document(route.request) else route.abort())
 
 
+def _is_private(header: str) -> bool:
+    return not (is_harmless(header) or is_for_a_proxy(header))
+
+
+def _has_login(context: Meta) -> bool:
+    """Whether a context that is made with these arguments adds private headers to each request."""
+    return any(map(_is_private, context.get("extra_http_headers") or ()))
+
+
+def _is_same_origin(url: str, other: str) -> bool:
+    with suppress(ValueError):
+        return origin_of(url) == origin_of(other)
+    return False
+
+
+async def _keep_login_home(
+    request: Request, file: FileDownload, has_login: bool, redirects: list[str], route: Any
+) -> None:
+    """In Firefox and WebKit we can neither strip a context's header nor stop a redirect.
+
+    So a request with a login is made by Playwright's own client, which we keep from redirecting.
+    It uses the context's proxy, and runs where the browser does.
+    """
+    in_browser = [
+        name for name in route.request.headers if not (is_pages_own(name) or name in _BROWSERS_OWN)
+    ]
+    ours = {str(name).lower(): value for name, value in request.headers.to_unicode_dict().items()}
+    if not (has_login or any(map(_is_private, {*in_browser, *ours}))):
+        await route.fallback()
+        return
+    if file.elsewhere:  # the user's code has given the context a header that we did not know of
+        await route.abort()
+        return
+    try:
+        headers = {**route.request.headers, **ours}
+        answer = await route.fetch(headers=headers, max_redirects=0, timeout=file.timeout * 1000)
+        if 300 <= answer.status < 400 and (location := answer.headers.get("location")):
+            redirects.append(urljoin(request.url, location))
+            await route.abort()
+        else:
+            await route.fulfill(response=answer)
+    except Exception:
+        with suppress(Exception):  # the page may have closed meanwhile
+            await route.abort()
+
+
 async def _stay_at_one_origin(
     page: Any, request: Request, is_elsewhere: bool, redirects: list[str]
-) -> None:
+) -> bool:
     """Stop a redirect to another origin, and keep the context's headers from a stranger.
 
     A browser follows a redirect with all our headers, so we follow it ourselves. Playwright's
-    routes see no redirect, which is why this needs Chromium's own protocol.
+    routes see no redirect, which is why this needs Chromium's own protocol. Return False without.
     """
     try:
         session = await page.context.new_cdp_session(page)
-    except Exception:  # another browser, which therefore gets no login from us at all
-        for name in list(request.headers):
-            if not is_harmless(name.decode("latin-1")):
-                del request.headers[name]
-        return
-
-    def is_same_origin(url: str) -> bool:
-        with suppress(ValueError):
-            return origin_of(url) == origin_of(request.url)
+    except Exception:
         return False
 
     async def decide(event: Any) -> None:
         asked = event["request"]
         command = "Fetch.continueRequest"
         arguments = {"requestId": event["requestId"]}
-        if "redirectedRequestId" in event and not is_same_origin(asked["url"]):
+        if "redirectedRequestId" in event and not _is_same_origin(asked["url"], request.url):
             redirects.append(asked["url"])
             command = "Fetch.failRequest"
             arguments["errorReason"] = "BlockedByClient"
@@ -283,10 +331,11 @@ async def _stay_at_one_origin(
             arguments["headers"] = [
                 {"name": name, "value": value}
                 for name, value in asked["headers"].items()
-                if is_harmless(name) or is_for_a_proxy(name)
+                if not _is_private(name)
             ]
         with suppress(Exception):  # the page may close meanwhile
             await session.send(command, arguments)
 
     session.on("Fetch.requestPaused", decide)
     await session.send("Fetch.enable", {"patterns": [{"resourceType": "Document"}]})
+    return True

@@ -293,6 +293,35 @@ def test_the_browser_takes_no_login_to_another_origins_file(web, settings):
     }
 
 
+@pytest.fixture
+def firefox(monkeypatch):
+    """Chromium without its own protocol stands in for Playwright's other browsers."""
+    from playwright.async_api import BrowserContext, Playwright
+
+    monkeypatch.setattr(Playwright, "firefox", Playwright.chromium)
+    monkeypatch.delattr(BrowserContext, "new_cdp_session")
+    return {"PLAYWRIGHT_BROWSER_TYPE": "firefox", "ROBOTSTXT_RFC_INHERIT_META": ["playwright"]}
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+def test_another_browser_keeps_its_contexts_headers_at_home(web, firefox, monkeypatch, is_known):
+    from playwright.async_api import Browser
+
+    login = {"extra_http_headers": {"X-Partner": "secret"}}
+    if not is_known:  # as if the user's code had set them
+        real = Browser.new_context
+        monkeypatch.setattr(Browser, "new_context", lambda self, **_: real(self, **login))
+    target = web.site(Reply(SHUT, headers=TEXT))
+    site = web.site(only_for("X-Partner", "secret", redirect(target.url("/robots.txt")), ""))
+    plain = web.site(only_for("X-Partner", "secret", Reply(SHUT, headers=TEXT), ""))
+    settings = {**firefox, **NO_HOLD, "PLAYWRIGHT_CONTEXTS": {"default": login if is_known else {}}}
+    result = run([site.url("/shut"), plain.url("/shut")], settings, errors=True)
+    assert sorted(result.reasons) == ["rule", "rule" if is_known else "unreachable"]
+    assert [(is_browser(hit), hit.headers["X-Partner"]) for hit in target.hits] == [
+        (True, None)
+    ] * is_known
+
+
 def test_loads_are_judged_during_a_stop(web):
     other = web.site(Reply(SHUT, after=0.6))
     page = "".join(f'<img src="{other.url(path)}">' for path in ("/shut", "/open"))
