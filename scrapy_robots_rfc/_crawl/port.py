@@ -56,6 +56,11 @@ class QueuePort:
         trip = self._trips.by_request.get(request)
         return trip is not None and trip.sent is None and trip in self._waiting.inside
 
+    def in_middlewares(self) -> list[Request]:
+        """Return the requests that downloader middlewares have, on the way out or back."""
+        states = State.ENTERED, State.JUDGED, State.LANDED, State.FAILED, State.BLAMED
+        return [trip.request for trip in self._trips.by_request.values() if trip.state in states]
+
     def busy(self) -> int:
         """Count the requests in the downloader that do not wait."""
         return len(self._trips.by_request) - len(self._waiting.inside)

@@ -18,7 +18,7 @@ MAYBE_SEEN = "maybe_seen"
 CRASHES = "crashes"
 EXPLANATIONS = {
     SENT: "its worker died, and the site may have got it",
-    MADE_UNSAFE: "its worker died after its callback had made a request that must not be repeated",
+    MADE_UNSAFE: "its worker died after a request that must not be repeated was made for it",
     MAYBE_SEEN: "Redis failed while the duplicate filter was asked, so it may be a duplicate",
     CRASHES: "three workers have died with it, and the last had no other request",
 }

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from redis.exceptions import NoScriptError, ResponseError
 from scrapy import Request, Spider
+from scrapy.settings import BaseSettings
 from scrapy.utils.request import request_from_dict
 
 from .._admission.requests import site_of
-from .._stacks.relays import is_safe_to_repeat
+from .._stacks.relays import Repeats
 from .._stores.redis.store import eviction_policy
 from .aside import SetAside, as_text, read_record
 from .script import ASIDE, SCRIPT
@@ -92,6 +93,8 @@ class Job:
         self.server = server
         self._sha = server.script_load(SCRIPT)
         self._spider = spider
+        # A script that fills a job may have a spider with no crawler.
+        self.repeats = Repeats(getattr(spider, "settings", None) or BaseSettings())
         self._serializer = serializer
         self._worker = f"{secrets.token_hex(8)}:2"
         self._last_id = 0
@@ -106,7 +109,9 @@ class Job:
         data = self._serializer.dumps(request.to_dict(spider=self._spider))
         if not (self._unconfirmed and self.is_unconfirmed(request)):
             self._unconfirmed = request, self._new_entry(request)
-        wait = self._run("push", *self._unconfirmed[1], data, int(not is_safe_to_repeat(request)))
+        wait = self._run(
+            "push", *self._unconfirmed[1], data, int(not self.repeats.is_safe(request))
+        )
         self._unconfirmed = None
         return _seconds(wait)
 
@@ -115,7 +120,7 @@ class Job:
         return self._unconfirmed is not None and self._unconfirmed[0] is request
 
     def mark(self, ids: list[str], mark: str) -> bool:
-        """Set or clear the mark of lent requests. Return whether all are still lent to us."""
+        """Mark lent requests, or with no mark end their wait. Return whether all are still ours."""
         return bool(self._run("mark", mark, json.dumps(ids)))
 
     def set_aside(self, request: Request, reason: str) -> None:

@@ -282,7 +282,7 @@ function step.mark(mark, ids)
     if call('HEXISTS', lent_to(me), id) == 0 then
       are_mine = 0
     elseif mark == '' then
-      call('HDEL', MARKS, id)
+      if call('HGET', MARKS, id) == 'waiting' then call('HDEL', MARKS, id) end
     else
       call('HSET', MARKS, id, mark)
     end

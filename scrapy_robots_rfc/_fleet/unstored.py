@@ -7,7 +7,6 @@ from enum import Enum, auto
 from redis import RedisError, ResponseError
 from scrapy import Request
 
-from .._stacks.relays import is_safe_to_repeat
 from .aside import MAYBE_SEEN
 from .job import Job
 
@@ -64,7 +63,7 @@ class Unstored:
             return True
         if stage is _Filter.NOT_ASKED:
             return False
-        if stage is _Filter.NO_REPLY and not is_safe_to_repeat(request):
+        if stage is _Filter.NO_REPLY and not self._job.repeats.is_safe(request):
             self._job.set_aside(request, MAYBE_SEEN)
         else:
             self._push(request)

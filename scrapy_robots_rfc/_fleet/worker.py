@@ -11,8 +11,9 @@ ended, by when its links, redirect or retry are stored. If the worker's lease ru
 another worker puts the request back. So a kill loses nothing, and may fetch a few pages twice.
 
 Some requests must not go back. Before a POST leaves, its loan is *marked*, or else it does not
-leave. Redis *sets aside* a dead worker's marked requests, and one that crashes its workers
-(suspects.py), until the user puts them back.
+leave. So is a page whose callback, pipeline or middleware makes a POST. Redis *sets aside* a dead
+worker's marked requests, and one that crashes its workers (suspects.py), until the user puts them
+back.
 
 A worker that takes a request *reserves* its host, which then gives out no more. It *releases* the
 host once that request has stopped waiting, which `QueueControl` (_admission/lanes.py) tells it. So
@@ -58,7 +59,6 @@ from .._crawl.port import QueuePort
 from .._crawl.queue import SMALL_QUEUE, START
 from .._reporting.words import about, shown
 from .._rfc.origins import Origin
-from .._stacks.relays import is_safe_to_repeat
 from .aside import EXPLANATIONS, MADE_UNSAFE, SENT, SetAside
 from .job import Job, Release, Reply, Report, Taken
 from .script import ALONE_AFTER
@@ -83,6 +83,7 @@ class Worker:
 
     def __init__(self, job: Job, spider: Spider, crawl: QueuePort) -> None:
         self._job = job
+        self._is_safe = job.repeats.is_safe
         self._spider = spider
         self._crawl = crawl
         self._engine = crawl.engine
@@ -93,9 +94,9 @@ class Worker:
 
         self._ready: deque[tuple[Request, Taken]] = deque()  # lent, and not yet popped
         self._lent: dict[Request, Taken] = {}
-        self._reserved: dict[
-            str, int
-        ] = {}  # the hosts that we have reserved, each with its backlog
+        self._marks: dict[str, str] = {}  # of lent requests, by id
+        # The hosts that we have reserved, each with its backlog
+        self._reserved: dict[str, int] = {}
         # Hosts whose request was just popped. Only once that is in the downloader can we tell
         # whether it waits, so they are reserved or released at the next pop or tick.
         self._just_popped: dict[str, int] = {}
@@ -133,7 +134,7 @@ class Worker:
         return max(self.size + len(self._unstored), 1 if self._redis_is_away else 0)
 
     def push(self, request: Request) -> None:
-        if not is_safe_to_repeat(request):
+        if not self._is_safe(request):
             self._mark_parent(request)
         due_in = self._job.push(request)
         self.size += 1
@@ -206,6 +207,7 @@ class Worker:
     def _done(self, request: Request) -> None:
         if taken := self._lent.pop(request, None):
             self._suspects.discard(request)
+            self._marks.pop(taken.id, None)
             self._report.done.append(taken.id)
             self._tick_by(self._clock.now() + _SHORTEST_GAP)
 
@@ -221,15 +223,19 @@ class Worker:
     def before_sending(self, trip: Trip) -> None:
         """Mark a request that is about to leave, if it needs that, or raise `HandBack`."""
         request = (trip.outer or trip).request
+        is_safe = self._is_safe(trip.request)
         if (taken := self._lent.get(request)) is None:
+            if not is_safe:
+                self._mark_pages_at_work()
             return
-        is_safe = is_safe_to_repeat(trip.request)
         if not self._suspects.ends_wait(request) and is_safe:
             return
         if taken.id in self._report.waiting:
             self._report.waiting.remove(taken.id)
         try:
             if not self._redis_is_away and self._job.mark([taken.id], "" if is_safe else SENT):
+                if not is_safe:
+                    self._marks[taken.id] = SENT
                 return
         except RedisError as error:
             self._note_outage(error)
@@ -248,8 +254,29 @@ class Worker:
         parents = [page for page in pages if page.url == referer]
         if not (parents or self._succeeds_a_post(request)):
             parents = pages
-        if ids := [self._lent[page].id for page in parents if is_safe_to_repeat(page)]:
+        if ids := [self._lent[page].id for page in parents if self._is_safe(page)]:
             self._job.mark(ids, MADE_UNSAFE)
+            self._marks.update(dict.fromkeys(ids, MADE_UNSAFE))
+
+    def _mark_pages_at_work(self) -> None:
+        """Mark each page for which a pipeline or a middleware may be sending a POST directly.
+
+        No queue could take that POST back, so it leaves even while Redis is away.
+        """
+        pages = *self._engine.requests_in_scraper(), *self._crawl.in_middlewares()
+        lent = [self._lent[page].id for page in pages if page in self._lent]
+        ids = [id_ for id_ in lent if id_ not in self._marks]
+        self._marks.update(dict.fromkeys(ids, MADE_UNSAFE))
+        if ids and not self._redis_is_away:
+            try:
+                self._job.mark(ids, MADE_UNSAFE)
+            except RedisError as error:
+                self._note_outage(error)
+
+    def _mark_again(self) -> None:
+        """Write our marks after an outage, in which Redis may have missed or lost some."""
+        for mark in set(self._marks.values()):
+            self._job.mark([id_ for id_, its in self._marks.items() if its == mark], mark)
 
     def _succeeds_a_post(self, request: Request) -> bool:
         """Whether a request is the retry or the redirect of a POST that this worker has."""
@@ -356,7 +383,7 @@ class Worker:
             self._just_popped[taken.host] = taken.backlog
             self._cannot_load(error)
             return
-        if taken.deaths < 0 and not is_safe_to_repeat(request):
+        if taken.deaths < 0 and not self._is_safe(request):
             self._report.maybe_sent.append(taken.id)
             self._just_popped[taken.host] = taken.backlog
             return
@@ -443,6 +470,7 @@ class Worker:
         if request in self._lent and is_handed_back(request):  # Redis still has the stored one
             taken = self._lent.pop(request)
             self._suspects.discard(request)
+            self._marks.pop(taken.id, None)
             self._report.returned.append(taken.id)
             self._reserve_or_release(taken.host, taken.backlog + 1)
         elif self._redis_is_away or self._unstored:
@@ -480,6 +508,7 @@ class Worker:
     def _recover_from_outage(self) -> None:
         """Store the requests that were kept, before the pages that led to them count as done."""
         if self._redis_is_away:
+            self._mark_again()
             self.size = self._job.size()
             self._redis_is_away = False
             if self.size * 2 < (self._size_before_outage or 0):

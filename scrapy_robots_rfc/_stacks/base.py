@@ -160,9 +160,8 @@ class Stack:
         """Whether the package has rewritten a request into one to its own endpoint."""
         return False
 
-    @staticmethod
-    def methods_in(meta: Meta) -> Iterable[object]:
-        """Return each HTTP method that the meta may have the stack send to the site."""
+    def methods_in(self, meta: Meta) -> Iterable[object]:
+        """Return each HTTP method that the meta, or a setting, may have the stack send."""
         return ()
 
     @staticmethod

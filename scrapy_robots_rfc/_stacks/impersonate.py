@@ -1,6 +1,7 @@
 """scrapy-impersonate: robots.txt is asked for as the same browser, within our limits."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from scrapy import Request
@@ -21,6 +22,7 @@ _KEPT_ARGS = {
 _PAGES_OWN_OPTION = re.compile(
     r"COOKIE.*|.*POST.*|CUSTOMREQUEST|FOLLOWLOCATION|HTTPHEADER|NOBODY|RANGE|TIMEOUT.*|URL"
 )
+_POSTING_OPTION = re.compile(r"(HTTP|MIME)?POST|(COPY)?POSTFIELDS|UPLOAD")
 _LOGIN_OPTION = re.compile(r"PASSWORD|SSLCERT.*|SSLKEY.*|USERNAME|USERPWD|XOAUTH2_BEARER")
 _STOP_WRITING = 0xFFFFFFFF  # CURL_WRITEFUNC_ERROR
 _ERRORS = {6: CannotResolveHostError, 7: DownloadConnectionRefusedError}  # by curl's codes
@@ -58,16 +60,28 @@ class Impersonate(Stack):
         # Another handler may serve this scheme, and then the body is where it always is.
         return response.replace(body=b"".join(parts)) if parts else response
 
+    def methods_in(self, meta: Meta) -> Iterable[object]:
+        yield only(meta.get(_ARGS), ("method",)).get("method")
+        for option, value in (meta.get(_OPTIONS) or {}).items():
+            if _name_of(option) == "CUSTOMREQUEST":
+                yield value.decode("latin-1") if isinstance(value, bytes) else value
+            elif value and _POSTING_OPTION.fullmatch(_name_of(option)):
+                yield "POST"
+
     @staticmethod
     def has_proxy(meta: Meta) -> bool:
         return any(only(meta.get(_ARGS), ("proxy", "proxies")).values())
+
+
+def _name_of(option: object) -> str:
+    return str(getattr(option, "name", option)).upper()
 
 
 def _connection(meta: Meta, file: FileDownload) -> dict[str, Any]:
     args = only(meta.get(_ARGS), _KEPT_ARGS if file.elsewhere else {*_KEPT_ARGS, "auth", "cert"})
     options = {}
     for option, value in (meta.get(_OPTIONS) or {}).items():
-        name = str(getattr(option, "name", option)).upper()
+        name = _name_of(option)
         is_private = file.elsewhere and _LOGIN_OPTION.fullmatch(name)
         if not (is_private or _PAGES_OWN_OPTION.fullmatch(name)):
             options[option] = value

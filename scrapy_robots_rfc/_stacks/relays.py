@@ -6,8 +6,9 @@ from urllib.parse import unquote, urlsplit
 
 from scrapy import Request
 from scrapy.http.request import NO_CALLBACK
+from scrapy.settings import BaseSettings
 
-from .known import STACKS
+from .known import STACKS, build_stacks
 
 RELAYED = "_robotstxt_rfc_site_v1"  # the meta key that holds the site's URL in such a request
 
@@ -52,13 +53,22 @@ def is_indirect(request: Request, url: str) -> bool:
     return request.url != url and carries(request, url)
 
 
-def is_safe_to_repeat(request: Request) -> bool:
-    """Whether the site gets a GET or a HEAD. Any other request may have its effect twice."""
-    # A request to a renderer is always a POST, and the meta says what the site is sent.
-    methods: list[object] = [] if _is_relay(request) else [request.method]
-    for stack in STACKS:
-        methods += stack.methods_in(request.meta)
-    return all(str(method).upper() in _SAFE_METHODS for method in methods if method)
+class Repeats:
+    """Knows which requests may be sent twice, in view of what the stacks make of them."""
+
+    def __init__(self, settings: BaseSettings) -> None:
+        self._stacks = build_stacks(settings, ())
+
+    def is_safe(self, request: Request) -> bool:
+        """Whether the site gets a GET or a HEAD. Any other request may have its effect twice."""
+        # A request to a renderer is always a POST, and the meta says what the site is sent.
+        methods: list[object] = [] if _is_relay(request) else [request.method]
+        for stack in self._stacks:
+            methods += stack.methods_in(request.meta)
+        return all(str(method).upper() in _SAFE_METHODS for method in methods if method)
+
+
+is_safe_to_repeat = Repeats(BaseSettings()).is_safe
 
 
 def relayed_url(request: Request) -> str | None:

@@ -76,7 +76,6 @@ class Splash(Stack):
         """
         return request.method == "POST" and bool(request.meta.get("_splash_processed"))
 
-    @staticmethod
-    def methods_in(meta: Meta) -> Iterable[object]:
+    def methods_in(self, meta: Meta) -> Iterable[object]:
         options = meta.get(_SPLASH)
         return [options.get("args", {}).get("http_method")] if isinstance(options, dict) else ()

@@ -31,6 +31,7 @@ _AUTOMAP = "zyte_api_automap"
 _PROVIDER = "zyte_api_provider"
 _DEFAULTS = "zyte_api_default_params"
 _RETRY_POLICY = "zyte_api_retry_policy"
+_METHOD = "httpRequestMethod"
 _HEADERS = "httpResponseHeaders"
 # These decide how the site sees us, and how the request is booked. Any other costs money.
 _KEPT = ("device", "geolocation", "ipType", "tags")
@@ -60,6 +61,7 @@ class Zyte(Stack):
         self._defaults = {
             _MANUAL: settings.getdict("ZYTE_API_DEFAULT_PARAMS"),
             _AUTOMAP: settings.getdict("ZYTE_API_AUTOMAP_PARAMS"),
+            _PROVIDER: settings.getdict("ZYTE_API_PROVIDER_PARAMS"),
         }
 
     def inherit(self, cause: Meta, file: FileDownload) -> Meta:
@@ -150,10 +152,15 @@ class Zyte(Stack):
         result = getattr(response, "raw_api_response", None)
         return bool(result.get(_HEADERS)) if result else None
 
-    @staticmethod
-    def methods_in(meta: Meta) -> Iterable[object]:
-        given = map(meta.get, (_MANUAL, _AUTOMAP, _PROVIDER))
-        return [params.get("httpRequestMethod") for params in given if isinstance(params, dict)]
+    def methods_in(self, meta: Meta) -> Iterable[object]:
+        # We cannot tell whether the provider will download a page, so its defaults always count.
+        defaults = {_PROVIDER: self._defaults[_PROVIDER]}
+        if self.takes(meta):
+            defaults.update([self._key_and_defaults(meta)])
+        return [
+            (defaults.get(key, {}) | only(meta.get(key), (_METHOD,))).get(_METHOD)
+            for key in (_MANUAL, _AUTOMAP, _PROVIDER)
+        ]
 
     def _key_and_defaults(self, meta: Meta) -> tuple[str, dict[str, Any]]:
         """Return the key for a request's own parameters, and those that the settings add."""

@@ -19,6 +19,8 @@ THROUGH_AN_API = [
     {"zyte_api": {"httpRequestMethod": "POST"}},
     {"zyte_api_automap": {"httpRequestMethod": "put"}},
     {"splash": {"args": {"http_method": "POST"}}},
+    {"impersonate_args": {"method": "POST"}},
+    {"impersonate_curl_options": {"postfields": b"n=1"}},
 ]
 
 

@@ -85,6 +85,58 @@ def test_a_page_that_has_made_a_post_does_not_make_it_again(web, server, launch,
     assert set_aside(state) == [(site.url("/cart"), "made_unsafe")]
 
 
+class Posts:
+    """As a pipeline or a middleware, it sends a POST for the page /cart."""
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        (self := cls()).crawler = crawler
+        return self
+
+    async def order(self, url):
+        if url.endswith("/cart"):
+            await self.crawler.engine.download_async(post(url.replace("/cart", "/order")))
+
+    async def process_item(self, item):
+        await self.order(item["url"])
+        return item
+
+    async def process_request(self, request):
+        await self.order(request.url)
+
+
+class Items(Recorder):
+    def parse(self, response):
+        yield {"url": response.url}
+
+
+@pytest.mark.parametrize("place", ["ITEM_PIPELINES", "DOWNLOADER_MIDDLEWARES"])
+def test_a_page_is_not_repeated_if_a_post_was_sent_for_it(web, server, launch, state, place):
+    site = web.site("", {"/order": in_turn(HANG, "ok"), "/slow": in_turn(HANG, "ok")})
+    settings = host_queue(server, **{place: {f"{__name__}.Posts": 543}})
+    worker = launch([site.url("/slow")], settings, Items)
+    wait_until(lambda: site.fetched)
+    fill(server, [site.url("/cart")])
+    wait_until(lambda: "/order" in site.fetched)
+    kill(worker, server)
+    crawl([], settings, Items, errors=True)
+    assert (site.fetched.count("/order"), site.fetched.count("/slow")) == (1, 2)
+    assert set_aside(state) == [(site.url("/cart"), "made_unsafe")]
+
+
+def test_a_mark_that_redis_has_lost_in_a_restart_is_written_again(web, server):
+    def restart(hit):
+        server.client.delete(marks)
+        server.client.script_flush()  # by which a worker knows a restart
+        wait_until(lambda: server.client.exists(marks), 10)
+        seen.extend(server.client.hvals(marks))
+        return ""
+
+    marks, seen = f"{KEY}:rfc2:marks", []
+    crawl([post(web.site("", {"/": restart}).url("/"))], host_queue(server))
+    assert (seen, left_over(server)) == ([b"sent"], [])
+
+
 def test_a_post_does_not_leave_until_redis_has_marked_it(web, server, monkeypatch):
     site, mark, seen = web.site(), Job.mark, []
 
