@@ -60,7 +60,7 @@ class Listener(FetchListener):
         """A page is asked for again, to see whether its host works."""
 
     def challenged(self, trip: Trip) -> None:
-        """A bot filter has answered a page's request with its challenge."""
+        """A bot filter has sent its challenge in place of a page."""
 
     def uplink_changed(self, uplink: Uplink, seconds: float) -> None:
         """Our own network is away, is back, or is given up. We wait for it for `seconds`."""

@@ -32,16 +32,16 @@ from .._scrapy.stored_queues import Queues
 from .trips import RobotsCopy, State, Trip
 
 # At most CONCURRENT_REQUESTS first fetches of robots.txt start at once. One that takes longer than
-# this to answer stops counting, so that hosts which hang hold up nobody.
+# this to answer stops counting, so that hosts which hang stall nobody.
 _FIRST_FETCH_COUNTS_FOR = 0.1
 MOST_FETCHES = 10_000
-# A request that another middleware keeps for longer than this no longer holds back its lane. That
+# A request that another middleware keeps for longer than this no longer stalls its lane. That
 # middleware may be waiting for one of the lane's requests, such as a login.
 _PATIENCE_WITH_MIDDLEWARES = 0.25
 # While a host's request waits for its turn, the queue gives out another only if that has a higher
 # priority. Once more than this many wait, the lowest goes back to the queue.
 _MOST_OUT_FOR_A_HOST = 4
-# A lazy `start()` is held once this many of its requests in a row have joined a backlog.
+# A lazy `start()` must wait once this many of its requests in a row have joined a backlog.
 ENOUGH_BACKLOG = 500
 # If others of its requests could leave in between, it goes on until this many wait in the queue.
 MOST_BACKLOG = 20_000
@@ -83,7 +83,7 @@ class Queue(Protocol):
 
 
 class SharedQueue(Queue, Protocol):
-    """A queue that other workers serve too, whose requests may hold its hosts."""
+    """A queue that other workers serve too, whose requests may reserve its hosts."""
 
     def before_sending(self, trip: Trip) -> None:
         """Record that a request is about to leave, or raise `HandBack`."""
@@ -236,7 +236,7 @@ class Lanes:
 class StartBound:
     """Decides when a lazy `start()` has filled the queue enough.
 
-    The queue's size alone cannot tell. One page may have put a long backlog there, and to hold
+    The queue's size alone cannot tell. One page may have put a long backlog there, and to stop
     `start()` for that would save no memory and leave the other hosts without work.
     """
 
@@ -310,7 +310,7 @@ class QueueControl:
         self.start_bound.yielded(sum(queue.size for queue in self.queues), has_backlog)
 
     def is_backed_up(self, waiting_outside: int) -> bool:
-        """Whether `start()` should be held: enough requests wait, and none could leave now."""
+        """Whether `start()` should wait: enough requests wait, and none could leave now."""
         queued = 0
         for queue in self.queues:
             queued += queue.size

@@ -78,7 +78,7 @@ class Lookups:
                 return ()
 
     def is_in_the_way(self, cause: Request, origin: Origin) -> bool:
-        """Whether the caller is a middleware that holds the very request that it would wait for."""
+        """Whether the caller is a middleware that keeps the very request that it would wait for."""
         return HOP in cause.meta or is_asking_from_within(origin)
 
     async def _wait_for(self, cause: Request, origin: Origin) -> RobotsCopy:

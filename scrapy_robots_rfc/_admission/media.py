@@ -2,7 +2,7 @@
 
 No scheduler can store a direct download, so a crawl that stops must finish every one that waits.
 Stock Scrapy keeps them few, since they count against CONCURRENT_REQUESTS until no page may start.
-That would let one delayed host of files stop all other hosts. So we hold back only the hosts whose
+That would let one delayed host of files stop all other hosts. So we stop only the hosts whose
 pages are still in the scraper, which is where a page stays until its items have their files.
 """
 

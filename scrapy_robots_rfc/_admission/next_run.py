@@ -46,7 +46,7 @@ class NextRun:
         # this run, so it gets them only when the crawl closes.
         on_disk = self._queue_control.on_disk
         keep = on_disk.keep_for_next_run if on_disk is not None else self._in_memory.append
-        with suppress(ValueError):  # it cannot be serialized, so JOBDIR never held it
+        with suppress(ValueError):  # it cannot be serialized, so JOBDIR never had it
             request.to_dict(spider=self._crawler.spider)
             keep(mark_handed_back(request.replace(meta={**request.meta, _KEPT: request.url})))
             self._events.kept(trip)

@@ -2,7 +2,7 @@
 
 Such a request never comes to `Admission.enqueue`, where turns are taken. So once a middleware has
 been seen to do that, a request to a delayed host also takes a turn straight after its verdict, and
-has it while the other middlewares run. If none of them answers, it gives the turn back unused.
+has it while the other middlewares run. If none of them responds, it gives the turn back unused.
 """
 
 from functools import partial
@@ -13,7 +13,7 @@ from .._clock import Cancel, Clock
 from .events import Listener
 from .trips import State, Trip
 
-# A middleware may hold a request until a login returns, which needs the same host's turn. So after
+# A middleware may keep a request until a login returns, which needs the same host's turn. So after
 # this long we take it that the page has been asked for, and start the host's delay.
 _LONGEST_TURN = 10.0
 

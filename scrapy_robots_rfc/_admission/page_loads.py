@@ -27,7 +27,7 @@ from .trips import RobotsCopy, Sender, Trip
 from .under_way import Trips
 from .verdicts import Verdicts
 
-# How long a load waits for its robots.txt. The page has only 30 s in all, and meanwhile it holds
+# How long a load waits for its robots.txt. The page has only 30 s in all, and meanwhile it has
 # its host's turn, which that very fetch may need.
 _LONGEST_WAIT = 5.0
 _LOOK_AGAIN = 0.5  # for whether the crawl still has a use for such a fetch

@@ -10,7 +10,7 @@ from .._rfc.robots import RobotsTxt
 
 
 class Ruling(NamedTuple):
-    """A request's verdict, with what it rests on and how long it holds. A later one replaces it.
+    """A request's verdict, with what it rests on and how long it lasts. A later one replaces it.
 
     Nothing here may refer to a request, since passages.py keeps a ruling for as long as its
     request lives.

@@ -57,7 +57,7 @@ class Trip(Waiter):
     exemption: str | None = None  # why it needs no verdict
     was_handed_back = False
     deferred: Deferred[Any] | None = None  # the downloader's result
-    # A middleware may answer a request with a dummy response, and download the page in a second
+    # A middleware may respond to a request with a dummy response, and download the page in a second
     # request while the first is still in the downloader. The second's `outer` is the first.
     outer: "Trip | None" = None
 

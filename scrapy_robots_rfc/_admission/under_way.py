@@ -20,7 +20,7 @@ from .trips import SCHEDULED, Sender, State, Trip
 
 _CLOSING_GRACE = 0.4  # how long a wait may go on at close, if the crawl has no use for its end
 _LOOKUP_AT_CLOSE = 5.0  # the same for a lookup, which the last pages and callbacks still need
-_STUCK_AT_CLOSE = 5.0  # how long a closing crawl waits for requests that other middlewares hold
+_STUCK_AT_CLOSE = 5.0  # how long a closing crawl waits for requests that other middlewares keep
 # The same for a direct download, which would be lost. It counts only while nothing else moves.
 _DIRECT_STUCK_AT_CLOSE = 60.0
 
@@ -137,9 +137,9 @@ class Trips:
 
 
 class StuckTrips:
-    """Calls off the requests that other middlewares still hold, or the crawl might never close.
+    """Calls off the requests that other middlewares still keep, or the crawl might never close.
 
-    A middleware may hold a page until a login returns, which a closing crawl never sends.
+    A middleware may keep a page until a login returns, which a closing crawl never sends.
     """
 
     def __init__(

@@ -101,6 +101,6 @@ class WaitingTrips:
         """Whether `engine.pause()` came while a request from the scheduler waited for us.
 
         If the pause came before that wait, the request goes on as in Scrapy. A middleware may have
-        paused the engine until this very request is answered.
+        paused the engine until this very request has its response.
         """
         return trip.sender in SCHEDULED and self.pause.is_on and not was_paused

@@ -1,7 +1,7 @@
 """Whether two versions of a robots.txt mean different things to an agent, and in which lines.
 
 Comments, order, spelling, sitemaps and the groups of other agents make no difference. Where it is
-costly to prove that an edit changes no answer, the edit counts as a change.
+costly to prove that an edit changes no verdict, the edit counts as a change.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping

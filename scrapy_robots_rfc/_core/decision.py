@@ -114,7 +114,7 @@ class Decision:
         return first_opt_out(self.said, purposes, self.url) if purposes else None
 
     def with_purposes(self, options: Options, said: Said) -> "Decision":
-        """Forbid a URL that passes the rules, if what the sources said refuses a purpose."""
+        """Forbid a URL that passes the rules, if one of the sources opts out of a purpose."""
         opt_out = first_opt_out(said, options.purpose, self.url) if self.passes else None
         return self.as_forbidden(options, PURPOSE, opt_out) if opt_out else self
 

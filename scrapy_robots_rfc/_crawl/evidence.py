@@ -52,7 +52,7 @@ def _verdict_in(passage: Passage) -> dict[str, Any]:
     }
     if passage.exemption:
         return found | {"verdict": "exempt", "reason": passage.exemption}
-    if (decision := passage.ruling.decision) is None:  # a middleware answered before we could judge
+    if (decision := passage.ruling.decision) is None:  # a middleware responded before our turn
         return found
     verdict = decision.verdict()
     return found | {

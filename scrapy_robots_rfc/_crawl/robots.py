@@ -52,7 +52,7 @@ class _CopyAndAgent(NamedTuple):
 
 
 class Robots:
-    """Answers from the crawl's own copy, fetched if need be. A question counts as no request."""
+    """Consults the crawl's own copy, fetched if need be. A question counts as no request."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler

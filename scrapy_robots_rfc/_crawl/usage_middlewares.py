@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class UsageMiddleware:
-    """Holds back a response that opts out."""
+    """Drops a response that opts out."""
 
     def __init__(self, crawler: Crawler) -> None:
         check = parts_of(crawler).page_check

@@ -91,7 +91,7 @@ class Holds:
         if not (copy.file is not None or fetch.wait or is_recent):
             before = None
         outage = Outage.after(before, answer, now)
-        # Hosts behind one limiter would otherwise try at the same moments, and be refused together.
+        # Hosts behind one limiter would otherwise try at the same moments, and all fail together.
         spread = crc32(f"{fetch.address.name} {outage.attempts}".encode()) / 2**32
         until = now + step(_FIRST_STEP, outage.attempts) * (1 - _MOST_SPREAD * spread)
         asked_until = now + min(answer.retry_after or 0, DAY)
@@ -138,7 +138,8 @@ class Holds:
             since, fetch.hold, 0.0, stalled_before=patience.stalled
         )
         wait.since = since
-        # The limiter that refuses this file may be serving the pages of the domain's other hosts.
+        # The limiter that rejects this request may be serving the pages of the domain's other
+        # hosts.
         may_be_limited = answer.status in (429, 503) and fetch.cause.host.has_limited_domain()
         may_be_our_dns = answer.is_unknown_name and self._resolver.may_be_away
         holds = MOST_HOLDS if may_be_limited or may_be_our_dns else 1

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class RfcRobotParser(RobotParser):
-    """RFC 9309 matching alone, without the add-on's fetching, holding and pacing."""
+    """RFC 9309 matching alone, without the add-on's fetching, waiting and pacing."""
 
     def __init__(self, robots: RobotsTxt) -> None:
         self._robots = robots

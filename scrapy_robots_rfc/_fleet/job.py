@@ -70,7 +70,7 @@ class Taken(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """What Redis answers to a `Report`."""
+    """What Redis replies to a `Report`."""
 
     size: int  # of the whole job, with the requests that are lent
     to_take_over: int  # how many of those are still in scrapy-redis's default queue

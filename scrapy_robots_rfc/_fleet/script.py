@@ -2,15 +2,16 @@
 
 KEYS[1] is SCHEDULER_QUEUE_KEY, where scrapy-redis's default queue keeps a job. ARGV holds the
 step's name, the worker's id, and then the step's own arguments. Times are in ms. Every step is safe
-to repeat, since a reply may be lost. Our keys begin with KEYS[1] and ":rfc1:", for version 1:
+to repeat, since a reply may be lost. A worker *reserves* a host or an origin so that no other takes
+its requests. Our keys begin with KEYS[1] and ":rfc1:", for version 1:
 
-    hosts             sorted set: each host, by when it is due, which is "inf" while it is held
-    host:<host>       hash: each of its origins, and "" or the worker that holds that origin
+    hosts             sorted set: each host, by when it is due, which is "inf" while it is reserved
+    host:<host>       hash: each of its origins, and "" or the worker that has reserved that origin
     origin:<origin>   sorted set: each request as its id and its data, by negated priority
     unpaced           set: the hosts that may give out any number of requests at once
     workers           sorted set: those that have a request or a host, by the end of their lease
     lent:<worker>     hash: by id, a line of JSON (host, origin, score) and then the data
-    held:<worker>     set: the hosts that it holds, or of which it holds an origin
+    held:<worker>     set: the hosts that it has reserved, or of which it has reserved an origin
     size              how many requests are queued or lent
     heard             when any worker last made an exchange
     mover             the worker that is taking over scrapy-redis's default queue; it expires
@@ -56,16 +57,16 @@ local function pushed_by(worker) return PREFIX_2 .. 'pushed:' .. worker end
 local function origins_of(host) return PREFIX .. 'host:' .. host end
 local function queue_of(origin) return PREFIX .. 'origin:' .. origin end
 local function lent_to(worker) return PREFIX .. 'lent:' .. worker end
-local function held_by(worker) return PREFIX .. 'held:' .. worker end
+local function reserved_by(worker) return PREFIX .. 'held:' .. worker end
 
--- Return in how long a host is due, or -1 for a host that is held, or for none.
+-- Return in how long a host is due, or -1 for a host that is reserved, or for none.
 local function wait_for(score)
   if not score or score == 'inf' then return -1 end
   return math.max(math.ceil(score - now), 0)
 end
 
--- Queue a request, and return when its host is due. A request for a new origin makes a held host
--- due, since that host may be held only because its other origins wait for robots.txt.
+-- Queue a request, and return when its host is due. A request for a new origin makes a reserved
+-- host due, since that host may be reserved only because its other origins wait for robots.txt.
 local function add(id, host, origin, score, data)
   call('INCRBY', SIZE, call('ZADD', queue_of(origin), score, id .. data))
   local is_new, due = call('HSETNX', origins_of(host), origin, '') == 1, call('ZSCORE', HOSTS, host)
@@ -74,9 +75,9 @@ local function add(id, host, origin, score, data)
   return now
 end
 
-local function hold(host)
+local function reserve(host)
   call('ZADD', HOSTS, 'inf', host)
-  call('SADD', held_by(me), host)
+  call('SADD', reserved_by(me), host)
   call('SREM', UNPACED, host)
 end
 
@@ -84,9 +85,9 @@ end
 local function release(worker, host, wait, kept)
   call('ZADD', HOSTS, now + wait, host)
   if #kept > 0 then
-    call('SADD', held_by(worker), host)
-  elseif call('SREM', held_by(worker), host) == 0 then
-    return  -- the worker held neither the host nor any of its origins
+    call('SADD', reserved_by(worker), host)
+  elseif call('SREM', reserved_by(worker), host) == 0 then
+    return  -- the worker had reserved neither the host nor any of its origins
   end
   local origins = call('HGETALL', origins_of(host))
   for at = 1, #origins, 2 do
@@ -140,7 +141,7 @@ local function give_back(worker, id)
   local host, origin, score, data = end_loan(worker, id)
   if not host then return end
   add(id, host, origin, score, data)
-  if call('SISMEMBER', held_by(worker), host) == 1 then release(worker, host, 0, {}) end
+  if call('SISMEMBER', reserved_by(worker), host) == 1 then release(worker, host, 0, {}) end
 end
 
 -- Take back all the requests and hosts of a worker that has left or died.
@@ -161,7 +162,7 @@ local function dismiss(worker, has_died)
       if string.sub(worker, -2) ~= ':2' then call('HSET', DEATHS, id, -1) end
     end
   end
-  for _, host in ipairs(call('SMEMBERS', held_by(worker))) do release(worker, host, 0, {}) end
+  for _, host in ipairs(call('SMEMBERS', reserved_by(worker))) do release(worker, host, 0, {}) end
 end
 
 -- If no worker at all has been heard for a while, this server may have been away or frozen. Then
@@ -176,7 +177,7 @@ local function dismiss_a_dead_worker()
   if dead then dismiss(dead, true) end
 end
 
--- Return the origin, score and member of a host's best request, among origins that are not held.
+-- Return the origin, score and member of a host's best request, among its unreserved origins.
 local function first_of(host)
   local origins, best, score, member = call('HGETALL', origins_of(host))
   for at = 1, #origins, 2 do
@@ -194,7 +195,7 @@ local function first_of(host)
 end
 
 -- Take the first request of an origin, which is `member`. Return the fields of `Taken` in job.py.
-local function take_first(host, origin, score, member, as_loan, is_held)
+local function take_first(host, origin, score, member, as_loan, is_reserved)
   call('ZREMRANGEBYRANK', queue_of(origin), 0, 0)
   local id, data = string.sub(member, 1, ID_LENGTH), string.sub(member, ID_LENGTH + 1)
   if as_loan then
@@ -204,7 +205,7 @@ local function take_first(host, origin, score, member, as_loan, is_held)
     call('HDEL', DEATHS, id)
   end
   local backlog, deaths = call('ZCARD', queue_of(origin)), tonumber(call('HGET', DEATHS, id))
-  return {id, host, data, is_held and 1 or 0, backlog, deaths or 0}
+  return {id, host, data, is_reserved and 1 or 0, backlog, deaths or 0}
 end
 
 -- Take requests from the hosts that have been due for longest. As in Scrapy's own queue, the host
@@ -224,10 +225,10 @@ local function take(wanted, downloads, as_loan)
     elseif not origin then
       forget(host)
     else
-      local is_held = as_loan and call('SISMEMBER', UNPACED, host) == 0
-      taken[#taken + 1] = take_first(host, origin, score, member, as_loan, is_held)
-      if is_held then
-        hold(host)
+      local is_reserved = as_loan and call('SISMEMBER', UNPACED, host) == 0
+      taken[#taken + 1] = take_first(host, origin, score, member, as_loan, is_reserved)
+      if is_reserved then
+        reserve(host)
       else
         call('ZADD', HOSTS, now, host)
         downloads[host], due[#due + 1] = (downloads[host] or 0) + 1, host
@@ -328,10 +329,10 @@ function step.exchange(json)
   for _, id in ipairs(report.returned) do give_back(me, id) end
   for host, fields in pairs(report.hosts) do
     if fields == cjson.null then
-      hold(host)
+      reserve(host)
     else
-      local due, is_unpaced, held_origins = unpack(fields)
-      release(me, host, math.max(due - report.now, 0) * 1000, held_origins)
+      local due, is_unpaced, reserved_origins = unpack(fields)
+      release(me, host, math.max(due - report.now, 0) * 1000, reserved_origins)
       call(is_unpaced and 'SADD' or 'SREM', UNPACED, host)
     end
   end
@@ -344,7 +345,9 @@ function step.exchange(json)
   local lent = call('HLEN', lent_to(me)) > report.in_progress and call('HKEYS', lent_to(me)) or {}
   local taken = report.wanted > 0 and take(report.wanted, report.downloads, report.as_loan) or {}
   take_given_up(report.given_up, report.wanted, taken)
-  if call('EXISTS', lent_to(me), held_by(me)) > 0 then call('ZADD', WORKERS, now + LEASE, me) end
+  if call('EXISTS', lent_to(me), reserved_by(me)) > 0 then
+    call('ZADD', WORKERS, now + LEASE, me)
+  end
 
   -- SIZE is too high if someone has deleted a host's queue by hand. So a job that has no hosts
   -- and no workers counts as empty, or it would never end.
@@ -395,7 +398,7 @@ end
 function step.clear()
   if delete_some_hosts() then return 1 end
   for _, worker in ipairs(call('ZRANGE', WORKERS, 0, -1)) do
-    call('UNLINK', lent_to(worker), held_by(worker))
+    call('UNLINK', lent_to(worker), reserved_by(worker))
   end
   call('UNLINK', DEFAULT_QUEUE, UNPACED, WORKERS, SIZE, HEARD, MOVER, UNLOADABLE, MARKS, DEATHS)
 end

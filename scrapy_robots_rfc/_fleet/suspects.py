@@ -12,7 +12,7 @@ from math import inf
 from scrapy import Request
 
 # How long a worker waits for its other requests to end, and then for the suspect. A middleware may
-# hold any of them until a later request, such as a login, has been sent.
+# keep any of them until a later request, such as a login, has been sent.
 PATIENCE = 180.0
 
 

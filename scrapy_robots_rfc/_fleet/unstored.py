@@ -53,7 +53,7 @@ class Unstored:
         except RedisError as error:
             if self._job.is_unconfirmed(request):
                 stage = _Filter.PASSED
-            elif not isinstance(error, ResponseError):  # a refusal has changed nothing
+            elif not isinstance(error, ResponseError):  # a rejected call has changed nothing
                 stage = _Filter.NO_REPLY
             self._line.appendleft((request, stage))
             raise

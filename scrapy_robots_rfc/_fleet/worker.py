@@ -337,7 +337,7 @@ class Worker:
         now = self._exchanged_at = self._clock.now()
         self.size = reply.size
         self._must_take_over = reply.to_take_over > 0
-        if reply.all_lent:  # an earlier reply was lost, so we give back the requests that it held
+        if reply.all_lent:  # an earlier reply was lost, so we give back the requests in it
             self._report.returned += set(reply.all_lent) - {one.id for one in self._lent.values()}
         for request in reply.set_aside:
             self._log_set_aside(request)
@@ -366,7 +366,7 @@ class Worker:
         elif wanted and now >= self._log_waiting_at:
             self._log_waiting_at = now + _LOG_WAITING_EVERY
             until = f"a host is due in {about(reply.due_in)}"
-            why = until if reply.due_in < inf else "other workers hold them or their hosts"
+            why = until if reply.due_in < inf else "other workers have them or their hosts"
             self._say(logging.INFO, "Only waiting, with %d request(s) in Redis: %s", self.size, why)
 
     def _load(self, taken: Taken) -> None:
@@ -500,7 +500,7 @@ class Worker:
         self._disconnect()
 
     def _disconnect(self) -> None:
-        """After a failover the old primary still answers, but its name leads to the new one."""
+        """After a failover the old primary still replies, but its name leads to the new one."""
         for client in self._clients:
             if isinstance(client, Redis):
                 client.connection_pool.disconnect(inuse_connections=False)

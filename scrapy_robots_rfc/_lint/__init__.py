@@ -401,7 +401,7 @@ def _signals_set_apart(text: bytes) -> Iterator[Finding]:
 
 
 def _says_nothing(line: FieldLine) -> Finding | None:
-    """Report the first part of a value that is no answer by its field's specification."""
+    """Report the first part of a value that is no yes or no by its field's specification."""
     field = line.name
     text = split_path(line)[1]
     read = pairs_in(field, text)

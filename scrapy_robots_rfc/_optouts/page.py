@@ -101,7 +101,7 @@ def _directives_in(source: str, line: str, names: Collection[str]) -> Iterator[t
 
 
 def _combined(directives: Iterable[tuple[str, str]]) -> PageDirectives:
-    """Combine directives so that the strictest of each kind holds."""
+    """Combine directives so that the strictest of each kind counts."""
     said = set(directives)
     # A `max-snippet` of -1 means no limit, and so does a number too large for any page.
     lengths = [int(n) for word, n in said if word == "max-snippet" and n.isdigit() and len(n) < 16]
@@ -170,7 +170,7 @@ class Page:
         return None
 
     def statement(self, purpose: str, url: str = "") -> Statement | None:
-        """Return the header or tag that answers for a purpose. Any no wins."""
+        """Return the header or tag that decides on a purpose. Any no wins."""
         check_purpose(purpose)
         directives = ("noai", "noml", NO_TRAINING, *["noimageai"] * self._is_image)
         return strictest(
@@ -192,7 +192,7 @@ class Page:
         return "it has words that we cannot read" if self._is_garbled(purpose) else None
 
     def _is_garbled(self, purpose: str) -> bool:
-        """Whether something that gave `statement` no answer may have been meant as one."""
+        """Whether something in which `statement` found no yes or no may have been meant as one."""
         for (source, name), lines in self._values.items():
             value = ", ".join(filter(None, lines))
             is_preference = source == "header" and name in (CONTENT_SIGNAL, CONTENT_USAGE)

@@ -91,7 +91,7 @@ class _Stance(IntEnum):
 
 
 # Among one `content` element's licences the first of these decides, so one free grant is enough.
-# Among `content` elements with equal paths the order of `_Stance` holds, which is stricter.
+# Among `content` elements with equal paths the order of `_Stance` decides, which is stricter.
 _AMONG_LICENSES = (
     *(_Stance.GRANTS, _Stance.PROHIBITS, _Stance.CHARGES),
     *(_Stance.FREE_FOR_ALL, _Stance.CHARGES_FOR_ALL, _Stance.LEAVES_OUT),
@@ -208,7 +208,7 @@ class _ContentRule(NamedTuple):
     host: str  # "" for whichever site points to the licence
     pattern: str  # "" for all that the pointer covers
     stance: _Stance
-    quote: str  # the deciding elements, as RSL that gives the same answer
+    quote: str  # the deciding elements, as RSL that says the same
 
     def rank(self) -> tuple[float, int]:
         """Put the narrowest path first. An empty one may be a single page, or the whole site."""
@@ -294,7 +294,7 @@ class License:
     is_stand_in = False  # it is no RSL at all, such as an HTML page, and says nothing
 
     def __init__(self, root: Any, problem: str | None = None) -> None:
-        self.problem = problem  # why it cannot be read. Its refusals still count, if any are left.
+        self.problem = problem  # why it cannot be read. Its opt-outs still count, if any are left.
         contents = [] if root is None else _children(root, "content")
         if root is not None and _children(root, "license", *_TERMS):  # terms for the whole site
             contents.append(root)
@@ -354,7 +354,7 @@ class License:
 def _deciding(
     indexes: dict[tuple[str, str], _Index], keys: list[tuple[str, str]], url: str
 ) -> _ContentRule | None:
-    """Return the narrowest rule. If a URL has two readings, a refusal of either holds."""
+    """Return the narrowest rule. If a URL has two readings, an opt-out for either counts."""
     matches = (indexes[key].matches(url) for key in keys if key in indexes)
     strictest = (min(rules, key=lambda rule: rule.stance.allows) for rules in matches if rules)
     return min(strictest, key=_ContentRule.rank, default=None)

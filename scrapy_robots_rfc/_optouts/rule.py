@@ -1,8 +1,9 @@
 """The one rule for purposes: a pure function of what each source said.
 
-- A no from any source refuses the purpose, whatever the others say.
-- A file that the site links to, and that we cannot read, refuses every purpose but `search`.
-- Any other source that we cannot read refuses nothing, but leaves a doubt.
+- A no from any source is an opt-out of the purpose, whatever the others say.
+- A file that the site links to, and that we cannot read, counts as an opt-out of every purpose but
+  `search`.
+- Any other source that we cannot read is no opt-out, but leaves a doubt.
 - No opt-out applies to robots.txt itself.
 
 A crawl, `Robots`, `evidence`, `check`, `recheck` and `audit` differ only in how they get the
@@ -16,7 +17,7 @@ from .opt_outs import OptOut, is_robots_txt
 from .rsl import INLINE
 from .sources import FileSource, Reading, Said, Source
 
-# The answers in `evidence`, from the one that outranks the others
+# The words in `evidence`, from the one that outranks the others
 WORDS = NO, UNREADABLE, NOT_CHECKED, YES, NOTHING = (
     "no",
     "unreadable",
@@ -27,7 +28,7 @@ WORDS = NO, UNREADABLE, NOT_CHECKED, YES, NOTHING = (
 
 
 def first_opt_out(said: Said, purposes: Iterable[str], url: str) -> OptOut | None:
-    """Return the refusal that forbids a URL. A site's own words come before a file that we lack."""
+    """Return the opt-out that forbids a URL. A site's own words come before a file that we lack."""
     if is_robots_txt(url):
         return None
     unread = None
@@ -42,7 +43,7 @@ def first_opt_out(said: Said, purposes: Iterable[str], url: str) -> OptOut | Non
 
 
 def permits(said: Said, purpose: str, url: str) -> bool | None:
-    """Return False for a refusal, else True if a source says yes, else None."""
+    """Return False for an opt-out, else True if a source says yes, else None."""
     if first_opt_out(said, (purpose,), url):
         return False
     ours = (_statement(one, purpose, url) for one in said if not one.rule_of)

@@ -46,10 +46,10 @@ class Document(Reader, Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """One kind of place in which a site can refuse a purpose."""
+    """One kind of place in which a site can opt out of a purpose."""
 
     name: str  # in evidence, in stats, and as the type of an audit record
-    title: str  # in a refusal, and in messages
+    title: str  # in an opt-out's record, and in messages
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,7 +63,7 @@ def _collect(node: object, rules: list[tuple[str, str]], locations: Iterable[str
     """Add each location and its value to `rules`. Return the values that have no location yet.
 
     Those belong to the nearest object around them that has one. An object's own rule is added after
-    the rules within it, because those are its exceptions and the first match holds.
+    the rules within it, because those are its exceptions and the first match decides.
     """
     values: set[str] = set()
     locations = list(locations)
@@ -92,7 +92,7 @@ def _collect(node: object, rules: list[tuple[str, str]], locations: Iterable[str
 def _salvaged(text: str) -> list[tuple[str, str]]:
     """Return the rules that a broken file plainly has.
 
-    A reservation whose location is not certain holds for the whole site.
+    A reservation whose location is not certain applies to the whole site.
     """
     rules = []
     for part in filter(_LOOSE_VALUE.search, _BRACES.split(html.unescape(text).replace("\\/", "/"))):
@@ -120,7 +120,7 @@ def _pattern(written: str, value: str) -> str:
 
 
 class TdmRep:
-    """One origin's reservations. The first location that matches a URL holds."""
+    """One origin's reservations. The first location that matches a URL decides."""
 
     is_stand_in = False  # it is what many sites serve for any unknown path, such as their home page
 
@@ -135,7 +135,7 @@ class TdmRep:
         try:
             self._paths = FirstMatch(list(filter(None, patterns)))
         except TooComplex:
-            # We cannot tell which URLs a reservation is for, so it holds for all.
+            # We cannot tell which URLs a reservation is for, so it applies to all.
             self._rules = [("/", _RESERVED)] * any(value == _RESERVED for _, value in rules)
             self._paths = FirstMatch([""] * len(self._rules))
             self.problem = f"it has more than {WILDCARD_LIMIT} wildcards"

@@ -232,14 +232,14 @@ class AuditLog(Listener):
             self._write("backoff", record)
 
     def delayed(self, cost: DelayCost) -> None:
-        """In report mode, record how many requests a host's Crawl-delay would have held up."""
+        """In report mode, record how many requests a host's Crawl-delay would have delayed."""
         basis = {"agent": cost.agent, "sha256": cost.digest, "mode": "report"}
         self._write(
             "delay", {"host": cost.host, "requests": cost.requests, "delay": cost.delay, **basis}
         )
 
     def _record_giving_up(self, host: Host) -> None:
-        """Record that a host is given up, if the refusal went to another crawler or worker."""
+        """Record that a host is given up, if another crawler or worker met the failure."""
         until = host.backoff.pauses.dropping_until if host.backoff else self._now()
         if self._given_up.get(host.name, -inf) < until:
             self._given_up[host.name] = until

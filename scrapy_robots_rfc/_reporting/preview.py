@@ -51,7 +51,7 @@ class DelayCosts:
         return len(self._by_host)
 
     def add(self, host: str, decision: Decision, digest: str | None) -> None:
-        """Count a request that enforcing would send. A host's longest delay holds for all."""
+        """Count a request that enforcing would send. A host's longest delay counts for all."""
         before = self._by_host.get(host)
         if decision.delay > (before.delay if before else 0):
             requests = before.requests if before else 0

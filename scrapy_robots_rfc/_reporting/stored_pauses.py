@@ -40,7 +40,7 @@ class StoredPauses(Listener):
         self._log_once(trip.host)
 
     def explain(self, host: str) -> str | None:
-        """Say until when a host's stored pause holds and how to end it, if it has one."""
+        """Say until when a host's stored pause lasts and how to end it, if it has one."""
         if (end := self._ends.get(host, 0.0)) <= self._clock.utc():
             return None
         return (

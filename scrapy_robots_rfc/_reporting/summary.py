@@ -71,7 +71,7 @@ class Summary(Listener):
         return dropped / (dropped + passed) if dropped else 0.0
 
     def down_hosts(self) -> dict[str, int]:
-        """Return the hosts that still refuse everything, and how many pages each has failed."""
+        """Return the hosts that still fail every page, and how many pages each has failed."""
         return {host: pages for host, (backoff, pages) in self._failed.items() if backoff.is_down}
 
     def blocked(self, trip: Trip, decision: Decision) -> None:

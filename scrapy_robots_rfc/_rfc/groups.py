@@ -45,7 +45,7 @@ def spans_of(
     """Return, for each group that has the name, the text from that line to the group's end.
 
     A `closing` line ends a run of `User-agent` lines, and the next of those ends the group. For
-    rules, only a rule closes. For delays, a delay does too, so that it holds only for the agents
+    rules, only a rule closes. For delays, a delay does too, so that it applies only to the agents
     above it. The caller may promise that no group starts after the offset `stop`.
     """
     naming = lines_naming(name)

@@ -39,7 +39,7 @@ def rule_lines(policy: Policy) -> Iterator[tuple[bool, bytes, str]]:
 
 
 def statement_for(policy: Policy, purpose: str, url: str | bytes) -> Statement | None:
-    """Return the line from which `Policy.permits` takes its answer."""
+    """Return the line from which `Policy.permits` takes its yes or no."""
     return policy._usage_lines().statement(purpose, url)
 
 

@@ -309,7 +309,7 @@ def with_plain_blanks(line: bytes) -> bytes:
 
 def _plain_blanks_outside_address(line: bytes) -> bytes:
     """Inside a path or URL an odd blank stays, so that the rule matches a URL which escapes it."""
-    # Each odd blank becomes as many spaces as it has bytes, so offsets also hold for `line`.
+    # Each odd blank becomes as many spaces as it has bytes, so offsets are also right for `line`.
     padded = _replace_odd_blanks(b"   ", line.replace(b"\xc2\xa0", b"  "))
     if not (field := _BEFORE_ADDRESS.match(padded)):
         return _replace_odd_blanks(b" ", line)

@@ -36,7 +36,7 @@ LABELS = {
         for directive in ("noai", "noml", "noimageai")
     },
 }
-# Templates still carry the labels of earlier drafts of `Content-Usage`. A broad label answers for
+# Templates still carry the labels of earlier drafts of `Content-Usage`. A broad label decides for
 # the purposes that no narrower label speaks of, so these are in order from narrow to broad.
 BROAD_LABELS = {
     "ai": ("ai-input", "ai-train"),
@@ -147,7 +147,7 @@ def pairs_in(field: str, text: str) -> list[tuple[str, str | None]]:
 
 
 def choices_in(field: str, text: str) -> dict[str, bool]:
-    """Return the answer for each purpose that a value speaks of.
+    """Return a yes or a no for each purpose that a value speaks of.
 
     A yes counts only in the field's own words and syntax. A no counts however it is spelt.
     """
@@ -162,7 +162,7 @@ def choices_in(field: str, text: str) -> dict[str, bool]:
 
 
 def garbled_in(field: str, text: str) -> dict[str, bool]:
-    """Return the purposes that a value may be meant for, but gives no answer that we can read."""
+    """Return the purposes that a value may be meant for, but has no yes or no that we can read."""
     pairs = pairs_in(field, text)
     if not pairs:
         return dict.fromkeys(LABELS[field], False) if text else {}
@@ -171,7 +171,7 @@ def garbled_in(field: str, text: str) -> dict[str, bool]:
 
 
 def pair_for(field: str, purpose: str, allowed: bool) -> str:
-    """Write an answer as the field's specification does."""
+    """Write a yes or a no as the field's specification does."""
     no, yes, *_ = WORDS[field]
     label = LABELS[field].get(purpose, "tdm")  # only earlier drafts had a label for "mining"
     return f"{label}={yes if allowed else no}"
@@ -229,7 +229,7 @@ class _Field:
         try:
             return FirstMatch([pattern for pattern, _ in lines]), statements
         except TooComplex:
-            # With too many wildcards we cannot tell which URLs a no is for, so it holds for all.
+            # With too many wildcards we cannot tell which URLs a no is for, so it applies to all.
             no = strictest(*statements)
             if not no or no.allowed:
                 return FirstMatch([]), []
@@ -273,8 +273,8 @@ def _licenses_for(text: bytes, group: str | None) -> list[FieldLine]:
 class Usage:
     """What robots.txt tells one agent about each purpose, and the licences that it points to.
 
-    Within a field, the longest matching path that speaks of the purpose answers. Between fields, a
-    no wins. Where the agent's own lines are silent, the wider ones answer.
+    Within a field, the longest matching path that speaks of the purpose decides. Between fields, a
+    no wins. Where the agent's own lines are silent, the wider ones decide.
     """
 
     def __init__(
@@ -319,7 +319,7 @@ class Usage:
         return cls(_fields(ours, choices_in), wider, licenses)
 
     def statements(self) -> Iterator[tuple[str, str, Statement]]:
-        """Yield the pattern, the purpose and the statement of each answer that can count."""
+        """Yield the pattern, the purpose and the statement of each yes or no that can count."""
         for field in (*self._own, *self._wider):
             yield from field.choices()
 

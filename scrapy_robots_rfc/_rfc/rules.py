@@ -92,7 +92,7 @@ class RankedRules:
 
 
 class _WholeUrls:
-    """Rules such as `Disallow: https://example.com/a`, which hold only on the host they name."""
+    """Rules such as `Disallow: https://example.com/a`, which apply only to the host they name."""
 
     def __init__(self, urls: dict[str, int], wild_by_host: dict[str, dict[str, int]]) -> None:
         self._prefixes = Matcher({"": 0, **urls}, {})

@@ -159,5 +159,5 @@ def _hosts_at(origin: str) -> set[str]:
         with suppress(UnicodeError):  # then it has no other spelling
             encoded = host.encode("idna")
             names |= {encoded.decode(), encoded.decode("idna")}
-    # A rule that gives no port holds on every port.
+    # A rule that gives no port applies to every port.
     return names | {name + port for name in names}

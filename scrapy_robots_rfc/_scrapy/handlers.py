@@ -1,4 +1,4 @@
-"""Making our bounds hold on each of Scrapy's download handlers.
+"""Making our bounds work on each of Scrapy's download handlers.
 
 Their connection pools do not expect a request for robots.txt to every host, whose pages may follow
 minutes later. So we close idle connections past a limit, and widen the pools that would otherwise

@@ -76,11 +76,11 @@ class _BrowserPage:
             self.error = error
         return error is not None
 
-    async def note_headers(self, answer: Any) -> None:
+    async def note_headers(self, response: Any) -> None:
         """Playwright joins a header's lines, so that one line's `otherbot:` would hide the next."""
         with suppress(Exception):  # the page may close meanwhile
-            if _is_document(answer.request) and not 300 <= answer.status < 400:
-                lines = await answer.headers_array()
+            if _is_document(response.request) and not 300 <= response.status < 400:
+                lines = await response.headers_array()
                 self.header_lines += [(line["name"], line["value"]) for line in lines]
 
 
@@ -130,12 +130,12 @@ class Playwright(Stack):
             file.passed_renderer = True
             return await send(request.replace(meta={**meta, _BROWSER: False}))
         pages: list[Any] = []
-        answers: list[Any] = []  # the browser's responses, of which the last is the file
+        received: list[Any] = []  # the browser's responses, of which the last is the file
         redirects: list[str] = []  # to another origin, which the browser was kept from following
 
         async def prepare(page: Any, sent: Request) -> None:
             pages.append(page)
-            page.on("response", lambda answer: answers.append(answer))
+            page.on("response", lambda response: received.append(response))
             if not await _stay_at_one_origin(page, sent, file.elsewhere, redirects):
                 has_login = _has_login(self._arguments_of_context(meta) or {})
                 await page.route("**", partial(_keep_login_home, sent, file, has_login, redirects))
@@ -146,20 +146,20 @@ class Playwright(Stack):
         meta.update(own_context)
         meta[_INIT] = prepare
         meta["playwright_page_goto_kwargs"] = {"timeout": 0}  # we have our own time-out
-        meta["playwright_include_page"] = True  # its answers can be read only while it is open
+        meta["playwright_include_page"] = True  # responses can be read only while it is open
         try:
             response = await send(request.replace(meta=meta))
             # A file that is served as XML or HTML may lose text in rendering, so we ask for its
             # bytes. That fails if the browser saved it as a download, which is already the file.
-            if answers and not is_text_view(response.body):
+            if received and not is_text_view(response.body):
                 with suppress(Exception):
-                    return response.replace(body=await answers[-1].body())
+                    return response.replace(body=await received[-1].body())
             return response
-        except Exception:  # Chromium fails a navigation whose answer has nothing to show
+        except Exception:  # Chromium fails a navigation whose response has nothing to show
             if redirects:
                 return Response(request.url, 302, {"Location": redirects[0]})
-            if answers and (answers[-1].status >= 400 or answers[-1].status in (204, 205)):
-                return Response(request.url, answers[-1].status, answers[-1].headers)
+            if received and (received[-1].status >= 400 or received[-1].status in (204, 205)):
+                return Response(request.url, received[-1].status, received[-1].headers)
             raise
         finally:  # a page that stayed open would count against its context's limit for good
             for page in pages:
@@ -295,12 +295,12 @@ async def _keep_login_home(
         return
     try:
         headers = {**route.request.headers, **ours}
-        answer = await route.fetch(headers=headers, max_redirects=0, timeout=file.timeout * 1000)
-        if 300 <= answer.status < 400 and (location := answer.headers.get("location")):
+        response = await route.fetch(headers=headers, max_redirects=0, timeout=file.timeout * 1000)
+        if 300 <= response.status < 400 and (location := response.headers.get("location")):
             redirects.append(urljoin(request.url, location))
             await route.abort()
         else:
-            await route.fulfill(response=answer)
+            await route.fulfill(response=response)
     except Exception:
         with suppress(Exception):  # the page may have closed meanwhile
             await route.abort()

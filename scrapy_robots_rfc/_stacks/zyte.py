@@ -143,7 +143,7 @@ class Zyte(Stack):
 
     @staticmethod
     def header_lines(response: Response) -> HeaderLines:
-        """scrapy-zyte-api drops repeated headers, but the API's answer has them."""
+        """scrapy-zyte-api drops repeated headers, but the API's response has them."""
         result = getattr(response, "raw_api_response", None) or {}
         return [(line["name"], line["value"]) for line in result.get(_HEADERS) or ()]
 

@@ -2,8 +2,8 @@
 
 Calls are queued, and run in batches on one thread. One batch is in flight at a time, so calls take
 effect in order and a slow store gets larger batches, not a longer queue. If a batch fails, the
-store counts as down until a probe succeeds. Meanwhile every call is answered at once as if no other
-worker existed, so the crawl goes on with its own copies and pace.
+store counts as down until a probe succeeds. Meanwhile every call gets a reply at once as if no
+other worker existed, so the crawl goes on with its own copies and pace.
 """
 
 from collections import deque
@@ -49,18 +49,18 @@ class Follower(Protocol):
 
 @dataclass(slots=True, eq=False)
 class Lease:
-    """One request to the store for a turn or a claim, and the store's answer."""
+    """One request to the store for a turn or a claim, and the store's reply."""
 
     key: Any  # the host of a turn, or the `Key` of a claim
     renew: Callable[[Any], Reply[bool]]
-    pending: bool = True  # the store has not answered yet
+    pending: bool = True  # the store has not replied yet
     until: float = -inf  # when the lease ends, on our clock
     retry_in: float = 0.0  # if we did not get the turn, the seconds until we should ask again
-    found: Found | None = None  # the answer to `look_up`; None if the store is down
+    found: Found | None = None  # the reply to `look_up`; None if the store is down
 
 
 class StoreClient:
-    """Owns one crawl's store, the calls on their way to it, and the leases held in it."""
+    """Owns one crawl's store, the calls on their way to it, and its leases there."""
 
     def __init__(self, store: Store, clock: Clock, listener: StoreListener) -> None:
         self.store = store
@@ -129,7 +129,7 @@ class StoreClient:
     def take_turn(
         self, host: str, delay: float, longest_pause: float, wake: Callable[[], None]
     ) -> Lease:
-        """Ask for a host's turn. It is ours if the answer's `retry_in` is 0.
+        """Ask for a host's turn. It is ours if the reply's `retry_in` is 0.
 
         `wake` is called once the lease is no longer pending. Always end with `give_back_turn`.
         If we do not get it, we stay in the host's line until we do or call `leave_line`.
@@ -163,7 +163,7 @@ class StoreClient:
         self._leases.pop(lease, None)
         if not lease.retry_in:
             self._send(partial(self.store.give_back_turn, lease.key, delay, used))
-        if lease.pending:  # the store may yet answer by putting us in the host's line
+        if lease.pending:  # the store may yet reply by putting us in the host's line
             self._send(partial(self.store.leave_line, lease.key))
 
     def leave_line(self, host: str) -> None:
@@ -195,7 +195,7 @@ class StoreClient:
         self._send(lambda: self.store.announce_pause(host, seconds - waited()), urgent=True)
 
     def knows_pauses(self) -> bool:
-        """Whether polling is running and has been answered. This starts it, or keeps it going."""
+        """Whether polling is running and has had a reply. This starts it, or keeps it going."""
         self._pauses_needed_at = self._clock.now()
         if not self._polling:
             self._polling = True

@@ -1,6 +1,6 @@
 """What every store offers: Redis, or the state file. tests/stores/test_contract.py tests both.
 
-A worker is one crawler that uses a store. It can hold two kinds of lease: a claim, which is the
+A worker is one crawler that uses a store. It can have two kinds of lease: a claim, which is the
 right to fetch a file for an agent, and a turn, which is the right to send a host's next request.
 Every time is a span in seconds, so the clocks of two machines are never compared.
 """
@@ -116,7 +116,7 @@ class Store(Protocol):
 
         The gap between turns is the larger of `delay` and the delay last given back. Workers are
         served in the order they asked, and one that asks over `grace` late loses its place.
-        A pause of the host holds up the turn too, unless more than `longest_pause` of it is left.
+        A pause of the host delays the turn too, unless more than `longest_pause` of it is left.
         """
 
     def renew_turn(self, host: str) -> Reply[bool]:

@@ -138,7 +138,7 @@ class SourceFiles(Files[Document]):
     async def _ask(self, fetch: Fetch, timeout: float) -> Answer:
         url = fetch.url
         # A linked file may be on any host, whose own robots.txt then decides. No other worker is
-        # told of a refusal, since its settings may differ.
+        # told that the file is barred, since its settings may differ.
         if self.source.is_linked and (bar := await self._bar_to(Hop(fetch, url, timeout))):
             rest = max(LONGEST_REST, fetch.hold + 1)
             return Answer(url, problem=bar, may_be_our_side=True, retry_after=rest)

@@ -61,7 +61,7 @@ class PageCheck:
             return None
         if lacks_headers := lacks_site_headers(request, response):
             self._events.came_without_headers(trip)
-        # An earlier middleware may have answered before the request was judged.
+        # An earlier middleware may have responded before the request was judged.
         trip.tokens = trip.tokens or self._identity.tokens(request)
         page, said, linked = said_in(response, trip.url, trip.tokens, lacks_headers)
         if page.directives().noindex:

@@ -95,7 +95,7 @@ class Paused(NamedTuple):
     time: float
     host: str
     seconds: float
-    status: int | None  # None if another crawler or worker got the refusal
+    status: int | None  # None if another crawler or worker met the failure
     is_given_up: bool
 
 

@@ -79,6 +79,6 @@ def _row_of(effect: str, cause: Cause, count: int) -> dict[str, Any]:
 
 
 def _cells_of(one: Throttled) -> tuple[object, ...]:
-    answers = ", ".join(map(str, one.statuses)) or "to another worker"
-    answers += "; given up" if one.given_up else ""
-    return about(one.seconds), one.host, one.pauses, about(one.longest), answers
+    statuses = ", ".join(map(str, one.statuses)) or "to another worker"
+    statuses += "; given up" if one.given_up else ""
+    return about(one.seconds), one.host, one.pauses, about(one.longest), statuses

@@ -194,7 +194,7 @@ class Replay:
         raise Mismatch(difference)
 
     def _check_purposes(self, record: Record, decision: Decision, origin: Origin) -> None:
-        """Raise if a source refuses a purpose of a request that was let through."""
+        """Raise if a source opts out of a purpose of a request that was let through."""
         url = record["url"]
         purposes = record["purpose"]
         files = self._cited_files(record, origin.name)
@@ -236,7 +236,7 @@ class Replay:
         if source.is_linked:
             files = [one._replace(rule_of=rule_of_in(record)) for one in files if one.url == name]
         if quoted.is_unread and not files:
-            # A link from a public site to a private address is refused without a look at the cache.
+            # A link from a public site to a private address is barred without a look at the cache.
             is_at_hand = self._files.was_at_hand(record["run"], name)
             is_barred = leads_to_internal_host(origin_in(origin), name)
             is_right = source.is_linked and quoted.against != "search"

@@ -35,7 +35,7 @@ class Site:
             if not any(one.error for one in asked):
                 asked += [one for one in answers if one.error and one.source != "httpcache"]
             failed += [(one.time, one.error) for one in asked if one.error]
-            # Of two answers with the same time, the later in its log holds.
+            # Of two answers with the same time, the later in its log counts.
             is_back &= not (asked and max(reversed(asked), key=lambda one: one.time).error)
         failed.sort()
         times = [time for time, _ in failed]

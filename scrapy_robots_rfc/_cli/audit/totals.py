@@ -70,7 +70,7 @@ class Totals:
             elif isinstance(event, Paused):
                 self.pauses[event.host].append(event)
             elif isinstance(event, Delayed):
-                # A run's records for a host are running totals, so the largest holds.
+                # A run's records for a host are running totals, so the largest counts.
                 wait = AddedTime(
                     round(event.requests * event.delay, 3), event.requests, event.delay
                 )

@@ -38,7 +38,7 @@ _Read = Callable[[OnBadRow], Iterator[UrlRecord]]
 
 
 class UrlFile:
-    """One pass through an open file, which may be a pipe. Raises `InputError` if it is refused."""
+    """One pass through an open file, which may be a pipe. Raises `InputError` if it is bad."""
 
     def __init__(
         self, file: io.BufferedReader, name: str, field: str, is_kept: bool = False

@@ -54,7 +54,7 @@ def run(paths: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     sources = Sources(opts.field, paths=False)
     stdin_once(paths)
     project = Project(settings, opts, _WITH_PAGES if opts.pages else _WITHOUT_PAGES)
-    if project.config.options.anywhere("purpose"):  # headers and tags are then part of the answer
+    if project.config.options.anywhere("purpose"):  # headers and tags are then part of the result
         if opts.pages is None:
             opts.pages = True
             project = Project(settings, opts, _WITH_PAGES)

@@ -93,7 +93,7 @@ class Asker:
         decision = decide(options, robots, self._tokens, url)
         too_slow = decision if decision.reason == "crawl_delay" else None
         # A Crawl-delay above our maximum forbids no use of a stored page. But we then cannot fetch
-        # another file or the page, so the answer is unknown if it depends on those.
+        # another file or the page, so the result is unknown if it depends on those.
         if too_slow:
             decision = replace(decision, outcome="allowed", reason=None)
         said = files.said(origin, decision, options.purpose)
@@ -123,6 +123,6 @@ class Asker:
         if visit.status in (404, 410):
             return Result(UNKNOWN, "gone", f"the page is gone (HTTP {visit.status})", "page")
         if visit.is_challenge or not 200 <= visit.status < 300:
-            answer = "a bot challenge" if visit.is_challenge else f"HTTP {visit.status}"
-            return Result(UNKNOWN, "http_status", f"the page answers with {answer}", "page")
+            what = "a bot challenge" if visit.is_challenge else f"HTTP {visit.status}"
+            return Result(UNKNOWN, "http_status", f"the page answers with {what}", "page")
         return None

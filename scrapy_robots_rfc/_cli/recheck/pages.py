@@ -74,7 +74,7 @@ class Visits:
             else:
                 self._sleeper.wake()
 
-        def answered(response: Response) -> None:
+        def responded(response: Response) -> None:
             assert response.request
             url = _page_url(response.request)
             passage = PASSAGES.get(response.request)
@@ -82,7 +82,7 @@ class Visits:
 
         def failed(failure: Any) -> None:
             if isinstance(error := failure.value, HttpError):
-                answered(error.response)
+                responded(error.response)
             elif isinstance(error, RobotsForbidden):
                 decision = PASSAGES[failure.request].ruling.decision
                 assert decision
@@ -91,7 +91,7 @@ class Visits:
                 ended(Visit(_page_url(failure.request), error=error))
 
         request.meta.update({_VISIT: True, "allow_offsite": True})
-        request.callback = answered
+        request.callback = responded
         request.errback = failed
         request.dont_filter = True
         self._running += 1

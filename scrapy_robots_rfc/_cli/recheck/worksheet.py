@@ -111,7 +111,7 @@ class Worksheet:
 class SavedResults:
     """The results of fetched pages, kept beside the state file so that a stopped run can go on.
 
-    A result holds only for the same inputs, agent and settings. Those are the `terms`, and their
+    A result is valid only for the same inputs, agent and settings. Those are the `terms`, and their
     digest is part of the file's name.
     """
 

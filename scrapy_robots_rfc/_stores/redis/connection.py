@@ -16,7 +16,7 @@ from .script import SCRIPT
 
 Command = tuple[str | bytes | int, ...]
 
-TIMEOUT = 2.0  # a server that takes longer to answer counts as down
+TIMEOUT = 2.0  # a server that takes longer to reply counts as down
 _CLUSTER = "it is a Redis Cluster, and only a single server is supported"
 
 

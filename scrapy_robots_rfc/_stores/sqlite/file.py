@@ -42,7 +42,8 @@ _SCHEMA = {
         worker TEXT NOT NULL, expires REAL NOT NULL)""",
 }
 # The tables that version 2 has changed, as read from a file of version 1. Their records belong to
-# `ANY_AGENT`. Version 1 also kept failures such as a job's own DNS, which must hold no other job.
+# `ANY_AGENT`. Version 1 also kept failures such as a job's own DNS, which must make no other job
+# wait.
 _FROM_VERSION_1 = {
     "copies": """SELECT replace(origin, '#previous', '') AS address, '' AS agent,
         origin GLOB '*#previous' AS is_previous, fetched, max_age, status, url, body,

@@ -17,7 +17,7 @@ _TICK = 0.001  # a shorter wait could vanish when it is added to the time
 class SharedTurn:
     """Owns who has a host's turn, who waits for it, and when the delay began."""
 
-    # When the delay began. While the turn is held this is the lease's end, so that the next
+    # When the delay began. While a worker has the turn this is the lease's end, so that the next
     # worker also waits for the delay after a holder that has vanished.
     last: float = -inf
     before: float = -inf  # `last` before this lease
