@@ -5,7 +5,6 @@ import threading
 
 from .._pacing.hosts import Paces
 from .._pacing.limits import NewNames, Sockets
-from .._scrapy.engine import is_resolved
 
 
 def open_file_limit() -> int:
@@ -25,7 +24,7 @@ class Process:
         self.open_files = open_file_limit() // 4  # for fetches, and as many for idle connections
         self.paces = Paces()
         self.sockets = Sockets(self.open_files)
-        self.new_names = NewNames(is_resolved)
+        self.new_names = NewNames()
         self.crawlers = 0
 
     def idle_connections(self) -> int:

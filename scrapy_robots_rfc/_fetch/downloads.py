@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from math import inf
 from typing import Any, TypeVar
 
 from scrapy import Request
@@ -34,7 +35,7 @@ from .._rfc.lines import SIZE_LIMIT
 from .._rfc.origins import Origin, host_named, origin_at, origin_of
 from .._scrapy import names
 from .._scrapy.downloader import Download, Enter
-from .._scrapy.engine import Engine
+from .._scrapy.engine import Engine, is_resolved
 from .._scrapy.middlewares import ChainPosition, Middlewares, Step
 from .._stacks.proxies import proxy_error_in, spare_proxy
 from .._stacks.relays import carries, is_request_for
@@ -45,7 +46,6 @@ from .requests import FileRequests
 
 T = TypeVar("T")
 
-_NAMES_FOR_A_THREAD = 2  # so many look-ups may be under way for each of the resolver's threads
 _TIMEOUT_LAG = 0.25  # ours comes this much after the handler's own, which cleans up better
 _STOP_LAG = 1.0  # how long another middleware may keep a request that we no longer want
 _FIRST_LOOK = 1.0  # a request that middlewares have kept for so long may be waiting in line there
@@ -268,16 +268,12 @@ class Downloads:
         address = host_named(urlparse_cached(request).hostname or "")
         name = self.requests.queue_of(request) or domain_of(address)
         server = self._servers.get(name) or self._servers.setdefault(name, Places())
-        is_past_the_resolver = False
+        number = 0
         try:
             while not server.take(download, self._engine.concurrency):
                 await download.sleep()
-            if host_name := self._name_to_resolve(download):
-                most = _NAMES_FOR_A_THREAD * self._engine.resolver_threads
-                while seconds := self._new_names.take(
-                    download, host_name, self._clock.now(), most, self._engine.concurrency
-                ):
-                    await download.sleep(seconds)
+            if self._needs_look_up(download):
+                number = await self._wait_for_resolver(download)
             await self._check_address(download)
             is_slow = download.hop.fetch.is_slow
             while seconds := self._sockets.take(download, self._clock.now(), is_slow):
@@ -289,39 +285,38 @@ class Downloads:
                 download.hop.received = 0  # it may have been cut off, and be starting again
                 send = self.requests.wrap(partial(self._engine.handlers.send, send), download.hop)
                 response = await self._with_timeout(download, partial(send, request))
-                is_past_the_resolver = download.host.is_resolved = True
+                download.host.is_resolved = True
                 if not download.hop.is_indirect:
                     self._engine.handlers.note(request, response)
                 return response
             except Exception as error:
-                seconds = self._clock.now() - (download.sent or 0)
-                is_unresolved = isinstance(error, CannotResolveHostError)
-                if is_unresolved:
-                    self._new_names.look_up_failed(seconds)
-                if is_timeout(error) or (is_unresolved and seconds >= self._engine.dns_timeout):
-                    self._new_names.timed_out(download)
-                elif not isinstance(error, Interruption):
-                    is_past_the_resolver = True
-                    download.host.is_resolved |= not is_unresolved
+                is_in_doubt = isinstance(error, (CannotResolveHostError, Interruption))
+                download.host.is_resolved |= not (is_in_doubt or is_timeout(error))
                 raise
             finally:
                 download.host.ended(download, self._clock.now())
                 self._engine.handlers.close_idle()
         finally:
-            self._new_names.leave(download, self._clock.now(), is_past_the_resolver)
+            self._new_names.ended(number, self._clock.now())
             self._sockets.leave(download)
             server.leave(download, self._engine.concurrency)
             if not server.occupants and self._servers.get(name) is server:
                 del self._servers[name]
 
-    def _name_to_resolve(self, download: _Download) -> str | None:
-        """Return the host name that this process must look up for a request, if there is one."""
+    def _needs_look_up(self, download: _Download) -> bool:
+        """Whether this process must look up a host name for a request."""
         request = download.request
         if download.host.is_resolved or download.hop.is_indirect or self.requests.queue_of(request):
-            return None
+            return False
         name = urlparse_cached(request).hostname or ""
         is_address = ":" in name or name.rpartition(".")[2].isdigit()
-        return None if is_address else name
+        return not (is_address or is_resolved(name))
+
+    def _wait_for_resolver(self, download: _Download) -> Awaitable[int]:
+        in_reactor = self._engine.handlers.resolves_in_reactor(download.request)
+        count_free = partial(names.count_free_threads, self._clock, download, in_reactor)
+        window = inf if in_reactor else self._engine.concurrency
+        return self._new_names.take(download, count_free, window, self._clock.now)
 
     async def _check_address(self, download: _Download) -> None:
         """Raise `PrivateAddress`. Only now, past the middlewares, do we know of any proxy."""

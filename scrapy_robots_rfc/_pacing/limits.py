@@ -1,7 +1,7 @@
 """How many requests may be in flight: pages for each crawler, and files for each process."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from math import inf, log2
 
 from .._clock import Sleeper
@@ -9,10 +9,9 @@ from .._clock import Sleeper
 # How many requests may wait outside the scheduler, in memory.
 WAITING_ROOM = 2_000
 
-_LOOK_AT_RESOLVER = 0.05  # it sends no signal
-# A look-up that ends after Scrapy has stopped waiting for it leaves no trace. So if nothing moves
-# for this long, we take it that the resolver has worked off a batch of those.
-_LONGEST_STANDSTILL = 60.0
+_TO_REACH_THE_RESOLVER = 0.01  # the seconds that a download handler gets to begin its look-up
+_LEAST_WINDOW = 20
+_LOOK_AT_WINDOW = 0.25
 MOST_SOCKETS = 1_000
 PATIENCE = 2.0  # the seconds after which a request for a file counts as slow
 
@@ -81,84 +80,68 @@ class WaitingRoom:
 
 
 class NewNames:
-    """A process's requests whose host names may still wait for one of the resolver's threads.
+    """A process's line of requests whose host names must be looked up.
 
-    A look-up cannot be cancelled, and a request's time-out runs while it stands in that queue. So
-    we keep the queue short, or we would cause the very failures that we then judge.
+    A look-up cannot be cancelled, and a request's time-out runs while it waits for one of the
+    resolver's threads. So a request leaves only when a thread is free for it, or we would cause the
+    very failures that we then judge.
 
-    The resolver works in order. Once a request has got past it, none that left earlier is still in
-    its queue, so a host that hangs after its look-up soon stops counting. A request that has timed
-    out in the queue goes on counting, since its look-up is still there.
+    Some download handlers may have a queue of look-ups that we cannot see. Such a queue works in
+    order, so a request that has ended shows that all earlier ones are past it. Only a window of
+    later requests may be out.
     """
 
-    def __init__(self, is_resolved: Callable[[str], bool]) -> None:
-        """`is_resolved` may not know of any name, since some handlers resolve their own."""
-        self._is_resolved = is_resolved
-        self._sent: OrderedDict[Sleeper, str] = OrderedDict()
+    def __init__(self) -> None:
         self.line: OrderedDict[Sleeper, None] = OrderedDict()
-        self._timed_out: set[Sleeper] = set()  # of those that were sent
+        self._free = 0  # the threads that were free at the last count, less the requests since
+        self._sent = 0  # the number of the latest request that has left
+        self._ended = 0  # the highest number of one that has ended
         self._moved_at = -inf
-        self._sees_the_resolver = False
-        self._has_moved = False
-        self._has_failed_slowly = False
 
-    def take(self, asker: Sleeper, name: str, now: float, most: int, concurrency: int) -> float:
-        """Let a request leave and return 0, or put it in line and return when to ask again.
+    async def take(
+        self,
+        asker: Sleeper,
+        count_free_threads: Callable[[], Awaitable[int]],
+        window: float,
+        now: Callable[[], float],
+    ) -> int:
+        """Wait until a request may leave, and return its number for `ended`.
 
-        `most` is how many look-ups the resolver's threads can work off in good time.
+        `count_free_threads` waits until there is one. `window` is infinite if they are all that a
+        look-up can wait for.
         """
         self.line[asker] = None
-        if next(iter(self.line)) is not asker:
-            return inf
-        if len(self._sent) >= most:
-            resolved = (one for one in reversed(self._sent) if self._is_resolved(self._sent[one]))
-            if latest := next(resolved, None):
-                self._sees_the_resolver = True
-                self._forget_up_to(latest, now)
-        if self._timed_out and now > self._moved_at + _LONGEST_STANDSTILL:
+        try:
+            while next(iter(self.line)) is not asker:
+                await asker.sleep()
+            while self._is_window_full(window, now()):
+                await asker.sleep(_LOOK_AT_WINDOW)
+            if not self._free:
+                await asker.sleep_until(now() + _TO_REACH_THE_RESOLVER)
+                self._free = await count_free_threads()
+        finally:
+            del self.line[asker]
+            self._wake_first()
+        if self._sent == self._ended:
+            self._moved_at = now()
+        self._free -= 1
+        self._sent += 1
+        return self._sent
+
+    def ended(self, number: int, now: float) -> None:
+        if number > self._ended:
+            self._ended = number
             self._moved_at = now
-            for worked_off in [one for one in self._sent if one in self._timed_out][:most]:
-                self._timed_out.remove(worked_off)
-                del self._sent[worked_off]
-        if not self._sent:
-            self._moved_at = now
-        if self._has_moved and not self._sees_the_resolver:
-            most = max(most, concurrency)  # since each name then counts until its response
-        if not (self._sees_the_resolver or self._has_failed_slowly):
-            # If nothing moves and we cannot see why, these may all be hosts that hang.
-            most *= 1 + int(log2(max(2 * (now - self._moved_at), 1)))
-        if len(self._sent) >= most:
-            return _LOOK_AT_RESOLVER
-        self._sent[asker] = name
-        self._leave_line(asker)
-        return 0.0
+            self._wake_first()
 
-    def leave(self, asker: Sleeper, now: float, is_past_the_resolver: bool) -> None:
-        if is_past_the_resolver and asker in self._sent:
-            self._sees_the_resolver |= self._is_resolved(self._sent[asker])
-            self._forget_up_to(asker, now)
-        if asker not in self._timed_out:
-            self._sent.pop(asker, None)
-        self._leave_line(asker)
+    def _is_window_full(self, window: float, now: float) -> bool:
+        out = self._sent - self._ended
+        if out < max(window, _LEAST_WINDOW):
+            return False
+        # While no request ends, these may all be hosts that hang, so the window slowly grows.
+        return out >= _LEAST_WINDOW * (1 + int(log2(max(2 * (now - self._moved_at), 1))))
 
-    def timed_out(self, asker: Sleeper) -> None:
-        if self._sees_the_resolver and asker in self._sent:
-            self._timed_out.add(asker)
-
-    def look_up_failed(self, seconds: float) -> None:
-        """Once look-ups are known to be slow, a queue that does not move is no sign of a hang."""
-        self._has_failed_slowly |= seconds > PATIENCE
-
-    def _forget_up_to(self, last: Sleeper, now: float) -> None:
-        self._moved_at = now
-        self._has_moved = True
-        asker = None
-        while asker is not last:
-            asker = self._sent.popitem(last=False)[0]
-            self._timed_out.discard(asker)
-
-    def _leave_line(self, asker: Sleeper) -> None:
-        self.line.pop(asker, None)
+    def _wake_first(self) -> None:
         if self.line:
             next(iter(self.line)).wake()
 

@@ -1,6 +1,8 @@
-"""Looking a host name up as a download handler will, without blocking the event loop."""
+"""Looking a host name up as a download handler will, and the threads in which handlers do it."""
 
 import socket
+import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -10,6 +12,46 @@ from .._rfc.origins import Origin
 
 # Threads of their own, so that slow names hold up neither a store nor the reading of a file.
 _THREADS = ThreadPoolExecutor(10, "robotstxt-names")
+_FEWEST_IN_THE_LOOP = 5  # asyncio's default executor has at least this many threads
+
+
+async def count_free_threads(clock: Clock, sleeper: Sleeper, only_in_reactor: bool) -> int:
+    """Wait until a look-up would get a thread at once, and return how many may then begin.
+
+    Twisted resolves in the reactor's threads, and httpx and aiohttp in the event loop's. A pipeline
+    may keep either busy for a whole crawl, so we join their queue and do not wait for it to empty.
+    """
+
+    async def through_the_loops(done: Callable[[], None]) -> None:
+        await clock.in_thread(lambda: None)
+        done()
+
+    if not only_in_reactor:
+        await _until_done(sleeper, lambda done: clock.start(through_the_loops(done)))
+    reactor: Any = sys.modules.get("twisted.internet.reactor")  # Scrapy can run without one
+    if reactor is None:
+        return _FEWEST_IN_THE_LOOP
+    pool = reactor.getThreadPool()
+    share: int = pool.max - len(pool.working)
+    if share <= 0:
+        await _until_done(sleeper, partial(pool.callInThread, reactor.callFromThread))
+        # What has queued up behind us is the work of others, and we may add as much.
+        share = max(pool.max - len(pool.working), min(pool.q.qsize(), pool.max), 1)
+    return share if only_in_reactor else min(share, _FEWEST_IN_THE_LOOP)
+
+
+async def _until_done(sleeper: Sleeper, start: Callable[[Callable[[], None]], object]) -> None:
+    """Give `start` a function to call when it is done, and wait for that, or for a stop."""
+    is_done = False
+
+    def done() -> None:
+        nonlocal is_done
+        is_done = True
+        sleeper.wake()
+
+    start(done)
+    while not is_done:
+        await sleeper.sleep()
 
 
 async def ask_system(clock: Clock, origin: Origin) -> list[str]:

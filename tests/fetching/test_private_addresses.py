@@ -124,7 +124,7 @@ def test_no_name_is_looked_up_for_a_handler_that_may_be_a_tunnel(web, names):
 def test_a_slow_name_holds_up_no_other_site_and_loses_no_page(web, names, virtual_clock):
     names["cdn.test"] = [PUBLIC]
     waits = iter([1000])
-    virtual_clock.thread_latency = lambda: next(waits, 0.01)
+    virtual_clock.thread_latency = lambda: next(waits, 0.01) if names.asked else 0.01
     cdn = site_with(web, "", OPEN, host="cdn.test")
     site = pointing(web, "robots.txt", cdn.url("/l.xml"), host="site.test")
     other = site_with(web)

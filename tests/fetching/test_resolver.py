@@ -1,14 +1,16 @@
 """Our DNS is slow, or goes away while Scrapy's cache keeps the hosts that have worked alive."""
 
+import asyncio
 import socket
 import time
 
 import pytest
-from scrapy.resolver import dnscache
+from scrapy.resolver import CachingThreadedResolver, dnscache
 
 from tests.harness import network
+from tests.harness.crawling import crawl
 from tests.harness.network import Network
-from tests.harness.pairs import pair, play
+from tests.harness.pairs import fetches_in, most_at_once, pair, play
 
 pytestmark = pytest.mark.virtual
 
@@ -48,11 +50,13 @@ class CachingNetwork(Network):
 
 
 # Each dead name server in the system's list adds 5 s to a look-up.
-@pytest.mark.parametrize(("seconds", "concurrency", "slower"), [(5, 100, 1.2), (15, 16, 1.5)])
+@pytest.mark.parametrize(
+    ("seconds", "concurrency", "hosts"), [(5, 100, 100), (15, 16, 50), (25, 16, 50), (50, 16, 40)]
+)
 def test_a_broad_crawl_loses_no_page_if_every_look_up_is_slow(
-    monkeypatch, seconds, concurrency, slower
+    monkeypatch, seconds, concurrency, hosts
 ):
-    names = [f"h{n}.com" for n in range(200)]
+    names = [f"h{n}.com" for n in range(hosts)]
 
     def scene(side):
         side.web.network = CachingNetwork(slow_names=names)
@@ -66,4 +70,57 @@ def test_a_broad_crawl_loses_no_page_if_every_look_up_is_slow(
     monkeypatch.setattr(dnscache, "limit", 1000)
     stock, ours = pair(scene)
     assert len(stock.got) == len(ours.got) == len(names)
-    assert ours.seconds <= slower * stock.seconds
+    assert ours.seconds <= 1.1 * stock.seconds
+
+
+def test_a_pipeline_that_keeps_the_threads_busy_does_not_keep_new_names_out():
+    def scene(side):
+        side.web.network = Network()
+        threads = side.web.network.threads
+
+        async def upload_for_ever():
+            while True:
+                async with threads.one():
+                    await asyncio.sleep(1)
+
+        for _ in range(2 * network.THREADS):
+            threads.start(upload_for_ever())
+        side.crawl([side.site(host=f"h{n}.com").url("/") for n in range(20)])
+
+    stock, ours = pair(scene)
+    assert len(stock.got) == len(ours.got) == 20
+    assert ours.seconds <= 2 * stock.seconds
+
+
+def test_only_a_window_of_requests_waits_for_threads_that_we_cannot_see(monkeypatch):
+    def scene(side):
+        side.web.network = Network(slow_names=names, is_hidden=True)
+        side.crawl([side.site(host=name).url("/") for name in names])
+
+    names = [f"h{n}.com" for n in range(100)]
+    monkeypatch.setattr(network, "SLOW_LOOKUP", 1)
+    ours = play(scene)
+    assert len(ours.got) == len(names)
+    assert most_at_once(fetches_in(ours.web.downloads)) <= 45
+
+
+@pytest.mark.real
+def test_with_twisteds_own_resolver_a_request_leaves_only_for_a_free_thread(web, monkeypatch):
+    from twisted.internet import reactor
+
+    def look_up(name):
+        time.sleep(0.2)
+        queued.append(reactor.getThreadPool().q.qsize())
+        return site.host
+
+    site, queued = web.site(), []
+    monkeypatch.setattr(socket, "gethostbyname", look_up)
+    before = reactor.nameResolver
+    CachingThreadedResolver(reactor, 1000, 60).install_on_reactor()
+    try:
+        result = crawl([f"http://h{n}.com:{site.port}/" for n in range(40)])
+    finally:
+        reactor.installNameResolver(before)
+        dnscache.clear()
+    assert len(result.ok) == len(queued) == 40
+    assert max(queued) < network.THREADS // 2
