@@ -1,7 +1,7 @@
 """The way through the downloader of our own request for robots.txt or tdmrep.json.
 
 It needs no verdict, but keeps the pace of each host that it is sent to. It does not count against
-CONCURRENT_REQUESTS, so that hosts which hang hold up no page. Instead it has two limits: the
+CONCURRENT_REQUESTS, so that hosts which hang stall no page. Instead it has two limits: the
 process's sockets, and CONCURRENT_REQUESTS for each server. Its time-out starts after those waits.
 """
 
@@ -65,7 +65,7 @@ class NotCached(IgnoreRequest, ConnectionError):
 
 @dataclass(eq=False)
 class Swallowed(Exception):
-    """A middleware has replaced, held or rejected our request."""
+    """A middleware has replaced, kept or rejected our request."""
 
     error: BaseException  # what to report, if asking again does not help
     step: Step | None = None  # the step that did it, if we may ask without it
@@ -105,7 +105,7 @@ _CURRENT: ContextVar[_Download | None] = ContextVar("robotstxt_rfc_download", de
 
 
 def is_asking_from_within(origin: Origin) -> bool:
-    """Whether the caller is a middleware that holds our own request for this origin's file."""
+    """Whether the caller is a middleware that keeps our own request for this origin's file."""
     download = _CURRENT.get()
     if download is None or download.in_middlewares_since is None:
         return False
@@ -113,7 +113,7 @@ def is_asking_from_within(origin: Origin) -> bool:
 
 
 def give_way_to(waiter: Waiter) -> None:
-    """Stop waiting for a middleware that holds our request until `waiter`, its login, is done."""
+    """Stop waiting for a middleware that keeps our request until `waiter`, its login, is done."""
     if (download := _CURRENT.get()) and is_asking_from_within(waiter.origin):
         download.awaited = waiter.request
         download.on_deadlock(download)
@@ -146,7 +146,7 @@ class Downloads:
         self._arrivals = count()
         self.middlewares = Middlewares(engine)
         self.own_fetchers: set[Step] = set()  # those that were seen to fetch a URL themselves
-        self._left_behind: set[Deferred[Any]] = set()  # requests that middlewares still hold
+        self._left_behind: set[Deferred[Any]] = set()  # requests that middlewares still keep
         public_suffixes()  # read now, so as not to stall the crawl
 
     def request_for(self, hop: Hop, ask: Ask) -> Request:
@@ -401,7 +401,7 @@ class Downloads:
         )
 
     def _leave_if_stuck(self, download: _Download) -> None:
-        """Go on without a request that a middleware holds too long, as it may wait for this file.
+        """Go on without a request that a middleware keeps too long, as it may wait for this file.
 
         To cancel it would also cancel what it awaits, such as the login that all pages wait for.
         """
@@ -445,7 +445,7 @@ class Downloads:
 
 
 def _response_in(result: Response | Request | Failure | None, download: _Download) -> Response:
-    """Return the answer for the file, out of what the middlewares gave. None means they hold it."""
+    """Return the answer for the file, out of what the middlewares gave. None means they keep it."""
     hop = download.hop
     progress = download.progress
     # Middlewares that drop errors, or all but HTML, do not change what the site has said.
@@ -464,7 +464,7 @@ def _response_in(result: Response | Request | Failure | None, download: _Downloa
         assert result.value
         swallowed.error = result.value
     elif result is None:
-        swallowed.error = DownloadTimeoutError("it held the request for too long")
+        swallowed.error = DownloadTimeoutError("it kept the request for too long")
         swallowed.was_stuck = True
         swallowed.awaited = download.awaited
     elif isinstance(result, Request) and not is_request_for(result, hop.url):

@@ -20,7 +20,7 @@ def room_for(concurrency: int, outlives_a_kill: bool) -> int:
     """Return how many of a scheduler's requests may wait for their hosts, outside it.
 
     A kill loses those, and the `concurrency` others that are out. If the scheduler would have kept
-    them, that loss is worse than slow hosts that hold up the others.
+    them, that loss is worse than slow hosts that stall the others.
     """
     return min(concurrency, WAITING_ROOM) if outlives_a_kill and concurrency else WAITING_ROOM
 

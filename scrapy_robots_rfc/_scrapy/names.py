@@ -10,7 +10,7 @@ from typing import Any
 from .._clock import Clock, Sleeper
 from .._rfc.origins import Origin
 
-# Threads of their own, so that slow names hold up neither a store nor the reading of a file.
+# Threads of their own, so that slow names stall neither a store nor the reading of a file.
 _THREADS = ThreadPoolExecutor(10, "robotstxt-names")
 _FEWEST_IN_THE_LOOP = 5  # asyncio's default executor has at least this many threads
 
@@ -64,7 +64,7 @@ async def ask_system(clock: Clock, origin: Origin) -> list[str]:
 
 
 async def ask_reactor(clock: Clock, origin: Origin) -> list[str]:
-    """Ask Scrapy's resolver. It keeps the answer, so the handler connects to what we have seen."""
+    """Ask Scrapy's resolver. It keeps the address, so the handler connects to what we have seen."""
     from twisted.internet import reactor  # importing it sooner would install the default
 
     running: Any = reactor
