@@ -74,7 +74,7 @@ class RedisConnection:
             return list(pipeline.execute(raise_on_error=False))
 
     def _is_cluster(self) -> bool:
-        """Ask a server that has refused a command. A cluster has no database but 0 to select."""
+        """Ask a server that has rejected a command. A cluster has no database but 0 to select."""
         options = {**self._pool.connection_kwargs, "db": 0}
         pool = redis.ConnectionPool(self._pool.connection_class, **options)
         try:
