@@ -20,7 +20,7 @@ from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._core.copies import Cache, Copy
 from scrapy_robots_rfc._fetch.files import parse_robots
 from scrapy_robots_rfc._rfc.internal import memory_size
-from scrapy_robots_rfc._rfc.origins import origin_of
+from scrapy_robots_rfc._rfc.origins import Origin
 
 AGENT = "AcmeBot"
 BATCH = 50
@@ -133,7 +133,8 @@ def cache_ours(files):
         for url in urls:
             robots.policy(AGENT).allows(url)
         copy = Copy(time.monotonic() + 86400, robots, digest, time.monotonic())
-        cache.keep(origin_of(origin), "acmebot", copy)
+        host = origin.removeprefix("https://")  # `origin_of` would add its own cache to the count
+        cache.keep(Origin(origin, host, host), "acmebot", copy)
     return cache
 
 

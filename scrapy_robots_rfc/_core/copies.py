@@ -108,6 +108,7 @@ class Copy(Generic[File]):
     logins: frozenset[str] = frozenset()  # the headers with a login that a denial was the answer to
     has_new_login: bool = False  # so the site is to be asked again, whatever a store holds
     routed_page: object = None  # a page that passed the middleware which makes up this file
+    agent: str = ""  # that the cache keeps it for
     size: int = 0  # in bytes, as the cache last counted them
     prepared_for: tuple[str, ...] = ()  # the agent whose rules were last read and counted
 
@@ -149,22 +150,28 @@ class Cache(Generic[File]):
         self._most = most
         self._size_of = size_of
         self._now = now
-        self._copies: OrderedDict[str, dict[str, Copy[File]]] = OrderedDict()  # and by agent
+        # An address has one copy for each agent, the latest first. Nearly always that is one.
+        self._copies: OrderedDict[str, tuple[Copy[File], ...]] = OrderedDict()
         self._bytes = 0
 
     def peek(self, address: Address, agent: str) -> Copy[File] | None:
         """Return a copy, whether or not it is current."""
-        return self._copies.get(address.name, {}).get(agent)
+        for copy in self._copies.get(address.name, ()):
+            if copy.agent == agent:
+                return copy
+        return None
 
     def current(self, address: Address, agent: str | None, live: bool = False) -> Copy[File] | None:
         """Return a copy that a request can be judged by at once. `live` rules out a replay's.
 
         A queue does not know the agent of its next request. With None, it gets the latest copy.
         """
-        if not (copies := self._copies.get(address.name)):
+        for copy in self._copies.get(address.name, ()):
+            if agent is None or copy.agent == agent:
+                break
+        else:
             return None
-        copy = next(reversed(copies.values())) if agent is None else copies.get(agent)
-        if copy is None or self._now() >= copy.until or (live and copy.replayed):
+        if self._now() >= copy.until or (live and copy.replayed):
             return None
         if copy.file is None and copy.is_held:
             return None
@@ -173,20 +180,21 @@ class Cache(Generic[File]):
 
     def keep(self, address: Address, agent: str, copy: Copy[File]) -> None:
         kept = self._copies
-        copies = kept[address.name] = kept.pop(address.name, {})
-        if before := copies.pop(agent, None):
-            self._bytes -= before.size
-        elif len(copies) >= _MOST_AGENTS:
-            self._bytes -= copies.pop(next(iter(copies))).size
+        copies = [copy]
+        for other in kept.pop(address.name, ()):
+            if other.agent == agent or len(copies) == _MOST_AGENTS:
+                self._bytes -= other.size
+            else:
+                copies.append(other)
+        kept[address.name] = tuple(copies)
+        copy.agent = agent
         copy.size = _ENTRY_BYTES + (_OUTAGE_BYTES if copy.outage else 0)
         copy.size += 0 if copy.file is None else self._size_of(copy.file)
         self._bytes += copy.size
-        copies[agent] = copy
         while len(kept) > self._most or (self._bytes > CACHE_BYTES and len(kept) > 1):
-            self._bytes -= sum(one.size for one in kept.popitem(last=False)[1].values())
+            self._bytes -= sum(one.size for one in kept.popitem(last=False)[1])
 
     def recount(self, address: Address, copy: Copy[File]) -> None:
         """Count a copy's bytes again, after more of its file was read."""
-        for agent, one in list(self._copies.get(address.name, {}).items()):
-            if one is copy:
-                self.keep(address, agent, copy)
+        if copy in self._copies.get(address.name, ()):
+            self.keep(address, copy.agent, copy)

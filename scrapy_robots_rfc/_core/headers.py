@@ -1,6 +1,7 @@
 """What a response's headers say about waiting and caching, and about who sent the response."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from email.utils import mktime_tz, parsedate_tz
@@ -13,6 +14,7 @@ class Headers(Protocol):
     """A response's headers, which `getlist` finds by their names in any letter case."""
 
     def getlist(self, name: str, /) -> list[bytes]: ...
+    def __iter__(self) -> Iterator[bytes]: ...
 
 
 _NUMBER = r"\d+(?:\.\d+)?"
@@ -138,8 +140,11 @@ def is_challenge(headers: Headers) -> bool:
 
 def first_marked(marks: dict[str, str], headers: Headers) -> str | None:
     """Name the first of these headers that is there, with its word in it."""
+    # Nearly always none is there, and one look at all the names is much cheaper than `getlist`.
+    names = b" ".join(headers).decode("latin-1").lower()
     for name, word in marks.items():
-        if headers.getlist(name) and word in value_of(headers, name).lower():
+        is_there = name.lower() in names and headers.getlist(name)
+        if is_there and word in value_of(headers, name).lower():
             return name
     return None
 

@@ -56,6 +56,7 @@ class _Detours:
     """The detours of one hop."""
 
     sent: dict[tuple[str, bytes], Request] = field(default_factory=dict)  # by URL and body
+    replaced: Request | None = None  # the latest request of ours that was swallowed
     response: Response | None = None  # the latest, which did not look like the file
     leads_to_an_api: bool = False  # a page is rewritten too, to a request of its own
     ignored: set[Request] = field(default_factory=set)  # pages whose copy raised `IgnoreRequest`
@@ -94,14 +95,23 @@ class Asking:
             ask = Ask(hop.timeout, skipped=(*ask.skipped, step), model=hop.fetch.routed_page)
 
     async def _ask_until_response(self, hop: Hop, ask: Ask) -> Response:
+        engine = self._crawler.engine
+        assert engine
         detours = _Detours()
         pauses = iter(_PAUSES)
         awaited = None
         while True:
+            if hop.fetch.stopped:
+                raise hop.fetch.stopped
+            request = self._downloads.request_for(hop, ask)
             try:
-                return await self._send(hop, ask)
+                return await engine.download_async(request)
             except Swallowed as error:
                 swallowed = error
+            finally:
+                ask.is_over = True
+                hop.has_proxy = bool(request.meta.get("proxy"))
+            detours.replaced = request
             awaited = swallowed.awaited or awaited  # only the ask that began the login learns of it
             swallowed.awaited = awaited
             # Twisted's own reactors resume us while they still handle that error. It would become
@@ -127,16 +137,6 @@ class Asking:
             else:
                 hop.failed_in_middleware = True
                 raise swallowed.error
-
-    async def _send(self, hop: Hop, ask: Ask) -> Response:
-        assert self._crawler.engine
-        if hop.fetch.stopped:
-            raise hop.fetch.stopped
-        hop.request = self._downloads.request_for(hop, ask)
-        try:
-            return await self._crawler.engine.download_async(hop.request)
-        finally:
-            ask.is_over = True
 
     async def _send_on(self, hop: Hop, detour: Request, detours: _Detours) -> Response | None:
         """Send a detour. Return its response if that shows it to be a request for the file."""
@@ -231,10 +231,10 @@ class Asking:
     ) -> Request | None:
         """Return a copy of a page as it would be after the steps, if it would get that far."""
         request = page.replace(errback=None)
-        if hop.request and not trial.is_whole:
+        if (ours := detours.replaced) and not trial.is_whole:
             # A step that is left out may set the proxy, and has then given it to our request.
-            request.meta.update(proxy_meta(hop.request))
-            if login := hop.request.headers.get("Proxy-Authorization"):
+            request.meta.update(proxy_meta(ours))
+            if login := ours.headers.get("Proxy-Authorization"):
                 request.headers["Proxy-Authorization"] = login
         # These marks have the copy dropped, if a middleware puts it aside and sends it later.
         marks = {HOP: Hop(hop.fetch, page.url, 0), ASK: Ask(0, is_over=True), "dont_cache": True}

@@ -144,7 +144,7 @@ class Attempts:
 
         A receiver may itself wait for one of those requests, so this wait has a time-out.
         """
-        if not ROBOTS_PARSED:
+        if not (ROBOTS_PARSED and self._engine.may_have_receivers(ROBOTS_PARSED)):
             return
         deadline = self._clock.now() + fetch.options.timeout
 
@@ -313,7 +313,6 @@ def _may_be_meant_for_plain_clients(answer: Answer) -> bool:
 
 def _answer_for(error: Exception, hop: Hop) -> Answer:
     """Return the answer for a site that could not be reached."""
-    has_proxy = bool(hop.request and hop.request.meta.get("proxy"))
     shown: BaseException = error
     # The httpx and aiohttp handlers report any failure to connect as a closed port.
     if isinstance(error, _PORT_CLOSED):
@@ -338,7 +337,7 @@ def _answer_for(error: Exception, hop: Hop) -> Answer:
     if hop.relayed:  # its message may quote the endpoint's URL, with a key in it
         problem = f"{type(shown).__name__}, through another endpoint"
     else:
-        problem = describe(shown) + (", through a proxy" if has_proxy else "")
+        problem = describe(shown) + (", through a proxy" if hop.has_proxy else "")
     return Answer(
         hop.url,
         problem=problem,
@@ -347,7 +346,7 @@ def _answer_for(error: Exception, hop: Hop) -> Answer:
         is_timeout=is_timeout(error),
         is_unknown_name=isinstance(shown, _UNKNOWN_NAME),
         is_port_closed=isinstance(shown, _PORT_CLOSED),
-        may_be_our_side=has_proxy or hop.relayed,
+        may_be_our_side=hop.has_proxy or hop.relayed,
     )
 
 

@@ -11,9 +11,9 @@ from urllib.parse import unquote_to_bytes
 
 from scrapy import Request
 from scrapy.utils.httpobj import urlparse_cached
-from scrapy.utils.python import to_bytes, to_unicode
+from scrapy.utils.python import to_bytes
 
-from .._rfc.origins import Origin, origin_of
+from .._rfc.origins import Origin, origin_at, origin_of
 from .._stacks.header_names import is_login
 from .._stacks.relays import relayed_url
 
@@ -24,14 +24,18 @@ LOGIN_META = ("http_user", "http_pass", "http_auth_domain", "ftp_user", "ftp_pas
 
 def logins_in(request: Request) -> frozenset[str]:
     """Return the names of a request's headers that may hold a login, `Cookie` among them."""
-    names = [name.lower() for name in map(to_unicode, request.headers) if request.headers.get(name)]
+    headers = request.headers
+    names = [name.decode("latin-1").lower() for name in headers]
+    logins = [name for name in names if (name == "cookie" or is_login(name)) and headers.get(name)]
     if login_in_url(request):
-        names.append("authorization")
-    return frozenset(name for name in names if name == "cookie" or is_login(name))
+        logins.append("authorization")
+    return frozenset(logins)
 
 
 def login_in_url(request: Request) -> bytes | None:
     """Return a URL's `user:password@` as an `Authorization` header, since our URLs are logged."""
+    if "@" not in request.url:
+        return None
     parts = urlparse_cached(request)
     if not (parts.username or parts.password):
         return None
@@ -53,7 +57,10 @@ def _in_bytes(value: object) -> bytes:
 def home_of(request: Request) -> Origin | None:
     """Return the origin that the spider meant a request, and so its credentials, for."""
     with suppress(ValueError):
-        return origin_of(request.meta.get(LOADED_BY) or relayed_url(request) or request.url)
+        if url := request.meta.get(LOADED_BY) or relayed_url(request):
+            return origin_of(url)
+        parts = urlparse_cached(request)
+        return origin_at(parts.scheme, parts.netloc)
     return None
 
 

@@ -99,7 +99,7 @@ class Hop:
     redirected_by: Origin | None = None  # a way back to the fetch's own host counts as that host's
 
     # What became of it
-    request: Request | None = None  # the latest that was made for it
+    has_proxy: bool = False  # the latest request that was made for it had one
     elsewhere: bool = False  # it goes to an origin that the spider did not send its cause to
     logins: frozenset[str] = frozenset()  # the names of the headers with a login that it left with
     is_indirect: bool = False  # it went through a proxy, a relay or an API of the user's

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from scrapy import Request, signals, version_info
 from scrapy.core.scheduler import Scheduler
 from scrapy.resolver import dnscache
+from scrapy.utils import signal as dispatching
 from scrapy.utils.misc import load_object
 from scrapy.utils.request import request_httprepr
 
@@ -138,6 +139,14 @@ class Engine:
         own: Callable[[Request], bool] = scheduler.enqueue_request
         scheduler.enqueue_request = enqueue
         return own
+
+    def may_have_receivers(self, signal: object) -> bool:
+        """Whether a signal is worth sending. To wait even for no receiver takes a task and a timer.
+
+        Scrapy has no public way to ask. If it comes to dispatch in another way, we always send.
+        """
+        receivers_of = getattr(dispatching, "getAllReceivers", None)
+        return not receivers_of or bool(list(receivers_of(self._crawler.signals.sender, signal)))
 
     def overrule_stops(self, key: str, but: Callable[..., None]) -> None:
         """Let no receiver `but` that one stop the download of a request with `key` in its meta.

@@ -89,6 +89,7 @@ class Middlewares:
             return to_middlewares(request)
         finally:
             downloader.middleware = chain
+            del watched.download_async  # it refers back, so only the collector could free the copy
 
     def enter_as_page(self, request: Request) -> Deferred[Response | Request]:
         """Pass a request that has turned out not to be ours to the downloader again."""

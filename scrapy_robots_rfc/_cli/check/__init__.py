@@ -169,6 +169,8 @@ class _Check:
 
         def judge(robots: RobotsTxt | None) -> Decision:
             decision = decide(options, robots, tokens, url)
+            if not options.purpose:
+                return decision
             said = files.said(target.origin, decision, options.purpose)
             return decision.with_purposes(options, said)
 
