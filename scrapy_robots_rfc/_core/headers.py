@@ -61,7 +61,7 @@ def quoted(headers: Headers, name: str) -> str:
 
 
 def max_age_in(headers: Headers) -> float | None:
-    """Return for how much longer a response is fresh. A cache may have held it for a while."""
+    """Return for how much longer a response is fresh. A cache may have had it for a while."""
     if not (max_age := _MAX_AGE.search(value_of(headers, "Cache-Control"))):
         return None
     age = _AGE.match(value_of(headers, "Age"))
@@ -104,7 +104,7 @@ def _rate_limit_in(headers: Headers) -> float:
 
 
 def retry_after_in(headers: Headers, unix_time: float, name: str = "Retry-After") -> float | None:
-    """Return the seconds that such a header asks for. Of several values, the longest holds.
+    """Return the seconds that such a header asks for. Of several values, the longest counts.
 
     A point in time is measured against the response's own `Date`, since clocks may disagree.
     """

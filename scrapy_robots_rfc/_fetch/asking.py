@@ -1,7 +1,7 @@
 """Getting our request for a file past a project's own downloader middlewares.
 
 Only an answer to a request for that file counts, and a rewrite to an API that fetches it is one.
-If a middleware replaces, holds or rejects our request, it has *swallowed* it, and we ask again:
+If a middleware replaces, keeps or rejects our request, it has *swallowed* it, and we ask again:
 
 1. with the page's own meta, which may have a key that the middleware needs;
 2. then without that middleware. It may be the one that sets the proxy, so first we show it a copy
@@ -15,7 +15,7 @@ made up a stub. So pages go on, until one passes that middleware and thereby sho
 fetcher. That page waits while we ask without the middleware (`RobotsFiles.is_in_doubt`).
 
 A request that a middleware returns in place of ours, such as one for a token, is a *detour*. It is
-sent as the crawl's own, since the middleware may let nothing pass until its answer has come.
+sent as the crawl's own, since the middleware may let nothing pass until its response has come.
 """
 
 from __future__ import annotations
@@ -44,8 +44,8 @@ from .records import ASK, HOP, Ask, Fetch, Hop
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-_SHORT_PATIENCE = 2.0  # with a middleware that has already held a request of ours for too long
-_PAUSES = 0.1, 0.2, 0.4, 0.8, 1.6  # between asks, while a detour's answer may be on its way
+_SHORT_PATIENCE = 2.0  # with a middleware that has already kept a request of ours for too long
+_PAUSES = 0.1, 0.2, 0.4, 0.8, 1.6  # between asks, while a detour's response may be on its way
 _POLL = 0.05
 _OTHER_WAITERS_TRIED = 2
 _MOST_REWRITES = 3  # of a page's copy, to the same URL
@@ -77,7 +77,7 @@ class Asking:
         self._clock = clock
         self._downloads = downloads
         self._middlewares: Middlewares = downloads.middlewares
-        self._trials: dict[Request, Cancel] = {}  # the copies that middlewares still hold
+        self._trials: dict[Request, Cancel] = {}  # the copies that middlewares still keep
         crawler.signals.connect(self._close, signals.spider_closed)
 
     async def download(self, hop: Hop) -> Response:

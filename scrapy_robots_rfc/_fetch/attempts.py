@@ -140,7 +140,7 @@ class Attempts:
         return None if answer.problem or answer.is_made_up else answer
 
     async def send_robots_parsed(self, fetch: Fetch, robots: RobotsTxt) -> None:
-        """Hold the origin's requests until the signal's receivers are done, as Scrapy does.
+        """Have the origin's requests wait until the signal's receivers are done, as Scrapy does.
 
         A receiver may itself wait for one of those requests, so this wait has a time-out.
         """

@@ -69,7 +69,7 @@ _COUNTING = ("active", "total_concurrency", "get_slot_key")
 # To end every wait at a stop, and to have the engine ask for a request as soon as one may leave:
 _ENGINE = ("_slot.close", "_slot.nextcall.schedule")
 # To keep waiting requests back during a pause, and pages from running ahead of their files:
-_HOLDING = ("paused", "scraper.slot.active")
+_PAUSING = ("paused", "scraper.slot.active")
 # To learn that a request's callback and items are done, so that Redis may forget the request:
 _FLEET = ("_slot.remove_request",)
 
@@ -147,7 +147,7 @@ def check_downloader(instance: Any) -> None:
 
 
 def check_engine(engine: Any) -> None:
-    _require("ExecutionEngine", engine, _ENGINE + _HOLDING)
+    _require("ExecutionEngine", engine, _ENGINE + _PAUSING)
 
 
 def check_engine_for_fleet(engine: Any) -> None:

@@ -61,7 +61,7 @@ class Engine:
         self.slots.key_of = downloader.get_slot_key
 
     def opened(self, on_closing: Callable[[], None]) -> None:
-        """Take hold of the engine, and have `on_closing` called as soon as it is told to close.
+        """Attach to the engine, and have `on_closing` called as soon as it is told to close.
 
         Scrapy sends no signal between the order to close and the end of the last download.
         """
