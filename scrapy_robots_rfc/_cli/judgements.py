@@ -45,10 +45,10 @@ class Judgement(NamedTuple):
         else:
             why = "no rule"
         if isinstance(decision.grounds, OptOut) and decision.grounds.is_unread:
-            why += f", and a {decision.grounds.statement.source} that we lack refuses"
+            why += f", and a {decision.grounds.source.title} that we lack refuses"
             why += f" {decision.grounds.against}"
         elif isinstance(decision.grounds, OptOut):
-            why += f" in {decision.grounds.statement.source} refuses {decision.grounds.against}"
+            why += f" in {decision.grounds.source.title} refuses {decision.grounds.against}"
         if decision.rule_of:
             why += f", group {decision.rule_of} (ROBOTSTXT_RFC_ALSO_OBEY)"
         elif decision.group:

@@ -13,6 +13,7 @@ from .._rfc import lines
 from .._rfc.internal import field_lines, licenses_for, rule_lines, text_of, usage_statements
 from .._rfc.matcher import Matcher
 from .._rfc.others import others_in
+from .._rfc.purposes import as_field
 from .._rfc.robots import Policy, RobotsTxt
 from .._rfc.spelling import patterns_of, rooted, split_url
 from .decision import Decision, decide
@@ -177,6 +178,6 @@ def _terms_of(policy: Policy) -> Iterator[tuple[Hashable, str]]:
 
 def _preferences_of(policy: Policy) -> Iterator[tuple[Hashable, str]]:
     for pattern, purpose, statement in usage_statements(policy):
-        yield (pattern, purpose, statement.allowed), statement.rule
+        yield (pattern, purpose, statement.allowed), as_field(statement)
     for url in licenses_for(policy):
         yield url, f"License: {url}"

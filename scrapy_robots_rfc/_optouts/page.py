@@ -127,9 +127,13 @@ def _date_in(value: str) -> datetime | None:
     return None
 
 
-def _statement(allowed: bool, source: str, name: str, value: str, deciding: str) -> Statement:
+def _statement(allowed: bool, name: str, value: str, deciding: str) -> Statement:
     """Quote a header or tag. Of one that is too long, quote only the `deciding` words."""
-    return Statement(allowed, source, name, value if len(value) <= QUOTE_LIMIT else deciding)
+    return Statement(allowed, name, value if len(value) <= QUOTE_LIMIT else deciding)
+
+
+def as_tag(statement: Statement) -> str:
+    return f'<meta name="{statement.name}" content="{statement.value}">'
 
 
 class Page:
@@ -165,7 +169,7 @@ class Page:
         """Return the first header or tag that gives a directive such as "nofollow"."""
         for source, name, line in self._directive_lines():
             if (directive, "") in _directives_in(source, line, self._names):
-                said = _statement(False, source, name, line, directive)
+                said = _statement(False, name, line, directive)
                 return said._replace(image=directive == "noimageai")
         return None
 
@@ -219,14 +223,14 @@ class Page:
         value = ", ".join(filter(None, self._values.get(("header", field), ())))
         if not value or (allowed := choices_in(field, value).get(purpose)) is None:
             return None
-        return _statement(allowed, "header", field, value, pair_for(field, purpose, allowed))
+        return _statement(allowed, field, value, pair_for(field, purpose, allowed))
 
     def _reservation(self) -> Statement | None:
         for source in ("meta", "header"):  # TDMRep lets a tag override a header
             value = ", ".join(self._values.get((source, TDM_RESERVATION), ()))
             words = {word.strip(" \t\"'") for word in value.lower().split(",")}
             said = (
-                _statement(allowed, source, TDM_RESERVATION, value, word)
+                _statement(allowed, TDM_RESERVATION, value, word)
                 for word, allowed in WORDS[TDM_RESERVATION].items()
                 if word in words
             )

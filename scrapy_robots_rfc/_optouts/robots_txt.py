@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from .._rfc.groups import FieldLine
 from .._rfc.internal import field_lines, statement_for
 from .._rfc.purposes import PAIR_FIELDS, Statement, Usage, garbled_in
 from .._rfc.robots import Policy
@@ -25,6 +26,19 @@ class Group(NamedTuple):
         if garbled := _garbled(self.policy).statement(purpose, url):
             return f"line {garbled.line} has words that we cannot read"
         return "it is longer than 2 MiB" if self.is_truncated else None
+
+
+class Line(NamedTuple):
+    """One line of our own group, as a statement quotes it."""
+
+    name: str
+    value: str
+
+    def statement(self, purpose: str, url: str) -> Statement | None:
+        return Usage.of_lines([FieldLine(0, self.name, self.value, True)]).statement(purpose, url)
+
+    def doubt(self, purpose: str, url: str) -> None:
+        return None
 
 
 @lru_cache(maxsize=16)

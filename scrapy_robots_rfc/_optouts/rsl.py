@@ -16,7 +16,6 @@ from .._rfc.matcher import WILDCARD_LIMIT, FirstMatch
 from .._rfc.purposes import PURPOSES, QUOTE_LIMIT, Statement, check_purpose
 from .._rfc.spelling import hosts_of, patterns_of, rooted, split_url
 
-TITLE = "licence"
 NAMESPACE = "https://rslstandard.org/rsl"
 MEDIA_TYPE = "application/rsl+xml"
 INLINE = "inline"  # stands for the URL of a licence that is written in a page
@@ -329,7 +328,7 @@ class License:
         return cls.parse(_WRAPPING.sub("", text).encode("utf-8", "replace"))
 
     @classmethod
-    def quoted(cls, name: str, value: str) -> "License":
+    def quoted(cls, value: str) -> "License":
         """Read the `value` of one of our own statements again."""
         return cls.inline(f"<rsl>{value}</rsl>")
 
@@ -341,7 +340,7 @@ class License:
         if rule and rule.stance is _Stance.FREE_FOR_ALL:
             wider = _deciding(self._without_free, keys, url)
             rule = wider if wider and wider.stance is _Stance.PROHIBITS else rule
-        return Statement(rule.stance.allows, TITLE, INLINE, rule.quote) if rule else None
+        return Statement(rule.stance.allows, INLINE, rule.quote) if rule else None
 
     def doubt(self, purpose: str, url: str) -> str | None:
         return self.problem

@@ -36,7 +36,7 @@ def first_opt_out(said: Said, purposes: Iterable[str], url: str) -> OptOut | Non
         for purpose in purposes:
             if statement := _statement(reading, purpose, url):
                 if not (statement.allowed or statement.overridden):
-                    return OptOut(purpose, statement, rule_of=reading.rule_of)
+                    return OptOut(purpose, reading.source, statement, rule_of=reading.rule_of)
             elif not unread and purpose != "search" and _is_linked(reading):
                 unread = _for_lack_of(reading, purpose, url)
     return unread
@@ -96,5 +96,5 @@ def _for_lack_of(reading: Reading, purpose: str, url: str) -> OptOut | None:
     if not (why := _doubt(reading, purpose, url)):
         return None
     value = f"cannot be read ({why[:300]})"
-    statement = Statement(False, reading.source.title, reading.url or INLINE, value)
-    return OptOut(purpose, statement, rule_of=reading.rule_of, is_unread=True)
+    statement = Statement(False, reading.url or INLINE, value)
+    return OptOut(purpose, reading.source, statement, rule_of=reading.rule_of, is_unread=True)

@@ -16,9 +16,10 @@ from w3lib.url import safe_url_string
 
 from .._rfc.internal import licenses_for
 from .._rfc.origins import Origin, origin_of
-from .._rfc.purposes import LABELS, PURPOSES, TDM_RESERVATION, Statement
+from .._rfc.purposes import LABELS, PURPOSES, TDM_RESERVATION, Statement, as_field
 from .._rfc.robots import Policy
-from . import rsl, tdmrep
+from . import robots_txt, rsl, tdmrep
+from .page import Page, as_tag
 
 MOST_LINKS = 10  # to files of one source, from one group of robots.txt or from one response
 _LONGEST_URL = 2000
@@ -28,7 +29,7 @@ class Reader(Protocol):
     """The text of one source, ready to be asked."""
 
     def statement(self, purpose: str, url: str) -> Statement | None:
-        """Return its yes or no to a purpose, with its source's `title` as the `source`."""
+        """Return its yes or no to a purpose."""
 
     def doubt(self, purpose: str, url: str) -> str | None:
         """Where it gives no statement, say why it may have been meant to."""
@@ -50,6 +51,9 @@ class Source:
 
     name: str  # in evidence, in stats, and as the type of an audit record
     title: str  # in an opt-out's record, and in messages
+    quote: Callable[[Statement], str]  # writes a statement as the site did
+    # Makes a reader of one statement, for our product tokens. `audit` checks a record with it.
+    parse_quote: Callable[[Statement, Iterable[str]], Reader]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +63,6 @@ class FileSource(Source):
     purposes: tuple[str, ...]  # those that it can speak of
     size_limit: int
     parse: Callable[[bytes], Document]  # it gets up to one byte past the limit, and must not raise
-    # Makes a reader of one statement's name and value, with which `audit` checks a record again.
-    parse_quote: Callable[[str, str], Reader]
     path: str | None = None
     links_in: Callable[[Policy], Iterable[str]] = lambda policy: ()
 
@@ -70,27 +72,48 @@ class FileSource(Source):
         return self.path is None
 
 
-ROBOTS_TXT = Source("robots_txt", "robots.txt")
+def as_pair(statement: Statement) -> str:
+    return f"{statement.name}: {statement.value}"
+
+
+ROBOTS_TXT = Source(
+    name="robots_txt",
+    title="robots.txt",
+    quote=as_field,
+    parse_quote=lambda said, tokens: robots_txt.Line(said.name, said.value),
+)
 TDMREP = FileSource(
     name="tdmrep",
     title="tdmrep.json",
     purposes=tuple(LABELS[TDM_RESERVATION]),
     size_limit=tdmrep.SIZE_LIMIT,
     parse=tdmrep.TdmRep.parse,
-    parse_quote=lambda location, value: tdmrep.TdmRep([(location, value)]),
+    quote=tdmrep.as_object,
+    parse_quote=lambda said, tokens: tdmrep.TdmRep([(said.name, said.value)]),
     path=tdmrep.PATH,
 )
 LICENSE = FileSource(
     name="license",
-    title=rsl.TITLE,
+    title="licence",
     purposes=PURPOSES,
     size_limit=rsl.SIZE_LIMIT,
     parse=rsl.License.parse,
-    parse_quote=rsl.License.quoted,
+    quote=as_pair,
+    parse_quote=lambda said, tokens: rsl.License.quoted(said.value),
     links_in=licenses_for,
 )
-HEADER = Source("header", "header")
-META = Source("meta", "meta")
+HEADER = Source(
+    name="header",
+    title="header",
+    quote=as_field,
+    parse_quote=lambda said, tokens: Page([(said.name, said.value)], (), tokens, said.image),
+)
+META = Source(
+    name="meta",
+    title="meta",
+    quote=as_tag,
+    parse_quote=lambda said, tokens: Page((), [(said.name, said.value)], tokens, said.image),
+)
 
 FILE_SOURCES = (TDMREP, LICENSE)
 SOURCES = (ROBOTS_TXT, *FILE_SOURCES, HEADER, META)  # in the order in which they are asked

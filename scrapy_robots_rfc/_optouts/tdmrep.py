@@ -119,6 +119,10 @@ def _pattern(written: str, value: str) -> str:
     return rooted(written, value != _RESERVED)
 
 
+def as_object(statement: Statement) -> str:
+    return f'{{"location": "{statement.name}", "{TDM_RESERVATION}": {statement.value}}}'
+
+
 class TdmRep:
     """One origin's reservations. The first location that matches a URL decides."""
 
@@ -165,11 +169,7 @@ class TdmRep:
             return None
         rules = (self._rules[at] for at in self._paths.places(url))
         return strictest(
-            *(
-                Statement(_WORDS[rule[1]], "tdmrep.json", *rule)
-                for rule in rules
-                if rule[1] in _WORDS
-            )
+            *(Statement(_WORDS[rule[1]], *rule) for rule in rules if rule[1] in _WORDS)
         )
 
     def doubt(self, purpose: str, url: str) -> str | None:

@@ -87,22 +87,11 @@ class Statement(NamedTuple):
     """A site's yes or no to one purpose, with the text that says it."""
 
     allowed: bool
-    source: str  # the title of one of the sources in _optouts/sources.py
     name: str  # of the field, header or tag, in lower case; or a location, or a licence's URL
     value: str
     line: int | None = None  # in robots.txt
     image: bool = False  # the text says no only because the response is an image
     overridden: bool = False  # another source overrides it, as a TDMRep tag does a header
-
-    @property
-    def rule(self) -> str:
-        """The text in the form of its source. Pass it through `printable` to show it."""
-        if self.source == "meta":
-            return f'<meta name="{self.name}" content="{self.value}">'
-        if self.source == "tdmrep.json":
-            return f'{{"location": "{self.name}", "{TDM_RESERVATION}": {self.value}}}'
-        is_field = self.source in ("robots.txt", "header")
-        return f"{title_of(self.name) if is_field else self.name}: {self.value}"
 
 
 def link_in(value: str) -> str | None:
@@ -113,6 +102,11 @@ def link_in(value: str) -> str | None:
 
 def title_of(field: str) -> str:
     return _TITLES.get(field) or field.title()
+
+
+def as_field(statement: Statement) -> str:
+    """Write a statement as a line of robots.txt, or as a header."""
+    return f"{title_of(statement.name)}: {statement.value}"
 
 
 def check_purpose(purpose: object) -> str:
@@ -190,7 +184,7 @@ def _statements_in(line: FieldLine, read: _Reader) -> dict[str, Statement]:
     path, text = split_path(line)
     if line.name not in PAIR_FIELDS:  # as with `Disallow`, an empty path says nothing
         quote = line.value if len(line.value) <= QUOTE_LIMIT else "/"
-        said = Statement(line.name == TRAINING, "robots.txt", line.name, quote, line.number)
+        said = Statement(line.name == TRAINING, line.name, quote, line.number)
         return {"ai-train": said} if path else {}
     choices = read(line.name, text)
     quote = line.value
@@ -198,7 +192,7 @@ def _statements_in(line: FieldLine, read: _Reader) -> dict[str, Statement]:
         pairs = ", ".join(pair_for(line.name, *choice) for choice in choices.items())
         quote = f"{path} {pairs}".lstrip()
     return {
-        purpose: Statement(allowed, "robots.txt", line.name, quote, line.number)
+        purpose: Statement(allowed, line.name, quote, line.number)
         for purpose, allowed in choices.items()
     }
 

@@ -21,7 +21,7 @@ from .._core.options import OptionsByHost
 from .._core.text import public_url
 from .._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut
 from .._optouts.rule import first_opt_out
-from .._optouts.sources import Reading
+from .._optouts.sources import HEADER, META, Reading
 from .._scrapy.sitemaps import is_for_sitemap
 from .._stacks.known import lacks_site_headers
 from .files import OptOutFiles
@@ -135,7 +135,8 @@ def _is_exempt(request: Request) -> bool:
 
 
 def _nofollow_in(response: Response, tokens: tuple[str, ...]) -> tuple[OptOut, Links] | None:
-    statement = page_in(response, tokens).saying(NOFOLLOW)
-    if statement is None:
-        return None
-    return OptOut(NOFOLLOW, statement, public_url(response.url)), Links(response)
+    page = page_in(response, tokens)
+    for source, part in ((HEADER, page.only("header")), (META, page.only("meta"))):
+        if statement := part.saying(NOFOLLOW):
+            return OptOut(NOFOLLOW, source, statement, public_url(response.url)), Links(response)
+    return None

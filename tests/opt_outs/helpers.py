@@ -48,7 +48,9 @@ def down_for(seconds, failure, reply):
     return answer
 
 
-def opt_out_in(purposes, ask):
+def opt_out_in(purposes, source, ask):
     """Return the first no that one reader gives, as the audit log would get it."""
     said = ((purpose, ask(purpose)) for purpose in purposes)
-    return next((OptOut(purpose, one) for purpose, one in said if one and not one.allowed), None)
+    return next(
+        (OptOut(purpose, source, one) for purpose, one in said if one and not one.allowed), None
+    )

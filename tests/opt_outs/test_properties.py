@@ -14,6 +14,7 @@ from scrapy_robots_rfc._lint import lint
 from scrapy_robots_rfc._optouts.hours import VisitingHours
 from scrapy_robots_rfc._optouts.opt_outs import OptOut
 from scrapy_robots_rfc._optouts.page import HEADERS, Page
+from scrapy_robots_rfc._optouts.sources import HEADER, META, ROBOTS_TXT, TDMREP
 from scrapy_robots_rfc._optouts.tdmrep import TdmRep
 from scrapy_robots_rfc._rfc.internal import statement_for
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
@@ -88,14 +89,15 @@ def test_any_input_is_read_and_any_refusal_is_verified(seed):
         html = noise(rng) + "".join(f'<meta name={n} content="{noise(rng)}">' for n in names)
         html = rng.choice(["", '<html xmlns="http://www.w3.org/1999/xhtml">']) + html
         response = response_with(headers, raw(html), rng.choice([HtmlResponse, XmlResponse]))
-        for ask in (
-            read_robots(raw("User-agent: *" + lines)),
-            read_page(page_in(response, US)),
-            partial(TdmRep.parse(json.dumps(rules).encode()).statement, url=URL),
-            partial(TdmRep.parse(raw(noise(rng))).statement, url=URL),
-            partial(TdmRep.parse(rng.randbytes(9)).statement, url=URL),
+        page = page_in(response, US)
+        files = json.dumps(rules).encode(), raw(noise(rng)), rng.randbytes(9)
+        for source, ask in (
+            (ROBOTS_TXT, read_robots(raw("User-agent: *" + lines))),
+            (HEADER, read_page(page.only("header"))),
+            (META, read_page(page.only("meta"))),
+            *((TDMREP, partial(TdmRep.parse(file).statement, url=URL)) for file in files),
         ):
-            if refusal := opt_out_in(PURPOSES, ask):
+            if refusal := opt_out_in(PURPOSES, source, ask):
                 record = json.loads(json.dumps(refusal.to_record()))
                 assert OptOut.from_record(record).applies_to(URL, US), record
                 sources[record["source"]] += 1

@@ -9,6 +9,7 @@ from scrapy.http import Response
 from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._optouts import tdmrep
 from scrapy_robots_rfc._optouts.opt_outs import NOFOLLOW, OptOut
+from scrapy_robots_rfc._optouts.sources import HEADER, META, ROBOTS_TXT, TDMREP
 from scrapy_robots_rfc._optouts.tdmrep import TdmRep
 from scrapy_robots_rfc._rfc.internal import statement_for
 from scrapy_robots_rfc._rfc.purposes import PURPOSES
@@ -95,7 +96,7 @@ ONE, ZERO = {"tdm-reservation": 1}, {"tdm-reservation": 0}
 def test_other_shapes_than_the_standard_one(document, reserved):
     file = TdmRep.parse(json.dumps(document).encode())
     refusals = {
-        path: opt_out_in(["mining"], partial(file.statement, url=path))
+        path: opt_out_in(["mining"], TDMREP, partial(file.statement, url=path))
         for path in ("/", "/a", "/a/b")
     }
     assert [
@@ -196,33 +197,54 @@ def test_a_broken_file_says_why_and_keeps_its_reservation(text, problem):
     ],
 )
 def test_what_a_response_refuses(said, refused):
-    assert {one for one in PURPOSES if opt_out_in([one], said.statement)} == refused
+    assert {one for one in PURPOSES if (no := said.statement(one)) and not no.allowed} == refused
 
 
 LONG = ", x=1" * 1000
 
 
 @pytest.mark.parametrize(
-    ("ask", "rule"),
+    ("source", "ask", "rule"),
     [
-        (robots(b"content-signal: /a ai-train=no # x"), "Content-Signal: /a ai-train=no"),
-        (robots(b"Content-Usage: /a train-ai=n" + LONG.encode()), "Content-Usage: /a train-ai=n"),
-        (robots(b"Content-Usage: /" + b"*z" * 5001 + b" train-ai=n"), "Content-Usage: train-ai=n"),
         (
+            ROBOTS_TXT,
+            robots(b"content-signal: /a ai-train=no # x"),
+            "Content-Signal: /a ai-train=no",
+        ),
+        (
+            ROBOTS_TXT,
+            robots(b"Content-Usage: /a train-ai=n" + LONG.encode()),
+            "Content-Usage: /a train-ai=n",
+        ),
+        (
+            ROBOTS_TXT,
+            robots(b"Content-Usage: /" + b"*z" * 5001 + b" train-ai=n"),
+            "Content-Usage: train-ai=n",
+        ),
+        (
+            TDMREP,
             partial(TdmRep.parse(file_of(("/a", 1)).encode()).statement, url=URL),
             '{"location": "/a", "tdm-reservation": 1}',
         ),
-        (page([("Content-Usage", "train-ai=n, a")]).statement, "Content-Usage: train-ai=n, a"),
-        (page([("Content-Signal", "ai-train=no" + LONG)]).statement, "Content-Signal: ai-train=no"),
-        (page([("tdm-reservation", "1")]).statement, "Tdm-Reservation: 1"),
-        (page(AcmeBot="NoAI, all").statement, '<meta name="acmebot" content="NoAI, all">'),
-        (page(robots="noai" + LONG).statement, '<meta name="robots" content="noai">'),
-        (image(("X-Robots-Tag", "noimageai")).statement, "X-Robots-Tag: noimageai"),
+        (
+            HEADER,
+            page([("Content-Usage", "train-ai=n, a")]).statement,
+            "Content-Usage: train-ai=n, a",
+        ),
+        (
+            HEADER,
+            page([("Content-Signal", "ai-train=no" + LONG)]).statement,
+            "Content-Signal: ai-train=no",
+        ),
+        (HEADER, page([("tdm-reservation", "1")]).statement, "Tdm-Reservation: 1"),
+        (META, page(AcmeBot="NoAI, all").statement, '<meta name="acmebot" content="NoAI, all">'),
+        (META, page(robots="noai" + LONG).statement, '<meta name="robots" content="noai">'),
+        (HEADER, image(("X-Robots-Tag", "noimageai")).statement, "X-Robots-Tag: noimageai"),
     ],
 )
-def test_a_refusal_is_verified_from_its_record(ask, rule):
-    refusal = opt_out_in(["search", "ai-train"], ask)
-    assert (refusal.against, refusal.statement.rule) == ("ai-train", rule)
+def test_a_refusal_is_verified_from_its_record(source, ask, rule):
+    refusal = opt_out_in(["search", "ai-train"], source, ask)
+    assert (refusal.against, refusal.rule) == ("ai-train", rule)
     record = json.loads(json.dumps(refusal.to_record()))
     assert OptOut.from_record(record) == refusal
     assert refusal.applies_to(URL, US)
@@ -231,7 +253,7 @@ def test_a_refusal_is_verified_from_its_record(ask, rule):
 
 
 def test_a_record_holds_only_for_its_url_agent_and_type():
-    by_path = opt_out_in(["search"], robots(b"Content-Usage: /a search=n"))
+    by_path = opt_out_in(["search"], ROBOTS_TXT, robots(b"Content-Usage: /a search=n"))
     assert by_path.to_record() == {
         "refused": "search",
         "source": "robots.txt",
@@ -240,15 +262,15 @@ def test_a_record_holds_only_for_its_url_agent_and_type():
         "line": 2,
     }
     assert not by_path.applies_to("https://example.com/b", US)
-    by_agent = OptOut(NOFOLLOW, page([("X-Robots-Tag", "acmebot: none")]).saying(NOFOLLOW))
+    by_agent = OptOut(NOFOLLOW, HEADER, page([("X-Robots-Tag", "acmebot: none")]).saying(NOFOLLOW))
     assert (by_agent.applies_to(URL, US), by_agent.applies_to(URL, ["OtherBot"])) == (True, False)
-    record = opt_out_in(AI, image(("X-Robots-Tag", "noimageai")).statement).to_record()
+    record = opt_out_in(AI, HEADER, image(("X-Robots-Tag", "noimageai")).statement).to_record()
     assert not OptOut.from_record(record | {"image": False}).applies_to(URL, US)
 
 
 @pytest.mark.parametrize("key", ["refused", "source", "name", "value", "line"])
 def test_a_damaged_record_names_its_fault(key):
-    record = opt_out_in(["search"], robots(b"Content-Usage: search=n")).to_record()
+    record = opt_out_in(["search"], ROBOTS_TXT, robots(b"Content-Usage: search=n")).to_record()
     with pytest.raises(ValueError, match=key):
         OptOut.from_record(record | {key: []})
     with pytest.raises(ValueError, match="not an object"):

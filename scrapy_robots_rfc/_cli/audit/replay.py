@@ -16,7 +16,7 @@ from ..._optouts.hours import HOURS, TooSlow, VisitingHours
 from ..._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut
 from ..._optouts.rsl import INLINE
 from ..._optouts.rule import first_opt_out
-from ..._optouts.sources import ROBOTS_TXT, Said, files_for
+from ..._optouts.sources import ROBOTS_TXT, FileSource, Said, files_for
 from ..._reporting.audit import READING
 from ..._rfc import groups, lines
 from ..._rfc.internal import group_of, ranked_rules
@@ -201,7 +201,7 @@ class Replay:
         if record["run"] not in self._earlier_runs:  # those read no licences
             files = tuple(with_wanted(files, files_for(origin, decision.groups, purposes)))
         if opt_out := first_opt_out(decision.said + files, purposes, url):
-            where = f"line {opt_out.line}" if opt_out.line else opt_out.statement.source
+            where = f"line {opt_out.line}" if opt_out.line else opt_out.source.title
             if opt_out.is_unread:
                 where = f"the unread {where} {opt_out.statement.name}"
             raise self._judged_otherwise(
@@ -225,12 +225,13 @@ class Replay:
 
         The log holds no responses, so for their text, and before version 3, that is the quote.
         """
-        title = quoted.statement.source
+        source = quoted.source
         name = quoted.statement.name
-        if title == ROBOTS_TXT.title:
+        if source is ROBOTS_TXT:
             return self._decide(record, origin).opt_out((quoted.against,))
-        source = next((one for one in BY_TYPE.values() if one.title == title), None)
-        if source is None or record.get("v", 1) < 3 or (source.is_linked and name == INLINE):
+        if not isinstance(source, FileSource):
+            return quoted
+        if record.get("v", 1) < 3 or (source.is_linked and name == INLINE):
             return quoted
         files = [one for one in self._cited_files(record, origin) if one.source is source]
         if source.is_linked:
@@ -275,7 +276,7 @@ class Replay:
             grounds = grounds._replace(rule_of=found.rule_of if found else rule_of_in(record))
             if found != grounds:
                 what = "line" if grounds.line else "rule"
-                title = grounds.statement.source
+                title = grounds.source.title
                 how = f"the quoted {what} is not the one that the recorded {title} answers with"
                 grounds = grounds._replace(rule_of=rule_of_in(record))
         dropped = Decision(url, (), reason=reason, grounds=grounds)
