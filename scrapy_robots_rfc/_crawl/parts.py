@@ -231,8 +231,10 @@ def _build(crawler: Crawler) -> Parts:
     if has_usage:
         from .._usage.pages import Nofollow, PageCheck
 
-        page_check = PageCheck(trips, identity, verdicts, waiting, admission, opt_out_files, events)
-        nofollow = Nofollow(options, trips, identity, verdicts)
+        nofollow = Nofollow(clock, options, trips, identity, verdicts)
+        page_check = PageCheck(
+            clock, trips, identity, verdicts, waiting, admission, opt_out_files, nofollow, events
+        )
     loads = PageLoads(engine, clock, robots, trips, verdicts, admission, lookups, events)
 
     run = Run(

@@ -1,8 +1,12 @@
 """What a response asks for: that it is not used for a purpose, or that its links are left alone."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from scrapy import Request
 from scrapy.http import Response
@@ -17,15 +21,20 @@ from .._admission.trips import Trip
 from .._admission.under_way import Trips
 from .._admission.verdicts import Verdicts
 from .._admission.waiting import WaitingTrips
+from .._clock import Clock
 from .._core.options import OptionsByHost
 from .._core.text import public_url
 from .._optouts.opt_outs import NOFOLLOW, PURPOSE, OptOut
+from .._optouts.page import Page
 from .._optouts.rule import first_opt_out
 from .._optouts.sources import HEADER, META, Reading
 from .._scrapy.sitemaps import is_for_sitemap
 from .._stacks.known import lacks_site_headers
 from .files import OptOutFiles
-from .responses import Links, page_in, said_in
+from .responses import Links, is_large_page, page_in, said_in
+
+# Large pages are read here. Each further thread would take more time from the reactor's.
+_THREAD = ThreadPoolExecutor(1, "robotstxt-pages")
 
 
 class PageCheck:
@@ -33,21 +42,25 @@ class PageCheck:
 
     def __init__(
         self,
+        clock: Clock,
         trips: Trips,
         identity: Identity,
         verdicts: Verdicts,
         waiting: WaitingTrips,
         admission: Admission,
         files: OptOutFiles | None,
+        nofollow: Nofollow,
         events: Listener,
     ) -> None:
         """Only a crawl with a purpose has `files`."""
+        self._clock = clock
         self._trips = trips.by_request
         self._identity = identity
         self._verdicts = verdicts
         self._waiting = waiting
         self._admission = admission
         self._files = files
+        self._nofollow = nofollow
         self._events = events
 
     async def read(self, request: Request, response: Response) -> Request | None:
@@ -63,7 +76,13 @@ class PageCheck:
             self._events.came_without_headers(trip)
         # An earlier middleware may have responded before the request was judged.
         trip.tokens = trip.tokens or self._identity.tokens(request)
-        page, said, linked = said_in(response, trip.url, trip.tokens, lacks_headers)
+        read = partial(said_in, response, trip.url, trip.tokens, lacks_headers)
+        if is_large_page(response):
+            page, said, linked = await self._clock.in_thread(read, _THREAD)
+            if options.obey_nofollow:
+                await self._nofollow.read_ahead(response, page)
+        else:
+            page, said, linked = read()
         if page.directives().noindex:
             self._events.noindex(trip)
         if not options.purpose:
@@ -94,12 +113,30 @@ class Nofollow:
     """Tells a callback's requests for the links of a `nofollow` page from its other output."""
 
     def __init__(
-        self, options: OptionsByHost, trips: Trips, identity: Identity, verdicts: Verdicts
+        self,
+        clock: Clock,
+        options: OptionsByHost,
+        trips: Trips,
+        identity: Identity,
+        verdicts: Verdicts,
     ) -> None:
+        self._clock = clock
         self._options = options
         self._trips = trips
         self._identity = identity
         self._verdicts = verdicts
+        self._read: WeakKeyDictionary[Response, tuple[OptOut, Links] | None] = WeakKeyDictionary()
+
+    async def read_ahead(self, response: Response, page: Page) -> None:
+        """Read a large page in a thread, since the filter of its callback's output cannot wait."""
+
+        def read() -> tuple[OptOut, Links] | None:
+            # It reads a copy, so that the callback gets no tree that another thread has built.
+            if said := _nofollow_in(response.replace(), page):
+                said[1].canonical()
+            return said
+
+        self._read[response] = await self._clock.in_thread(read, _THREAD)
 
     def filter_for(self, response: Response | None) -> Callable[[Any], bool]:
         """Return a test of whether an output passes. It reads the page at the first request."""
@@ -110,7 +147,12 @@ class Nofollow:
         if not (origin and options and options.obey_nofollow) or options.exempt:
             return lambda output: True
         tokens = judged_as(response.request) or self._identity.tokens(response.request)
-        read = cache(partial(_nofollow_in, response, tokens))
+
+        @cache
+        def read() -> tuple[OptOut, Links] | None:
+            if response in self._read:
+                return self._read[response]
+            return _nofollow_in(response, page_in(response, tokens))
 
         def passes(output: Any) -> bool:
             if not isinstance(output, Request) or _is_exempt(output) or not (said := read()):
@@ -134,8 +176,7 @@ def _is_exempt(request: Request) -> bool:
     return bool(request.meta.get(DONT_OBEY)) or is_for_sitemap(request)
 
 
-def _nofollow_in(response: Response, tokens: tuple[str, ...]) -> tuple[OptOut, Links] | None:
-    page = page_in(response, tokens)
+def _nofollow_in(response: Response, page: Page) -> tuple[OptOut, Links] | None:
     for source, part in ((HEADER, page.only("header")), (META, page.only("meta"))):
         if statement := part.saying(NOFOLLOW):
             return OptOut(NOFOLLOW, source, statement, public_url(response.url)), Links(response)

@@ -27,7 +27,8 @@ _TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/
 _TYPED = "//*[@type][local-name()='link' or local-name()='script']"
 
 # A page's tree takes up to 40 times its size, so a larger page is searched for its tags instead.
-_LARGEST_PARSED = 1024 * 1024
+_LARGEST_PARSED = 256 * 1024
+_MOST_FOUND = 1024 * 1024  # the bytes of the tags that such a search keeps
 # The start of a comment, or a tag up to its ">". A quoted value may hold "<" and ">". The bound on
 # the attributes is there because the regex takes memory for each.
 _TAG = re.compile(rb"""<!--|<([a-z][^\s/>]*)(?:[^>=]+|=\s*(?:"[^"]*"|'[^']*')?){0,1000}""")
@@ -38,6 +39,12 @@ def page_directives(response: Response, agent: Agent | None = None) -> PageDirec
     """Return what a response's `X-Robots-Tag` headers and robots meta tags ask of an agent."""
     tokens = tokens_of(_agent_of(response) if agent is None else agent)
     return page_in(response, tokens).directives()
+
+
+def is_large_page(response: Response) -> bool:
+    """Whether to read a response may take seconds, as it does if it has millions of tags."""
+    is_page = isinstance(response, (HtmlResponse, XmlResponse))
+    return is_page and len(response.body) > _LARGEST_PARSED
 
 
 def page_in(response: Response, tokens: tuple[str, ...]) -> Page:
@@ -110,7 +117,7 @@ def _licenses_in_head(response: Response) -> tuple[list[str], list[str]]:
 
 def _license_tags(response: TextResponse) -> list[Any]:
     """Return the `link` and `script` elements of RSL's type that the author has put in `head`."""
-    if len(response.body) <= _LARGEST_PARSED:
+    if not is_large_page(response):
         tags = _of_rsl(_select(response, _TYPED) or ())
         if all(any(rsl.name_of(one) == "head" for one in tag.iterancestors()) for tag in tags):
             return tags
@@ -121,7 +128,7 @@ def _license_tags(response: TextResponse) -> list[Any]:
     end_of_head = max(lowered.rfind(b"</head"), 0) or lowered.rfind(b"<body")
     found = bytearray(b"<html>")
     for name, start, end in _tags_in(lowered, lowered.rfind(wanted, 0, max(end_of_head, 0))):
-        if name == b"body" or len(found) > _LARGEST_PARSED:
+        if name == b"body" or len(found) > _MOST_FOUND:
             break
         if name in (b"link", b"script") and lowered.find(wanted, start, end) >= 0:
             found += body[start:end] + (b">" if name == b"link" else b"</script>")
@@ -162,8 +169,7 @@ def _meta_tags(response: Response, tokens: tuple[str, ...]) -> list[Any] | None:
         query = "//xhtml:meta"
     else:
         return None
-    is_large = len(response.body) > _LARGEST_PARSED
-    return _search(response.body, tokens) if is_large else _select(response, query)
+    return _search(response.body, tokens) if is_large_page(response) else _select(response, query)
 
 
 def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
@@ -177,8 +183,8 @@ def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
     tags = bytearray(b"<html>")
     for name, start, end in _tags_in(lowered, max(map(lowered.rfind, names))):
         if name == b"meta" and has_name(lowered, start, end):
-            tags += body[start : min(end, start + _LARGEST_PARSED)] + b">"
-            if len(tags) >= _LARGEST_PARSED:
+            tags += body[start : min(end, start + _MOST_FOUND)] + b">"
+            if len(tags) >= _MOST_FOUND:
                 break
     return list(Selector(text=tags.decode("utf-8", "replace")).root.iter("meta"))
 
@@ -233,9 +239,13 @@ class Links:
             return False
         if request.url.partition("#")[0] in self._urls:
             return True
-        if self._canonical is None:  # a link extractor may have put the URL in that form
+        return _canonical(request.url) in self.canonical()
+
+    def canonical(self) -> set[str]:
+        """Return the URLs in the form in which a link extractor may have put them."""
+        if self._canonical is None:
             self._canonical = set(map(_canonical, self._urls))
-        return _canonical(request.url) in self._canonical
+        return self._canonical
 
 
 def _canonical(url: str) -> str:

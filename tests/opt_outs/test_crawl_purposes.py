@@ -9,9 +9,20 @@ from scrapy import Request
 from scrapy_robots_rfc import request_forbidden
 from scrapy_robots_rfc._optouts.hours import VisitingHours
 from scrapy_robots_rfc._rfc.purposes import Usage
+from scrapy_robots_rfc._usage import responses
 from tests.harness.crawling import STOCK_QUEUE, crawl
+from tests.harness.pairs import STOCK
 from tests.harness.web import Reply, in_turn, redirect, rules
-from tests.opt_outs.crawling import TDMREP, TRAIN, ours, page, pages_of, reserving, site_with
+from tests.opt_outs.crawling import (
+    NOFOLLOW,
+    TDMREP,
+    TRAIN,
+    ours,
+    page,
+    pages_of,
+    reserving,
+    site_with,
+)
 
 NO_NEWS = rules("Content-Usage: /news/ train-ai=n")
 NOAI = page(robots="noai")
@@ -174,6 +185,33 @@ def test_a_request_that_outwaits_its_copy_is_checked_by_the_new_one(web):
     assert len(site.fetched) == 1
     assert result.reasons == ["purpose"] * 2
     assert ours(result)["allowed"] == 1
+
+
+def test_a_large_page_is_read_off_the_reactor(web, monkeypatch):
+    threads = []
+
+    def noting(read):
+        def noted(*arguments):
+            threads.append(threading.current_thread())
+            return read(*arguments)
+
+        return noted
+
+    for name in ("_tags_in", "_select"):
+        monkeypatch.setattr(responses, name, noting(getattr(responses, name)))
+    filler = "<p>" + "x" * 300_000
+    pages = {
+        f"/{word}": f'<a href="/from-{word}">.</a>{filler}<meta name=robots content={word}>'
+        for word in ("noai", "nofollow", "all")
+    }
+    site = site_with(web, "", pages | {"*": Reply("", headers={"Content-Type": "text/plain"})})
+    urls = [site.url(path) for path in pages]
+    stock = crawl(urls, STOCK)
+    ours = crawl(urls, TRAIN | NOFOLLOW)
+    assert len(stock.ok) == 6
+    assert sorted(ours.ok) == [site.url(path) for path in ("/all", "/from-all", "/nofollow")]
+    assert threads
+    assert threading.main_thread() not in threads
 
 
 def test_a_large_file_is_read_once_and_off_the_reactor(web, monkeypatch):
