@@ -40,7 +40,7 @@ from .._scrapy.middlewares import ChainPosition, Middlewares, Step
 from .._stacks.proxies import proxy_error_in, spare_proxy
 from .._stacks.relays import carries, is_request_for
 from .domains import domain_of, public_suffixes
-from .private import check_target, leads_to_internal_host
+from .private import check_target, leads_to_internal_host, send_to_checked
 from .records import ASK, HOP, Ask, FetchListener, Hop
 from .requests import FileRequests
 
@@ -283,7 +283,7 @@ class Downloads:
             download.host.sending(download, self._clock.now())
             try:
                 download.hop.received = 0  # it may have been cut off, and be starting again
-                send = self.requests.wrap(partial(self._engine.handlers.send, send), download.hop)
+                send = self._wrap(send, download)
                 response = await self._with_timeout(download, partial(send, request))
                 download.host.is_resolved = True
                 if not download.hop.is_indirect:
@@ -318,14 +318,25 @@ class Downloads:
         window = inf if in_reactor else self._engine.concurrency
         return self._new_names.take(download, count_free, window, self._clock.now)
 
+    def _wrap(self, send: Download, download: _Download) -> Download:
+        hop = download.hop
+        handlers = self._engine.handlers
+        send = partial(handlers.send, send)
+        if hop.addresses and handlers.looks_up_again(download.request, bool(hop.stacks)):
+            is_in_browser = self.requests.is_in_local_browser(download.request)
+            send = partial(send_to_checked, send, hop.addresses, is_in_browser)
+        return self.requests.wrap(send, hop)
+
     async def _check_address(self, download: _Download) -> None:
         """Raise `PrivateAddress`. Only now, past the middlewares, do we know of any proxy."""
         hop = download.hop
         site = hop.named_by
+        hop.addresses = ()
         if download.origin.hostname == site.hostname and download.request.url == hop.url:
             return
         # Behind a proxy, to look a name up would show our name server where we crawl.
-        if hop.is_indirect or self._engine.handlers.may_be_a_tunnel(download.request):
+        is_indirect = hop.is_indirect and not self.requests.is_in_local_browser(download.request)
+        if is_indirect or self._engine.handlers.may_be_a_tunnel(download.request):
             if leads_to_internal_host(site, hop.url):
                 spare_proxy(download.request)
                 raise PrivateAddress
@@ -334,7 +345,7 @@ class Downloads:
             in_reactor = self._engine.handlers.resolves_in_reactor(download.request)
             ask = names.ask_reactor if in_reactor and not hop.stacks else names.ask_system
             check = partial(check_target, site, target, partial(ask, self._clock))
-            await self._with_timeout(download, check)
+            hop.addresses = await self._with_timeout(download, check)
 
     async def _with_timeout(self, download: _Download, work: Callable[[], Awaitable[T]]) -> T:
         """Run work as a task of its own, so that any download handler can be cut off."""

@@ -104,6 +104,7 @@ class Hop:
     logins: frozenset[str] = frozenset()  # the names of the headers with a login that it left with
     is_indirect: bool = False  # it went through a proxy, a relay or an API of the user's
     stacks: Sequence[Stack] = ()  # the download stacks, such as a browser's, that have taken it
+    addresses: Sequence[str] = ()  # the public ones of its name, if it may go to no others
     received: int = 0
     body: bytes | None = None  # once it has been decoded and bounded
     failed_in_middleware: bool = False  # one has swallowed it, however we asked

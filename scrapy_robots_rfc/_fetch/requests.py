@@ -157,6 +157,14 @@ class FileRequests:
         keys += filter(meta.get, self._other_stacks)
         return f"meta {keys[0]}" if keys else None
 
+    def is_in_local_browser(self, request: Request) -> bool:
+        """Whether a request counts as indirect only for a stack that runs on this machine."""
+        meta = request.meta
+        hop: Hop = meta[HOP]
+        queued = [stack for stack in hop.stacks if stack.has_queue(meta, hop)]
+        is_relayed = is_indirect(request, hop.url) or any(map(meta.get, self._other_stacks))
+        return bool(queued) and all(stack.is_local(meta) for stack in queued) and not is_relayed
+
     def wrap(self, send: Download, hop: Hop) -> Download:
         """Add the stacks to a download. They change a copy, so HTTPCACHE's key stays the same."""
         for stack in hop.stacks:

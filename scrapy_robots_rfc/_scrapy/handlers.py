@@ -70,6 +70,11 @@ class Handlers:
         kind = self._kind_for(urlparse_cached(request).scheme)
         return kind in ("HTTP11DownloadHandler", "H2DownloadHandler")
 
+    def looks_up_again(self, request: Request, has_stack: bool) -> bool:
+        """Whether a handler of Scrapy's would not use the address that we have just looked up."""
+        is_kept = self.resolves_in_reactor(request) and self._settings.getbool("DNSCACHE_ENABLED")
+        return bool(self._kind_for(urlparse_cached(request).scheme)) and (has_stack or not is_kept)
+
     def _kind_for(self, scheme: str) -> str | None:
         if scheme not in self._kinds and self._handlers:
             self._handlers._get_handler(scheme)  # loads it, so that it is set up in time

@@ -4,7 +4,7 @@ A *stack* is a package that downloads in its own way, such as through a browser 
 is a robots.txt or a file with opt-outs, and its *cause* is the page that needed it.
 """
 
-from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
@@ -38,6 +38,7 @@ class FileDownload(Protocol):
     elsewhere: bool  # it goes to an origin that the spider never named, and so must have no login
     rendered: bool  # plain HTTP was turned away, so this time it is to go through the renderer
     cookie: bytes | None  # the only `Cookie` header that it may have
+    addresses: Sequence[str]  # if there are any, it may connect only to these
 
     # For the stack to set
     passed_renderer: bool  # it went as plain HTTP, and may be tried again as `rendered`
@@ -119,6 +120,10 @@ class Stack:
 
         We then send it only CONCURRENT_REQUESTS of ours at once, so that none times out in there.
         """
+        return False
+
+    def is_local(self, meta: Meta) -> bool:
+        """Whether a request in its queue will leave from this machine, with no proxy."""
         return False
 
     async def download_file(self, file: FileDownload, send: Download, request: Request) -> Response:

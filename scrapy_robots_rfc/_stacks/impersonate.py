@@ -7,6 +7,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.exceptions import CannotResolveHostError, DownloadConnectionRefusedError
 from scrapy.http import Headers, Response
+from scrapy.utils.httpobj import urlparse_cached
 
 from .._scrapy.downloader import Download
 from .base import FileDownload, Meta, Stack, only
@@ -46,6 +47,11 @@ class Impersonate(Stack):
 
         meta = {**request.meta, **_connection(request.meta, file)}
         meta[_ARGS].update(timeout=file.timeout, content_callback=write)
+        if file.addresses:
+            url = urlparse_cached(request)
+            port = url.port or (443 if url.scheme == "https" else 80)
+            listed = ",".join(f"[{one}]" if ":" in one else one for one in file.addresses)
+            meta[_OPTIONS]["RESOLVE"] = [f"{url.hostname}:{port}:{listed}"]
         try:
             response = await send(request.replace(meta=meta))
         except Exception as error:

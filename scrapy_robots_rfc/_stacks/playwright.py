@@ -98,12 +98,12 @@ class Playwright(Stack):
 
     def __init__(self, settings: BaseSettings, is_inherited: bool) -> None:
         # If the browser is remote or has a proxy, plain HTTP would show the site our own address.
-        self._always = bool(
-            is_inherited
-            or settings.get("PLAYWRIGHT_CDP_URL")
+        self._is_remote = bool(
+            settings.get("PLAYWRIGHT_CDP_URL")
             or settings.get("PLAYWRIGHT_CONNECT_URL")
             or settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS").get("proxy")
         )
+        self._always = is_inherited or self._is_remote
         self._contexts = settings.getdict("PLAYWRIGHT_CONTEXTS")
         self._limits_contexts = bool(settings.getint("PLAYWRIGHT_MAX_CONTEXTS"))
         self._is_chromium = (settings["PLAYWRIGHT_BROWSER_TYPE"] or "chromium") == "chromium"
@@ -123,6 +123,9 @@ class Playwright(Stack):
     def has_queue(self, meta: Meta, file: FileDownload) -> bool:
         """Only a request that goes through the browser waits for one of its pages."""
         return self._always or file.rendered or self._may_have_proxy(meta)
+
+    def is_local(self, meta: Meta) -> bool:
+        return not (self._is_remote or self._may_have_proxy(meta))
 
     async def download_file(self, file: FileDownload, send: Download, request: Request) -> Response:
         meta = {k: v for k, v in request.meta.items() if not str(k).startswith(_BROWSER)}
