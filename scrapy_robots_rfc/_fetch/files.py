@@ -75,6 +75,7 @@ class Files(Generic[File]):
     """One crawler's copies of one kind of file, and the fetches that are running for them."""
 
     may_be_local = False  # whether the option `robots_file` stands in for it
+    is_optional = False  # whether pages go on without it, once we have given up on it
 
     def __init__(
         self,
@@ -260,18 +261,17 @@ class Files(Generic[File]):
         if copy.file is not None:  # even a stale file says how long to wait before asking
             await self._learn_delay(fetch, copy.file, copy)
         is_due = copy.until <= self._clock.now()
-        if (
-            is_due
-            and copy.file is not None
-            and not (copy.has_new_login or fetch in self._refreshes)
-        ):
+        outage = copy.outage
+        has_hung = self.is_optional and outage and outage.is_given_up and outage.timeouts
+        may_go_on = copy.file is not None or has_hung
+        if is_due and may_go_on and not (copy.has_new_login or fetch in self._refreshes):
             self._refreshes[fetch] = Refresh(self._clock, self.cache, fetch, copy)
         return is_due
 
     async def _attempt(self, fetch: Fetch, copy: Copy[File]) -> tuple[Copy[File], Answer]:
         old = copy
         began = self._clock.now()
-        timeout = self._holds.timeout_for(fetch, copy)
+        timeout = self._holds.timeout_for(fetch, copy, self.is_optional)
         if fetch.hold_ends is not None:
             # The waiters take turns as the cause, so that one dead proxy cannot fail them all.
             fetch.retries += 1

@@ -24,6 +24,7 @@ _MOST_SPREAD = 0.25
 _TRIES = 3  # as stock Scrapy makes, which even a crawl that will not wait gives a file
 # The time for those tries, which is all that we wait after a failure that is unlikely to pass.
 _QUICK_HOLD = _TRIES * _FIRST_STEP * (1 - _MOST_SPREAD)
+_OPTIONAL_TIMEOUTS = 3  # after a first time-out, these fill the rest of the default hold
 _UNKNOWN_NAME_HOLD = 10.0
 # One closed port may be a server that is restarting. Many mean that the crawl was given a list of
 # dead hosts, so requests wait less long for each.
@@ -49,15 +50,23 @@ class Holds:
         self._download_timeout = download_timeout
         self.is_attended = is_attended
         self._closed_ports: LRUCache[str, bool] = LRUCache(50 * _MANY)  # by origin
+        self._slow_hosts: LRUCache[str, bool] = LRUCache(50 * _MANY)  # they needed a long attempt
         self._resolver = resolver
 
-    def timeout_for(self, fetch: Fetch, copy: Copy[File]) -> float:
-        """A site that timed out may just be slow, so it gets one attempt as long as a page's."""
+    def timeout_for(self, fetch: Fetch, copy: Copy[File], is_optional: bool) -> float:
+        """A site that timed out may just be slow, so it gets one attempt as long as a page's.
+
+        Pages go on without an optional file. If the site has served its other files in time, the
+        long attempt for that one is shorter, so that a path which hangs costs about one hold.
+        """
         timeout = fetch.options.timeout
         if not (copy.outage and copy.outage.timeouts == 1) or fetch.options.has_own_timeout:
             return timeout
         meta = fetch.cause.request.meta
-        return max(timeout, float(meta.get("download_timeout") or self._download_timeout))
+        longest = float(meta.get("download_timeout") or self._download_timeout)
+        if is_optional and fetch.origin.host not in self._slow_hosts:
+            longest = min(longest, _OPTIONAL_TIMEOUTS * timeout)
+        return max(timeout, longest)
 
     async def before_attempt(self, fetch: Fetch, copy: Copy[File]) -> None:
         if self._waits.is_away and fetch.hold:
@@ -69,6 +78,8 @@ class Holds:
             self._closed_ports[fetch.address.name] = True
         elif self._closed_ports:
             self._closed_ports.pop(fetch.address.name, None)
+        if copy.outage and copy.outage.timeouts == 1 and answer.status:
+            self._slow_hosts[fetch.origin.host] = True
         if copy.file is None and not answer.may_be_our_side:
             if answer.is_unknown_name:
                 self._resolver.failed(self._clock.now() - began, is_new_name=copy.outage is None)

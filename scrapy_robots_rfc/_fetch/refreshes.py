@@ -1,4 +1,4 @@
-"""Letting pages go on by an old copy while its refresh hangs."""
+"""Letting pages go on by an old copy, or without an optional file, while its refresh hangs."""
 
 from dataclasses import replace
 from typing import Any

@@ -68,6 +68,7 @@ class SourceFiles(Files[Document]):
         cache: Cache[Document] = Cache(most, lambda file: file.size(), hosts.clock.now)
         super().__init__(cache, {}, hosts, attempts, listener, terms)
         self.source = source
+        self.is_optional = not source.is_linked
         self._trips = trips
         self._robots = robots
         self._in_report_mode: LRUCache[Address, Outage] = LRUCache(most)  # nobody waited for these

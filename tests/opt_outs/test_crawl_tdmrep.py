@@ -7,6 +7,7 @@ import pytest
 from scrapy import Request, signals
 
 from tests.harness.crawling import STOCK_QUEUE, crawl
+from tests.harness.pairs import chain, pair
 from tests.harness.web import HANG, Reply, gaps, in_turn, redirect, rules, wait_until
 from tests.opt_outs.crawling import TDMREP, TRAIN, ours, pages_of, reserving, site_with
 from tests.opt_outs.helpers import down_for
@@ -48,6 +49,34 @@ def test_a_site_that_never_pointed_to_it_is_crawled_after_the_hold(web):
     crawl(site.urls(2), TRAIN)
     assert pages_of(site) == ["/p0", "/p1"]
     assert 120 <= site.hits[-1].time - site.hits[0].time < 125
+
+
+def test_a_file_that_hangs_costs_a_site_one_time_out_and_one_hold():
+    def scene(side):
+        site = side.web.site("", {TDMREP: Reply(after=9999), "*": Reply(after=10)})
+        side.crawl([chain(site.urls(60))], settings=TRAIN)
+
+    stock, ours = pair(scene)
+    assert len(stock.got) == len(ours.got) == 60
+    first, *gaps_later = gaps([hit for hit in ours.hits if hit.path != TDMREP])
+    assert first < 30 + 120 + 5
+    assert max(gaps_later) < 10 + 6  # no page waits long for a later attempt
+    assert ours.seconds < stock.seconds + 175
+
+
+@pytest.mark.parametrize(
+    ("robots_after", "file"),
+    [
+        (0, lambda: Reply(FILE, after=80)),
+        (170, lambda: Reply(FILE, after=170)),
+        (0, lambda: down_for(115, Reply(after=9999), FILE)),
+    ],
+    ids=["a slow file", "a slow site", "a hang that ends"],
+)
+def test_a_file_that_comes_late_is_still_obeyed(web, robots_after, file):
+    site = site_with(web, Reply("", after=robots_after), {TDMREP: file()})
+    crawl(site.urls(2), TRAIN)
+    assert pages_of(site) == ["/p0"]
 
 
 @pytest.mark.parametrize("status", [403, 500])
