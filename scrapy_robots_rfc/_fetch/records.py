@@ -130,7 +130,7 @@ class Hop:
 class Ask:
     """One try at getting a hop past the middlewares. asking.py says when there is another."""
 
-    patience: float  # the seconds for which a middleware may hold it
+    patience: float  # the seconds for which a middleware may keep it
     with_meta: bool = False  # it has all the meta of its cause
     skipped: tuple[Step, ...] = ()
     model: Request | None = None  # a page as the skipped steps have left it, to be our cause
