@@ -51,14 +51,17 @@ class Verdicts:
         identity: Identity,
         waiting: WaitingTrips,
         checks: Sequence[Check],
+        drop_made_up: Callable[[Trip, Said], bool] | None,
         next_run: NextRun | None,
         events: Events,
     ) -> None:
+        """`drop_made_up` is that of the files with opt-outs, if the crawl reads any."""
         self._signals = signals
         self._robots = robots
         self._identity = identity
         self._waiting = waiting
         self._checks = checks
+        self._drop_made_up = drop_made_up
         self._next_run = next_run
         self._events = events
         self._is_heard = events.has_listener("judged")  # a crawl without an audit log saves a call
@@ -139,9 +142,11 @@ class Verdicts:
             trip.ruling = ruling._replace(outcome=None, override=None)
 
     def doubt(self, trip: Trip) -> None:
-        """Let a verdict expire if the request's route or login may open robots.txt to us."""
+        """Let a verdict expire if the request's route or login may open a file to us."""
         basis = trip.ruling.provenance
-        if basis and self._robots.is_in_doubt(trip, basis):
+        has_stub = self._drop_made_up and self._drop_made_up(trip, trip.ruling.said)
+        may_be_shut = basis and (basis.is_denial or basis.is_made_up)
+        if (basis and may_be_shut and self._robots.is_in_doubt(trip, basis)) or has_stub:
             trip.ruling = trip.ruling._replace(until=-inf, grace=None)
 
     def end_grace(self, trip: Trip) -> None:

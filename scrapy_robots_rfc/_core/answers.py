@@ -39,7 +39,7 @@ class Answer:
     is_port_closed: bool = False  # nothing listens at that address
     may_be_our_side: bool = False  # a proxy, an API or a middleware may have failed, not the site
     is_swallowed: bool = False  # a downloader middleware would not pass our request on
-    is_made_up: bool = False  # one has answered by itself, with nothing of a robots.txt
+    is_made_up: bool = False  # one has answered by itself, with nothing of the file
     is_permanent: bool = False  # a download API says that to ask again is of no use
     is_challenge: bool = False  # a bot filter has answered
     logins: frozenset[str] = frozenset()  # the names of the headers with a login that were tried

@@ -47,6 +47,7 @@ class Outage:
     is_permanent: bool = False  # so the requests fail with `error`, which is a download API's
     is_unknown_name: bool = False  # the site's name does not resolve
     is_swallowed: bool = False  # a downloader middleware would not pass our request on
+    is_made_up: bool = False  # perhaps: the last error was a downloader middleware's own response
     asked_until: float = -inf  # the site has asked for no attempt before this time
     hold_ends: float = -inf  # as things stood at the last attempt
     is_given_up: bool = False  # requests no longer wait for the next attempt
@@ -65,6 +66,7 @@ class Outage:
             answer.is_permanent,
             answer.is_unknown_name and not answer.may_be_our_side,
             answer.is_swallowed,
+            answer.is_made_up,
         )
 
 
@@ -116,6 +118,12 @@ class Copy(Generic[File]):
     def is_denial(self) -> bool:
         """Whether the file is empty only because the site turned us away."""
         return self.provenance is not None and self.provenance.is_denial
+
+    @property
+    def is_made_up(self) -> bool:
+        """Whether the file, or else the lack of one, may be only a middleware's word."""
+        basis = self.provenance or self.outage
+        return basis is not None and basis.is_made_up
 
     @property
     def is_held(self) -> bool:

@@ -29,6 +29,7 @@ def read_from(copy: Copy[Any], file: Reading) -> Reading:
         problem=problem,
         outage=outage,
         provenance=provenance,
+        is_made_up=copy.is_made_up,
         is_checked=not (provenance and provenance.is_guess),
     )
 

@@ -204,7 +204,10 @@ def _build(crawler: Crawler) -> Parts:
     # Hours come first, so that the requests for files with opt-outs keep to them.
     checks = [check.run for check in (hours, purposes) if check]
     next_run = NextRun(crawler, queue_control, events) if settings["JOBDIR"] else None
-    verdicts = Verdicts(crawler.signals, robots, identity, waiting, checks, next_run, events)
+    drop_made_up = opt_out_files.drop_made_up if opt_out_files else None
+    verdicts = Verdicts(
+        crawler.signals, robots, identity, waiting, checks, drop_made_up, next_run, events
+    )
     read_files = purposes.files_for_lookup if purposes else None
     lookups = Lookups(clock, options, identity, robots, trips, read_files)
 

@@ -12,7 +12,7 @@ If a middleware replaces, keeps or rejects our request, it has *swallowed* it, a
 
 A middleware may also answer by itself, with no rules. It may have fetched a missing file, or have
 made up a stub. So pages go on, until one passes that middleware and thereby shows it to be no
-fetcher. That page waits while we ask without the middleware (`RobotsFiles.is_in_doubt`).
+fetcher. That page waits while we ask without the middleware (`Files.drop_made_up`).
 
 A request that a middleware returns in place of ours, such as one for a token, is a *detour*. It is
 sent as the crawl's own, since the middleware may let nothing pass until its response has come.
@@ -30,7 +30,6 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
 from .._clock import Cancel, Clock
-from .._core.answers import shows_rules
 from .._core.errors import Interruption
 from .._pacing.hosts import Waiter
 from .._rfc.origins import origin_of
@@ -167,7 +166,9 @@ class Asking:
             await fetch.sleep(_POLL)
         # An API may be given the file's URL in a form that we cannot read.
         response = outcome[0] if outcome else None
-        if response and (response.status in (404, 410) or shows_rules(response.body)):
+        if response and (
+            response.status in (404, 410) or fetch.likeness.shows_rules(response.body)
+        ):
             hop.relayed = True
             return response
         detours.response = response

@@ -273,7 +273,12 @@ class Attempts:
                 or may_be_from_a_proxy(status, bool(wait), hop.is_indirect)
             )
             return Answer(
-                hop.url, status, problem=problem, may_be_our_side=may_be_our_side, retry_after=wait
+                hop.url,
+                status,
+                problem=problem,
+                may_be_our_side=may_be_our_side,
+                is_made_up=hop.is_made_up,
+                retry_after=wait,
             )
         source = "httpcache" if hop.cache_only else "site"
         was_redirected = response.url != hop.url and not hop.relayed  # as a browser follows itself

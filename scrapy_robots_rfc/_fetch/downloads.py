@@ -459,16 +459,17 @@ def _response_in(result: Response | Request | Failure | None, download: _Downloa
     """Return the answer for the file, out of what the middlewares gave. None means they keep it."""
     hop = download.hop
     progress = download.progress
+    shows_rules = hop.fetch.likeness.shows_rules
     # Middlewares that drop errors, or all but HTML, do not change what the site has said.
     own = None if hop.relayed else download.response
     if isinstance(result, Response):
-        if own and result.body != own.body and answers.shows_rules(own.body):
+        if own and result.body != own.body and shows_rules(own.body):
             return own
         # A stub or a token in place of the site's error is no file, though a fallback may get one.
-        if own and hop.fetch.is_for_robots_txt and _is_stub_for(own, result):
+        if own and _is_stub_for(own, result, hop):
             return own
         # Some middlewares turn each error into a made-up response.
-        if not progress.has_failed or "cached" in result.flags or answers.shows_rules(result.body):
+        if not progress.has_failed or "cached" in result.flags or shows_rules(result.body):
             return result
     swallowed = Swallowed(IgnoreRequest("it gave something else in place of the file"))
     if isinstance(result, Failure):
@@ -499,19 +500,19 @@ def _response_in(result: Response | Request | Failure | None, download: _Downloa
     raise swallowed
 
 
-def _is_stub_for(own: Response, result: Response) -> bool:
+def _is_stub_for(own: Response, result: Response, hop: Hop) -> bool:
     is_changed = (result.status, result.body) != (own.status, own.body)
-    return is_changed and answers.has_rules(result.status) and not _has_any_field(result)
+    return is_changed and answers.has_rules(result.status) and not _has_any_field(result, hop)
 
 
-def _has_any_field(response: Response) -> bool:
-    return answers.has_any_field(bodies.file_in(response.body[:SIZE_LIMIT]))
+def _has_any_field(response: Response, hop: Hop) -> bool:
+    return hop.fetch.likeness.has_any_field(bodies.file_in(response.body[:SIZE_LIMIT]))
 
 
 def may_be_made_up(response: Response, hop: Hop) -> bool:
-    """Whether a middleware has answered by itself, and with nothing of a robots.txt."""
+    """Whether a middleware has answered by itself, and with nothing of the file."""
     is_own = hop.responder and "cached" not in response.flags
-    return bool(is_own and hop.fetch.is_for_robots_txt and not _has_any_field(response))
+    return bool(is_own and not _has_any_field(response, hop))
 
 
 def _is_rejection(error: BaseException, module: str) -> bool:

@@ -40,7 +40,7 @@ from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Found, StoredCopy, StoredOutage
 from .attempts import Attempts
 from .logins import logins_in, may_share_login
-from .records import Fetch, FetchListener
+from .records import LIKE_ROBOTS_TXT, Fetch, FetchListener
 from .refreshes import Refresh
 
 LARGEST_ON_THE_LOOP = 64 * 1024  # a larger file is read in a thread
@@ -76,6 +76,7 @@ class Files(Generic[File]):
 
     may_be_local = False  # whether the option `robots_file` stands in for it
     is_optional = False  # whether pages go on without it, once we have given up on it
+    _likeness = LIKE_ROBOTS_TXT
 
     def __init__(
         self,
@@ -152,7 +153,7 @@ class Files(Generic[File]):
                 options = waiter.host.options
                 waits_out_outage = options.enforces and options.needs_rules and not self._asks_once
                 hold = options.hold if waits_out_outage else 0.0
-                fetch = Fetch(self._clock, waiter, hold, address, named_by)
+                fetch = Fetch(self._clock, waiter, hold, address, named_by, self._likeness)
                 self.fetches[address.name] = fetch
                 self._running += 1
                 self._clock.start(self._run(fetch, self._attempts.is_replay and not live))
@@ -172,6 +173,12 @@ class Files(Generic[File]):
                 raise type(result)(*result.args)
             if fetch.agent == waiter.agent and not (live and result.replayed):
                 return result
+
+    def drop_made_up(self, page: Waiter, address: Address) -> None:
+        """Have the file fetched by the route of a page that no middleware has fetched itself."""
+        copy = self.cache.peek(address, page.agent)
+        if copy is None or copy.is_made_up:
+            self.cache.keep(address, page.agent, Copy(routed_page=page.request))
 
     async def close(self) -> None:
         while self._running:
@@ -281,6 +288,8 @@ class Files(Generic[File]):
             answer = await self._answer(fetch, timeout)
             self._holds.note(fetch, answer, copy, began)
             answer = await self._weigh(answer, copy)
+            if answer.is_made_up and answer.body:  # it may be a token, and must reach no log
+                answer = replace(answer, body=b"")
             if answer.problem:
                 copy = await self._after_failure(fetch, copy, answer, began)
             else:
@@ -480,7 +489,8 @@ class RobotsFiles(Files[RobotsTxt]):
         with a kind of login that the site has not seen from us ends that copy's life.
         """
         if denial.is_made_up:
-            return self._drop_made_up(page)
+            self.drop_made_up(page, page.origin)
+            return True
         logins = logins_in(page.request)
         if denial.status != 401:  # a site that shows robots.txt to nobody may still set cookies
             logins -= {"cookie"}
@@ -496,13 +506,6 @@ class RobotsFiles(Files[RobotsTxt]):
             copy.until = now
         return copy.until <= now
 
-    def _drop_made_up(self, page: Waiter) -> bool:
-        """Have the file fetched by the route of a page that no middleware has fetched itself."""
-        copy = self.cache.peek(page.origin, page.agent)
-        if copy is None or (copy.provenance and copy.provenance.is_made_up):
-            self.cache.keep(page.origin, page.agent, Copy(routed_page=page.request))
-        return True
-
     async def _weigh(self, answer: Answer, copy: Copy[RobotsTxt]) -> Answer:
         now = self._clock.now()
         if answer.is_denial:
@@ -512,8 +515,7 @@ class RobotsFiles(Files[RobotsTxt]):
             if page is not None and not has_any_rule(page):  # such as an unmarked bot challenge
                 problem = f"HTTP {answer.status}, an HTML page with no rules"
                 answer = copy.outlast(answer, problem, now) or answer
-        # A made-up body may be a token, and must reach no log.
-        return replace(answer, body=b"") if answer.is_made_up and answer.body else answer
+        return answer
 
     def _parse(self, body: bytes | None) -> tuple[RobotsTxt, str | None]:
         return parse_robots(body)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request
 
 from .._backoff.patience import Wait
 from .._clock import Clock, Sleeper
-from .._core.answers import Answer
+from .._core.answers import Answer, has_any_field, shows_rules
 from .._core.bodies import WIRE_LIMIT
 from .._core.changes import Change
 from .._core.copies import Address, Copy, FileUrl
@@ -23,6 +23,16 @@ from .._stores.protocol import Found, Key
 
 HOP = "_robotstxt_rfc_hop"  # the meta key that marks a request as one of ours, and holds its `Hop`
 ASK = "_robotstxt_rfc_ask"  # the meta key that holds its `Ask`
+
+
+class Likeness(NamedTuple):
+    """The tests that tell one kind of file from what a middleware may have made up."""
+
+    shows_rules: Callable[[bytes], bool]
+    has_any_field: Callable[[bytes], bool]  # it has something of such a file, if not a rule
+
+
+LIKE_ROBOTS_TXT = Likeness(shows_rules, has_any_field)
 
 
 class Fetch(Sleeper):
@@ -50,6 +60,7 @@ class Fetch(Sleeper):
         hold: float = 0.0,
         address: Address | None = None,
         named_by: Origin | None = None,
+        likeness: Likeness = LIKE_ROBOTS_TXT,
     ) -> None:
         """Without an `address`, the file is the robots.txt of the cause's origin."""
         self._clock = clock
@@ -62,11 +73,8 @@ class Fetch(Sleeper):
         self.key = Key(address.name, cause.agent)  # in the store
         self.options = cause.host.options
         self.hold = hold
+        self.likeness = likeness
         self.waiters: dict[Waiter, Origin] = {}  # each with the site that has named the file to it
-
-    @property
-    def is_for_robots_txt(self) -> bool:
-        return not isinstance(self.address, FileUrl)
 
     def change_cause(self, cause: Waiter) -> None:
         """The waiters for a licence may be of several origins, each with credentials of its own."""
@@ -109,7 +117,7 @@ class Hop:
     body: bytes | None = None  # once it has been decoded and bounded
     failed_in_middleware: bool = False  # one has swallowed it, however we asked
     responder: Step | None = None  # a middleware that gave a response of its own
-    is_made_up: bool = False  # that response has nothing of a robots.txt
+    is_made_up: bool = False  # that response has nothing of the file
     relayed: bool = False  # a middleware sent it to an API's endpoint in place of the site
     passed_renderer: bool = False  # it went as plain HTTP, though its cause is rendered
     status_is_lost: bool = False  # its renderer answers 200 for any page that it can show

@@ -297,6 +297,7 @@ class License:
         contents = [] if root is None else _children(root, "content")
         if root is not None and _children(root, "license", *_TERMS):  # terms for the whole site
             contents.append(root)
+        self.has_terms = bool(contents)
         found = [rule for content in contents for rule in _rules_in(content)]
         if "".join({rule.pattern.rstrip("*") for _, rule in found}).count("*") > WILDCARD_LIMIT:
             self.problem = f"it has more than {WILDCARD_LIMIT} wildcards"

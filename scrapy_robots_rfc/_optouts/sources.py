@@ -40,6 +40,7 @@ class Document(Reader, Protocol):
 
     problem: str | None  # why it, or a part of it, cannot be read
     is_stand_in: bool  # it is no such file at all, but for example the site's home page
+    has_terms: bool  # it says something, and so is no stub that a middleware has made up
 
     def size(self) -> int:
         """Return an upper estimate of the bytes kept."""
@@ -130,6 +131,7 @@ class Reading(NamedTuple):
     rule_of: str | None = None  # the other crawler whose group has it, or links to it
     provenance: Any = None  # that of a file's copy, for `evidence` and the audit log
     is_checked: bool = True  # False if we did not look, as in an offline replay that lacks the file
+    is_made_up: bool = False  # perhaps: a downloader middleware has answered in the site's place
     in_response: bool = False  # the page's own response has it, or links to it
 
 

@@ -130,6 +130,7 @@ class TdmRep:
 
     def __init__(self, rules: list[tuple[str, str]], problem: str | None = None) -> None:
         self.problem = problem  # why the file, or a part of it, cannot be read
+        self.has_terms = bool(rules)
         paths = (path.replace("\n", "%0A").encode("utf-8", "surrogatepass") for path, _ in rules)
         patterns = [
             _pattern(pattern, value)

@@ -17,7 +17,7 @@ from .._core.errors import GivenUp, PrivateAddress
 from .._core.readings import read_from
 from .._fetch.attempts import Attempts
 from .._fetch.files import Files, RobotsFiles, Terms
-from .._fetch.records import Fetch, FetchListener, Hop
+from .._fetch.records import Fetch, FetchListener, Hop, Likeness
 from .._optouts.sources import FILE_SOURCES, Document, FileSource, Reading, Said, Source
 from .._pacing.hosts import Hosts, Waiter
 from .._rfc.origins import Origin, origin_of
@@ -37,6 +37,7 @@ class _NoFile:
 
     problem: str | None = None
     is_stand_in = False
+    has_terms = False
 
     def statement(self, purpose: str, url: str) -> None:
         return None
@@ -69,6 +70,7 @@ class SourceFiles(Files[Document]):
         super().__init__(cache, {}, hosts, attempts, listener, terms)
         self.source = source
         self.is_optional = not source.is_linked
+        self._likeness = Likeness(self._has_terms, self._has_terms)
         self._trips = trips
         self._robots = robots
         self._in_report_mode: LRUCache[Address, Outage] = LRUCache(most)  # nobody waited for these
@@ -114,6 +116,9 @@ class SourceFiles(Files[Document]):
     def _parse(self, body: bytes | None) -> tuple[Document, str | None]:
         file = self.source.parse(body) if body else _NO_FILE
         return file, None if body is None else hashlib.sha256(body).hexdigest()
+
+    def _has_terms(self, body: bytes) -> bool:
+        return self.source.parse(body[: self.source.size_limit + 1]).has_terms
 
     def _is_waited_for(self, answer: Answer) -> bool:
         """Many sites answer every unknown path with 403 or 500, but a link is to a known path."""
@@ -228,6 +233,16 @@ class OptOutFiles:
                 break
         # While we waited for one file, another request may have renewed an earlier one.
         return (*map(partial(self._latest, trip), said[:-1]), *said[-1:])
+
+    def drop_made_up(self, trip: Trip, said: Said) -> bool:
+        """Drop the files that a middleware may have made up, and return whether there are any.
+
+        The trip has passed every middleware, so none of them fetches this site's URLs itself.
+        """
+        made_up = [(one.source, one.url) for one in said if one.is_made_up and one.url]
+        for source, url in made_up:
+            self.by_source[source].drop_made_up(trip, FileUrl(url))
+        return bool(made_up)
 
     async def _read(
         self, file: Reading, trip: Trip, robots: RobotsCopy | None, wait: Wait

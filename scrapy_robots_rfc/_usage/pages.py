@@ -103,6 +103,8 @@ class PageCheck:
         ):
             wait = self._waiting.for_linked_copy
             said = await self._files.read(wanted, trip, None, wait, opt_out_in)
+            if trip.sent is not None and self._files.drop_made_up(trip, said):
+                said = await self._files.read(wanted, trip, None, wait, opt_out_in)
             self._verdicts.note(trip, said)
             opt_out = opt_out_in(said)
         if opt_out:
