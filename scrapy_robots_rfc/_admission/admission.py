@@ -78,6 +78,7 @@ from .._core.errors import (
     HandBack,
     InternalError,
     Interruption,
+    PutBack,
     Recalled,
 )
 from .._core.headers import retry_after_in
@@ -497,6 +498,8 @@ class Admission:
                 raise Abandoned from None
             if isinstance(error, Closing):
                 self._stuck.handed_back()
+            elif isinstance(error, PutBack):
+                requests.mark_put_back(trip.request, error.priority)
             return requests.mark_handed_back(trip.request)
         if isinstance(error, (Interruption, IgnoreRequest, CancelledError)):
             raise error

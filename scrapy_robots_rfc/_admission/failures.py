@@ -9,11 +9,11 @@ from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from math import inf
 
+from scrapy.exceptions import DownloadFailedError
 from scrapy.http import Response
 
-from .._backoff import canaries
 from .._backoff.blame import Backoff, Blame, Failure, Health, Stake
-from .._backoff.canaries import Folder
+from .._backoff.canaries import GoodPage, nearest
 from .._backoff.patience import MANY_HOSTS
 from .._core import answers
 from .._core.copies import DAY
@@ -26,13 +26,13 @@ from .._core.headers import (
     retry_after_in,
 )
 from .._fetch.downloads import is_timeout
-from .._pacing.hosts import Host, Hosts
+from .._pacing.hosts import Host, Hosts, page_of
 from .._pacing.waits import Waiting, Waits
 from .._stacks.proxies import TELLING_HEADER, proxy_error_in
 from .._stacks.relays import is_indirect
 from .canaries import Canaries
 from .events import Listener
-from .retries import TALLY, Retries, page_of, take_tally
+from .retries import TALLY, Retries, take_tally
 from .trips import Trip
 
 _LOOK_AGAIN = 1.0
@@ -128,9 +128,9 @@ class Failures:
                 folder = folder or self._canaries.folder_of(trip)
                 backoff.succeeded(now, trip.sent, page_of(trip), folder, self._waits.patience)
                 if backoff.throttle.wants_canary and not trip.is_canary:
-                    self._ask_canary(host, backoff, now, folder)
-            else:
-                backoff.forget(page_of(trip))
+                    self._ask_alone(host, now, nearest(host.good_pages or {}, folder))
+            elif not trip.is_canary:
+                backoff.served_by_cache(now, page_of(trip))
             if wait and not backoff.wait:
                 self._waits.end(wait)
         host.ended(trip, now, is_success=is_proof)
@@ -164,7 +164,10 @@ class Failures:
             return
         wait = host.backoff.wait if host.backoff else None
         since = wait.since if wait else now
-        self._waits.no_response(host.name, since, trip.is_canary)
+        self._waits.no_response(host.name, since)
+        if trip.is_canary:
+            is_direct = not is_indirect(trip.request, trip.url)
+            self._waits.canary_failed(is_direct and isinstance(error, DownloadFailedError))
         # The body that followed a Retry-After may have been cut off.
         asked = host.pause_asked_of(trip, now)
         failure = self._failure(trip, None, asked, "Retry-After")._replace(
@@ -240,19 +243,14 @@ class Failures:
         return self._has_failed_every_proxy(trip) or is_second_proxy
 
     def _test_host(self, host: Host, backoff: Backoff, now: float, failure: Failure) -> None:
-        pages = host.good_pages or {}
-        canary = canaries.nearest(pages, failure.folder)
-        if backoff.state is Health.DEAD:  # one section may be dead, and the others worth keeping
-            canary = canaries.elsewhere(pages, failure.folder) or canary
-        if canary and not self._is_closing:
-            backoff.ask_alone(now)
-            self._canaries.ask(host, canary)
-        elif not (canary or failure.is_often_for_good or failure.is_for_one_proxy):
+        canary = backoff.choose_canary(host.good_pages or {}, failure.folder)
+        self._ask_alone(host, now, canary)
+        if not (canary or failure.is_often_for_good or failure.is_for_one_proxy):
             backoff.go_down_on_a_guess(now, failure, self._stake(host))
 
-    def _ask_canary(self, host: Host, backoff: Backoff, now: float, folder: Folder) -> None:
-        if (canary := canaries.nearest(host.good_pages or {}, folder)) and not self._is_closing:
-            backoff.ask_alone(now)
+    def _ask_alone(self, host: Host, now: float, canary: GoodPage | None) -> None:
+        if canary and not self._is_closing:
+            host.get_backoff().ask_alone(now)
             self._canaries.ask(host, canary)
 
     def _stake(self, host: Host) -> Stake:
@@ -347,7 +345,7 @@ class Failures:
             return Blame.PAGE
         if failure.status is None and self._waits.is_away:
             return Blame.HOST
-        canary = canaries.nearest(host.good_pages or {}, failure.folder)
+        canary = nearest(host.good_pages or {}, failure.folder)
         blame = backoff.blame(failure, tries, left, canary.sent if canary else None)
         if blame is Blame.PAGE and failure.status is None and not left:
             # If our network has just gone, a page can use up its tries before other hosts fail.

@@ -21,6 +21,7 @@ from .trips import SCHEDULED, State, Trip
 DONT_OBEY = "dont_obey_robotstxt"
 
 _HANDED_BACK = "_robotstxt_rfc_handed_back_v1"
+_PUT_BACK = "_robotstxt_rfc_put_back_v1"
 MARKS = frozenset({_HANDED_BACK, RELAYED})  # those that `read_marks` is needed for
 
 _START = "is_start_request"
@@ -84,6 +85,7 @@ def read_marks(trip: Trip) -> tuple[Outcome | None, str | None]:
         request.dont_filter, is_start = meta.pop(_HANDED_BACK)
         if is_start:
             meta[_START] = is_start
+        request.priority = meta.pop(_PUT_BACK, request.priority)
         trip.was_handed_back = True
     if relayed_url(request) is None:
         meta.pop(RELAYED, None)
@@ -100,6 +102,12 @@ def mark_handed_back(request: Request) -> Request:
     request.meta[_HANDED_BACK] = [request.dont_filter, request.meta.pop(_START, False)]
     request.dont_filter = True
     return request
+
+
+def mark_put_back(request: Request, priority: int) -> None:
+    """Have a request that is handed back queue with another priority, and then regain its own."""
+    request.meta[_PUT_BACK] = request.priority
+    request.priority = priority
 
 
 def is_handed_back(request: Request) -> bool:

@@ -15,7 +15,6 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.misc import load_object
 
 from .._backoff.blame import FailureCount
-from .._pacing.hosts import Waiter
 from .._scrapy.engine import is_revalidating
 from .._stacks.relays import checksum_of, is_safe_to_repeat
 from .trips import Trip
@@ -30,11 +29,6 @@ _BEHIND_ALL = 1000  # taken from a retry's priority, to put it behind the host's
 _RAISED_BY = "_robotstxt_rfc_raised_by_v1"
 # The meta key with a retry's checksum and its page's `FailureCount`, for the worker that gets it.
 TALLY = "_robotstxt_rfc_tally_v1"
-
-
-def page_of(waiter: Waiter) -> int:
-    """Identify a page across its retries. An API has many pages at one URL."""
-    return hash((waiter.url, waiter.request.method, waiter.request.body))
 
 
 def take_tally(trip: Trip) -> FailureCount | None:

@@ -14,13 +14,16 @@ A host is in one of these states:
     ASKING   Too many pages have failed in a row for chance, so a canary goes, alone.
     DOWN     The canary failed. We pause, and test the host with one request at a time, pages and
              canaries by turns. Retries are free: they do not count against RETRY_TIMES.
-    DEAD     We have waited for as long as we may (patience.py), so retries count again. Once 100
-             pages have failed in a row, we drop the host's requests for a rest, unless those may
-             just be broken pages. A request for a section that we have not tried ends the rest.
+    DEAD     We have waited for as long as we may (patience.py), so retries count again. Unless the
+             failures may just be broken pages, we send only samples of the backlog (survey.py).
+             If those fail too, and 100 pages in all, we drop the others for a rest.
 
 A success puts the host back to UP. Without a canary we cannot tell whose fault a failure is. A 500
 or a failed connection then gets Scrapy's tries. For any other failure we take the host to be DOWN,
 and it may waste one hold in that way.
+
+If another section of the host works while one is down, that one gets one more hold. Then it is
+*written off*: the host is UP, and that section's pages count as broken until one of them works.
 
 A host that fails good pages now and then has random errors or a rate limit. Its pages get as many
 tries as it takes to rule out chance, and throttle.py finds the rate.
@@ -32,9 +35,10 @@ from math import ceil, inf, log
 from typing import NamedTuple
 
 from .._core.options import MOST_HOLDS
-from .canaries import MOST_FOLDERS, Folder
+from .canaries import MOST_FOLDERS, Folder, GoodPage, elsewhere, nearest
 from .patience import FORGET_AFTER, Patience, Wait, holds_for, rest, step
 from .pauses import Pauses
+from .survey import Fate, Survey
 from .throttle import Throttle
 
 PAGES_TO_GIVE_UP = 100
@@ -42,6 +46,7 @@ _CHANCE = 1e-4  # what is less likely than this is not taken for bad luck
 _MOST_BY_CHANCE = 16  # so many failures in a row are never bad luck, however flaky the host
 _MOST_FAILURES = 2 * _MOST_BY_CHANCE  # of one page, with those that short outages have explained
 _FIRST_PAUSE = 0.25
+_ATTEMPTS_FOR_WITNESS = 6  # an outage that outlasts these may be that of one section only
 _LONGEST_ASKING = 5.0  # a middleware may hold the canary until one of the host's pages has come
 _PAGES_REMEMBERED = 100_000
 
@@ -123,6 +128,9 @@ class _Downtime:
     wait: Wait
     section: Folder | None  # that of the canary which failed, or None if we had none to ask
     attempts: int = 0
+    has_asked_witness: bool = False
+    witness: Folder | None = None  # that of a canary in another section, while we wait for it
+    partial_since: float = inf  # when another section was first seen to work
     tried: set[str] = field(default_factory=set)  # the paths of the sections that have failed
 
     @property
@@ -153,9 +161,11 @@ class Backoff:
         self._stray_failures = 0  # of new pages, which a success followed before any outage began
         self._streak = 0  # new pages that have failed since the last success
         self._streak_began = inf
-        self._asking_until = -inf
+        self._asked_at = -inf
         self._went_down_at = -inf
         self._outage: _Downtime | None = None
+        self.survey: Survey | None = None  # while the host is past hope
+        self._written_off: dict[Folder, float] = {}  # sections, and when each failed last
         self._wasted = 0.0  # the seconds that we have waited without a canary, and to no use
 
     @property
@@ -178,24 +188,35 @@ class Backoff:
 
     def not_before(self, last_sent: float, is_canary: bool) -> float:
         """Return when the next request may leave, if the one before it left at `last_sent`."""
-        asking = self._asking_until if self.state is Health.ASKING and not is_canary else -inf
+        is_held = self.state is Health.ASKING and not is_canary
+        asking = self._asked_at + _LONGEST_ASKING if is_held else -inf
         return max(self.pauses.until, last_sent + self.throttle.gap, asking)
 
     def is_slowing(self, now: float) -> bool:
         """Whether requests have to take turns."""
-        if self.state is Health.ASKING and now < self._asking_until:
+        if self.survey or (self.state is Health.ASKING and now < self._asked_at + _LONGEST_ASKING):
             return True
         return self.pauses.is_probing or now < self.pauses.stopped_until or self.throttle.gap > 0
 
-    def end_rest_for(self, now: float, folder: Folder) -> bool:
-        """Stop dropping requests if this one's section is untried, and return whether we have.
-
-        One section of a site may be dead while the others work. The failure of many is enough.
-        """
-        tried = self._outage.tried if self._outage and self.state is Health.DEAD else None
-        if not tried or len(tried) > MOST_FOLDERS or folder.section.path in tried:
-            return False
-        return self.pauses.stop_dropping(now)
+    def fate(self, now: float, page: int, folder: Folder, delay: float) -> Fate:
+        """Say what becomes of the page that is next in line. We may be asked again about it."""
+        if self.survey and not self.survey.in_flight:
+            self._forget_old_outage(now, delay)
+        survey = self.survey
+        if survey is None:
+            return Fate.SEND
+        assert self._outage
+        if page not in survey.put_back:
+            # One section may be dead while the others work. The failure of many is enough.
+            tried = self._outage.tried
+            is_new_section = len(tried) <= MOST_FOLDERS and folder.section.path not in tried
+            return survey.first_fate(page, page in self._pages, is_new_section)
+        if self._streak >= PAGES_TO_GIVE_UP and survey.in_flight:
+            return Fate.WAIT
+        if now >= self.pauses.dropping_until:
+            return Fate.SEND
+        self.forget(page)
+        return Fate.DROP
 
     # Responses
 
@@ -204,6 +225,9 @@ class Backoff:
 
         `delay` is what the host's requests wait anyway, as for a Crawl-delay.
         """
+        if self._is_written_off(now, failure, delay):
+            self.forget(failure.page)
+            return False
         self._note_failure(now, failure, delay)
         is_new = failure.page not in self._pages
         page = self._remember(now, failure.page)
@@ -228,7 +252,7 @@ class Backoff:
             return self._attempt_failed(now, failure, stake)
         if self.state is Health.DEAD:
             page.met_outage = True
-            return self._fail_when_dead(now, stake)
+            return self._fail_when_dead(now, failure, stake)
         if page.is_excused:
             return False
         page.failures += 1
@@ -242,7 +266,19 @@ class Backoff:
     def ask_alone(self, now: float) -> None:
         if self.state is Health.UP:
             self.state = Health.ASKING
-            self._asking_until = now + _LONGEST_ASKING
+            self._asked_at = now
+
+    def choose_canary(self, pages: dict[Folder, GoodPage], failed: Folder) -> GoodPage | None:
+        """Return the page to test the host with. In an outage, one test is of another section."""
+        outage = self._outage
+        witness = None
+        if self.state is Health.DEAD:
+            witness = elsewhere(pages, failed)
+        elif outage and not outage.has_asked_witness and outage.attempts >= _ATTEMPTS_FOR_WITNESS:
+            witness = elsewhere({f: pages[f] for f in pages if f.speaks_for_host(failed)}, failed)
+            outage.has_asked_witness = True
+            outage.witness = witness.folder if witness else None
+        return witness or nearest(pages, failed)
 
     def stop_asking(self) -> None:
         if self.state is Health.ASKING:
@@ -250,6 +286,8 @@ class Backoff:
 
     def canary_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> bool:
         """Note that a canary has failed, and return whether to ask for it again at once."""
+        if self._is_written_off(now, failure, delay):
+            return False
         self._note_failure(now, failure, delay)
         self.throttle.failed(now, failure.sent, is_late_retry=False, is_proven=True)
         if self.state is not Health.DEAD:
@@ -277,21 +315,50 @@ class Backoff:
                 self.throttle.prove()
             if page.met_outage:
                 self._wasted = 0.0
-        # A coarse clock gives many requests one time. Such a tie settles no doubt that is open.
-        is_tied = sent == self._streak_began and self.state is Health.ASKING
-        is_before_pause = self.state is Health.DOWN and sent < self.pauses.began
-        if sent < self._streak_began < inf or is_tied or is_before_pause:
-            # This request is as old as the failures, so it does not show that the host works now.
+        if self._written_off:
+            self._written_off.pop(folder.section, None)
+        if sent < self._doubted_since:
+            # This request is older than the doubt, so it does not show that the host works now.
             self._last_success = self._last_success[0], now
             self.throttle.count_success()
             return
-        self._last_success = max(sent, self._last_success[0]), now
         outage = self._outage
+        if outage and outage.section and folder.speaks_for_host(outage.section):
+            outage.partial_since = min(outage.partial_since, now)
+            if self.state is Health.DOWN and folder == outage.witness and not page:
+                outage.witness = None
+                self.pauses.wait(now, 0.0)  # the failing section is still tested page by page
+                return
+        self._last_success = max(sent, self._last_success[0]), now
         if outage and (page or outage.section in (None, folder.section)):
             self._end_outage(now, outage, page, patience)
+        elif outage and self.state is Health.DEAD:
+            self._write_off(now, outage)
         else:
             self._stray_failures += self._streak
             self.throttle.succeeded(now, sent, is_late_retry)
+        self._go_up(now)
+
+    def served_by_cache(self, now: float, page: int) -> None:
+        """Note a page that a cache served. Even if the host is dead, others may be had so too."""
+        self.forget(page)
+        if self.survey:
+            self.survey = Survey(0)
+            self.pauses.stop_dropping(now)
+            self._streak = 0
+
+    @property
+    def _doubted_since(self) -> float:
+        """Only a request that has left since this time can show that the host works."""
+        began = self._streak_began if self._streak_began < inf else -inf
+        if self.state is Health.DOWN:
+            return max(began, self.pauses.began)
+        return self._asked_at if self.state is Health.ASKING else began
+
+    def _go_up(self, now: float) -> None:
+        if self.survey:
+            self.survey = None
+            self.pauses.stop_dropping(now)
         self.state = Health.UP
         self.pauses.stop_waiting(now)
         self._streak = 0
@@ -355,6 +422,8 @@ class Backoff:
     def forget(self, page: int) -> None:
         """Note that a page will not be tried again."""
         self._pages.pop(page, None)
+        if self.survey:
+            self.survey.put_back.discard(page)
 
     def _has_worked_beside(self, page: _FailedPage, failure: Failure) -> bool:
         """Whether the host has served a page since a page first failed, or only that page fails."""
@@ -371,13 +440,17 @@ class Backoff:
 
     # Outages
 
-    def _note_failure(self, now: float, failure: Failure, delay: float) -> None:
-        idle = failure.sent - max(self._last_failure, self.pauses.stopped_until) - 2 * delay
+    def _forget_old_outage(self, asked_again_at: float, delay: float) -> None:
+        idle = asked_again_at - max(self._last_failure, self.pauses.stopped_until) - 2 * delay
         if idle > FORGET_AFTER and self._last_failure > -inf:
             self.state = Health.UP
             self._outage = None
+            self.survey = None
             self._streak = 0
             self._streak_began = inf
+
+    def _note_failure(self, now: float, failure: Failure, delay: float) -> None:
+        self._forget_old_outage(failure.sent, delay)
         self._last_failure = now
         self._streak_began = min(self._streak_began, failure.sent)
         if self._outage and len(self._outage.tried) <= MOST_FOLDERS:
@@ -390,7 +463,9 @@ class Backoff:
             since = min(self._streak_began, now)
             wait = Wait(since, stake.hold, 0.0, stalled_before=stake.patience.stalled)
             self._outage = _Downtime(wait, section)
-        self._outage.section = section or self._outage.section
+        if section and section != self._outage.section:
+            self._outage.section = section
+            self._outage.partial_since = inf
         was_down = self.state is Health.DOWN
         self.state = Health.DOWN
         self._attempt_failed(now, failure, stake, is_probe=not was_down)
@@ -409,11 +484,23 @@ class Backoff:
         if wait.is_speculative:
             wait.seconds = stake.hold - self._wasted
         else:
-            holds = MOST_HOLDS if failure.asked else holds_for(stake.backlog)
+            at_stake = stake.backlog - self._count_suspects()
+            holds = MOST_HOLDS if failure.asked else holds_for(at_stake)
             wait.seconds = max(wait.seconds, stake.hold * holds)
+        # A rate limit may be for one section only, and is worth the whole wait.
+        is_partial = outage.partial_since < inf and not (failure.asked or failure.status == 429)
+        if is_partial:
+            wait.seconds = min(wait.seconds, outage.partial_since + stake.hold - wait.since)
         left = stake.patience.ends(wait, now) - now
+        if stake.hold and not (outage.attempts or wait.is_speculative):
+            left = max(left, _FIRST_PAUSE)  # the backlog can be counted only once the host pauses
+        if left <= 0 and is_partial:
+            self._write_off(now, outage)
+            self._go_up(now)
+            return False
         if left <= 0:
             self.state = Health.DEAD
+            self.survey = Survey(self._streak) if self.is_past_hope else None
             self.pauses.stop_waiting(now)
             return False
         outage.attempts += 1
@@ -422,12 +509,33 @@ class Backoff:
         self.pauses.wait(now, min(step(_FIRST_PAUSE, outage.attempts), left))
         return True
 
-    def _fail_when_dead(self, now: float, stake: Stake) -> bool:
+    def _count_suspects(self) -> int:
+        """Count the pages that were failing while the host still worked. They may be broken."""
+        worked = self._last_success[0]
+        return sum(page.first <= worked and not page.forgiven for page in self._pages.values())
+
+    def _fail_when_dead(self, now: float, failure: Failure, stake: Stake) -> bool:
         assert self._outage
-        if self._streak >= PAGES_TO_GIVE_UP and self.is_past_hope:
-            self.pauses.drop(now, rest(now - stake.patience.ends(self._outage.wait, now)))
-            self._streak = 0
+        if survey := self.survey:
+            survey.put_back.discard(failure.page)  # so that its retry is put last
+            if self._streak >= PAGES_TO_GIVE_UP and survey.is_at_far_end:
+                self.pauses.drop(now, rest(now - stake.patience.ends(self._outage.wait, now)))
         return self._streak == PAGES_TO_GIVE_UP - 2 * _MOST_BY_CHANCE
+
+    def _write_off(self, now: float, outage: _Downtime) -> None:
+        """Stop waiting for a section that is dead while others work."""
+        assert outage.section
+        self._outage = None
+        self._written_off[outage.section] = now
+        self.throttle = Throttle(self._luck.successes)  # those failures said nothing of the rate
+
+    def _is_written_off(self, now: float, failure: Failure, delay: float) -> bool:
+        """Whether a failure only shows that a dead section is still dead. If so, note that."""
+        section = failure.folder.section
+        idle = failure.sent - self._written_off.pop(section, -inf) - 2 * delay
+        if idle <= FORGET_AFTER:
+            self._written_off[section] = now
+        return idle <= FORGET_AFTER
 
     def _end_outage(
         self, now: float, outage: _Downtime, page: _FailedPage | None, patience: Patience

@@ -7,7 +7,8 @@ The unit is the *hold*, ROBOTSTXT_RFC_HOLD. Three rules decide:
 2. Those other waits are *speculative*, since nothing shows that they will end in pages. They are
    free while the crawl has other work. Together they may *stall* it for one hold, plus half the
    time that it has worked. A wait that does end in pages gives its time back.
-3. While our own network may be at fault, no hold runs for a host that gives no response.
+3. While our own network may be at fault, no hold runs for a host that gives no response. If the
+   network does not come back, the time that we gave it counts as given to each such host.
 
 When we have given up, the host's requests are dropped for a *rest*, and then we ask again.
 """
@@ -75,13 +76,17 @@ class Patience:
         self.uplink = Uplink.WORKING
         self.has_had_a_response = False
         self.silent_since = inf  # when the first host failed after the last response
+        self.can_connect = False  # the latest canary got as far as a connection, which was closed
         self._silent_hosts: set[str] = set()
+        self._doubted_since = inf
         self._back_at = -inf  # when our network last came back
         self._cleared_at = -inf  # when a doubt about it was last settled in its favour
 
     def ends(self, wait: Wait, now: float) -> float:
         """Return when a wait is over, as things stand now."""
         since = max(wait.since, self._back_at) if wait.is_silent else wait.since
+        if wait.is_silent and self.uplink is Uplink.LOST:
+            since = min(since, self.silent_since)
         if wait.is_silent and wait.hold and self.may_be_our_fault:
             return now + wait.seconds
         if wait.is_speculative and self.is_spent(wait.hold, now):
@@ -113,12 +118,14 @@ class Patience:
             self._silent_hosts.add(host)
             if len(self._silent_hosts) >= MANY_HOSTS:
                 self.uplink = Uplink.IN_DOUBT
+                self._doubted_since = now
 
     def response(self, now: float, is_canary: bool) -> None:
         """Note a response of any status to a request that left after the failures began."""
-        # When packets vanish, our network may come back before any canary has timed out.
-        was_long_silent = self.may_be_our_fault and now - self.silent_since > _LONGEST_STEP
-        if was_long_silent or self.uplink in (Uplink.AWAY, Uplink.LOST):
+        # When packets vanish, our network may come back before any canary has timed out. Only tests
+        # that went unanswered show that. Before the doubt, we may have asked none but dead hosts.
+        were_tests_unanswered = now - self._doubted_since > _LONGEST_STEP
+        if were_tests_unanswered or self.uplink in (Uplink.AWAY, Uplink.LOST):
             self._back_at = now
             self.stalled = 0.0
         self.has_had_a_response = True
@@ -128,15 +135,21 @@ class Patience:
         """Take our network to work. Hosts that began to fail `up_to` that time are just dead."""
         self.uplink = Uplink.WORKING
         self.silent_since = inf
+        self.can_connect = False
         self._silent_hosts.clear()
+        self._doubted_since = inf
         self._cleared_at = up_to
 
     def confirm_fault(self) -> None:
         self.uplink = Uplink.AWAY
 
     def waits_for_uplink(self, hold: float) -> float:
-        """Return for how long we wait for our network."""
-        return hold * (MOST_HOLDS if self.has_had_a_response else 1)
+        """Return for how long we wait for our network.
+
+        Hosts that hang up have been reached, so they are more likely to blame than our network.
+        It still gets a hold, since a VPN or a container's gateway may accept every connection.
+        """
+        return hold * (MOST_HOLDS if self.has_had_a_response and not self.can_connect else 1)
 
     def give_up_on_uplink(self) -> None:
         self.uplink = Uplink.LOST

@@ -72,11 +72,13 @@ class Pauses:
     def drop(self, now: float, seconds: float) -> None:
         self.dropping_until = max(self.dropping_until, now + seconds)
 
-    def stop_dropping(self, now: float) -> bool:
-        """Return whether we could, which is not so during a pause that the site has ordered."""
-        if now >= self.ordered_until:
-            self.dropping_until = now
-        return now >= self.ordered_until
+    def drops_by_order(self, now: float) -> bool:
+        """Whether the site has ordered too long a pause, so that not even a sample may leave."""
+        return now < self.dropping_until <= self.ordered_until
+
+    def stop_dropping(self, now: float) -> None:
+        if not self.drops_by_order(now):
+            self.dropping_until = min(self.dropping_until, now)
 
     def ended(self, sent: float) -> None:
         """Note that a request has ended in any way. If it was the probe, others may go again."""

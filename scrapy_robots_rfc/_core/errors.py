@@ -13,6 +13,13 @@ class HandBack(Interruption):
     """The request is to go back to the scheduler, and to come again later."""
 
 
+class PutBack(HandBack):
+    """The request is to come again with this priority, after its host's other requests."""
+
+    def __init__(self, priority: int) -> None:
+        self.priority = priority
+
+
 class Recalled(Interruption):
     """Something changed while the request stood in its downloader slot, so it must wait again."""
 

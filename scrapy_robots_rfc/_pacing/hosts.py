@@ -23,8 +23,9 @@ from .._backoff.blame import Backoff, Health, Luck
 from .._backoff.canaries import Folder, GoodPage, folder_of
 from .._backoff.patience import rest
 from .._backoff.pauses import Proxies
+from .._backoff.survey import Fate
 from .._clock import Cancel, Clock, Sleeper
-from .._core.errors import GivenUp
+from .._core.errors import GivenUp, PutBack
 from .._core.options import Options, OptionsByHost
 from .._rfc.origins import Origin
 from .._stores.client import Lease, StoreClient
@@ -35,10 +36,13 @@ SWEEP_EVERY = 60.0
 # A request for robots.txt keeps the turn of a host with no known delay for at most this long. Its
 # answer may bring a delay, but a port that hangs must not block the host's other ports.
 _LONGEST_TURN_WITHOUT_DELAY = 2.0
+_LOOK_FOR_SAMPLES = 1.0
 
 # The order in a host's line. A page that has given up its turn to have its copy refreshed goes
 # first, or the fetches of the host's other origins could make that copy expire again and again.
 REFRESHED_PAGE, CANARY_FIRST, FILE, PAGE = range(4)
+# The priorities of the requests that a survey puts back, which are below any that a spider gives.
+_PUT_BACK_AT = {Fate.PUT_BACK: -(10**9), Fate.PUT_LAST: -(10**9) - 1}
 
 
 class Waiter(Sleeper):
@@ -61,6 +65,16 @@ class Waiter(Sleeper):
         self.url = url
         self.origin = origin
         self.host = host
+
+    @property
+    def can_go_back(self) -> bool:
+        """Whether a scheduler may have the request back, and send it later."""
+        return False
+
+
+def page_of(waiter: Waiter) -> int:
+    """Identify a page across its retries. An API has many pages at one URL."""
+    return hash((waiter.url, waiter.request.method, waiter.request.body))
 
 
 @dataclass(slots=True, eq=False)
@@ -167,6 +181,8 @@ class Host:
     ) -> None:
         """Wait until a request has the turn, or needs none. Raise `GivenUp` if it never will.
 
+        Raise `PutBack` if its host's other requests are to be sampled first.
+
         `before_waiting` is called before each sleep, with its length. A request may sleep several
         times, or never if the delay has already passed.
         """
@@ -178,9 +194,21 @@ class Host:
         insort(line, place := (waiter.rank, waiter))
         try:
             while waiter.needs_turn or self.is_paced():
-                if self.is_given_up() and not self._ends_rest(waiter):
+                fate = self._fate_of(waiter, is_next=line[0] is place)
+                if fate is Fate.DROP:
                     raise GivenUp
-                seconds = self._take_or_time_left(waiter) if line[0] is place else inf
+                if fate in _PUT_BACK_AT:
+                    if waiter.can_go_back:
+                        raise PutBack(_PUT_BACK_AT[fate])
+                    del line[0]  # a direct download goes to the end of the line, last in first out
+                    waiter.rank = PAGE, -_PUT_BACK_AT[fate], -waiter.rank[2]
+                    insort(line, place := (waiter.rank, waiter))
+                    self._wake()
+                    continue
+                if fate is Fate.SEND:
+                    seconds = self._take_or_time_left(waiter)
+                else:  # the first waits for a sample, which may be another crawler's
+                    seconds = _LOOK_FOR_SAMPLES if line[0] is place else inf
                 if seconds:
                     before_waiting(seconds)
                     await waiter.sleep(seconds)
@@ -227,6 +255,9 @@ class Host:
         if (turn := waiter.turn) is None:
             return
         turn.is_used = True
+        backoff = self.pace.backoff
+        if backoff and backoff.survey and not waiter.is_for_a_file:
+            backoff.survey.sending(waiter, page_of(waiter))
         if self.delay or turn.is_probe:
             return
         if waiter.is_for_a_file:
@@ -278,6 +309,8 @@ class Host:
             return
         if pace.backoff:
             pace.backoff.pauses.ended(waiter.sent)
+            if pace.backoff.survey:
+                pace.backoff.survey.in_flight.discard(waiter)
             self._wake()
         if waiter.turn:
             self.give_back(waiter.turn)
@@ -335,10 +368,18 @@ class Host:
         if self._line:
             self._line[0][1].wake()
 
-    def _ends_rest(self, waiter: Waiter) -> bool:
-        folder = folder_of(waiter.origin.name, None, waiter.url)
+    def _fate_of(self, waiter: Waiter, is_next: bool) -> Fate:
+        backoff = self.backoff
         now = self._hosts.clock.now()
-        return not waiter.is_for_a_file and self.get_backoff().end_rest_for(now, folder)
+        is_page = not (waiter.is_for_a_file or waiter.is_canary)
+        if backoff and backoff.survey and is_page and not backoff.pauses.drops_by_order(now):
+            if not is_next:
+                return Fate.WAIT
+            folder = folder_of(waiter.origin.name, None, waiter.url)
+            return backoff.fate(now, page_of(waiter), folder, self.usual_delay)
+        if self.is_given_up():
+            return Fate.DROP
+        return Fate.SEND if is_next else Fate.WAIT
 
     def _too_early_by(self, waiter: Waiter) -> float:
         return max(waiter.not_before - self._hosts.clock.utc(), 0.0)

@@ -64,7 +64,7 @@ class Pace(Generic[Crawler]):
     def is_paused(self, now: float) -> bool:
         if self.unconfirmed_pauses and now < max(self.unconfirmed_pauses.values()):
             return True
-        return self.backoff is not None and now < self.backoff.pauses.stopped_until
+        return self.backoff is not None and now < self.backoff.pauses.until
 
     def backoff_ends(self, now: float, is_canary: bool) -> float:
         """Return the time before which back-off lets no request leave."""

@@ -86,10 +86,14 @@ class Waits:
 
     # Our own network
 
-    def no_response(self, host: str, since: float, is_canary: bool = False) -> None:
+    def canary_failed(self, has_connected: bool) -> None:
+        """Note that a request that has got no response was a canary."""
+        self._failed_canaries += 1
+        self.patience.can_connect = has_connected
+
+    def no_response(self, host: str, since: float) -> None:
         if self._hold:
             self.wants_responses = True
-            self._failed_canaries += is_canary
             self.patience.no_response(host, self._clock.now(), since)
             self._tick_soon()
 

@@ -1,0 +1,51 @@
+"""Searching a host's backlog for a page that works, before any of that backlog is dropped.
+
+Broken pages often lie together, so the failure of those at the front of the queue says little about
+the others. To send them all would cost a dead host a request for each URL. So we send *samples*
+that lie ever further apart, and *put back* the requests between them, behind all the others. If a
+sample works, the survey is over and nothing has been lost. Otherwise the requests come a second
+time, from the far end of the backlog, and only then may they be dropped.
+"""
+
+from enum import Enum, auto
+
+# The requests between two samples are fewer than one in this many of those that came before them.
+# So the samples grow with the logarithm of the backlog.
+SPREAD = 25
+
+
+class Fate(Enum):
+    SEND = auto()
+    WAIT = auto()
+    PUT_BACK = auto()
+    PUT_LAST = auto()  # a retry, which must not come before the pages that were never tried
+    DROP = auto()
+
+
+class Survey:
+    """Owns the choice of one host's samples. A page is a hash, as in `Failure`."""
+
+    def __init__(self, failed: int) -> None:
+        """That many pages have failed already."""
+        self._seen = failed
+        self._skipped = 0  # since the last sample
+        self.put_back: set[int] = set()
+        self.in_flight: set[object] = set()
+        self.is_at_far_end = False  # the latest request to leave had been put back
+
+    def first_fate(self, page: int, is_retry: bool, is_new_section: bool) -> Fate:
+        """Decide on a request that has not been put back yet."""
+        if not is_retry:
+            if is_new_section or (self._skipped + 1) * SPREAD >= self._seen:
+                return Fate.SEND
+            self._seen += 1
+            self._skipped += 1
+        self.put_back.add(page)
+        return Fate.PUT_LAST if is_retry else Fate.PUT_BACK
+
+    def sending(self, request: object, page: int) -> None:
+        self.in_flight.add(request)
+        self.is_at_far_end = page in self.put_back
+        if not self.is_at_far_end:
+            self._seen += 1
+            self._skipped = 0

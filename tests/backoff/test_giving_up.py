@@ -1,0 +1,159 @@
+"""Before we stop waiting: does any part of the host work, and is the fault our network's?"""
+
+from math import inf
+
+import pytest
+import scrapy
+
+from tests.backoff.test_mixed_faults import HANGS_UP, in_order
+from tests.backoff.test_whose_fault import error, got_before, number
+from tests.fetching.test_unreachable import home_pages, hosts
+from tests.harness.crawling import STOCK_QUEUE
+from tests.harness.judge import LONGEST_STEP
+from tests.harness.pairs import HOLD, DirectWalker, Walker, chain, pair, play
+from tests.harness.virtual_web import REFUSED, TLS_ERROR
+
+pytestmark = pytest.mark.virtual
+
+SHORT_HOLD = {"ROBOTSTXT_RFC_HOLD": 2}
+ONE_TRY = {"RETRY_ENABLED": False}  # which saves most of the requests for the broken pages
+
+
+# The backlog of a host that has never worked
+
+
+def only_these_work(good, pages, feed=list, settings=None, spider=Walker, reply="ok"):
+    def scene(side):
+        site = side.serve(lambda hit: reply if number(hit) in good else error(503))
+        side.crawl(feed(site.urls(pages, "/")), settings=settings, spider=spider)
+
+    return scene
+
+
+def test_the_good_pages_behind_many_broken_ones_are_fetched():
+    stock, ours = pair(only_these_work(range(110, 130), 130))
+    assert sorted(ours.got) == sorted(stock.got)
+    assert ours.ends == stock.ends == {503: 110}
+    assert ours.seconds <= stock.seconds + HOLD + LONGEST_STEP
+
+
+@pytest.mark.parametrize(
+    ("good", "feed", "settings"),
+    [
+        pytest.param([299], list, {}, id="only the last"),
+        pytest.param(range(200, 208), list, {}, id="a run of 4% in the middle"),
+        pytest.param(range(200, 208), in_order, STOCK_QUEUE, id="stock queue"),
+    ],
+)
+def test_a_few_good_pages_in_a_broken_backlog_are_found(good, feed, settings):
+    ours = play(only_these_work(good, 300, feed, SHORT_HOLD | ONE_TRY | settings))
+    assert len(ours.got) == len(good)
+    assert ours.ends == {503: 300 - len(good)}
+
+
+def test_good_pages_are_found_among_direct_downloads():
+    def feed(urls):
+        return [scrapy.Request("data:,", meta={"direct": urls})]
+
+    ours = play(only_these_work(range(150, 160), 200, feed, SHORT_HOLD | ONE_TRY, DirectWalker))
+    assert ours.ends == {503: 190}
+
+
+def test_good_pages_that_a_cache_serves_are_found():
+    scene = only_these_work(range(130, 160), 160, list, SHORT_HOLD, reply=error(200, Age=5))
+    assert len(play(scene).got) == 30
+
+
+def test_a_chain_loses_under_4_percent_as_many_pages_as_were_broken_before():
+    scene = only_these_work(range(150, 170), 170, lambda urls: [chain(urls)], SHORT_HOLD | ONE_TRY)
+    assert len(play(scene).got) > 20 - 0.04 * 150
+
+
+def test_a_request_that_was_put_back_has_its_own_priority_again():
+    seen = {}
+
+    class Noting(Walker):
+        def failed(self, failure):
+            seen[failure.request.url] = failure.request.priority, failure.request.dont_filter
+
+    play(only_these_work([], 130, in_order, SHORT_HOLD | ONE_TRY, Noting))
+    assert sorted(seen.values(), reverse=True) == [(-n, False) for n in range(130)]
+
+
+# A section that is down while another works
+
+
+def section_down_for(seconds, status=502, other="/news/"):
+    def scene(side):
+        site = side.serve(
+            lambda hit: "/shop/" in hit.path and 2 < side.now < seconds and error(status)
+        )
+        shop = site.urls(65, "/shop/")
+        side.crawl([*site.urls(2, other), *shop[:5], 3, *shop[5:]])
+
+    return scene
+
+
+def test_a_dead_section_costs_one_hold_if_another_works():
+    stock, ours = pair(section_down_for(inf))
+    assert ours.ends == stock.ends == {502: 60}
+    assert ours.seconds <= stock.seconds + HOLD + 2 * LONGEST_STEP
+
+
+@pytest.mark.parametrize(
+    ("seconds", "status", "other"),
+    [(HOLD, 502, "/news/"), (3 * HOLD, 429, "/news/"), (3 * HOLD, 502, "/about")],
+    ids=["for one hold", "a rate limit", "only pages at the top work"],
+)
+def test_a_section_that_comes_back_loses_no_page(seconds, status, other):
+    assert play(section_down_for(seconds, status, other)).failures == []
+
+
+def test_pages_that_failed_while_others_worked_do_not_lengthen_the_wait():
+    """Each URL works once, so the canary fails too."""
+
+    def scene(side):
+        site = side.serve(
+            lambda hit: (number(hit) % 5 == 2 or got_before(side, hit)) and error(503)
+        )
+        side.crawl(site.urls(100, "/"))
+
+    stock, ours = pair(scene)
+    assert sorted(ours.got) == sorted(stock.got)
+    assert ours.seconds <= stock.seconds + HOLD + 2 * LONGEST_STEP
+
+
+# Hosts that fail together
+
+
+def three_hosts_fail(reply, until, backlog):
+    def scene(side):
+        sites = [
+            side.serve(lambda hit: 1 < side.now < until and reply, host=f"h{n}.com")
+            for n in range(3)
+        ]
+        later = [url for site in sites for url in site.urls(backlog, "/later")]
+        side.crawl([*(site.url("/first") for site in sites), 2, *later])
+
+    return scene
+
+
+@pytest.mark.parametrize(("reply", "holds"), [(HANGS_UP, 1), (REFUSED, 8)], ids=["up", "refused"])
+def test_hosts_that_hang_up_are_not_waited_for_as_our_network_is(reply, holds):
+    stock, ours = pair(three_hosts_fail(reply, inf, backlog=2))
+    assert sorted(ours.failures) == sorted(stock.failures)
+    assert holds * HOLD <= ours.seconds <= holds * HOLD + LONGEST_STEP
+
+
+def test_hosts_that_hang_up_together_are_each_waited_for_by_their_backlog():
+    assert play(three_hosts_fail(HANGS_UP, 3 * HOLD, backlog=50)).failures == []
+
+
+def test_silent_hosts_one_after_another_share_one_hold():
+    def scene(side):
+        bad = hosts(side, 4, TLS_ERROR, "bad", latency=1)
+        side.crawl([chain([hosts(side, 1)[0].url("/1"), *home_pages(bad)])])
+
+    stock, ours = pair(scene)
+    assert ours.ends == {"unreachable": 4}
+    assert ours.seconds <= 2 * stock.seconds + HOLD
