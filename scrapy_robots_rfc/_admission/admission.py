@@ -10,21 +10,21 @@ once, and each of those has a *place*. A *trip* is one request's way through the
 
     ENTERED              `enter`: the downloader has it, and middlewares before ours run.
     WAITING_FOR_VERDICT  `judge`, in our middleware. It sleeps if its origin has no current copy.
-    JUDGED               The other middlewares run. HTTPCACHE may answer, and then nothing waits.
+    JUDGED               The other middlewares run. HTTPCACHE may respond, and then nothing waits.
                          If one of them fetches pages itself, `take_early_turn` comes first.
       WAITING_FOR_TURN   `enqueue`, after the last middleware, if its host is paced. It may be
                          first in line and find the delay over, and then goes straight on.
                          Also during `engine.pause()`, and while pages are ahead of their files.
       WAITING_FOR_PLACE  `enqueue`, if CONCURRENT_REQUESTS pages are downloading.
     IN_SLOT              Scrapy's slot keeps the user's own delay and concurrency.
-    SENT                 `download`, if a *last look* finds that its verdict and turn still hold.
-                         If they do not, it goes back to `enqueue`.
+    SENT                 `download`, if a *last look* finds its verdict and turn still valid.
+                         If they are not, it goes back to `enqueue`.
     LANDED               Back-off has learnt how it went, and the middlewares see the response.
     or FAILED            The same, if it got no response or an error status.
       WAITING_FOR_BLAME  `enqueue`, before they do, if we need to know whose fault a failure is.
       BLAMED             The middlewares see the failure, and `_leave` corrects their retry.
       WAITING_TO_REDIRECT  `enqueue`, if the response is a redirect with Retry-After.
-    ENDED                `_end` has freed all that it held, and its verdict is counted.
+    ENDED                `_end` has freed all that it had, and its verdict is counted.
 
 Every trip ends there, from any state. Two states lead nowhere else. A request is ORPHANED if its
 caller cancels it on the network, and keeps its turn until it has landed. It is CALLED_OFF if we
@@ -37,7 +37,7 @@ pipelines and middlewares make without one. Our own queue (lanes.py) only keeps 
 waiting host from following that request into memory.
 
 On a host with a Crawl-delay, its verdict tells the host of the delay. `Host.take_turn` (in
-_pacing/hosts.py) then holds the request until it is first in line and the delay has passed. It
+_pacing/hosts.py) then has the request wait until it is first in line and the delay has passed. It
 keeps the turn until its response begins, and the next request's delay counts from that moment.
 
 What each promise rests on:
@@ -232,7 +232,7 @@ class Admission:
     async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
         """Wait until a request may leave, and pass it to its slot.
 
-        The turn is taken here, after the last middleware, since a middleware that answers or
+        The turn is taken here, after the last middleware, since a middleware that responds or
         replaces the request would leave us no chance to give the turn back.
         """
         if (trip := self._by_request.get(request)) is None:

@@ -108,7 +108,7 @@ class Retries:
             )
         is_retried = is_free or (self.may_repeat(trip) and self.tries_for(trip, status)[1])
         if is_retried and status and not is_revalidating(request):
-            changes["dont_cache"] = True  # or HTTPCACHE would answer the retry with this failure
+            changes["dont_cache"] = True  # or HTTPCACHE would give the retry this failure
         before = {key: request.meta.get(key) for key in changes}
         request.meta.update(changes)
         self._arranged[trip] = _Arrangement(status, before, is_free, goes_first, goes_last, tally)

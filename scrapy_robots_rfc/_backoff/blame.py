@@ -47,7 +47,7 @@ _MOST_BY_CHANCE = 16  # so many failures in a row are never bad luck, however fl
 _MOST_FAILURES = 2 * _MOST_BY_CHANCE  # of one page, with those that short outages have explained
 _FIRST_PAUSE = 0.25
 _ATTEMPTS_FOR_WITNESS = 6  # an outage that outlasts these may be that of one section only
-_LONGEST_ASKING = 5.0  # a middleware may hold the canary until one of the host's pages has come
+_LONGEST_ASKING = 5.0  # a middleware may keep the canary until one of the host's pages has come
 _PAGES_REMEMBERED = 100_000
 
 

@@ -25,7 +25,7 @@ class Recalled(Interruption):
 
 
 class GivenUp(Interruption):
-    """The host has refused everything for too long, or asks for too long a pause."""
+    """The host has failed every page for too long, or asks for too long a pause."""
 
 
 class PrivateAddress(Interruption):

@@ -24,7 +24,7 @@ class Pace(Generic[Crawler]):
     last_success = -inf, -inf  # when that request left, and when it came back
     backoff: Backoff | None = None  # made at the first failure
     # Responses whose headers have a Retry-After, and until when it asks us to wait. Scrapy shows
-    # the status only with the body, so until then the host is held just in case.
+    # the status only with the body, so until then the host is paused just in case.
     unconfirmed_pauses: dict[object, float] | None = None
     crawlers = 0
     _is_taken = False
@@ -79,7 +79,7 @@ class Pace(Generic[Crawler]):
 
 
 class AskedDelays:
-    """The delays that a host's origins ask of our agents. The largest holds."""
+    """The delays that a host's origins ask of our agents. The largest counts."""
 
     __slots__ = ("_by_origin",)
 
@@ -87,7 +87,7 @@ class AskedDelays:
         self._by_origin: dict[str, tuple[object, float]] = {}
 
     def learn(self, origin: str, version: object, delay: float) -> float:
-        """Note what one version of a file asks of one agent, and return the delay that now holds.
+        """Note what one version of a file asks of one agent, and return the delay now in force.
 
         Only a new version can lower an origin's delay, so that one agent does not undo another's.
         """
