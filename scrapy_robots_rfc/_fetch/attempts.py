@@ -123,7 +123,7 @@ class Attempts:
     async def _with_other_login(self, denied: Hop, may_follow: MayFollow | None) -> Answer | None:
         """Ask once more with the cause's cookies, or else without a login that is signed for it."""
         cause: Request = denied.fetch.cause.request
-        if not logins.may_share_login(cause, denied.url):
+        if not logins.may_share_login(cause, denied.origin):
             return None
         hop = Hop(denied.fetch, denied.url, denied.timeout, cookie=logins.own_cookie(cause))
         if not hop.cookie:

@@ -538,14 +538,12 @@ def causes_of(error: BaseException) -> list[BaseException]:
 
 def _paced_origin(request: Request, hop: Hop) -> Origin:
     """Return the origin whose pace a request keeps: the site's, even if it goes through an API."""
-    if request.url == hop.fetch.origin.robots_url == hop.url:
-        return hop.fetch.origin
     origin = None
-    if request.url == hop.url or not carries(request, hop.url):
+    if request.url != hop.url and not carries(request, hop.url):
         with suppress(ValueError):
             parts = urlparse_cached(request)
             origin = origin_at(parts.scheme, parts.netloc)
-    return origin or origin_of(hop.url) or hop.fetch.origin
+    return origin or hop.origin or hop.fetch.origin
 
 
 def bounded(response: Response, hop: Hop) -> Response:

@@ -35,7 +35,7 @@ from .._core.copies import (
 from .._core.errors import Closing, GivenUp, InternalError, Interruption, PrivateAddress
 from .._pacing.hosts import Hosts, Waiter
 from .._rfc.internal import has_prepared_rules, prepare_others, prepare_rules, text_of
-from .._rfc.origins import Origin
+from .._rfc.origins import Origin, origin_of
 from .._rfc.robots import RobotsTxt
 from .._stores.protocol import Found, StoredCopy, StoredOutage
 from .attempts import Attempts
@@ -494,7 +494,8 @@ class RobotsFiles(Files[RobotsTxt]):
         logins = logins_in(page.request)
         if denial.status != 401:  # a site that shows robots.txt to nobody may still set cookies
             logins -= {"cookie"}
-        if not (logins and denial.status in DENIALS and may_share_login(page.request, page.url)):
+        is_at_home = may_share_login(page.request, origin_of(page.url))
+        if not (logins and denial.status in DENIALS and is_at_home):
             return False
         now = self._clock.now()
         copy = self.cache.peek(page.origin, page.agent)

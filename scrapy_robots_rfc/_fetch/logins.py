@@ -64,9 +64,9 @@ def home_of(request: Request) -> Origin | None:
     return None
 
 
-def may_share_login(cause: Request, url: str) -> bool:
-    """Whether our request for `url` gets the cause's own headers and login.
+def may_share_login(cause: Request, origin: Origin | None) -> bool:
+    """Whether our request to `origin` gets the cause's own headers and login.
 
     If a middleware has sent the cause to an API, those may be for the API and not for the site.
     """
-    return relayed_url(cause) is None and home_of(cause) == origin_of(url)
+    return relayed_url(cause) is None and home_of(cause) == origin

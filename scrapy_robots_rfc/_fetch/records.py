@@ -16,7 +16,7 @@ from .._core.changes import Change
 from .._core.copies import Address, Copy, FileUrl
 from .._core.errors import Interruption
 from .._pacing.hosts import Turn, Waiter
-from .._rfc.origins import Origin
+from .._rfc.origins import Origin, origin_of
 from .._scrapy.middlewares import Step
 from .._stacks.base import ApiFailure, Stack
 from .._stores.protocol import Found, Key
@@ -122,6 +122,12 @@ class Hop:
     passed_renderer: bool = False  # it went as plain HTTP, though its cause is rendered
     status_is_lost: bool = False  # its renderer answers 200 for any page that it can show
     api_failure: ApiFailure | None = None
+
+    @property
+    def origin(self) -> Origin | None:
+        """That of its URL. Nearly always it is the fetch's, which saves parsing the URL."""
+        own = self.fetch.origin
+        return own if self.url == own.robots_url else origin_of(self.url)
 
     @property
     def named_by(self) -> Origin:

@@ -65,8 +65,10 @@ class FileRequests:
         cause: Request = ask.model or hop.fetch.cause.request
         given = cause.meta
         meta = proxy_meta(cause)
-        hop.elsewhere = origin_of(hop.url) != logins.home_of(cause)
-        shares_login = logins.may_share_login(cause, hop.url) and not hop.without_login
+        origin = hop.origin
+        is_home = logins.may_share_login(cause, origin)
+        hop.elsewhere = not is_home and origin != logins.home_of(cause)
+        shares_login = is_home and not hop.without_login
         keys = [*self._inherited, "ftp_passive", *(logins.LOGIN_META if shares_login else ())]
         if ask.with_meta:
             keys += filter(self._is_for_middlewares, given)
