@@ -1,3 +1,4 @@
+import fcntl
 import gc
 import os
 import shutil
@@ -109,7 +110,18 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(10_000)  # Python's own would have a crawl spend 7% of its time there
         gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """The first worker that comes to a module compiles it, and the others read its bytecode."""
+    if not isinstance(collector, pytest.Module):
+        return (yield)
+    with collector.path.open("r") as module:
+        fcntl.flock(module, fcntl.LOCK_EX)
+        return (yield)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -151,11 +151,12 @@ def test_a_host_that_answers_slowly_does_not_get_every_place(web, server):
     assert len(slow.fetched) < 30  # taking the hosts in turn would make it 60
 
 
-def test_a_full_waiting_room_sends_requests_back_to_redis(web, server, monkeypatch):
+@pytest.mark.virtual  # on a busy machine, a real delay may be over before the room is full
+def test_a_full_waiting_room_sends_requests_back_to_redis(web, server, monkeypatch, run_workers):
     monkeypatch.setattr("scrapy_robots_rfc._pacing.limits.WAITING_ROOM", 2)
     sites = [web.site(rules("Crawl-delay: 1.5")) for _ in range(6)]
     fill(server, [url for site in sites for url in site.urls(2)])
-    result = crawl([], host_queue(server))
+    [result] = run_workers(1, [], server, ROBOTSTXT_RFC_STATE_FILE=None)
     assert result.stats["scheduler/dequeued/redis"] > 12
     assert [site.fetched for site in sites] == [["/p0", "/p1"]] * 6
     assert min(gap for site in sites for gap in gaps(site.hits)) >= 1.5

@@ -1,11 +1,14 @@
 """Running real crawls in this process, on loopback or on the virtual clock."""
 
 import logging
+import pickle
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
-from scrapy.crawler import CrawlerRunner
+from scrapy.crawler import Crawler
+from scrapy.settings import Settings
 from twisted.internet.defer import gatherResults, maybeDeferred
 
 from scrapy_robots_rfc._crawl.process import forget_hosts
@@ -60,9 +63,23 @@ def recording_logs(level=logging.DEBUG):
         root.removeHandler(handler)
 
 
+class _QuickToCopy(Settings):
+    """A crawler begins with a deep copy of all settings, which is much of a small crawl's CPU."""
+
+    _DEFAULTS = pickle.dumps(Settings())
+
+    def __init__(self, values):
+        self._values = values
+
+    def copy(self):
+        settings = pickle.loads(self._DEFAULTS)
+        settings.update(deepcopy(self._values), "project")
+        return settings
+
+
 def new_crawler(settings=None, spider=Recorder):
     settings = (HANDLERS if clock.current else {}) | (settings or {})
-    return CrawlerRunner(with_defaults(settings)).create_crawler(spider)
+    return Crawler(spider, _QuickToCopy(with_defaults(settings)))
 
 
 def run(*starts, level=logging.DEBUG):

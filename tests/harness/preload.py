@@ -3,7 +3,7 @@
 import gc
 import sys
 from importlib import import_module
-from importlib.metadata import entry_points
+from pkgutil import walk_packages
 
 from scrapy.settings import Settings
 from scrapy.utils.misc import load_object
@@ -18,9 +18,18 @@ for path in (path for name in _COMPONENTS for path in Settings()[name]):
     load_object(path)
 for name in ("Addon", "RobotsTxtMiddleware"):
     load_object(f"scrapy_robots_rfc.{name}")
-for command in entry_points(group="scrapy.commands"):
-    command.load()
-for name in ("scrapy.cmdline", "scrapy.core.downloader.handlers.http11", "tests.harness.processes"):
+_OURS = [f"scrapy_robots_rfc.{name}" for name in ("_cli", "_crawl", "_fleet", "_stores", "_usage")]
+for package in ("scrapy.commands", *_OURS):
+    for module in walk_packages(import_module(package).__path__, f"{package}."):
+        import_module(module.name)
+for name in (
+    "scrapy.cmdline",
+    "scrapy.core.downloader.handlers.http11",
+    "scrapy.squeues",
+    "scrapy_redis.scheduler",
+    "tests.harness.faulty_spiders",
+    "tests.harness.processes",
+):
     import_module(name)
 
 public_suffixes()

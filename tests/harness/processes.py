@@ -118,6 +118,5 @@ def _crawl(spec_path):
                 f.request.url: getattr(f.value, "reason", repr(f.value)) for f in spider.failures
             },
             "stats": crawler.stats.get_stats(),
-            "redis_imported": "redis" in sys.modules,
         }
         json.dump(result, out, default=str)

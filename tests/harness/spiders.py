@@ -45,7 +45,7 @@ class Recorder(scrapy.Spider):
 
     def parse(self, response, **kwargs):
         self.responses.append(response)
-        if isinstance(response, scrapy.http.TextResponse):
+        if isinstance(response, scrapy.http.TextResponse) and b"<" in response.body:
             yield from response.follow_all(css="a", errback=self.failed)
             for source in response.css("img::attr(src)").getall():
                 yield {"file_urls": [response.urljoin(source)]}

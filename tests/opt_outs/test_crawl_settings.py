@@ -17,8 +17,8 @@ from tests.harness.spiders import SETTINGS, Recorder
 process = CrawlerProcess(SETTINGS)
 process.crawl(Recorder, targets=sys.argv[1:])
 process.start()
-ours = ("http_sf", "scrapy_robots_rfc._usage.", "scrapy_robots_rfc._crawl.evidence")
-print([name for name in sys.modules if name.startswith(ours)])
+optional = ("http_sf", "redis", "scrapy_robots_rfc._usage.", "scrapy_robots_rfc._crawl.evidence")
+print([name for name in sys.modules if name.startswith(optional)])
 """
 
 

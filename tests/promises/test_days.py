@@ -10,10 +10,13 @@ from tests.harness.days import internals
 from tests.harness.days.checks import Checks
 from tests.harness.days.fleet import BUSY, Order, Process
 from tests.harness.days.sites import AGENTS, DEAD, HANGS, OK, File, Moved, Refuse, Site, Timeline
+from tests.harness.marks import slow_but
 
 pytestmark = pytest.mark.virtual
 
-FIRST, LAST = map(int, os.environ.get("SEEDS", "0-20").split("-"))
+SEEDS = slow_but(range(3), range(20))
+if "SEEDS" in os.environ:
+    SEEDS = range(*map(int, os.environ["SEEDS"].split("-")))
 
 
 class Day:
@@ -114,11 +117,12 @@ def run(seed, new_fleet, monkeypatch, hosts=None):
     return fleet
 
 
-@pytest.mark.parametrize("seed", range(FIRST, LAST))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_day(seed, new_fleet, monkeypatch):
     fleet = run(seed, new_fleet, monkeypatch)
     assert fleet.hits or all(worker.stopped < 30 for worker in fleet.workers)
 
 
+@pytest.mark.slow
 def test_a_day_with_hundreds_of_hosts(new_fleet, monkeypatch):
     assert len({hit.site.host for hit in run(1, new_fleet, monkeypatch, 200).hits}) > 100

@@ -8,6 +8,7 @@ import os
 import pytest
 
 from tests.harness.judge import LEAST_WAIT, LONGEST_STEP, NOT_WAITED_FOR
+from tests.harness.marks import slow_but
 from tests.harness.pairs import FEEDS, HOLD, fetches_in, most_at_once, pair
 from tests.harness.records import judge_of
 from tests.harness.worlds import ERRORS, TROUBLES, World
@@ -15,7 +16,9 @@ from tests.harness.worlds import ERRORS, TROUBLES, World
 pytestmark = pytest.mark.virtual
 
 USUAL_SEEDS = range(25)
-SEEDS = range(*map(int, os.environ["WORLDS"].split("-"))) if "WORLDS" in os.environ else USUAL_SEEDS
+SEEDS = slow_but(range(3), USUAL_SEEDS)
+if "WORLDS" in os.environ:
+    SEEDS = range(*map(int, os.environ["WORLDS"].split("-")))
 SCALE = int(os.environ.get("WORLD_SCALE", "1"))
 
 

@@ -7,12 +7,18 @@ import pytest
 from scrapy import Request
 
 from tests.harness.crawling import STOCK_QUEUE, crawl
+from tests.harness.marks import slow
 from tests.harness.web import Reply, gaps, in_turn, redirect, rules
 
 
 @pytest.mark.virtual
 @pytest.mark.parametrize(
-    ("seed", "queue"), [pytest.param(1, {}, marks=pytest.mark.real), (2, {}), (3, STOCK_QUEUE)]
+    ("seed", "queue"),
+    [
+        pytest.param(1, {}, marks=[pytest.mark.real, pytest.mark.slow]),
+        (2, {}),
+        slow(3, STOCK_QUEUE),
+    ],
 )
 def test_soak(web, seed, queue):
     rng = random.Random(seed)

@@ -7,6 +7,7 @@ from scrapy_robots_rfc._admission import lanes
 from scrapy_robots_rfc._crawl import queue
 from tests.harness.crawling import crawl
 from tests.harness.faulty_spiders import Lazy
+from tests.harness.marks import slow
 from tests.harness.spiders import SCRAPYS_SLEEP
 from tests.harness.web import HANG, Reply, rules
 
@@ -32,18 +33,19 @@ def test_an_endless_start_is_held_and_other_hosts_go_on(crowd, waits_on, wait):
     assert 1 < stats["yielded"] - len(slow.fetched) < BOUND
 
 
-def test_start_goes_on_as_the_backlog_drains(web, waits_on):
+@pytest.mark.parametrize("backlog", [200, slow(lanes.ENOUGH_BACKLOG)])
+def test_start_goes_on_as_the_backlog_drains(web, waits_on, monkeypatch, backlog):
+    monkeypatch.setattr(lanes, "ENOUGH_BACKLOG", backlog)
     site, ahead = web.site(rules("Crawl-delay: 0.001")), []
 
     class Spider(Lazy):
         def parse(self, response):
             ahead.append(self.crawler.stats.get_value("yielded") - len(ahead))
 
-    crawl(
-        [], {"CLOSESPIDER_TIMEOUT": 60}, Spider, prefix=site.url("/"), limit=1500, waits_on=waits_on
-    )
-    assert len(set(site.fetched)) == len(site.fetched) == 1500
-    assert max(ahead) < BOUND
+    plan = {"prefix": site.url("/"), "limit": 3 * backlog, "waits_on": waits_on}
+    crawl([], {"CLOSESPIDER_TIMEOUT": 60}, Spider, **plan)
+    assert len(set(site.fetched)) == len(site.fetched) == 3 * backlog
+    assert max(ahead) < 2 * backlog
 
 
 def lazy_start(urls, waits_on):

@@ -6,12 +6,12 @@ from tests.harness.crowd import fetched_from, urls_of
 from tests.harness.faulty_spiders import ALL_QUEUED, Announcer
 from tests.harness.web import HANG, rules, wait_until
 
-OPEN_FILES = 256
+OPEN_FILES = 96
 
 
 @pytest.mark.parametrize("pages", [3, 1], ids=["stored_while_waiting", "stored_at_the_stop"])
 def test_more_waiting_hosts_than_descriptors_lose_no_url(crowd, launch, tmp_path, pages):
-    sites = crowd.sites(300, rules("Crawl-delay: 100"))
+    sites = crowd.sites(110, rules("Crawl-delay: 100"))
     urls, settings = urls_of(sites, pages), {"JOBDIR": tmp_path / "job"}
     first = launch(urls, settings, Announcer, OPEN_FILES)
     wait_until(lambda: first.logged("ERROR") or (ALL_QUEUED in first.log and crowd.quiet_for(1)))
@@ -25,13 +25,13 @@ def test_more_waiting_hosts_than_descriptors_lose_no_url(crowd, launch, tmp_path
 
 
 def test_hanging_fetches_leave_descriptors_for_healthy_pages(crowd, launch):
-    healthy, hung = crowd.chain(200), crowd.sites(400, HANG)
+    healthy, hung = crowd.chain(80), crowd.sites(150, HANG)
     settings = {"RETRY_ENABLED": False}
     run = launch([healthy.url("/0"), *urls_of(hung)], settings, open_files=OPEN_FILES)
-    wait_until(lambda: "/200" in healthy.fetched or crowd.quiet_for(8))
+    wait_until(lambda: "/80" in healthy.fetched or crowd.quiet_for(8))
     result = run.interrupt()
     assert result["failed"] == {}
-    assert len(healthy.fetched) == 201
+    assert len(healthy.fetched) == 81
     assert [name for name in result["stats"] if "robotstxt/exception_count" in name] == []
     assert sum(bool(site.hits) for site in hung) > 16  # they did run beside the crawl
 

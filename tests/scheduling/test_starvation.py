@@ -5,9 +5,10 @@ import pytest
 from tests.harness.crawling import crawl
 from tests.harness.crowd import urls_of
 from tests.harness.faulty_spiders import Until
+from tests.harness.marks import slow
 from tests.harness.web import HANG, gaps, redirect, rules
 
-pytestmark = pytest.mark.virtual
+pytestmark = [pytest.mark.virtual, pytest.mark.parametrize("hosts", [60, slow(600)])]
 
 LINKS = 250  # long enough to outlast the arrival of all the others
 
@@ -19,13 +20,13 @@ def assert_runs_to_its_end(fast, urls):
     assert result.errors == []
 
 
-def test_hosts_whose_robots_txt_hangs(crowd):
-    fast, hung = crowd.chain(LINKS), crowd.sites(600, HANG)
+def test_hosts_whose_robots_txt_hangs(crowd, hosts):
+    fast, hung = crowd.chain(LINKS), crowd.sites(hosts, HANG)
     assert_runs_to_its_end(fast, [fast.url("/0"), *urls_of(hung)])
 
 
-def test_hosts_that_redirect_robots_txt_to_one_delayed_host(crowd):
+def test_hosts_that_redirect_robots_txt_to_one_delayed_host(crowd, hosts):
     fast, delayed = crowd.chain(LINKS), crowd.site(rules("Crawl-delay: 100"))
-    aliases = crowd.sites(600, redirect(delayed.url("/robots.txt")))
+    aliases = crowd.sites(hosts, redirect(delayed.url("/robots.txt")))
     assert_runs_to_its_end(fast, [delayed.url("/"), fast.url("/0"), *urls_of(aliases)])
     assert delayed.fetched == []

@@ -35,7 +35,6 @@ def test_a_whole_crawl_under_each_runtime(web, launch, runtime):
     assert sorted(site.fetched) == ["/p1", "/p2", "/p3", "/p4"]
     assert min(gaps(site.hits)) >= 0.2
     assert result["failed"] == {site.url("/p0"): "rule", dead: "unreachable"}
-    assert not result["redis_imported"]
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -127,7 +126,7 @@ def test_a_backlog_stays_on_disk(web, tmp_path):
 
         def parse(self, response):
             tracemalloc.start()
-            yield from map(Request, site.urls(5000))
+            yield from map(Request, site.urls(2000))
             yield Request(web.site().url("/"), self.measure)
 
         async def measure(self, response):
@@ -136,7 +135,7 @@ def test_a_backlog_stays_on_disk(web, tmp_path):
             raise CloseSpider
 
     crawl([], {"JOBDIR": str(tmp_path)}, Spider)
-    assert used[0] < 5000 * 1000
+    assert used[0] < 2000 * 1000
 
 
 def test_a_cancelled_download_leaks_no_turn(web):

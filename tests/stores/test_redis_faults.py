@@ -8,6 +8,7 @@ import pytest
 from tests.harness.crawling import crawl
 from tests.harness.crowd import fetched_from, urls_of
 from tests.harness.faulty_spiders import ALL_QUEUED, Announcer
+from tests.harness.marks import slow
 from tests.harness.slow_link import SlowLink
 from tests.harness.web import Reply, gaps, reserve_port, rules, wait_until
 
@@ -16,9 +17,10 @@ RECORDS = "robotstxt_rfc:v2:"
 HOUR = 3600
 
 
-def test_many_hosts_finish_over_a_slow_link(crowd, server, launch):
+@pytest.mark.parametrize("hosts", [100, slow(300)])
+def test_many_hosts_finish_over_a_slow_link(crowd, server, launch, hosts):
     """Round trips are counted and not timed, since on a busy machine the CPU sets the time."""
-    sites = crowd.sites(300)
+    sites = crowd.sites(hosts)
     with SlowLink(server.port, 0.08) as link:
         result = launch(urls_of(sites), {"ROBOTSTXT_RFC_REDIS_URL": link.url}).finish()
     assert link.round_trips < 2 * len(sites)  # one for each call would be more
@@ -27,8 +29,9 @@ def test_many_hosts_finish_over_a_slow_link(crowd, server, launch):
     assert len(server.client.keys(f"{RECORDS}copy:*")) == len(sites)
 
 
-def test_a_stop_does_not_wait_for_a_slow_link(crowd, server, launch, tmp_path):
-    sites, job = crowd.sites(800), {"JOBDIR": tmp_path / "job"}
+@pytest.mark.parametrize("hosts", [100, slow(800)])
+def test_a_stop_does_not_wait_for_a_slow_link(crowd, server, launch, tmp_path, hosts):
+    sites, job = crowd.sites(hosts), {"JOBDIR": tmp_path / "job"}
     with SlowLink(server.port, 0.2) as link:
         run = launch(urls_of(sites), {"ROBOTSTXT_RFC_REDIS_URL": link.url, **job}, Announcer)
         wait_until(lambda: ALL_QUEUED in run.log)
