@@ -269,7 +269,7 @@ class Host:
     def response_began(self, waiter: Waiter, retry_after: float | None) -> None:
         """Start the delay at a page's headers, the first proof that its request has arrived.
 
-        Scrapy shows the status only with the body, so a Retry-After holds the host until then.
+        Scrapy shows the status only with the body, so a Retry-After pauses the host until then.
         """
         if retry_after and self.options.backs_off:
             until = self._hosts.clock.now() + min(retry_after, self.options.max_crawl_delay)
@@ -446,7 +446,7 @@ class Paces:
 
 
 class Hosts:
-    """One crawler's hosts. An idle one is freed once nothing that it asked for can still hold."""
+    """One crawler's hosts. An idle one is freed once nothing that it asked for can still apply."""
 
     def __init__(
         self,
