@@ -239,9 +239,9 @@ class Admission:
             return await to_slot(request)
         if trip.turn:
             self.own_fetching.not_fetched(trip)
-        # Only now has the request its route and its login, which may open robots.txt to us.
+        # Only now has the request its route and its login, which may open a file to us.
         basis = trip.ruling.provenance
-        if basis and (basis.is_denial or basis.is_made_up):
+        if trip.ruling.said or (basis and (basis.is_denial or basis.is_made_up)):
             self._verdicts.doubt(trip)
         slots = self._engine.slots
         while True:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from scrapy import Request
+from scrapy.http import HtmlResponse
 
 from scrapy_robots_rfc import Robots, evidence
 from tests.harness.crawling import STOCK_QUEUE, crawl
@@ -272,3 +273,15 @@ def test_check_recheck_and_lint_read_it(web, tmp_path, scrapy):
     assert f'{site.url("/l.xml")}:1: loose-license: "train-ai"' in out
     assert f"{down.url('/robots.txt')}:1: unread-license: {down.url('/l.xml')} cannot be" in out
     assert pages_of(down) == ["/l.xml"] * 3
+
+
+@BOTH_WAYS
+def test_a_stub_that_a_middleware_makes_up_is_not_the_licence(web, how):
+    class Stubs:
+        def process_request(self, request):
+            return HtmlResponse(request.url) if request.url.endswith(".xml") else None
+
+    cdn = site_with(web, "", {"/l.xml": NO_P1})
+    site = pointing(web, how, cdn.url("/l.xml"))
+    result = crawl(site.urls(3), TRAIN | {"DOWNLOADER_MIDDLEWARES": {Stubs: 500}})
+    assert (result.reasons, cdn.fetched) == (["purpose"], ["/l.xml"])

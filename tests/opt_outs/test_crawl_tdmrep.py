@@ -5,9 +5,10 @@ import time
 
 import pytest
 from scrapy import Request, signals
+from scrapy.http import HtmlResponse
 
 from tests.harness.crawling import STOCK_QUEUE, crawl
-from tests.harness.pairs import chain, pair
+from tests.harness.pairs import STOCK, chain, pair
 from tests.harness.web import HANG, Reply, gaps, in_turn, redirect, rules, wait_until
 from tests.opt_outs.crawling import TDMREP, TRAIN, ours, pages_of, reserving, site_with
 from tests.opt_outs.helpers import down_for
@@ -136,6 +137,49 @@ def test_a_file_that_stays_away_gets_one_warning_and_few_tries(web, status):
     if status == 403:
         *_, given_up, again = (hit.time for hit in site.hits if hit.path == TDMREP)
         assert 300 <= again - given_up < 310
+
+
+@pytest.mark.parametrize("status", [200, 404, 403, 500])
+def test_a_stub_that_a_middleware_makes_up_is_not_the_file(web, tmp_path, status):
+    class Stubs:
+        def process_request(self, request):
+            if request.url.endswith(".json"):
+                return HtmlResponse(request.url, status=status, body=b'{"token": "s3cret"}')
+            return None
+
+    site, log = site_with(web, "", {TDMREP: FILE}), tmp_path / "log"
+    settings = {"DOWNLOADER_MIDDLEWARES": {Stubs: 500}, "ROBOTSTXT_RFC_AUDIT_FILE": log}
+    result = crawl([site.url("/p1"), site.url("/p2")], TRAIN | settings)
+    assert (result.reasons, site.fetched) == (["purpose"], [TDMREP, "/p2"])
+    assert ours(result)["allowed"] == 1
+    assert "s3cret" not in log.read_text()
+    assert len(crawl(site.urls(3), STOCK | settings).ok) == 3
+
+
+@pytest.mark.parametrize("failure", [Reply("", 503), Reply("", None)], ids=["503", "no response"])
+def test_a_stub_in_place_of_an_error_is_not_the_file(web, failure):
+    class Smooths:
+        def process_response(self, request, response):
+            return response if response.status < 500 else HtmlResponse(request.url, body=b"[]")
+
+        def process_exception(self, request, exception):
+            return HtmlResponse(request.url, body=b"[]") if TDMREP in request.url else None
+
+    site = site_with(web, "", {TDMREP: in_turn(failure, FILE)})
+    crawl(site.urls(2), TRAIN | {"DOWNLOADER_MIDDLEWARES": {Smooths: 500}})
+    assert pages_of(site) == ["/p0"]
+
+
+@pytest.mark.parametrize(("file", "reasons"), [(FILE, ["purpose"]), ("<p>Not found", [])])
+def test_a_middleware_that_fetches_everything_itself_is_asked_once(web, file, reasons):
+    class Fetches:
+        def process_request(self, request):
+            asked.append(request.url)
+            return HtmlResponse(request.url, body=file.encode() * (TDMREP in request.url))
+
+    site, asked = site_with(web), []
+    result = crawl(site.urls(3), TRAIN | {"DOWNLOADER_MIDDLEWARES": {Fetches: 500}})
+    assert (result.reasons, asked.count(site.url(TDMREP)), site.hits) == (reasons, 1, [])
 
 
 @pytest.mark.parametrize("same_host", [True, False])
