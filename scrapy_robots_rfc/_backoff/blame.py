@@ -188,8 +188,8 @@ class Backoff:
 
     def not_before(self, last_sent: float, is_canary: bool) -> float:
         """Return when the next request may leave, if the one before it left at `last_sent`."""
-        is_held = self.state is Health.ASKING and not is_canary
-        asking = self._asked_at + _LONGEST_ASKING if is_held else -inf
+        waits_for_canary = self.state is Health.ASKING and not is_canary
+        asking = self._asked_at + _LONGEST_ASKING if waits_for_canary else -inf
         return max(self.pauses.until, last_sent + self.throttle.gap, asking)
 
     def is_slowing(self, now: float) -> bool:

@@ -123,9 +123,9 @@ class Patience:
     def response(self, now: float, is_canary: bool) -> None:
         """Note a response of any status to a request that left after the failures began."""
         # When packets vanish, our network may come back before any canary has timed out. Only tests
-        # that went unanswered show that. Before the doubt, we may have asked none but dead hosts.
-        were_tests_unanswered = now - self._doubted_since > _LONGEST_STEP
-        if were_tests_unanswered or self.uplink in (Uplink.AWAY, Uplink.LOST):
+        # that got no response show that. Before the doubt, we may have asked none but dead hosts.
+        have_tests_failed = now - self._doubted_since > _LONGEST_STEP
+        if have_tests_failed or self.uplink in (Uplink.AWAY, Uplink.LOST):
             self._back_at = now
             self.stalled = 0.0
         self.has_had_a_response = True

@@ -62,10 +62,10 @@ async def check_target(site: Origin, target: Origin, look_up: LookUp) -> list[st
 async def send_to_checked(
     send: Download, addresses: Sequence[str], is_in_browser: bool, request: Request
 ) -> Response:
-    """Download with a handler that would look the name up again, and might get another answer.
+    """Download with a handler that would look the name up again, and might get another address.
 
     Plain HTTP is sent to the addresses themselves. TLS and a browser need the name in the URL, so
-    there we can only refuse what a private address has answered.
+    there we can only discard what a private address has sent.
     """
     parts = urlparse_cached(request)
     if parts.scheme != "http" or is_in_browser:
