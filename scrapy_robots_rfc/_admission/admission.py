@@ -333,7 +333,7 @@ class Admission:
             await trip.sleep_until(self._clock.now() + seconds)
         except Closing:
             # A POST cannot go back to the scheduler, so the scheduler gets its redirect instead.
-            if trip.can_go_back:
+            if self._retries.may_hand_back(trip):
                 raise
 
     def _give_up_turn_and_place(self, trip: Trip) -> None:
@@ -448,7 +448,7 @@ class Admission:
         if (origin := requests.final_origin(ended, response)) is None:
             return response
         request = ended.request
-        sender = Sender.SCHEDULER if ended.can_go_back else Sender.DIRECT
+        sender = Sender.SCHEDULER if self._retries.may_hand_back(ended) else Sender.DIRECT
         trip = self._trips.begin(request, response.url, origin, sender)
         trip.tokens = ended.tokens
         trip.sent = ended.sent
@@ -492,7 +492,7 @@ class Admission:
             if trip.outer:  # `_leave` hands the outer request back, when our error reaches it
                 _call_off(trip.outer, error)
                 raise Abandoned from None
-            if not trip.can_go_back:
+            if not self._retries.may_hand_back(trip):
                 if not trip.is_canary:
                     self._events.abandoned(trip)
                 raise Abandoned from None

@@ -23,7 +23,7 @@ from .._core.errors import Closing
 from .._pacing.hosts import Host
 from .._scrapy.engine import ONE_TRIP_META, Engine
 from .._stacks.known import PAGE_ACTIONS
-from .._stacks.relays import is_safe_to_repeat
+from .._stacks.relays import Repeats
 from .trips import State, Trip
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ class Canaries:
 
     def __init__(self, crawler: Crawler, engine: Engine, clock: Clock) -> None:
         self._crawler = crawler
+        self._repeats = Repeats(crawler.settings)
         self._engine = engine
         self._clock = clock
         self._asked: dict[str, _Asked] = {}
@@ -145,7 +146,7 @@ class Canaries:
                     address, NO_CALLBACK, headers=headers, meta=meta, dont_filter=True
                 )
                 # The meta may have an API send the site a POST.
-                if self._asked.get(asked.host.name) is asked and is_safe_to_repeat(request):
+                if self._asked.get(asked.host.name) is asked and self._repeats.is_safe(request):
                     await self._crawler.engine.download_async(request)
         finally:
             self._end(asked)

@@ -16,7 +16,7 @@ from scrapy.utils.misc import load_object
 
 from .._backoff.blame import FailureCount
 from .._scrapy.engine import is_revalidating
-from .._stacks.relays import checksum_of, is_safe_to_repeat
+from .._stacks.relays import Repeats, checksum_of
 from .trips import Trip
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ class Retries:
     def __init__(self, crawler: Crawler) -> None:
         settings = crawler.settings
         self._crawler = crawler
+        self._repeats = Repeats(settings)
         self._is_enabled = settings.getbool("RETRY_ENABLED")
         self._statuses = {int(status) for status in settings.getlist("RETRY_HTTP_CODES")}
         self._errors = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))
@@ -82,7 +83,11 @@ class Retries:
 
     def may_repeat(self, trip: Trip) -> bool:
         """Whether we may send a request more often than stock Scrapy would."""
-        return is_safe_to_repeat(trip.request) and self._most_for(trip.request) > 0
+        return self._repeats.is_safe(trip.request) and self._most_for(trip.request) > 0
+
+    def may_hand_back(self, trip: Trip) -> bool:
+        """Whether a scheduler may have the request back, and send it later."""
+        return trip.can_go_back and (trip.sent is None or self._repeats.is_safe(trip.request))
 
     def tries_for(self, trip: Trip, status: int | None) -> tuple[int, int]:
         """Return how many tries Scrapy gives a page that fails so, and how many of those remain."""

@@ -8,7 +8,6 @@ from twisted.internet.defer import Deferred
 from .._core.copies import Copy
 from .._pacing.hosts import Waiter
 from .._rfc.robots import RobotsTxt
-from .._stacks.relays import is_safe_to_repeat
 from .rulings import UNJUDGED
 
 RobotsCopy = Copy[RobotsTxt]
@@ -66,5 +65,5 @@ class Trip(Waiter):
 
     @property
     def can_go_back(self) -> bool:
-        """Whether a scheduler may have the request back, and send it later."""
-        return self.sender in SCHEDULED and (self.sent is None or is_safe_to_repeat(self.request))
+        """Whether a scheduler may have it back while it is unsent. `Retries` knows of the rest."""
+        return self.sender in SCHEDULED

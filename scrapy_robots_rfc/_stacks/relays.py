@@ -68,9 +68,6 @@ class Repeats:
         return all(str(method).upper() in _SAFE_METHODS for method in methods if method)
 
 
-is_safe_to_repeat = Repeats(BaseSettings()).is_safe
-
-
 def relayed_url(request: Request) -> str | None:
     """Return the site's URL that a request to an API stands for, if it is marked with one.
 

@@ -129,3 +129,27 @@ def test_a_post_that_only_the_meta_shows_gets_no_extra_try_and_is_no_canary(web,
     posts = [Request(site.url(path), meta=meta) for path in ("/done", "/order")]
     crawl([*posts, site.url("/broken")], {"CONCURRENT_REQUESTS": 1}, errors=True)
     assert (site.fetched.count("/done"), site.fetched.count("/order")) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("setting", "meta", "is_a_post"),
+    [
+        ("DEFAULT", {"zyte_api": {}}, True),
+        ("AUTOMAP", {"zyte_api_automap": True}, True),
+        ("AUTOMAP", {}, True),  # in transparent mode
+        ("PROVIDER", {}, True),
+        ("DEFAULT", {}, False),
+        ("DEFAULT", {"zyte_api": {}, "zyte_api_default_params": False}, False),
+        ("AUTOMAP", {"zyte_api_automap": {"httpRequestMethod": None}}, False),
+        ("AUTOMAP", {"zyte_api_automap": False}, False),
+    ],
+)
+def test_a_post_that_only_the_settings_show_is_not_repeated_either(web, setting, meta, is_a_post):
+    site = web.site("", {"/done": OK, "*": Reply(status=503)})
+    settings = {
+        f"ZYTE_API_{setting}_PARAMS": {"httpRequestMethod": "POST"},
+        "ZYTE_API_TRANSPARENT_MODE": True,
+    }
+    posts = [Request(site.url(path), meta=meta) for path in ("/done", "/order", "/other")]
+    crawl(posts, {"CONCURRENT_REQUESTS": 1, **settings}, errors=True)
+    assert ((site.fetched.count("/done"), site.fetched.count("/order")) == (1, 3)) == is_a_post
