@@ -3,6 +3,7 @@ import gc
 import os
 import shutil
 import sys
+from collections import Counter
 from functools import partial
 from inspect import signature
 
@@ -122,6 +123,16 @@ def pytest_make_collect_report(collector):
     with collector.path.open("r") as module:
         fcntl.flock(module, fcntl.LOCK_EX)
         return (yield)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    cases = Counter()
+    for item in items:
+        if mark := item.get_closest_marker("slow_after"):
+            cases[item.function] += 1
+            if cases[item.function] > mark.args[0]:
+                item.add_marker("slow")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections import Counter
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -37,9 +38,14 @@ SOURCES = {
 }
 
 
+@cache
+def nodes(module):
+    return list(ast.walk(ast.parse(SOURCES[module])))
+
+
 def imports(module):
     """Yield what a module imports, wherever the statement stands: ours as tuples."""
-    for node in ast.walk(ast.parse(SOURCES[module])):
+    for node in nodes(module):
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
@@ -50,7 +56,8 @@ def imports(module):
                 yield (*base, alias.name) if (*base, alias.name) in SOURCES else base
 
 
-OURS = {module: {one for one in imports(module) if isinstance(one, tuple)} for module in SOURCES}
+def our_imports():
+    return {one: {name for name in imports(one) if isinstance(name, tuple)} for one in SOURCES}
 
 
 def layer_of(module):
@@ -60,12 +67,12 @@ def layer_of(module):
 def test_no_layer_imports_a_later_one():
     assert set(map(layer_of, SOURCES)) == set(LAYERS)
     # The package's own top, with the public names, counts as the last layer.
-    pairs = [(one, other or ("_cli",)) for one, others in OURS.items() for other in others]
+    pairs = [(one, other or ("_cli",)) for one, others in our_imports().items() for other in others]
     assert [(a, b) for a, b in pairs if LAYERS.index(layer_of(a)) < LAYERS.index(layer_of(b))] == []
 
 
 def test_no_cycle_hides_in_a_late_import():
-    assert len(list(TopologicalSorter(OURS).static_order())) >= len(SOURCES)
+    assert len(list(TopologicalSorter(our_imports()).static_order())) >= len(SOURCES)
 
 
 @pytest.mark.parametrize(
@@ -105,8 +112,8 @@ def test_nothing_reaches_through_the_parts_or_keeps_them():
 def test_one_file_changes_each_part_of_a_trip(field, owner):
     writers = {
         module
-        for module, text in SOURCES.items()
-        for node in ast.walk(ast.parse(text))
+        for module in SOURCES
+        for node in nodes(module)
         if isinstance(node, ast.Attribute)
         and isinstance(node.ctx, ast.Store)
         and node.attr == field
@@ -134,8 +141,8 @@ def test_nothing_imports_a_stack_or_a_package_that_only_scrapy_declares():
 def test_each_assignment_stands_on_a_line_of_its_own():
     found = [
         (module, node.lineno)
-        for module, text in SOURCES.items()
-        for node in ast.walk(ast.parse(text))
+        for module in SOURCES
+        for node in nodes(module)
         if isinstance(node, ast.Assign)
         and isinstance(node.targets[0], ast.Tuple)
         and isinstance(node.value, ast.Tuple)

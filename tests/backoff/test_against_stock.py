@@ -9,6 +9,7 @@ import pytest
 import scrapy
 
 from tests.harness.crawling import STOCK_QUEUE
+from tests.harness.marks import slow
 from tests.harness.pairs import (
     ATTEMPTS,
     HOLD,
@@ -31,7 +32,7 @@ from tests.harness.web import Reply, in_turn, rules
 
 pytestmark = pytest.mark.virtual
 
-SEEDS = range(2)
+SEEDS = [0, slow(1)]
 QUEUES = pytest.mark.parametrize("queue", [{}, STOCK_QUEUE], ids=["our queue", "stock queue"])
 dead = partial(outage, 0, inf)
 
@@ -42,13 +43,13 @@ dead = partial(outage, 0, inf)
 @pytest.mark.parametrize(
     ("trouble", "share", "status"),
     [
-        (flaky, 0.01, 503),
-        (flaky, 0.05, 503),
-        (flaky, 0.15, 502),
+        slow(flaky, 0.01, 503),
+        slow(flaky, 0.05, 503),
+        slow(flaky, 0.15, 502),
         (flaky, 0.3, 429),
-        (broken, 0.01, 503),
-        (broken, 0.05, 504),
-        (broken, 0.15, 429),
+        slow(broken, 0.01, 503),
+        slow(broken, 0.05, 504),
+        slow(broken, 0.15, 429),
         (broken, 0.3, 503),
     ],
 )
@@ -73,6 +74,7 @@ def test_the_median_time_under_noise_is_near_stocks():
     [(0.2, 1, (30, 1, 30)), (0.2, 4, (8, 5, 60)), (0.1, 0, (10, 20, 120))],
     ids=["singly", "in fives", "in twenties"],
 )
+@pytest.mark.slow_after(1)
 def test_a_flaky_host_that_was_seldom_asked_is_not_taken_for_a_slow_one(share, seed, batches):
     stock, ours = pair(in_batches(partial(flaky, share, seed), *batches, then=100), seed)
     assert set(ours.got) >= set(stock.got)
@@ -80,6 +82,7 @@ def test_a_flaky_host_that_was_seldom_asked_is_not_taken_for_a_slow_one(share, s
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow_after(1)
 def test_broken_pages_that_come_one_at_a_time_do_not_slow_their_host(seed):
     stock, ours = pair(in_batches(partial(broken, 0.1, seed), 30, 1, 20, then=100), seed)
     assert set(ours.got) == set(stock.got)
@@ -87,20 +90,23 @@ def test_broken_pages_that_come_one_at_a_time_do_not_slow_their_host(seed):
 
 
 @pytest.mark.parametrize(("rate", "burst", "every"), [(0.5, 5, 1), (0.1, 3, 2)])
+@pytest.mark.slow_after(1)
 def test_pages_that_come_one_at_a_time_are_not_lost_to_a_limiter(rate, burst, every):
     ours = play(in_batches(partial(token_bucket, rate, burst), 150, 1, every, then=0), seed=1)
     assert len(ours.got) == 150
 
 
-def test_many_broken_pages_in_a_chain_share_the_hold():
-    stock, ours = pair(one_site(partial(broken, 0.3, 1), 400, chained=True))
+@pytest.mark.parametrize("pages", [80, slow(400)])
+def test_many_broken_pages_in_a_chain_share_the_hold(pages):
+    stock, ours = pair(one_site(partial(broken, 0.3, 1), pages, chained=True))
     assert set(ours.got) == set(stock.got)
     assert ours.seconds <= stock.seconds + 1.5 * HOLD
 
 
-def test_a_quota_whose_window_is_nearly_as_long_as_the_hold_loses_no_page():
-    stock, ours = pair(one_site(partial(sliding_window, 100, HOLD - 10), 500))
-    assert (len(stock.got), len(ours.got)) == (100, 500)
+@pytest.mark.parametrize("pages", [220, slow(500)])
+def test_a_quota_whose_window_is_nearly_as_long_as_the_hold_loses_no_page(pages):
+    stock, ours = pair(one_site(partial(sliding_window, 100, HOLD - 10), pages))
+    assert (len(stock.got), len(ours.got)) == (100, pages)
 
 
 def test_a_limiter_is_met_near_its_rate_after_the_crawl_was_idle():
@@ -180,6 +186,7 @@ def test_broken_pages_cost_one_hold_in_all(pages, numbers, options, asked, seed)
         pytest.param(partial(fixed_window, 50, 10), 5, id="50 in 10 seconds"),
     ],
 )
+@pytest.mark.slow_after(1)
 def test_a_limiter_is_met_near_its_rate(limiter, rate):
     """The bounds are for the median. With an exact latency, seeds hardly differ from it."""
     ours = play(one_site(limiter, 1000, refusal=Reply("", 429)))
@@ -192,6 +199,7 @@ def test_a_limiter_is_met_near_its_rate(limiter, rate):
 
 
 @pytest.mark.parametrize(("status", "seed"), [(429, 0), (502, 1), (503, 2), (504, 3)])
+@pytest.mark.slow_after(1)
 def test_a_minutes_outage_loses_nothing_and_draws_few_requests(status, seed):
     scene = one_site(partial(outage, 0.5, 60), 100, refusal=Reply("", status))
     stock, ours = pair(scene, seed)

@@ -2,12 +2,13 @@
 
 import random
 from collections import Counter
-from math import inf
+from math import ceil, inf
 
 import pytest
 import scrapy
 
 from tests.harness.judge import LEAST_WAIT, LONGEST_STEP
+from tests.harness.marks import slow
 from tests.harness.network import Network
 from tests.harness.pairs import (
     ATTEMPTS,
@@ -63,6 +64,7 @@ def sent_between(side, begins, ends):
 
 
 @pytest.mark.parametrize(("good", "slow"), [(200, 80), (30, 100)])
+@pytest.mark.slow_after(1)
 def test_slow_names_do_not_make_the_look_ups_of_others_time_out(good, slow):
     def scene(side):
         side.web.network = Network(slow_names=[f"gone{n}.com" for n in range(slow)])
@@ -146,6 +148,7 @@ def losing_the_uplink(seconds, fails_at_once=False, more=lambda sites: []):
 
 
 @pytest.mark.parametrize(("seconds", "fails_at_once"), [(180, False), (40, True), (7 * HOLD, True)])
+@pytest.mark.slow_after(1)
 def test_no_page_is_lost_when_our_uplink_is_away(seconds, fails_at_once):
     ours = play(losing_the_uplink(seconds, fails_at_once))
     assert len(ours.got) == len(set(ours.got)) == 160
@@ -238,12 +241,13 @@ def test_the_rest_after_giving_up_grows():
         ("spider_idle", Reply("", 503)),
     ],
 )
+@pytest.mark.parametrize("bad", [3, slow(8)])
 def test_hosts_that_never_gave_a_page_cost_one_hold_however_the_crawl_is_fed(
-    feed, failure, tmp_path
+    feed, failure, bad, tmp_path
 ):
     def scene(side):
-        urls = home_pages(hosts(side, 192))
-        for n, url in enumerate(home_pages(hosts(side, 8, failure, "bad"))):
+        urls = home_pages(hosts(side, 24 * bad))
+        for n, url in enumerate(home_pages(hosts(side, bad, failure, "bad"))):
             urls.insert(25 * n + 7, url)
         settings = media_settings(str(tmp_path / str(side.is_ours)))
         # So few responses fit that one which waits for a bad host holds up the next.
@@ -252,7 +256,7 @@ def test_hosts_that_never_gave_a_page_cost_one_hold_however_the_crawl_is_fed(
 
     stock, ours = pair(scene)
     assert sorted(ours.got) == sorted(stock.got)
-    least_waits = 4 * LEAST_WAIT * (failure.status == 503)  # one for each batch
+    least_waits = ceil(bad / 2) * LEAST_WAIT * (failure.status == 503)  # one for each batch
     assert ours.seconds <= 2 * stock.seconds + HOLD + least_waits
 
 
@@ -267,15 +271,16 @@ def test_hosts_that_are_slow_to_fail_cost_one_hold_too():
     assert ours.seconds <= 2 * stock.seconds + HOLD
 
 
-def test_large_pages_with_files_on_broken_hosts_cost_one_hold(tmp_path):
+@pytest.mark.parametrize("pages", [60, slow(150)])
+def test_large_pages_with_files_on_broken_hosts_cost_one_hold(pages, tmp_path):
     def scene(side):
-        files = home_pages(hosts(side, 150, TLS_ERROR, "img"))
-        urls = side.serve(lambda hit: Reply(b"x" * 200_000)).urls(150)
+        files = home_pages(hosts(side, pages, TLS_ERROR, "img"))
+        urls = side.serve(lambda hit: Reply(b"x" * 200_000)).urls(pages)
         targets = [with_files(url, [file]) for url, file in zip(urls, files, strict=True)]
         side.crawl(targets, settings=media_settings(str(tmp_path)))
 
     stock, ours = pair(scene)
-    assert len(ours.got) == 150
+    assert len(ours.got) == pages
     assert ours.seconds <= 2 * stock.seconds + HOLD
 
 

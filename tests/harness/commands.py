@@ -52,7 +52,7 @@ def scrapy(tmp_path, tmp_path_factory):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         return subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes | options)
 
-    def run(*args, stdin=b""):
+    def run(*args, stdin=b"", errors=False):
         folder = tmp_path_factory.mktemp("streams")
         streams = {name: folder / name for name in ("stdin", "stdout", "stderr")}
         streams["stdin"].write_bytes(stdin)
@@ -62,7 +62,7 @@ def scrapy(tmp_path, tmp_path_factory):
         finally:
             child.kill()
         out, err = (streams[name].read_bytes().decode() for name in ("stdout", "stderr"))
-        assert "Traceback" not in err, err
+        assert errors or "Traceback" not in err, err
         return status, out, err
 
     run.start = start

@@ -76,6 +76,7 @@ def read_page(page):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow_after(1)
 def test_any_input_is_read_and_any_refusal_is_verified(seed):
     rng, sources = random.Random(seed), Counter()
     for _ in range(300):

@@ -10,11 +10,11 @@ from tests.harness.days import internals
 from tests.harness.days.checks import Checks
 from tests.harness.days.fleet import BUSY, Order, Process
 from tests.harness.days.sites import AGENTS, DEAD, HANGS, OK, File, Moved, Refuse, Site, Timeline
-from tests.harness.marks import slow_but
+from tests.harness.marks import slow
 
 pytestmark = pytest.mark.virtual
 
-SEEDS = slow_but(range(3), range(20))
+SEEDS = [*range(3), *map(slow, range(3, 20))]
 if "SEEDS" in os.environ:
     SEEDS = range(*map(int, os.environ["SEEDS"].split("-")))
 

@@ -8,7 +8,7 @@ import os
 import pytest
 
 from tests.harness.judge import LEAST_WAIT, LONGEST_STEP, NOT_WAITED_FOR
-from tests.harness.marks import slow_but
+from tests.harness.marks import slow
 from tests.harness.pairs import FEEDS, HOLD, fetches_in, most_at_once, pair
 from tests.harness.records import judge_of
 from tests.harness.worlds import ERRORS, TROUBLES, World
@@ -16,7 +16,7 @@ from tests.harness.worlds import ERRORS, TROUBLES, World
 pytestmark = pytest.mark.virtual
 
 USUAL_SEEDS = range(25)
-SEEDS = slow_but(range(3), USUAL_SEEDS)
+SEEDS = [*USUAL_SEEDS[:3], *map(slow, USUAL_SEEDS[3:])]
 if "WORLDS" in os.environ:
     SEEDS = range(*map(int, os.environ["WORLDS"].split("-")))
 SCALE = int(os.environ.get("WORLD_SCALE", "1"))

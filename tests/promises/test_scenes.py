@@ -10,6 +10,7 @@ from tests.harness.days import internals
 from tests.harness.days.checks import Checks, most_at_once
 from tests.harness.days.fleet import BUSY, Order, Process
 from tests.harness.days.sites import DEAD, HANGS, OK, File, Page, Refuse, Site, Text, Timeline
+from tests.harness.marks import slow
 
 pytestmark = pytest.mark.virtual
 
@@ -185,12 +186,13 @@ def test_a_slow_download_keeps_its_lease(new_fleet):
     assert gaps(fleet.sent(site))[0] >= 51
 
 
-def test_many_hosts_finish_through_a_slow_store(new_fleet):
-    many = sites(600, File())
+@pytest.mark.parametrize("hosts", [100, slow(600)])
+def test_many_hosts_finish_through_a_slow_store(new_fleet, hosts):
+    many = sites(hosts, File())
     fleet = new_fleet(many)
     fleet.store_latency = 1.5
     fleet.worker(store=True).ask(urls(many))
-    assert fleet.run().ends == ["ok"] * 600
+    assert fleet.run().ends == ["ok"] * hosts
     assert max(fleet.sent(*many)) < 30
 
 

@@ -123,16 +123,15 @@ def test_the_threshold_stops_no_crawl_that_has_more_to_do(web, says_so):
 def test_scrapy_check(scrapy, project, web, path, status):
     site = web.site(rules("Disallow: /shut"))
     (project / "spiders.py").write_text(CONTRACT.format(site.url(path)))
-    process = scrapy.start("check")
-    err = process.communicate(timeout=60)[1].decode()
-    assert (process.returncode, "Disallow: /shut (line 2)" in err) == (status, bool(status)), err
+    ended, _, err = scrapy("check", errors=bool(status))
+    assert (ended, "Disallow: /shut (line 2)" in err) == (status, bool(status)), err
 
 
 @pytest.mark.real
 def test_scrapy_check_names_a_bad_setting(scrapy, project, web):
     (project / "spiders.py").write_text(CONTRACT.format(web.site().url("/")))
-    process = scrapy.start("check", "-s", "ROBOTSTXT_RFC_MODE=dry")
-    assert b"ROBOTSTXT_RFC_MODE must be one of" in process.communicate(timeout=60)[1]
+    err = scrapy("check", "-s", "ROBOTSTXT_RFC_MODE=dry", errors=True)[2]
+    assert "ROBOTSTXT_RFC_MODE must be one of" in err
 
 
 def test_the_closing_words_do_not_rely_on_the_stats_collector(web):

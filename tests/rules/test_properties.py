@@ -4,18 +4,32 @@ import random
 import re
 from functools import cache
 
+import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from scrapy_robots_rfc import RobotsTxt
 from scrapy_robots_rfc._lint import lint
 from scrapy_robots_rfc._rfc import lines, matcher, spelling
+from tests.harness.marks import slow
 
 PIECES = [*"aab//?=$~: é%", "%61", "%2F", "%2f", "%3F", "%2A", "%24", "%25", "%c3%a9", "%7E"]
 texts = st.lists(st.sampled_from([*PIECES, "*", "*"]), max_size=6).map("".join)
 rule_lists = st.lists(st.tuples(st.booleans(), st.sampled_from(["/", "/", ""]), texts), max_size=8)
 path_lists = st.lists(texts.map(lambda text: "/" + text.strip()), min_size=1, max_size=8)
-thorough = settings(max_examples=600, database=None)
+
+
+def for_all(*strategies):
+    """Like `given`, with few examples in the default run and many in a slow case."""
+
+    def make_test(check):
+        @pytest.mark.parametrize("examples", [100, slow(600)])
+        def test(examples):
+            seed(9309)(settings(max_examples=examples, database=None)(given(*strategies)(check)))()
+
+        return test
+
+    return make_test
 
 
 def spelled(text, is_rule):
@@ -68,9 +82,7 @@ def policy(rules):
     return RobotsTxt.parse("\n".join(["User-agent: *", *written])).policy("AcmeBot")
 
 
-@seed(9309)
-@thorough
-@given(rule_lists, path_lists)
+@for_all(rule_lists, path_lists)
 def test_equals_a_naive_matcher(rules, paths):
     ours = policy(rules)
     # The rules' own text makes URLs that come close to them.
@@ -82,9 +94,7 @@ def test_equals_a_naive_matcher(rules, paths):
             assert policy([rules[verdict.line - 2]]).explain(path).rule == verdict.rule
 
 
-@seed(9309)
-@thorough
-@given(rule_lists, path_lists, st.data())
+@for_all(rule_lists, path_lists, st.data())
 def test_order_never_matters(rules, paths, data):
     shuffled = policy(data.draw(st.permutations(rules)))
     assert list(map(shuffled.allows, paths)) == list(map(policy(rules).allows, paths))
@@ -96,9 +106,7 @@ bodies = st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=4), max_size=3
 any_text = st.text(st.characters())
 
 
-@seed(9309)
-@thorough
-@given(bodies | bodies.map(b"User-agent: *\nDisallow: ".__add__) | any_text, any_text, any_text)
+@for_all(bodies | bodies.map(b"User-agent: *\nDisallow: ".__add__) | any_text, any_text, any_text)
 def test_no_content_raises(body, agent, url):
     robots = RobotsTxt.parse(body)
     ours = robots.policy(agent)

@@ -34,6 +34,7 @@ def test_an_endless_start_is_held_and_other_hosts_go_on(crowd, waits_on, wait):
 
 
 @pytest.mark.parametrize("backlog", [200, slow(lanes.ENOUGH_BACKLOG)])
+@pytest.mark.slow_after(1)
 def test_start_goes_on_as_the_backlog_drains(web, waits_on, monkeypatch, backlog):
     monkeypatch.setattr(lanes, "ENOUGH_BACKLOG", backlog)
     site, ahead = web.site(rules("Crawl-delay: 0.001")), []

@@ -39,6 +39,7 @@ def crawl_files(urls, folder, **settings):
     settings |= {
         "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
         "FILES_STORE": str(folder / "files"),
+        "CONCURRENT_ITEMS": 4,  # more than a shop's page has, and far less CPU than Scrapy's 100
     }
     scraped = {signals.item_scraped: lambda item: counts.append(len(item["files"]))}
     return crawl(urls, settings, signals=scraped), counts
