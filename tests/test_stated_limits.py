@@ -61,6 +61,7 @@ LIMITS = [
     ("holds._MANY", "20", "closed port"),
     ("holds._DEAD_LIST_HOLD", "15 s", "closed port"),
     ("blame.PAGES_TO_GIVE_UP", "100", "in a row"),
+    ("survey.SPREAD", "25", "samples"),
     ("blame._MOST_BY_CHANCE", "16", "tries"),
     ("blame._MOST_FAILURES", "32", "with those"),
     ("canaries.LARGEST", "1 MB", "canary"),

@@ -51,6 +51,11 @@ def test_a_few_good_pages_in_a_broken_backlog_are_found(good, feed, settings):
     assert ours.ends == {503: 300 - len(good)}
 
 
+def test_the_last_page_of_a_backlog_on_disk_is_found(tmp_path):
+    settings = SHORT_HOLD | ONE_TRY | {"JOBDIR": str(tmp_path)}
+    assert play(only_these_work([149], 150, list, settings)).ends == {503: 149}
+
+
 def test_good_pages_are_found_among_direct_downloads():
     def feed(urls):
         return [scrapy.Request("data:,", meta={"direct": urls})]
@@ -60,13 +65,24 @@ def test_good_pages_are_found_among_direct_downloads():
 
 
 def test_good_pages_that_a_cache_serves_are_found():
-    scene = only_these_work(range(130, 160), 160, list, SHORT_HOLD, reply=error(200, Age=5))
+    scene = only_these_work(
+        range(130, 160), 160, list, SHORT_HOLD | ONE_TRY, reply=error(200, Age=5)
+    )
     assert len(play(scene).got) == 30
 
 
 def test_a_chain_loses_under_4_percent_as_many_pages_as_were_broken_before():
     scene = only_these_work(range(150, 170), 170, lambda urls: [chain(urls)], SHORT_HOLD | ONE_TRY)
     assert len(play(scene).got) > 20 - 0.04 * 150
+
+
+def test_a_host_that_still_orders_pauses_after_the_wait_is_not_sampled():
+    def scene(side):
+        side.crawl(side.serve(lambda hit: error(503, Retry_After=6)).urls(60), settings=SHORT_HOLD)
+
+    ours = play(scene)
+    assert len(ours.page_hits) <= 20
+    assert ours.ends["backoff"] >= 40
 
 
 def test_a_request_that_was_put_back_has_its_own_priority_again():

@@ -87,6 +87,14 @@ def test_jobs_do_not_try_a_hanging_site_one_after_another(web, run_workers):
     assert seconds_for(3) <= seconds_for(1) + 35  # one time-out of 30 s
 
 
+def test_workers_find_the_good_pages_behind_many_broken_ones(web, server, run_workers):
+    site = web.site("", {"*": Reply("", 503), **{f"/p{n}": OK for n in range(230, 240)}})
+    settings = {"ROBOTSTXT_RFC_HOLD": 2, "RETRY_ENABLED": False}
+    results = run_workers(2, site.urls(250), server, **settings)
+    assert sorted(url for result in results for url in result.ok) == site.urls(240)[230:]
+    assert left_over(server) == []
+
+
 class DropsSlowly:
     """On a real clock, dropping a large backlog takes time, in which other workers ask for it."""
 
