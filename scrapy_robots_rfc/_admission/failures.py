@@ -28,7 +28,7 @@ from .._core.headers import (
 from .._fetch.downloads import is_timeout
 from .._pacing.hosts import Host, Hosts, page_of
 from .._pacing.waits import Waiting, Waits
-from .._stacks.proxies import TELLING_HEADER, proxy_error_in
+from .._stacks.proxies import TELLING_HEADERS, proxy_error_in
 from .._stacks.relays import is_indirect
 from .canaries import Canaries
 from .events import Listener
@@ -85,7 +85,7 @@ class Failures:
             host.get_backoff().catch_up(now, page_of(trip), tally)
         if not isinstance(result, Response):
             self._got_no_response(trip, now, result)
-        elif result.status >= 300 or TELLING_HEADER.search(b" ".join(result.headers)):
+        elif result.status >= 300 or TELLING_HEADERS.intersection(map(bytes.lower, result.headers)):
             self._got_unusual_response(trip, now, result)
         else:
             self._responded(trip, now, result, is_proof=True)

@@ -1,7 +1,5 @@
 """The vendors of proxies: how each marks an error as its own, and scrapy-rotating-proxies."""
 
-import re
-
 from scrapy import Request
 
 from .._core.headers import CHALLENGES, Headers, first_marked, quoted
@@ -20,9 +18,9 @@ _ERRORS_OF_ANY_PROXY = {
     "X-Squid-Error": "",
     "X-Error-Description": "",  # Oxylabs
 }
-# Found in the names of a response's headers, this says that even a 200 needs a closer look.
-TELLING_HEADER = re.compile(
-    "|".join([r"(?<!\S)Age(?!\S)", *_ERRORS_OF_ANY_STATUS, *CHALLENGES]).encode(), re.IGNORECASE
+# With a header of one of these names, in any letter case, even a 200 needs a closer look.
+TELLING_HEADERS = frozenset(
+    name.lower().encode() for name in ("Age", *_ERRORS_OF_ANY_STATUS, *CHALLENGES)
 )
 
 
