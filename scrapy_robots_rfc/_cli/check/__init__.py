@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import cache
 from math import inf
 
 from scrapy.settings import Settings
@@ -165,7 +166,7 @@ class _Check:
         files = files or SiteFiles(self._file)
         options = self._project.options(target.origin.host)
         if self._file or self._old:
-            options = _without_exceptions(options)
+            options = _without_exceptions(options.delay_limit, options.purpose, options.also_obey)
 
         def judge(robots: RobotsTxt | None) -> Decision:
             decision = decide(options, robots, tokens, url)
@@ -178,7 +179,10 @@ class _Check:
         return Judgement(judge(files.robots), files.problem, was)
 
 
-def _without_exceptions(options: Options) -> Options:
+@cache
+def _without_exceptions(
+    delay_limit: float | None, purpose: tuple[str, ...], also_obey: tuple[str, ...]
+) -> Options:
     """With --file or --against the user is testing a file, so no setting may override its rules."""
-    limit = inf if options.delay_limit is None else options.delay_limit
-    return Options(max_crawl_delay=limit, purpose=options.purpose, also_obey=options.also_obey)
+    limit = inf if delay_limit is None else delay_limit
+    return Options(max_crawl_delay=limit, purpose=purpose, also_obey=also_obey)
