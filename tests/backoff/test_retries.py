@@ -37,7 +37,9 @@ def test_a_paginated_crawl_outlasts_more_refusals_than_it_has_retries(web):
     assert result.stats["robotstxt/backoff/free_retries"] >= 1
 
 
-def test_a_host_that_stays_down_is_given_up_and_spared_its_backlog(web):
+@pytest.mark.parametrize("pages", [300, 1000])
+@pytest.mark.slow_after(1)
+def test_a_host_that_stays_down_is_given_up_and_spared_its_backlog(web, pages):
     site, signalled = web.site("", {"*": BUSY}), []
 
     def forbidden(request, error):
@@ -46,12 +48,12 @@ def test_a_host_that_stays_down_is_given_up_and_spared_its_backlog(web):
     settings = {"ROBOTSTXT_RFC_HOLD": 2, "CLOSESPIDER_TIMEOUT": 40}
     # Scrapy 2.15 takes 100 ms over each drop, and the backlog must be gone within the first rest.
     settings |= {"CONCURRENT_REQUESTS": 32, "CONCURRENT_REQUESTS_PER_DOMAIN": 8}
-    result = crawl(site.urls(1000), settings, signals={request_forbidden: forbidden}, errors=True)
+    result = crawl(site.urls(pages), settings, signals={request_forbidden: forbidden}, errors=True)
     assert len(site.fetched) <= 100 + 16
-    assert len(result.errors) == 1000
+    assert len(result.errors) == pages
     dropped = [error.reason for error in result.errors if isinstance(error, RobotsForbidden)]
     assert set(dropped) == {"backoff"}
-    assert len(dropped) >= 1000 - len(site.fetched)
+    assert len(dropped) >= pages - len(site.fetched)
     assert len(dropped) == len(signalled) == result.stats["robotstxt/forbidden/reason/backoff"]
     assert result.stats["robotstxt/backoff/hosts_given_up"] == 1
     assert any(site.host in line for line in result.logged("WARNING"))

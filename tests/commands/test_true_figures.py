@@ -206,6 +206,7 @@ def numbers(rows):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow_after(1)
 def test_every_figure_of_seeded_crawls(web, jobs, capsys, seed):
     chance = random.Random(seed)
     sites = [web.site(some_file(chance), host=f"{name}.test") for name in "aabcde"]

@@ -234,14 +234,18 @@ def test_the_rest_after_giving_up_grows():
 
 
 @pytest.mark.parametrize(
-    ("feed", "failure"),
+    ("feed", "failure", "bad"),
     [
-        *((feed, TLS_ERROR) for feed in FEEDS),
-        ("spider_idle", REFUSED),
-        ("spider_idle", Reply("", 503)),
+        # These two feeds wait for a few bad hosts side by side, so it takes more to show a fault.
+        *((feed, TLS_ERROR, 8) for feed in ("media", "download_async")),
+        *((feed, TLS_ERROR, 3) for feed in ("start", "lazy start", "spider_idle")),
+        ("spider_idle", REFUSED, 3),
+        ("spider_idle", Reply("", 503), 3),
+        *(slow(feed, TLS_ERROR, 8) for feed in ("start", "lazy start", "spider_idle")),
+        slow("spider_idle", REFUSED, 8),
+        slow("spider_idle", Reply("", 503), 8),
     ],
 )
-@pytest.mark.parametrize("bad", [3, slow(8)])
 def test_hosts_that_never_gave_a_page_cost_one_hold_however_the_crawl_is_fed(
     feed, failure, bad, tmp_path
 ):

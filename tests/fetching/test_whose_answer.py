@@ -136,6 +136,7 @@ def test_a_proxys_ban_of_a_page_pauses_nothing(web):
 
 
 @pytest.mark.parametrize("denial", DENIALS.values(), ids=DENIALS)
+@pytest.mark.slow_after(3)
 def test_a_denial_means_no_rules_and_is_asked_about_at_doubling_intervals(web, denial):
     site = web.site(denial)
     result = crawl([site.url("/shut")] * 18, spider=Steady)
@@ -177,6 +178,7 @@ def test_a_404_is_no_denial(web):
 
 
 @pytest.mark.parametrize("denial", DENIALS.values(), ids=DENIALS)
+@pytest.mark.slow_after(3)
 def test_the_last_good_copy_outlasts_a_denial(web, denial):
     site = web.site(in_turn(SHUT, denial))
     result = crawl([site.url("/shut")] * 24, {"ROBOTSTXT_RFC_CACHE_TTL": 100}, Steady)

@@ -16,6 +16,7 @@ QUICK = rules("Crawl-delay: 0.05")
 
 @pytest.mark.parametrize("needs", ["callback", "errback", "meta"])
 @pytest.mark.parametrize("place", [0, 2], ids=["handed_back", "queued"])
+@pytest.mark.slow_after(4)
 def test_a_request_that_cannot_be_loaded_is_reported_and_kept(web, launch, tmp_path, needs, place):
     site, settings = web.site(rules("Crawl-delay: 250")), {"JOBDIR": tmp_path / "job"}
     urls, odd = site.urls(4), site.url("/odd")
