@@ -127,6 +127,7 @@ class _FailedPage:
 class _Downtime:
     wait: Wait
     section: Folder | None  # that of the canary which failed, or None if we had none to ask
+    by_chance: int  # so many attempts may fail although the host is up
     attempts: int = 0
     has_asked_witness: bool = False
     witness: Folder | None = None  # that of a canary in another section, while we wait for it
@@ -135,7 +136,7 @@ class _Downtime:
 
     @property
     def is_real(self) -> bool:
-        return self.attempts > 1  # one canary may fail by chance
+        return self.attempts > self.by_chance
 
 
 def _beyond_chance(share: float) -> int:
@@ -162,7 +163,6 @@ class Backoff:
         self._streak = 0  # new pages that have failed since the last success
         self._streak_began = inf
         self._asked_at = -inf
-        self._went_down_at = -inf
         self._outage: _Downtime | None = None
         self.survey: Survey | None = None  # while the host is past hope
         self._written_off: dict[Folder, float] = {}  # sections, and when each failed last
@@ -231,15 +231,12 @@ class Backoff:
         self._note_failure(now, failure, delay)
         is_new = failure.page not in self._pages
         page = self._remember(now, failure.page)
-        if page.last < self._forgiven_until:
+        if page.last < self.throttle.left_full_speed_at:
             page.forgiven = page.failures
         if is_clean := page.failures == page.forgiven:
             page.first = now
         page.was_hurried |= page.is_retried_at_once and self.throttle.gap > 0
-        if page.is_retried_at_once and self.throttle.is_limited:
-            # We are near the limit, so the page is most likely broken and was let through.
-            self.throttle.count_success()
-        elif (is_new or self.state is not Health.DOWN) and not failure.is_for_one_proxy:
+        if (is_new or self.state is not Health.DOWN) and not failure.is_for_one_proxy:
             is_proven = is_new and failure.status == 429
             self.throttle.failed(now, failure.sent, self._is_late_retry(page), is_proven)
         page.last = now
@@ -304,12 +301,11 @@ class Backoff:
     ) -> None:
         self.throttle.begin_response(now, sent, self.pauses.until)
         page = self._pages.pop(key, None)
-        is_late_retry = page is not None and self._is_late_retry(page)
         self._luck.successes += 1
         self._domain_luck.successes += 1
         if page:
             self._domain_luck.failures += page.failures
-            if page.last >= self._forgiven_until:
+            if page.last >= self.throttle.left_full_speed_at:
                 self._luck.failures += page.failures - page.forgiven
             if page.is_retried_at_once or page.failures > 1 or page.met_outage:
                 self.throttle.prove()
@@ -336,7 +332,7 @@ class Backoff:
             self._write_off(now, outage)
         else:
             self._stray_failures += self._streak
-            self.throttle.succeeded(now, sent, is_late_retry)
+            self.throttle.succeeded(now, sent)
         self._go_up(now)
 
     def served_by_cache(self, now: float, page: int) -> None:
@@ -381,8 +377,10 @@ class Backoff:
         enough = tries
         if tries > 1 or self.throttle.gap:
             shared = self._domain_luck.tries if self._domain_luck.hosts > 1 else 0
+            # One try may have been spent on testing a limit.
+            enough = max(tries + self.throttle.is_limited, self._luck.tries, shared)
             # A retry that follows at once meets the same excess of requests, so it proves little.
-            enough = max(tries, self._luck.tries, shared) + page.was_hurried
+            enough += page.was_hurried
             enough = min(enough, max(tries, _MOST_BY_CHANCE))
         to_come = max(left, enough - (page.failures - page.forgiven))
         blame = Blame.HOST if to_come and not left else Blame.PAGE
@@ -430,10 +428,11 @@ class Backoff:
         sent, came_back = self._last_success
         return sent >= page.first or (self._streak == 1 and came_back > self._streak_began)
 
-    @property
-    def _forgiven_until(self) -> float:
-        """Failures before this time were followed by proof that the host is to blame for many."""
-        return max(self._went_down_at, self.throttle.left_full_speed_at)
+    def _forgive(self, since: float) -> None:
+        """Give new tries to the pages that have failed since a time, as the host was to blame."""
+        for page in self._pages.values():
+            if page.last >= since:
+                page.forgiven = page.failures
 
     def _is_late_retry(self, page: _FailedPage) -> bool:
         return page.failures > 0 and not page.is_retried_at_once
@@ -462,7 +461,9 @@ class Backoff:
         if self._outage is None:
             since = min(self._streak_began, now)
             wait = Wait(since, stake.hold, 0.0, stalled_before=stake.patience.stalled)
-            self._outage = _Downtime(wait, section)
+            # Behind a limiter, it is the limiter that has failed good pages, and not chance.
+            by_chance = 1 if self.throttle.is_limited else max(self._luck.tries // 2, 1)
+            self._outage = _Downtime(wait, section, by_chance)
         if section and section != self._outage.section:
             self._outage.section = section
             self._outage.partial_since = inf
@@ -504,8 +505,11 @@ class Backoff:
             self.pauses.stop_waiting(now)
             return False
         outage.attempts += 1
-        if outage.is_real:
-            self._went_down_at = now
+        if self.throttle.is_limited and outage.attempts == 1:
+            # Each window of a quota may end so, and broken pages must still run out of tries.
+            self._forgive(since=self._streak_began)
+        elif not self.throttle.is_limited and outage.attempts == outage.by_chance + 1:
+            self._forgive(since=-inf)
         self.pauses.wait(now, min(step(_FIRST_PAUSE, outage.attempts), left))
         return True
 
@@ -548,4 +552,4 @@ class Backoff:
         if outage.is_real and (outage.section or page):
             self.throttle.recovered(now, self._last_failure)
         else:
-            self.throttle.succeeded(now, self._last_success[0], is_late_retry=False)
+            self.throttle.succeeded(now, self._last_success[0])

@@ -1,108 +1,88 @@
 """Finding the rate that a host accepts, from its failures alone.
 
-When failures become frequent, and one of those pages proves to be good, we take the rate of
+When failures become frequent, and some of those pages prove to be good, we take the rate of
 successes as the host's *limit*. We go on a little under it, and then climb ever faster until
 failures come again or the host is at full speed, much as TCP CUBIC does. From one such slowing to
 the next is a *cycle*. It begins and ends with a failure, so behind a limiter its successes per
 second are that limiter's rate. Time in which the crawl has no request for the host counts for no
 cycle.
 
-Random errors come at any rate. We call their share the *noise*, and measure it in a *trial*: a few
-requests well below the rate that the host seems to serve. If the trial fails about as often as the
-cycle before it, slowing down does not help, and is undone. After that, only failures beyond the
-noise count.
+Random errors and broken pages, the *noise*, come at any rate, so a limit is kept only while it is
+seen to help. A new limit, or one that has moved, is put to a *trial*: a few requests well below it.
+Their failures measure the noise. Unless the trial fails far less often than the cycle before it, we
+go back to the limit of the last trial, or to full speed if there was none. `Trust` says how far a
+limit has been tested.
 
-Some limiters allow a quota of requests in each *window* of time, and look like an outage that comes
-after the same number of successes each time. The rate from one such outage to the next is the
-limit.
-
+After an outage we guess a low limit, unless the outages show a quota (counts.py).
 benchmarks/backoff.py measures the constants.
 """
 
-from dataclasses import dataclass
+from enum import Enum, auto
 from math import inf
 
+from .counts import FEW, Count, Noise, Quota
+
 # We slow down once the host has failed `_EXCESS` requests more than the share that we tolerate.
-# That number is smaller once we have climbed over the limit, where failures are to be expected,
-# and larger at full speed. The share and the number grow with the noise, so that chance alone
-# seldom slows a host.
-_TOLERATED = 0.05
-_TOLERATED_PER_NOISE = 0.4
 _EXCESS = 1.5
-_EXCESS_PER_NOISE = 25.0
-_FEW = 8  # fewer successes than this show no rate
-_PLAINLY_TOO_FAST = 0.6  # with this share of failures, the latest successes show the limit
+_EXCESS_AT_FULL_SPEED = 4.0
+_EXCESS_OVER_A_SURE_LIMIT = 0.5
+_EXCESS_PER_NOISE = 20.0
+_PROOFS = 2  # more than this many recent failures must be those of good pages
+_PLAINLY_TOO_FAST = 0.6  # a share of failures
 _EVERY_SECOND = 0.45
+
 _TRIAL_RATE = 0.8  # of what the host has served
 _TRIAL_REQUESTS = 30
-_FADING = 0.98  # the noise may change, so each failure multiplies the counts of past trials by this
+_TRIAL_FAILURES = 12
+_TRIAL_SECONDS = 100.0
+_FALLEN = 0.85  # outside these multiples of the last trial's limit, a limit has moved
+_RISEN = 2.0
+_MOST_FALL = 5.0  # at one slowing. A broken section would otherwise get a very slow trial.
+
 # The climb goes in stages. The rate begins `_DIP` under the limit, reaches it after one stage, and
-# is free after `_STAGES`. Each success is a step, which is longer if we are not sure of the limit.
+# is free after `_STAGES`. Each success is a step, which is longer the less we trust the limit.
 _DIP = 0.05
 _STAGES = 6.0
 _LONGEST_STAGE = 150.0
 _STEP = 0.012
-_STEP_PER_NOISE = 0.15
-_STEP_IF_UNSURE = 0.1
+_STEP_PER_NOISE = 0.05
+_STEP_IF_UNSURE = 0.06
+_STEP_IF_GUESSED = 0.1
 _FIRST_GUESS = 5.0  # in requests a second
 _LOWEST_RATE = 1 / 60
 
 
-@dataclass(slots=True)
-class _Count:
-    """The successes and the failures since a moment."""
-
-    since: float = -inf
-    successes: float = 0
-    failures: float = 0
-
-    @property
-    def requests(self) -> float:
-        return self.successes + self.failures
-
-    @property
-    def share(self) -> float:
-        return self.failures / (self.requests or 1)
-
-    def rate(self, until: float) -> float:
-        return self.successes / max(until - self.since, 1e-3)
+class Trust(Enum):
+    NONE = auto()  # there is no limit, or only the guess after an outage
+    ROUGH = auto()  # it was measured, but has had no trial
+    TRIED = auto()  # it has had a trial, and we climb quickly to see whether failures come back
+    SURE = auto()  # they came back near it, or its trial had none at all
 
 
 class Throttle:
-    """One host's rate limit, as far as we know one.
-
-    `is_late_retry` says that a request is for a page that failed long ago. Scrapy retries broken
-    pages together at the end of a crawl, where they would pass for a limiter.
-    """
+    """Owns one host's rate limit, as far as we know one."""
 
     def __init__(self, successes: int = 0) -> None:
         """Take how many successes the host has given so far."""
-        self.limit = self._rate = inf  # in requests a second
         self.delay = 0.0  # what requests wait even at full speed, as of the last failure
-        self._stage = self._step = 0.0
-        self._changed_at = -inf  # when a limit was last set, or a trial begun
         self.left_full_speed_at = -inf
-        self.is_limited = False  # the limit was measured, and is no guess after an outage
-        self._successes_in_a_row = 0
-        self._last_response = inf  # before the first, no time counts as idle
+        self._limit = self._rate = inf  # in requests a second
+        self._limit_tried = inf  # the outcome of the last trial
+        self._trust = Trust.NONE
+        self._stage = 0.0
+        self._trial: Count | None = None
+        self._changed_at = -inf  # a request that left earlier says nothing about the present rate
 
-        self._cycle = _Count(successes=successes)
+        self._noise = Noise()
+        self._quota = Quota(successes)
+        self._cycle = Count()
         self._served = self._share_failed = 0.0  # in the last cycle
         self._excess = 0.0  # failures beyond the share that we tolerate
-        self._latest = _Count()  # the responses since the excess began
-        self._rate_failed = inf  # our rate when the excess began
+        self._latest = Count()  # the responses since the excess began
+        self._rate_failed = inf  # our rate when it began
         self._proofs = 0.0  # recent failures of good pages. Each success takes a little off.
-        self._slowings_since_proof = inf
-
-        self._window = _Count(successes=successes)  # since the last outage ended
-        self._quota = 0.0  # the successes before the last outage
-        self._window_rate = 0.0  # as first found, if there are windows
-
-        self._trial: _Count | None = None
-        self._tried = _Count()  # all trials together
-        # A limit well below this calls for a new trial. If that shows that slowing down does not
-        # help, we go back to this one.
-        self._limit_tried = 0.0
+        self._successes_in_a_row = 0
+        self._last_response = inf  # before the first, no time counts as idle
 
     @property
     def gap(self) -> float:
@@ -110,11 +90,14 @@ class Throttle:
         return 1 / self._rate
 
     @property
+    def is_limited(self) -> bool:
+        """Whether we have measured a limit."""
+        return self._trust is not Trust.NONE
+
+    @property
     def wants_proof(self) -> bool:
         """Whether we may soon slow down, provided that the pages which fail are good."""
-        if self.is_limited:
-            return self._excess > 0 and self._slowings_since_proof > 0
-        return self._excess > _EXCESS and not self._has_proof
+        return self._excess > _EXCESS and not self.is_limited and self._proofs <= _PROOFS
 
     @property
     def wants_canary(self) -> bool:
@@ -125,207 +108,228 @@ class Throttle:
         would only add to the cost of a broken section.
         """
         seen = self._latest
-        is_due = seen.share >= _EVERY_SECOND and _FEW < seen.failures <= 3 * _FEW
+        is_due = seen.share >= _EVERY_SECOND and FEW < seen.failures <= 3 * FEW
         is_due = is_due and self._successes_in_a_row == 1
         return is_due and self.delay > 0 and not self.gap and self.wants_proof
 
-    @property
-    def _has_proof(self) -> bool:
-        """At full speed, a stray error among broken pages is not enough.
-
-        Behind a limiter we slow down once on credit, since the proof takes a retry to come.
-        """
-        return self._slowings_since_proof <= 1 if self.is_limited else self._proofs > 2
+    # Responses
 
     def prove(self, weight: int = 1) -> None:
         """Note that a page which has just failed is good. A canary or a 429 weighs double."""
-        self._proofs = min(self._proofs + weight, _FEW / 2)
-        self._slowings_since_proof = 0
+        self._proofs = min(self._proofs + weight, 2 * _PROOFS)
 
     def begin_response(self, now: float, sent: float, paused_until: float) -> None:
         """Begin with this at each response. A host that was asked nothing has not been slow."""
         could_leave = max(self._last_response, paused_until) + max(self.gap, self.delay)
         idle = max(sent - could_leave - 1, 0.0)
         self._cycle.since += idle
-        self._window.since += idle
+        self._quota.window.since += idle
         self._last_response = now
 
     def failed(self, now: float, sent: float, is_late_retry: bool, is_proven: bool) -> None:
+        """A *late retry* is for a page that failed long ago. A *proven* page is a good one."""
         self._successes_in_a_row = 0
-        if not self.is_limited:
-            self._climb_to(self._stage + self._step)
-        elif is_late_retry:  # it has few tries left, and those should not test the limit
-            self._climb_to(0.0)
-        if not self._is_evidence(sent, is_late_retry):
+        if is_late_retry and self._expects_broken_pages:
+            self._pass_over(now)
             return
-        if not self._excess:
-            self._latest = _Count(now)
-            self._rate_failed = self._rate
+        if sent < self._changed_at:
+            return
         if is_proven:
             self.prove(2)
+        if is_proven and self.is_limited and not (self._stage or self._trial):
+            # Late retries keep us at the foot of the climb, and even there a good page has failed.
+            self._limit = max(self._limit * (1 - _DIP), min(self._served, self._limit))
+            self._climb_to(0.0)
+        if not (self._excess or self._trial):
+            self._latest = Count(now)
+            self._rate_failed = self._rate
         self._latest.failures += 1
         self._cycle.failures += 1
-        if self._trial:
-            # The trial takes its failures from here at the next success, so that those of an outage
-            # are never counted as noise.
-            self._excess += 1
-        else:
-            self._excess += 1 - self._tolerated
-            self._tried.failures *= _FADING
-            self._tried.successes *= _FADING
-
-    def succeeded(self, now: float, sent: float, is_late_retry: bool) -> None:
-        """Note a success. The rate changes only then, so an outage does not lower it."""
-        self.count_success()
-        self._successes_in_a_row += 1
-        if self.is_limited and (1 - self._noise) ** self._successes_in_a_row < _TOLERATED**2:
-            self._tried = _Count(
-                successes=self._successes_in_a_row
-            )  # what we took for noise was not
-        if not self._is_evidence(sent, is_late_retry):
-            if sent >= self._changed_at:  # a cycle with these retries would make the host seem slow
-                self._cycle = _Count(now)
-        elif self._trial:
-            self._go_on_with_trial(now, self._trial)
-        elif self._has_proof and self._excess > self._most_excess and sent > self._latest.since:
-            self._slow_down(now, now - sent)
-        elif (
-            not self._has_proof
-            and self._latest.successes > _TRIAL_REQUESTS
-            and self._excess > self._most_excess
-        ):
-            self._excess = 0.0  # those were broken pages
-        else:
-            self._excess = max(self._excess - self._tolerated, 0.0)
-            self._climb_to(self._stage + max(self._step, self.gap / _LONGEST_STAGE))
+        # A trial takes its failures from here at the next success, so an outage is never noise.
+        self._excess += 1 if self._trial else 1 - self._noise.tolerated
 
     def count_success(self) -> None:
-        for count in self._cycle, self._window, self._latest:
+        for count in self._cycle, self._quota.window, self._latest:
             count.successes += 1
-        self._proofs = max(self._proofs - 1 / _FEW, 0.0)
+        self._proofs = max(self._proofs - 1 / FEW, 0.0)
+
+    def succeeded(self, now: float, sent: float) -> None:
+        """Note a success. We slow down only then, so an outage does not pass for a low limit."""
+        self.count_success()
+        self._successes_in_a_row += 1
+        self._noise.note_run(self._successes_in_a_row)
+        if sent < self._changed_at:
+            return
+        if self._trial:
+            self._go_on_with_trial(now, self._trial)
+        elif self._excess <= self._most_excess or sent <= self._latest.since:
+            self._excess = max(self._excess - self._noise.tolerated, 0.0)
+            self._climb()
+        elif not self.wants_proof:
+            self._slow_down(now)
+        elif self._latest.successes > _TRIAL_REQUESTS:
+            self._excess = 0.0  # no proof has come, so those were broken pages
+        else:
+            self._climb()
 
     def recovered(self, now: float, last_failure: float) -> None:
         """Note the first success after an outage."""
         self.count_success()
-        ended = (last_failure + now) / 2
-        window = self._window
-        is_same_quota = abs(window.successes - self._quota) <= 1 + self._quota / _FEW
-        self._window = _Count(ended)
-        self._cycle = _Count(now)
-        self._quota = window.successes
-        self._limit_tried = 0.0
-        rate = window.rate(ended)
-        # A limiter serves the same rate however slowly we ask. A flapping host does not.
-        if rate < self._window_rate * _TRIAL_RATE**2:
-            self._window_rate = 0.0
-            self.limit = inf
-            self.is_limited = False
-        elif is_same_quota:
-            self._window_rate = self._window_rate or rate
-        if self._window_rate:
-            self._served = rate
-            self.is_limited = True
-            self._set_limit(now, self._limit_found, is_sure=window.successes >= _FEW)
+        self._cycle = Count(now)
+        had_quota = self._quota.first_rate > 0
+        if served := self._quota.end_window(now, last_failure):
+            self._served = served
+            limit = self._with_noise(served)
+            if self._trust is Trust.SURE:  # what a window leaves unused is lost, so its mean is low
+                limit = _towards(limit, self._rate, 0.2)
+            self._limit_tried = limit
+            self._set_limit(now, limit, Trust.SURE if self._quota.size >= FEW else Trust.TRIED)
+            return
+        guess = max(_FIRST_GUESS, self._with_noise(self._latest.rate(now)))
+        if had_quota or guess < self._limit:
+            self._set_limit(now, guess, Trust.NONE)
         else:
-            self._set_limit(now, min(self.limit, _FIRST_GUESS), is_sure=False)
+            trust = Trust.TRIED if self._trust is Trust.SURE else self._trust
+            self._set_limit(now, self._limit, trust)
+
+    # Late retries. Scrapy retries broken pages together at the end of a crawl, where they would
+    # pass for a limiter.
 
     @property
-    def _noise(self) -> float:
-        return min(self._tried.share, 0.9)
+    def _expects_broken_pages(self) -> bool:
+        return not self.gap or not (self._noise.is_slight or self._trust is Trust.ROUGH)
 
-    @property
-    def _limit_found(self) -> float:
-        """The rate that the host lets through, with the requests that noise then fails."""
-        return self._served / (1 - self._noise)
+    def _pass_over(self, now: float) -> None:
+        """Count a retry as let through. Such pages have too few tries left to test a limit."""
+        for count in self._cycle, self._quota.window:
+            count.successes += 1 - self._noise.share
+        if self._trial:  # which would measure only these pages
+            self._set_limit(now, self._limit, self._trust)
+        if self.is_limited:
+            self._climb_to(0.0)
+        elif self.gap:
+            self._climb()
+        else:
+            self._excess = 0.0
 
-    @property
-    def _tolerated(self) -> float:
-        return self._noise + (_TOLERATED + _TOLERATED_PER_NOISE * self._noise) * (1 - self._noise)
+    # Slowing down
 
     @property
     def _most_excess(self) -> float:
-        while_slowed = _EXCESS if self._stage < 1 else _EXCESS / 3
-        most = while_slowed if self.gap else _FEW / 2
-        most += _EXCESS_PER_NOISE * self._noise * (1 - self._noise)
+        most = _EXCESS if self.gap else _EXCESS_AT_FULL_SPEED
+        if self._trust is Trust.SURE and self._stage >= 1:
+            most = _EXCESS_OVER_A_SURE_LIMIT
+        most += _EXCESS_PER_NOISE * self._noise.share * (1 - self._noise.share)
         seen = self._cycle if self.gap else self._latest
-        return max(most, _FEW) if seen.successes < _FEW else most
+        return max(most, FEW) if seen.successes < FEW else most
 
-    def _is_evidence(self, sent: float, is_late_retry: bool) -> bool:
-        """Whether a request says something about the rate that holds now."""
-        if is_late_retry and self._noise > _TOLERATED / 2:
-            if self._trial:  # which would never end
-                self._set_limit(sent, self.limit, is_sure=False)
-            # Such retries go no faster than a limit that we have measured.
-            self._climb_to(min(self._stage, 1.0) if self.is_limited else self._stage + self._step)
-            return False
-        return sent >= self._changed_at
+    def _with_noise(self, served: float) -> float:
+        """Return the rate that the host lets through, with the requests that noise then fails."""
+        return served / (1 - self._noise.share)
 
-    def _slow_down(self, now: float, response_took: float) -> None:
-        """End the cycle, work out what rate the host served, and begin a trial or set a limit."""
-        seen = self._latest
-        self._slowings_since_proof += 1
-        self.is_limited = True
-        is_too_fast = seen.share >= _PLAINLY_TOO_FAST
-        if not self.gap:
-            self.left_full_speed_at = now
-            self._limit_tried = 0.0 if is_too_fast else inf
-            # A crawl that has had little work for this host has asked more slowly than it can. The
-            # host would have served the same share of a faster one, unless it has a limit.
-            share = 0.7 if is_too_fast else 1 - seen.share
-            each_takes = self.delay + response_took + 1e-3
-            least = min(_FIRST_GUESS, share / each_takes)
-            # One that has asked as fast as its delay allows has measured the limit, however low.
-            if is_too_fast and now - seen.since < 2 * seen.requests * self.delay:
-                least = 0.0
-            served = self._served = max(seen.rate(now), least)
-        elif is_too_fast and seen.successes >= 3:
-            served = self._served = seen.rate(now)
-        else:
-            # A limiter that allows bursts rejects late, and then the cycle's mean rate is its
-            # limit. One that allows none rejects as soon as we pass it. We go between the two.
-            seen = self._cycle
-            served = seen.rate(now)
-            beyond = self._rate_failed * (1 - self._noise) / served
-            self._served = served * min(max(beyond, 1.0), 2.0) ** 0.4
-        self._cycle = _Count(now)
+    @property
+    def _limit_found(self) -> float:
+        """The limit that the last cycle shows.
+
+        A limiter that allows bursts rejects late, and then the cycle's mean rate is its limit. One
+        that allows none rejects as soon as we pass it. We go between the two.
+        """
+        mean = self._with_noise(self._served)
+        if self._rate_failed == inf:
+            return mean
+        return min(_towards(mean, self._rate_failed, 0.4), self._rate_failed)
+
+    def _slow_down(self, now: float) -> None:
+        """End the cycle, and begin a trial or set a limit."""
+        seen = self._cycle if self.gap else self._latest
+        served = seen.rate(now)
+        # A limiter serves the same rate however slowly we ask. Broken pages fail the same share.
+        is_futile = served < self._served / 2 and seen.share >= self._share_failed * 0.9
+        is_futile = is_futile and self._trust is Trust.ROUGH and self._proofs <= _PROOFS
+        is_too_fast = self._latest.share >= _PLAINLY_TOO_FAST
+        if is_too_fast and self._latest.successes > 1:
+            self._rate_failed = inf  # it was far over the limit, and so tells nothing of it
+        if self._limit_tried < inf:
+            served = max(served, self._limit_tried / _MOST_FALL)
+        self._served = served
         self._share_failed = seen.share
-        has_fallen = self._limit_found < self._limit_tried * _TRIAL_RATE
-        if has_fallen or (self.gap and self._tried.requests < _TRIAL_REQUESTS * 2 / 3):
-            self._trial = _Count(now)
-            self._changed_at = now
-            self._excess = 0.0
-            self._rate = max(min(served, self._rate) * _TRIAL_RATE, _LOWEST_RATE)
+        self._cycle = Count(now)
+        self._proofs = 0.0
+        if not self.gap:
+            self._leave_full_speed(now, is_too_fast)
+        elif is_futile:
+            self._noise.learn(seen)
+            self._set_limit(now, inf, Trust.NONE)
+        elif _FALLEN < self._limit_found / self._limit_tried < _RISEN:
+            self._set_limit(now, self._limit_found, Trust.SURE if self._stage >= 1 else self._trust)
         else:
-            self._set_limit(now, self._limit_found, is_sure=self.limit < inf)
+            self._begin_trial(now)
 
-    def _go_on_with_trial(self, now: float, trial: _Count) -> None:
-        for count in trial, self._tried:
-            count.successes += 1
-            count.failures += self._excess
+    def _leave_full_speed(self, now: float, is_too_fast: bool) -> None:
+        self.left_full_speed_at = now
+        # A crawl that has had little work for this host has asked more slowly than it can. The host
+        # would have served the same share of a faster one, unless it has a limit.
+        least = min(_FIRST_GUESS, (1 - self._share_failed) / (self.delay + 1e-3))
+        served = max(self._served, least)
+        if is_too_fast:  # those few successes may be a burst, so a trial could be too fast as well
+            self._set_limit(now, self._with_noise(served), Trust.ROUGH)
+        else:
+            self._served = served
+            self._begin_trial(now)
+
+    def _begin_trial(self, now: float) -> None:
+        if self._trust is Trust.NONE:
+            self._trust = Trust.ROUGH
+        self._trial = Count(now)
+        self._changed_at = now
         self._excess = 0.0
-        if trial.requests >= _TRIAL_REQUESTS or trial.failures >= _TRIAL_REQUESTS * 0.4:
-            limit = self._limit_found
-            if trial.share >= self._share_failed * 0.7:  # slowing down has not helped
-                limit = max(limit, self.limit, self._limit_tried)
-                self._cycle = _Count(now)
-            self._limit_tried = limit
-            self._set_limit(now, limit, is_sure=self.limit < inf)
+        self._rate = max(min(self._served, self._rate) * _TRIAL_RATE, _LOWEST_RATE)
 
-    def _set_limit(self, now: float, limit: float, is_sure: bool) -> None:
-        self.limit = max(limit, _LOWEST_RATE)
+    def _go_on_with_trial(self, now: float, trial: Count) -> None:
+        trial.successes += 1
+        trial.failures += self._excess
+        self._excess = 0.0
+        is_enough = trial.requests >= _TRIAL_REQUESTS or trial.failures >= _TRIAL_FAILURES
+        if not (is_enough or (trial.requests >= FEW and now > trial.since + _TRIAL_SECONDS)):
+            return
+        self._noise.learn(trial)
+        trust = Trust.TRIED
+        if trial.share < self._share_failed / 2:
+            self._limit_tried = self._limit_found
+            if self._limit < inf and not trial.failures:
+                trust = Trust.SURE
+        else:  # slowing down has not helped
+            self._limit_tried = max(self._limit_tried, self._limit)
+            self._cycle = Count(now)
+        self._set_limit(now, self._limit_tried, trust)
+
+    # Climbing
+
+    def _set_limit(self, now: float, limit: float, trust: Trust) -> None:
+        self._limit = max(limit, _LOWEST_RATE)
+        self._trust = trust
         self._trial = None
         self._changed_at = now
         self._excess = 0.0
-        slowly = _STEP + _STEP_PER_NOISE * self._noise
-        self._step = min(slowly if is_sure else inf, _STEP_IF_UNSURE)
         self._climb_to(0.0)
 
+    def _climb(self) -> None:
+        step = _STEP_IF_UNSURE if self.is_limited else _STEP_IF_GUESSED
+        if self._trust is Trust.SURE:
+            step = _STEP + _STEP_PER_NOISE * self._noise.share
+        self._climb_to(self._stage + max(step, self.gap / _LONGEST_STAGE))
+
     def _climb_to(self, stage: float) -> None:
-        if self._trial:
-            return
-        if stage > _STAGES or self.limit == inf:
+        if stage > _STAGES or self._limit == inf:
             stage = 0.0
-            self.limit = inf
-            self.is_limited = False
+            self._limit = inf
+            self._trust = Trust.NONE
+        if self._trust is Trust.NONE:
+            self._limit_tried = inf
         self._stage = stage
-        self._rate = self.limit * (1 + _DIP * (stage**4 - 1))
+        self._rate = self._limit * (1 + _DIP * (stage**4 - 1))
+
+
+def _towards(rate: float, other: float, weight: float) -> float:
+    """Return a weighted geometric mean, in which `other` counts as one to two times `rate`."""
+    return rate * float(min(max(other / rate, 1.0), 2.0) ** weight)
