@@ -49,9 +49,9 @@ class _Asked:
 class Canaries:
     """One crawler's good pages, and the canaries that are under way, at most one for each host."""
 
-    def __init__(self, crawler: Crawler, engine: Engine, clock: Clock) -> None:
+    def __init__(self, crawler: Crawler, engine: Engine, clock: Clock, repeats: Repeats) -> None:
         self._crawler = crawler
-        self._repeats = Repeats(crawler.settings)
+        self._repeats = repeats
         self._engine = engine
         self._clock = clock
         self._asked: dict[str, _Asked] = {}

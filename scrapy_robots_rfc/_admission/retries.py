@@ -50,10 +50,10 @@ class _Arrangement(NamedTuple):
 class Retries:
     """Knows what Scrapy's middlewares will do with a failure, and owns our changes to that."""
 
-    def __init__(self, crawler: Crawler) -> None:
+    def __init__(self, crawler: Crawler, repeats: Repeats) -> None:
         settings = crawler.settings
         self._crawler = crawler
-        self._repeats = Repeats(settings)
+        self._repeats = repeats
         self._is_enabled = settings.getbool("RETRY_ENABLED")
         self._statuses = {int(status) for status in settings.getlist("RETRY_HTTP_CODES")}
         self._errors = tuple(map(load_object, settings.getlist("RETRY_EXCEPTIONS")))

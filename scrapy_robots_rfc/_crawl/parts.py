@@ -59,6 +59,7 @@ from .._scrapy.engine import Engine
 from .._scrapy.scheduler import SchedulerWatch
 from .._scrapy.shell import is_attended
 from .._stacks.known import build_stacks
+from .._stacks.relays import Repeats
 from .._stores.client import StoreClient
 from .._stores.protocol import Store, StoreError
 from .addon import (
@@ -139,6 +140,8 @@ def _build(crawler: Crawler) -> Parts:
     process = this_process()
     clock: Clock = AsyncioClock() if is_asyncio_available() else TwistedClock()
     engine = Engine(crawler)
+    stacks = build_stacks(settings, config.inherit_meta)
+    repeats = Repeats(stacks)
     events = Events()
     run_id = secrets.token_hex(6)  # it tells this run's records and evidence from others'
 
@@ -154,7 +157,7 @@ def _build(crawler: Crawler) -> Parts:
         )
         trips = Trips(hosts, identity, engine.slots, events, run_id)
         undo.callback(trips.closed)
-        canaries = Canaries(crawler, engine, clock)
+        canaries = Canaries(crawler, engine, clock, repeats)
         waits = Waits(clock, options.project.hold, trips.by_request, canaries, events)
         cache = Cache(config.cache_size, memory_size, clock.now)
         fetches: dict[str, Fetch] = {}
@@ -165,7 +168,6 @@ def _build(crawler: Crawler) -> Parts:
     log = reports.log
 
     # Getting robots.txt
-    stacks = build_stacks(settings, config.inherit_meta)
     requests = FileRequests(settings, config.inherit_meta, stacks)
     downloads = Downloads(
         engine, hosts, process.sockets, process.new_names, requests, events, trips.in_middlewares
@@ -212,7 +214,7 @@ def _build(crawler: Crawler) -> Parts:
     lookups = Lookups(clock, options, identity, robots, trips, read_files)
 
     # A request's way
-    retries = Retries(crawler)
+    retries = Retries(crawler, repeats)
     admission = Admission(
         clock=clock,
         engine=engine,

@@ -8,12 +8,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from cachetools import LRUCache
-
 from .._clock import Clock
 from .._core.answers import Answer
 from .._core.changes import Change, difference, same_for_everyone
 from .._core.copies import Copy
+from .._core.once import Once
 from .._core.options import Options
 from .._optouts.hours import VisitingHours
 from .._rfc.internal import prepare_others, prepare_purposes, prepare_rules, text_of
@@ -25,7 +24,6 @@ from .records import Fetch, FetchListener
 T = TypeVar("T")
 
 _LARGEST_ON_THE_LOOP = 16 * 1024  # larger files, taken together, are compared in a thread
-_CHANGES_REMEMBERED = 100_000
 
 
 class ChangeWatch:
@@ -35,7 +33,7 @@ class ChangeWatch:
         self._clock = clock
         self._store = store
         self._listener = listener
-        self._noticed: LRUCache[int, bool] = LRUCache(_CHANGES_REMEMBERED)
+        self._is_news = Once().is_first
 
     async def compare(
         self, fetch: Fetch, old: Copy[RobotsTxt], new: Copy[RobotsTxt], by_us: bool
@@ -58,7 +56,7 @@ class ChangeWatch:
             return
         previous = found.previous if found and not by_us else None
         # An origin that fell out of the cache comes here again, but its change is told only once.
-        if previous and self._is_news(fetch, digest := previous.answer.digest):
+        if previous and self._is_news(fetch.origin.name, digest := previous.answer.digest):
             file = await self._run(_bytes_in(previous), partial(_parsed, previous.answer))
             seen = self._clock.now() - previous.age
             await self._notice(fetch, file, digest, new, seen, previous.answer.body)
@@ -78,14 +76,8 @@ class ChangeWatch:
             return
         change.old_digest = old_digest
         change.seen = self._clock.utc() - self._clock.now() + seen
-        self._noticed[hash((fetch.origin.name, old_digest))] = True
+        self._is_news(fetch.origin.name, old_digest)  # so that `compare` does not tell of it again
         self._listener.changed(fetch, change, new, old_body)
-
-    def _is_news(self, fetch: Fetch, old_digest: str | None) -> bool:
-        key = hash((fetch.origin.name, old_digest))
-        is_news = key not in self._noticed
-        self._noticed[key] = True
-        return is_news
 
     async def _run(self, size: int, work: Callable[[], T]) -> T:
         """Do work on `size` bytes of files, in a thread if it could stall the event loop."""

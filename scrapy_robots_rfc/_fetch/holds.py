@@ -149,8 +149,7 @@ class Holds:
             since, fetch.hold, 0.0, stalled_before=patience.stalled
         )
         wait.since = since
-        # The limiter that rejects this request may be serving the pages of the domain's other
-        # hosts.
+        # The limiter that rejects this request may be serving pages on the domain's other hosts.
         may_be_limited = answer.status in (429, 503) and fetch.cause.host.has_limited_domain()
         may_be_our_dns = answer.is_unknown_name and self._resolver.may_be_away
         holds = MOST_HOLDS if may_be_limited or may_be_our_dns else 1

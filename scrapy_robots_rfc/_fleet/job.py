@@ -16,6 +16,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.request import request_from_dict
 
 from .._admission.requests import site_of
+from .._stacks.known import build_stacks
 from .._stacks.relays import Repeats
 from .._stores.redis.store import eviction_policy
 from .aside import SetAside, as_text, read_record
@@ -93,8 +94,9 @@ class Job:
         self.server = server
         self._sha = server.script_load(SCRIPT)
         self._spider = spider
-        # A script that fills a job may have a spider with no crawler.
-        self.repeats = Repeats(getattr(spider, "settings", None) or BaseSettings())
+        # A job also works without the add-on, and a script that fills one may have no crawler.
+        settings = getattr(spider, "settings", None) or BaseSettings()
+        self.repeats = Repeats(build_stacks(settings, ()))
         self._serializer = serializer
         self._worker = f"{secrets.token_hex(8)}:2"
         self._last_id = 0

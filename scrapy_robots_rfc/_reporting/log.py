@@ -20,6 +20,7 @@ from .._clock import Clock
 from .._core.answers import Answer
 from .._core.copies import DAY, Copy
 from .._core.decision import Decision
+from .._core.once import Once
 from .._core.options import PREFIX, Options
 from .._core.text import describe
 from .._fetch.logins import LOADED_BY
@@ -30,7 +31,7 @@ from .._rfc.matcher import WILDCARD_LIMIT
 from .._stacks.base import LoadTerms
 from .._stores.protocol import Store, StoreError
 from .reasons import cause_of
-from .words import Once, Say, about, max_delay_for, setting_for, shown
+from .words import Say, about, max_delay_for, setting_for, shown
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler

@@ -7,12 +7,13 @@ import logging
 
 from .._core.answers import Answer
 from .._core.copies import Copy
+from .._core.once import Once
 from .._core.text import printable
 from .._fetch.records import Fetch, FetchListener
 from .._optouts.sources import Document, FileSource
 from .audit import AuditLog
 from .stats import Stats
-from .words import Once, Say, about, shown
+from .words import Say, about, shown
 
 _DROPPED = "Dropping the pages that it is for, unless their only purpose is search"
 

@@ -13,12 +13,12 @@ from .._backoff.blame import Blame, Failure
 from .._backoff.pauses import Setback
 from .._core.answers import Answer
 from .._core.decision import Decision
+from .._core.once import Once
 from .._fetch.records import Fetch
 from .._pacing.hosts import Host
 from .._rfc.origins import Origin
 from .._stacks.base import LoadTerms
 from .._stores.protocol import Store
-from .words import Once
 
 _HOSTS_NAMED = 100
 

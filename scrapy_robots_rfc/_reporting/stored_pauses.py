@@ -8,9 +8,10 @@ from .._admission.events import Listener
 from .._admission.trips import Trip
 from .._clock import Clock
 from .._core.decision import Decision
+from .._core.once import Once
 from .._fetch.records import Fetch
 from .._pacing.hosts import Host
-from .words import Once, Say, moment
+from .words import Say, moment
 
 _HOSTS_REMEMBERED = 100_000
 

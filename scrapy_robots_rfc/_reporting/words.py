@@ -5,31 +5,14 @@ import math
 from datetime import datetime, timezone
 from typing import Protocol
 
-from cachetools import LRUCache
-
 from .._core.options import PREFIX
 from .._core.text import printable, public_url
-
-_SUBJECTS_REMEMBERED = 100_000
 
 
 class Say(Protocol):
     """Writes a line to the crawl's log."""
 
     def __call__(self, level: int, message: str, *args: object) -> None: ...
-
-
-class Once:
-    """Lets a thing be said or counted once, in bounded memory however many hosts a crawl meets."""
-
-    def __init__(self) -> None:
-        self._met: LRUCache[int, bool] = LRUCache(_SUBJECTS_REMEMBERED)
-
-    def is_first(self, *subject: object) -> bool:
-        key = hash(subject)
-        first = key not in self._met
-        self._met[key] = True
-        return first
 
 
 def shown(url: str) -> str:

@@ -51,8 +51,6 @@ class Engine:
         self._crawler: Any = crawler
         self._schedule: Callable[[], None] | None = None
         self.slots = Slots()
-        self.resolver_threads = crawler.settings.getint("REACTOR_THREADPOOL_MAXSIZE")
-        self.dns_timeout = crawler.settings.getfloat("DNS_TIMEOUT")
 
     def attach(self, downloader: Any, handlers: Handlers) -> None:
         self.downloader = downloader

@@ -83,8 +83,8 @@ class Stack:
     """One package's way of downloading. A subclass sets `keys`, and overrides what it needs.
 
     List it in known.py. Its module must not import the package, which few users have. Each crawler
-    has one instance of each stack. The static methods are asked of any request in any crawl, and
-    must leave other stacks' requests alone.
+    has one instance of each stack. `methods_in` and the static methods are asked of any request in
+    any crawl, and must leave other stacks' requests alone.
     """
 
     # The meta keys that send a request to the stack. Messages and ROBOTSTXT_RFC_INHERIT_META name

@@ -2,13 +2,14 @@
 
 import base64
 import zlib
+from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 from scrapy import Request
 from scrapy.http.request import NO_CALLBACK
-from scrapy.settings import BaseSettings
 
-from .known import STACKS, build_stacks
+from .base import Stack
+from .known import STACKS
 
 RELAYED = "_robotstxt_rfc_site_v1"  # the meta key that holds the site's URL in such a request
 
@@ -56,8 +57,8 @@ def is_indirect(request: Request, url: str) -> bool:
 class Repeats:
     """Knows which requests may be sent twice, in view of what the stacks make of them."""
 
-    def __init__(self, settings: BaseSettings) -> None:
-        self._stacks = build_stacks(settings, ())
+    def __init__(self, stacks: Sequence[Stack]) -> None:
+        self._stacks = stacks
 
     def is_safe(self, request: Request) -> bool:
         """Whether the site gets a GET or a HEAD. Any other request may have its effect twice."""
