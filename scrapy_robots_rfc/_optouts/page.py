@@ -26,6 +26,8 @@ from .._rfc.purposes import (
 ROBOTS_HEADER = "x-robots-tag"
 _MISSPELT = {"content-signals": CONTENT_SIGNAL, "tdm_reservation": TDM_RESERVATION}
 HEADERS = (ROBOTS_HEADER, CONTENT_SIGNAL, CONTENT_USAGE, TDM_RESERVATION, *_MISSPELT, "link")
+# Of a large page we parse only the meta tags that have one of these words, or a product token.
+TAG_WORDS = ("robots", "reservation")
 
 # A response is judged on the reactor, so only this many characters of its directives are read.
 DIRECTIVES_LIMIT = 64 * 1024

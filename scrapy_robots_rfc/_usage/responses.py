@@ -17,7 +17,7 @@ from w3lib.url import canonicalize_url, safe_url_string
 
 from .._admission.passages import judged_as
 from .._optouts import rsl
-from .._optouts.page import HEADERS, ROBOTS_HEADER, Page, PageDirectives
+from .._optouts.page import HEADERS, ROBOTS_HEADER, TAG_WORDS, Page, PageDirectives
 from .._optouts.sources import HEADER, LICENSE, META, Reading, Said, linked
 from .._rfc.names import ANYONE, Agent, tokens_of
 from .._stacks.known import header_lines
@@ -177,7 +177,7 @@ def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
     if (encoding := read_bom(body)[0]) and encoding != "utf-8":  # UTF-16 or UTF-32
         body = body.decode(encoding, "replace").encode()
     lowered = body.lower()
-    names = [one.lower().encode() for one in ("robots", "reservation", *tokens)]
+    names = [one.lower().encode() for one in (*TAG_WORDS, *tokens)]
     has_name = re.compile(b"|".join(map(re.escape, names))).search
     # Most pages have those names only near their start, and nothing after that need be searched.
     tags = bytearray(b"<html>")
