@@ -125,6 +125,8 @@ class Admission:
         canaries: Canaries,
         failures: Failures,
         retries: Retries,
+        own_fetching: OwnFetching,
+        stuck: StuckTrips,
         on_replaced: OnReplaced | None,
         events: Listener,
     ) -> None:
@@ -145,9 +147,8 @@ class Admission:
         self._retries = retries
         self._on_replaced = on_replaced
         self._events = events
-        self.own_fetching = OwnFetching(clock, events)
-        self.last_landing = -inf
-        self._stuck = StuckTrips(clock, trips, lambda: self.last_landing, _call_off)
+        self._own_fetching = own_fetching
+        self._stuck = stuck
         self._cancelled_in_slot: WeakSet[Request] = WeakSet()
 
     # 1. Entering the downloader
@@ -176,7 +177,7 @@ class Admission:
             trip.is_canary = True
             trip.rank = CANARY_FIRST, *trip.rank[1:]
         elif sender is Sender.DIRECT:
-            self.own_fetching.make_way_for(trip)
+            self._own_fetching.make_way_for(trip)
             if outer := requests.outer_of(trip, self._by_request.values()):
                 self._nest(trip, outer)
         trip.deferred = to_middlewares(request)
@@ -226,7 +227,7 @@ class Admission:
             return self._turn_back(trip, error)
         self._places.leave(trip, self._engine.concurrency)
         trip.state = State.JUDGED
-        self.own_fetching.took_turn(trip)
+        self._own_fetching.took_turn(trip)
         return None
 
     async def enqueue(self, to_slot: Download, request: Request) -> Response | Request:
@@ -238,7 +239,7 @@ class Admission:
         if (trip := self._by_request.get(request)) is None:
             return await to_slot(request)
         if trip.turn:
-            self.own_fetching.not_fetched(trip)
+            self._own_fetching.not_fetched(trip)
         # Only now has the request its route and its login, which may open a file to us.
         basis = trip.ruling.provenance
         if trip.ruling.said or (basis and (basis.is_denial or basis.is_made_up)):
@@ -378,7 +379,7 @@ class Admission:
         is_orphaned = trip.state is State.ORPHANED
         has_failed = not isinstance(result, Response) or result.status > 401
         trip.state = State.FAILED if has_failed else State.LANDED
-        now = self.last_landing = self._clock.now()
+        now = self._clock.now()
         try:
             if self._failures.landed(trip, now, result):
                 trip.state = State.WAITING_FOR_BLAME
@@ -427,7 +428,7 @@ class Admission:
             except Exception:
                 result = Failure()  # type: ignore[no-untyped-call]
         if trip.sent is None:
-            self.own_fetching.left(trip, result)
+            self._own_fetching.left(trip, result)
         if isinstance(result, Request):
             if requests.mark_if_relayed(trip, result, self._identity):
                 self._verdicts.hand_on(trip)
@@ -449,8 +450,7 @@ class Admission:
             return response
         request = ended.request
         sender = Sender.SCHEDULER if self._retries.may_hand_back(ended) else Sender.DIRECT
-        trip = self._trips.begin(request, response.url, origin, sender)
-        trip.tokens = ended.tokens
+        trip = self._trips.begin(request, response.url, origin, sender, ended.tokens)
         trip.sent = ended.sent
         # If report mode would have dropped the first URL, that verdict stays as the evidence, and
         # what the response says must not be counted against it twice.
@@ -490,7 +490,7 @@ class Admission:
         self._verdicts.withdraw(trip)
         if isinstance(error, (Closing, HandBack)):
             if trip.outer:  # `_leave` hands the outer request back, when our error reaches it
-                _call_off(trip.outer, error)
+                call_off(trip.outer, error)
                 raise Abandoned from None
             if not self._retries.may_hand_back(trip):
                 if not trip.is_canary:
@@ -528,7 +528,7 @@ class Admission:
         self._stuck.close()
 
 
-def _call_off(trip: Trip, error: Exception) -> None:
+def call_off(trip: Trip, error: Exception) -> None:
     """Have a request that a middleware keeps end with our error, in place of any other."""
     trip.stop(error)
     trip.state = State.CALLED_OFF

@@ -70,6 +70,7 @@ class Failures:
         self._events = events
         self._unsettled: dict[Trip, Failure] = {}
         self.doubts: dict[Host, _Doubts] = {}
+        self.last_landing = -inf
         self._is_closing = False
 
     def close(self) -> None:
@@ -80,6 +81,7 @@ class Failures:
 
     def landed(self, trip: Trip, now: float, result: Response | BaseException) -> bool:
         """Take in a response or an error. Return whether it is a failure to `settle`."""
+        self.last_landing = now
         host = trip.host
         if TALLY in trip.request.meta and (tally := take_tally(trip)):
             host.get_backoff().catch_up(now, page_of(trip), tally)

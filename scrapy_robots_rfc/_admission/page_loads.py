@@ -102,9 +102,7 @@ class PageLoads:
             return error if terms.in_full else None
         load.headers["Referer"] = page.url
         load.meta[LOADED_BY] = page.url
-        with self._trips.lookup(load, origin) as trip:
-            trip.tokens = tokens
-            trip.agent = agent
+        with self._trips.lookup(load, origin, tokens, agent) as trip:
             try:
                 if trip.exemption:
                     await self._admission.judge(trip)

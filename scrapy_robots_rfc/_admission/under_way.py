@@ -44,11 +44,19 @@ class Trips:
         self.is_spider_closed = False
         UNDER_WAY[run] = self.by_request
 
-    def begin(self, request: Request, url: str, origin: Origin, sender: Sender) -> Trip:
+    def begin(
+        self,
+        request: Request,
+        url: str,
+        origin: Origin,
+        sender: Sender,
+        tokens: tuple[str, ...] = (),
+    ) -> Trip:
         host = self._hosts.get(origin.host)
         host.users += 1
         trip = Trip(self._clock, request, url, origin, host)
         trip.sender = sender
+        trip.tokens = tokens
         trip.rank = PAGE, -request.priority, next(self._arrivals)
         if request.meta.get(DONT_OBEY):
             trip.exemption = DONT_OBEY
@@ -83,13 +91,12 @@ class Trips:
 
     @contextmanager
     def lookup(
-        self, request: Request, origin: Origin, tokens: tuple[str, ...] = ()
+        self, request: Request, origin: Origin, tokens: tuple[str, ...] = (), agent: str = ""
     ) -> Iterator[Trip]:
         """Make a trip for a caller that sends no request, so that it can wait as one would."""
         tokens = tokens or self._identity.tokens(request)
-        trip = self.begin(request, request.url, origin, Sender.LOOKUP)
-        trip.tokens = tokens
-        trip.agent = self._identity.agent(request)
+        trip = self.begin(request, request.url, origin, Sender.LOOKUP, tokens)
+        trip.agent = agent or self._identity.agent(request)
         try:
             yield trip
         finally:

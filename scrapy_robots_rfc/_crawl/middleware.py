@@ -31,6 +31,7 @@ class RobotsTxtMiddleware:
         self._identity = parts.identity
         self._trips = parts.trips
         self._admission = parts.admission
+        self._own_fetching = parts.own_fetching
         self._lookups = parts.lookups
         self._sitemap_start = parts.sitemap_start
 
@@ -49,7 +50,7 @@ class RobotsTxtMiddleware:
             return handed_back
         if self._sitemap_start and (response := self._sitemap_start.response_for(trip, request)):
             return response
-        if self._admission.own_fetching.is_seen:
+        if self._own_fetching.is_seen:
             return await self._admission.take_early_turn(trip)
         return None
 

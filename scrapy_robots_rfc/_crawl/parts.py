@@ -12,7 +12,7 @@ from scrapy import signals
 from scrapy.spiders import SitemapSpider
 from scrapy.utils.asyncio import is_asyncio_available
 
-from .._admission.admission import Admission
+from .._admission.admission import Admission, call_off
 from .._admission.canaries import Canaries
 from .._admission.engine_pause import EnginePause
 from .._admission.events import Events
@@ -22,10 +22,11 @@ from .._admission.lanes import QueueControl
 from .._admission.lookups import Lookups
 from .._admission.media import MediaBacklog
 from .._admission.next_run import NextRun
+from .._admission.own_fetching import OwnFetching
 from .._admission.page_loads import PageLoads
 from .._admission.page_stacks import PageStacks
 from .._admission.retries import Retries
-from .._admission.under_way import Trips
+from .._admission.under_way import StuckTrips, Trips
 from .._admission.verdicts import Verdicts
 from .._admission.waiting import WaitingTrips
 from .._clock import AsyncioClock, Clock, TwistedClock
@@ -103,6 +104,7 @@ class Parts:
     media: MediaBacklog
     queue_control: QueueControl
     admission: Admission
+    own_fetching: OwnFetching
     lookups: Lookups
     page_stacks: PageStacks
     queue_port: QueuePort
@@ -215,6 +217,8 @@ def _build(crawler: Crawler) -> Parts:
 
     # A request's way
     retries = Retries(crawler, repeats)
+    failures = Failures(hosts, waits, canaries, retries, queue_control.backlog, events)
+    own_fetching = OwnFetching(clock, events)
     admission = Admission(
         clock=clock,
         engine=engine,
@@ -227,8 +231,10 @@ def _build(crawler: Crawler) -> Parts:
         queue_control=queue_control,
         waits=waits,
         canaries=canaries,
-        failures=Failures(hosts, waits, canaries, retries, queue_control.backlog, events),
+        failures=failures,
         retries=retries,
+        own_fetching=own_fetching,
+        stuck=StuckTrips(clock, trips, lambda: failures.last_landing, call_off),
         on_replaced=errand.on_replaced if errand else None,
         events=events,
     )
@@ -255,7 +261,7 @@ def _build(crawler: Crawler) -> Parts:
         next_run=next_run,
         reports=reports,
         progress=Progress(
-            log.say, hosts, fetches, queue_control, trips, places, media, pause, admission
+            log.say, hosts, fetches, queue_control, trips, places, media, pause, failures
         ),
     )
     run.begin()
@@ -272,6 +278,7 @@ def _build(crawler: Crawler) -> Parts:
         media=media,
         queue_control=queue_control,
         admission=admission,
+        own_fetching=own_fetching,
         lookups=lookups,
         page_stacks=PageStacks(stacks, trips, loads, events, has_usage),
         queue_port=QueuePort(

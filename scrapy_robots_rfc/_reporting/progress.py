@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 from math import inf
 
-from .._admission.admission import Admission
 from .._admission.engine_pause import EnginePause
+from .._admission.failures import Failures
 from .._admission.lanes import QueueControl
 from .._admission.media import MediaBacklog
 from .._admission.trips import State
@@ -35,7 +35,7 @@ class Progress:
         places: Places,
         media: MediaBacklog,
         pause: EnginePause,
-        admission: Admission,
+        failures: Failures,
     ) -> None:
         self._say = say
         self._queue_control = queue_control
@@ -43,7 +43,7 @@ class Progress:
         self._places = places
         self._media = media
         self._pause = pause
-        self._admission = admission
+        self._failures = failures
         self._hosts = hosts
         self._clock = hosts.clock
         self._fetches = fetches
@@ -114,7 +114,7 @@ class Progress:
         queues = self._queue_control
         if self._places.occupants or self._pause.is_on:
             return Counter()
-        if self._clock.now() - self._admission.last_landing < _BETWEEN_DOWNLOADS:
+        if self._clock.now() - self._failures.last_landing < _BETWEEN_DOWNLOADS:
             return Counter()
         counts = Counter(trip.host.name for trip in self._trips.values() if trip.is_asleep)
         counts.update({name: queues.backlog(name) for name in {*counts, *queues.resting}})
