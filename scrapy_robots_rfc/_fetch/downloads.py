@@ -314,8 +314,9 @@ class Downloads:
 
     def _wait_for_resolver(self, download: _Download) -> Awaitable[int]:
         in_reactor = self._engine.handlers.resolves_in_reactor(download.request)
-        count_free = partial(names.count_free_threads, self._clock, download, in_reactor)
-        window = inf if in_reactor else self._engine.concurrency
+        most = self._engine.concurrency
+        count_free = partial(names.count_free_threads, self._clock, download, in_reactor, most)
+        window = inf if in_reactor else most
         return self._new_names.take(download, count_free, window, self._clock.now)
 
     def _wrap(self, send: Download, download: _Download) -> Download:

@@ -15,11 +15,14 @@ _THREADS = ThreadPoolExecutor(10, "robotstxt-names")
 _FEWEST_IN_THE_LOOP = 5  # asyncio's default executor has at least this many threads
 
 
-async def count_free_threads(clock: Clock, sleeper: Sleeper, only_in_reactor: bool) -> int:
+async def count_free_threads(
+    clock: Clock, sleeper: Sleeper, only_in_reactor: bool, concurrency: int
+) -> int:
     """Wait until a look-up would get a thread at once, and return how many may then begin.
 
     Twisted resolves in the reactor's threads, and httpx and aiohttp in the event loop's. A pipeline
     may keep either busy for a whole crawl, so we join their queue and do not wait for it to empty.
+    Each count then costs a wait in that queue, for which stock Scrapy gets `concurrency` look-ups.
     """
 
     async def through_the_loops(done: Callable[[], None]) -> None:
@@ -35,8 +38,11 @@ async def count_free_threads(clock: Clock, sleeper: Sleeper, only_in_reactor: bo
     share: int = pool.max - len(pool.working)
     if share <= 0:
         await _until_done(sleeper, partial(pool.callInThread, reactor.callFromThread))
-        # What has queued up behind us is the work of others, and we may add as much.
-        share = max(pool.max - len(pool.working), min(pool.q.qsize(), pool.max), 1)
+        # What has queued up behind us is the work of others. One stray job must not make us flood
+        # a slow resolver, so we add as much as stock Scrapy only if each thread has a job waiting.
+        if crowd := min(pool.q.qsize(), pool.max):
+            return int(max(crowd, crowd * concurrency // pool.max))
+        share = max(pool.max - len(pool.working), 1)
     return share if only_in_reactor else min(share, _FEWEST_IN_THE_LOOP)
 
 

@@ -73,7 +73,8 @@ def test_a_broad_crawl_loses_no_page_if_every_look_up_is_slow(
     assert ours.seconds <= 1.1 * stock.seconds
 
 
-def test_a_pipeline_that_keeps_the_threads_busy_does_not_keep_new_names_out():
+@pytest.mark.parametrize(("uploads", "hosts"), [(20, 20), (100, 60)])
+def test_a_pipeline_that_keeps_the_threads_busy_does_not_keep_new_names_out(uploads, hosts):
     def scene(side):
         side.web.network = Network()
         threads = side.web.network.threads
@@ -83,12 +84,13 @@ def test_a_pipeline_that_keeps_the_threads_busy_does_not_keep_new_names_out():
                 async with threads.one():
                     await asyncio.sleep(1)
 
-        for _ in range(2 * network.THREADS):
+        for _ in range(uploads):
             threads.start(upload_for_ever())
-        side.crawl([side.site(host=f"h{n}.com").url("/") for n in range(20)])
+        urls = [side.site(host=f"h{n}.com").url("/") for n in range(hosts)]
+        side.crawl(urls, settings={"CONCURRENT_REQUESTS": uploads})
 
     stock, ours = pair(scene)
-    assert len(stock.got) == len(ours.got) == 20
+    assert len(stock.got) == len(ours.got) == hosts
     assert ours.seconds <= 2 * stock.seconds
 
 
