@@ -9,6 +9,7 @@ well-known HTTP client, as by a middleware that saves a file and then ignores it
 from __future__ import annotations
 
 import ast
+import asyncio
 import builtins
 import inspect
 import sys
@@ -20,6 +21,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from scrapy import Request
+from twisted.internet.defer import Deferred, inlineCallbacks, succeed
 from twisted.internet.task import deferLater
 
 _DEEPEST_CALL = 6
@@ -28,6 +30,7 @@ _CLIENTS = (
     *("aiohttp.", "cfscrape.", "cloudscraper.", "curl_cffi.", "httpx.", "playwright."),
     *("requests.", "selenium.", "subprocess.", "treq.", "urllib.request.", "urllib3."),
 )
+_CLIENTS_HELPERS = ("requests.cookies.", "requests.utils.", "urllib3.util.")  # these send nothing
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 
 
@@ -58,8 +61,15 @@ class _Invocation:
     """A function's code, with what is known of its arguments in one call. Nothing is run."""
 
     def __init__(
-        self, function: FunctionType, code: _Definition, given: dict[str, _Values], depth: int
+        self,
+        function: FunctionType,
+        code: _Definition,
+        given: dict[str, _Values],
+        depth: int,
+        is_inline: bool,
     ) -> None:
+        """`is_inline` says that `inlineCallbacks` runs the function as a coroutine."""
+        self._is_inline = is_inline
         self._function = function
         self._code = code
         self._given = given
@@ -90,16 +100,21 @@ class _Invocation:
             return cls.of(callee.__func__, [[callee.__self__], *placed], named, depth)
         if not isinstance(callee, FunctionType) or depth > _DEEPEST_CALL:
             return None
-        if (code := _definition_of(callee.__code__)) is None:
+        is_inline = callee.__code__ in inlineCallbacks.__code__.co_consts
+        if is_inline:
+            callee = vars(callee)["__wrapped__"]
+        if not isinstance(callee, FunctionType) or not (code := _definition_of(callee.__code__)):
             return None
         names = [one.arg for one in (*code.args.posonlyargs, *code.args.args)]
         given = {**dict(zip(names, placed, strict=False)), **named}
         if code.args.vararg:  # as in a decorator, which passes them on
             given[f"*{code.args.vararg.arg}"] = list(placed[len(names) :])
-        return cls(callee, code, given, depth)
+        return cls(callee, code, given, depth, is_inline)
 
     def results(self) -> _Values:
-        if inspect.isgeneratorfunction(self._function):
+        is_generator = inspect.isgeneratorfunction(self._function)
+        # `returnValue` gives its result through an exception.
+        if is_generator and (not self._is_inline or "returnValue" in ast.unparse(self._code)):
             return [_Sign.UNKNOWN]
         returned = [node.value for node in _returns_in(self._code) if node.value]
         return [_Sign.NONE, *(value for node in returned for value in self._values(node))]
@@ -115,6 +130,8 @@ class _Invocation:
             # A client may also be an argument, as of `asyncio.to_thread`.
             for callee in filter(callable, [*self._values(node.func), *passed]):
                 module = _module_of(callee)
+                if module.startswith(_CLIENTS_HELPERS):
+                    continue
                 if module.startswith(_CLIENTS):
                     return True
                 is_library = module.partition(".")[0] in sys.stdlib_module_names
@@ -195,10 +212,40 @@ class _Invocation:
                     return [_Sign.NONE]
                 case [ast.Lambda(body=result)]:
                     return self._values(result)
+        if _module_of(callee).startswith(_CLIENTS_HELPERS):  # the URL may be on its way to a client
+            return [_Sign.UNKNOWN, *(one for part in node.args for one in self._values(part))]
+        if callee is asyncio.sleep and len(node.args) + len(node.keywords) == 1:
+            return [_Sign.NONE]
+        if callee is succeed and node.args:
+            return self._values(node.args[0])
+        if callee is Deferred:
+            return self._fired_with(node)
         if isinstance(callee, MethodType) and _is_stock_step(callee):
             return [_Sign.NONE]
         call = self.of(callee, *self._arguments(node), self._depth + 1)
         return call.results() if call else [_Sign.UNKNOWN]
+
+    def _fired_with(self, deferred: ast.Call) -> _Values:
+        """Follow a new Deferred that is only returned, and fired by `callLater` with a value."""
+        names: list[str] = []
+        for node in ast.walk(self._code):
+            match node:
+                case ast.Assign([ast.Name(name)], value) if value is deferred:
+                    names.append(name)
+        uses: set[ast.AST | None] = {
+            one for one in ast.walk(self._code) if isinstance(one, ast.Name) and one.id in names
+        }
+        values: _Values = []
+        for node in ast.walk(self._code):
+            match node:
+                case ast.Return(use) | ast.Assign([use]):
+                    uses.discard(use)
+                case ast.Call(
+                    ast.Attribute(_, "callLater"), [_, ast.Attribute(use, "callback"), result]
+                ) if use in uses:
+                    uses.discard(use)
+                    values += self._values(result)
+        return values if values and not uses else [_Sign.UNKNOWN]
 
 
 def _attribute(owner: Any, name: str) -> Any:

@@ -9,13 +9,14 @@ import time
 import urllib.request
 
 import pytest
+import requests
 from scrapy import Request
 from scrapy.core.downloader import middleware as scrapy_chain
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse, JsonRequest
 from scrapy.http.request import NO_CALLBACK
-from twisted.internet import task
+from twisted.internet import defer, task
 
 from scrapy_robots_rfc._stacks.fetchers import may_fetch_pages
 from tests.harness.crawling import STOCK_QUEUE, crawl
@@ -340,6 +341,20 @@ class Base(OffsiteMiddleware):
     def save(self, url):
         self.opener.open(url)
 
+    @defer.inlineCallbacks
+    def inline(self, value):
+        yield self.client
+        return value
+
+    @defer.inlineCallbacks
+    def inline_in_the_old_way(self, value):
+        yield self.client
+        defer.returnValue(value)
+
+    @defer.inlineCallbacks
+    def inline_save(self, url):
+        yield self.save(url)
+
 
 HARMLESS = [
     "self.client.count(request.url)",
@@ -352,6 +367,10 @@ HARMLESS = [
     "self.opener.open(self.token_url)",
     "return task.deferLater(self.clock, 1) or task.deferLater(self.clock, 1, lambda: None)",
     "def inner():\n  return 1\ninner()",
+    "request.headers['Referer'] = requests.utils.requote_uri(request.url)",
+    "return await asyncio.sleep(1)",
+    "return self.inline(request) or defer.succeed(None)",
+    "wait = defer.Deferred()\nself.clock.callLater(1, wait.callback, None)\nreturn wait",
 ]
 DOUBTFUL = [
     "return self.client.render(request)",
@@ -370,6 +389,16 @@ DOUBTFUL = [
     "self.save(request.url)\nraise IgnoreRequest",
     "await asyncio.to_thread(urllib.request.urlopen, request.url)",
     "subprocess.run(['wget', request.url])",
+    "requests.get(requests.utils.requote_uri(request.url))",
+    "return await asyncio.sleep(1, self.client.render(request))",
+    "return defer.succeed(self.client.render(request))",
+    "return self.inline(self.client.render(request))",
+    "return self.inline_in_the_old_way(self.client.render(request))",
+    "return self.inline_save(request.url)",
+    "wait = defer.Deferred()\nself.clock.callLater(1, wait.callback, self.cached)\nreturn wait",
+    "wait = defer.Deferred()\nself.clock.callLater(1, wait.callback, None)\n"
+    "wait.addCallback(self.client.render)\nreturn wait",
+    "return defer.Deferred()",
 ]
 
 
@@ -379,7 +408,7 @@ def test_only_code_that_cannot_fetch_a_page_is_shown_one(tmp_path, decorator):
         head = f"class Step(Base):\n {decorator}\n async def process_request(self, request):\n"
         path = tmp_path / f"{abs(hash(body))}.py"
         path.write_text(head + textwrap.indent(body, "  "))
-        names = {**globals(), "subprocess": subprocess, "task": task}
+        names = {**globals(), "subprocess": subprocess, "task": task, "requests": requests}
         exec(compile(path.read_text(), path, "exec"), names)
         return may_fetch_pages(names["Step"]().process_request)
 
