@@ -110,6 +110,10 @@ def mark_put_back(request: Request, priority: int) -> None:
     request.priority = priority
 
 
+def is_put_back(request: Request) -> bool:
+    return _PUT_BACK in request.meta
+
+
 def is_handed_back(request: Request) -> bool:
     return _HANDED_BACK in request.meta
 

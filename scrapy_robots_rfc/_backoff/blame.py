@@ -206,11 +206,11 @@ class Backoff:
         if survey is None:
             return Fate.SEND
         assert self._outage
-        if page not in survey.put_back:
-            # One section may be dead while the others work. The failure of many is enough.
-            tried = self._outage.tried
-            is_new_section = len(tried) <= MOST_FOLDERS and folder.section.path not in tried
-            return survey.first_fate(page, page in self._pages, is_new_section)
+        # One section may be dead while the others work. The failure of many is enough.
+        tried = self._outage.tried
+        is_new_section = len(tried) <= MOST_FOLDERS and folder.section.path not in tried
+        if fate := survey.fate(page, page in self._pages, is_new_section):
+            return fate
         if self._streak >= PAGES_TO_GIVE_UP and survey.in_flight:
             return Fate.WAIT
         if now >= self.pauses.dropping_until:

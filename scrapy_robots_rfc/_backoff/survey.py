@@ -4,7 +4,7 @@ Broken pages often lie together, so the failure of those at the front of the que
 the others. To send them all would cost a dead host a request for each URL. So we send *samples*
 that lie ever further apart, and *put back* the requests between them, behind all the others. If a
 sample works, the survey is over and nothing has been lost. Otherwise the requests come a second
-time, from the far end of the backlog, and only then may they be dropped.
+time, and may be dropped once the last of them, the *far end* of the backlog, has failed too.
 """
 
 from enum import Enum, auto
@@ -30,18 +30,35 @@ class Survey:
         self._seen = failed
         self._skipped = 0  # since the last sample
         self.put_back: set[int] = set()
+        self._put_back_twice: set[int] = set()
+        self._far_end: int | None = None  # the last page to be skipped, until it has come again
         self.in_flight: set[object] = set()
         self.is_at_far_end = False  # the latest request to leave had been put back
 
-    def first_fate(self, page: int, is_retry: bool, is_new_section: bool) -> Fate:
-        """Decide on a request that has not been put back yet."""
+    def fate(self, page: int, is_retry: bool, is_new_section: bool) -> Fate | None:
+        """Decide on the next request, or return None if the survey has no more use for it."""
+        if page in self.put_back:
+            return self._came_again(page)
         if not is_retry:
             if is_new_section or (self._skipped + 1) * SPREAD >= self._seen:
                 return Fate.SEND
             self._seen += 1
             self._skipped += 1
+            self._far_end = page
         self.put_back.add(page)
         return Fate.PUT_LAST if is_retry else Fate.PUT_BACK
+
+    def _came_again(self, page: int) -> Fate | None:
+        """A first-in, first-out queue gives the far end last, so the others make way for it.
+
+        They do so only once, since another worker may have taken it.
+        """
+        if page == self._far_end:
+            self._far_end = None
+        if self._far_end is None or page in self._put_back_twice:
+            return None
+        self._put_back_twice.add(page)
+        return Fate.PUT_BACK
 
     def sending(self, request: object, page: int) -> None:
         self.in_flight.add(request)

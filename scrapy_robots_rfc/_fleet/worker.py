@@ -49,7 +49,7 @@ from scrapy.exceptions import DontCloseSpider
 from scrapy_redis.spiders import RedisMixin  # type: ignore[import-untyped]
 
 from .._admission.forbidden import RobotsForbidden, request_forbidden
-from .._admission.requests import is_handed_back, site_of
+from .._admission.requests import is_handed_back, is_put_back, site_of
 from .._admission.trips import Trip
 from .._clock import Cancel
 from .._core.errors import HandBack
@@ -467,7 +467,11 @@ class Worker:
         That method asks the duplicate filter in Redis before it calls `push`. So in an outage it
         would raise, and `push` would never get the chance to keep the request.
         """
-        if request in self._lent and is_handed_back(request):  # Redis still has the stored one
+        # A request with a new priority is stored anew, as a retry is. A POST keeps its old place,
+        # since a kill could otherwise leave the job with two of it.
+        has_moved = is_put_back(request) and self._is_safe(request)
+        if request in self._lent and is_handed_back(request) and not has_moved:
+            # Redis still has the stored one.
             taken = self._lent.pop(request)
             self._suspects.discard(request)
             self._marks.pop(taken.id, None)

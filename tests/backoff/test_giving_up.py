@@ -16,6 +16,7 @@ from tests.harness.virtual_web import REFUSED, TLS_ERROR
 pytestmark = pytest.mark.virtual
 
 SHORT_HOLD = {"ROBOTSTXT_RFC_HOLD": 2}
+FIRST_IN_FIRST_OUT = {"SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue"}
 ONE_TRY = {"RETRY_ENABLED": False}  # which saves most of the requests for the broken pages
 
 
@@ -41,6 +42,7 @@ def test_the_good_pages_behind_many_broken_ones_are_fetched():
     ("good", "feed", "settings"),
     [
         pytest.param([299], list, {}, id="only the last"),
+        pytest.param([299], list, FIRST_IN_FIRST_OUT, id="only the last, breadth first"),
         pytest.param(range(200, 208), list, {}, id="a run of 4% in the middle"),
         pytest.param(range(200, 208), in_order, STOCK_QUEUE, id="stock queue"),
     ],
@@ -60,7 +62,9 @@ def test_good_pages_are_found_among_direct_downloads():
     def feed(urls):
         return [scrapy.Request("data:,", meta={"direct": urls})]
 
-    ours = play(only_these_work(range(150, 160), 200, feed, SHORT_HOLD | ONE_TRY, DirectWalker))
+    # With no delay, Scrapy's slot would send all of them before the first has failed.
+    settings = SHORT_HOLD | ONE_TRY | {"DOWNLOAD_DELAY": 0.05}
+    ours = play(only_these_work(range(150, 160), 200, feed, settings, DirectWalker))
     assert ours.ends == {503: 190}
 
 

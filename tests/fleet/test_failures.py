@@ -87,11 +87,19 @@ def test_jobs_do_not_try_a_hanging_site_one_after_another(web, run_workers):
     assert seconds_for(3) <= seconds_for(1) + 35  # one time-out of 30 s
 
 
-def test_workers_find_the_good_pages_behind_many_broken_ones(web, server, run_workers):
-    site = web.site("", {"*": Reply("", 503), **{f"/p{n}": OK for n in range(230, 240)}})
+def test_a_worker_finds_the_one_good_page_behind_many_broken_ones(web, server, run_workers):
+    site = web.site("", {"*": Reply("", 503), "/p199": OK})
     settings = {"ROBOTSTXT_RFC_HOLD": 2, "RETRY_ENABLED": False}
-    results = run_workers(2, site.urls(250), server, **settings)
-    assert sorted(url for result in results for url in result.ok) == site.urls(240)[230:]
+    [result] = run_workers(1, site.urls(200), server, **settings)
+    assert result.ok == [site.url("/p199")]
+    assert left_over(server) == []
+
+
+def test_a_dead_host_gets_only_samples_of_a_job_s_backlog(web, server, run_workers):
+    site = web.site("", {"*": Reply("", 503)})
+    [result] = run_workers(1, site.urls(250), server, ROBOTSTXT_RFC_HOLD=2)
+    assert len(site.fetched) <= 150
+    assert len(result.errors) == 250
     assert left_over(server) == []
 
 
