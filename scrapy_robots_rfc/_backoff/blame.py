@@ -22,7 +22,7 @@ A success puts the host back to UP. Without a canary we cannot tell whose fault 
 or a failed connection then gets Scrapy's tries. For any other failure we take the host to be DOWN,
 and it may waste one hold in that way.
 
-If another section of the host works while one is down, that one gets one more hold. Then it is
+If another section of the host works while one is down, that one gets half the wait. Then it is
 *written off*: the host is UP, and that section's pages count as broken until one of them works.
 
 A host that fails good pages now and then has random errors or a rate limit. Its pages get as many
@@ -128,6 +128,7 @@ class _Downtime:
     wait: Wait
     section: Folder | None  # that of the canary which failed, or None if we had none to ask
     by_chance: int  # so many attempts may fail although the host is up
+    suspects: int  # pages that were failing before it began, and so are hardly at stake
     attempts: int = 0
     has_asked_witness: bool = False
     witness: Folder | None = None  # that of a canary in another section, while we wait for it
@@ -463,7 +464,7 @@ class Backoff:
             wait = Wait(since, stake.hold, 0.0, stalled_before=stake.patience.stalled)
             # Behind a limiter, it is the limiter that has failed good pages, and not chance.
             by_chance = 1 if self.throttle.is_limited else max(self._luck.tries // 2, 1)
-            self._outage = _Downtime(wait, section, by_chance)
+            self._outage = _Downtime(wait, section, by_chance, self._count_suspects())
         if section and section != self._outage.section:
             self._outage.section = section
             self._outage.partial_since = inf
@@ -482,16 +483,16 @@ class Backoff:
         wait = outage.wait
         wait.is_silent = failure.status is None
         wait.is_speculative = not (outage.section or (self.has_worked and failure.status == 429))
+        holds = MOST_HOLDS if failure.asked else holds_for(stake.backlog - outage.suspects)
         if wait.is_speculative:
             wait.seconds = stake.hold - self._wasted
         else:
-            at_stake = stake.backlog - self._count_suspects()
-            holds = MOST_HOLDS if failure.asked else holds_for(at_stake)
             wait.seconds = max(wait.seconds, stake.hold * holds)
         # A rate limit may be for one section only, and is worth the whole wait.
         is_partial = outage.partial_since < inf and not (failure.asked or failure.status == 429)
         if is_partial:
-            wait.seconds = min(wait.seconds, outage.partial_since + stake.hold - wait.since)
+            ends = outage.partial_since + stake.hold * max(holds / 2, 1)
+            wait.seconds = min(wait.seconds, ends - wait.since)
         left = stake.patience.ends(wait, now) - now
         if stake.hold and not (outage.attempts or wait.is_speculative):
             left = max(left, _FIRST_PAUSE)  # the backlog can be counted only once the host pauses

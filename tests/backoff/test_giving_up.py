@@ -103,27 +103,28 @@ def test_a_request_that_was_put_back_has_its_own_priority_again():
 # A section that is down while another works
 
 
-def section_down_for(seconds, status=502, other="/news/"):
+def section_down_for(seconds, status=502, other="/news/", backlog=60):
     def scene(side):
         site = side.serve(
             lambda hit: "/shop/" in hit.path and 2 < side.now < seconds and error(status)
         )
-        shop = site.urls(65, "/shop/")
+        shop = site.urls(5 + backlog, "/shop/")
         side.crawl([*site.urls(2, other), *shop[:5], 3, *shop[5:]])
 
     return scene
 
 
-def test_a_dead_section_costs_one_hold_if_another_works():
-    stock, ours = pair(section_down_for(inf))
-    assert ours.ends == stock.ends == {502: 60}
-    assert ours.seconds <= stock.seconds + HOLD + 2 * LONGEST_STEP
+@pytest.mark.parametrize(("backlog", "holds"), [(15, 1), (100, 4)])
+def test_a_dead_section_costs_half_the_wait_if_another_works(backlog, holds):
+    stock, ours = pair(section_down_for(inf, backlog=backlog))
+    assert ours.ends == stock.ends == {502: backlog}
+    assert holds * HOLD <= ours.seconds <= stock.seconds + holds * HOLD + 2 * LONGEST_STEP
 
 
 @pytest.mark.parametrize(
     ("seconds", "status", "other"),
-    [(HOLD, 502, "/news/"), (3 * HOLD, 429, "/news/"), (3 * HOLD, 502, "/about")],
-    ids=["for one hold", "a rate limit", "only pages at the top work"],
+    [(2 * HOLD, 502, "/news/"), (4 * HOLD, 429, "/news/"), (4 * HOLD, 502, "/about")],
+    ids=["for two holds", "a rate limit", "only pages at the top work"],
 )
 def test_a_section_that_comes_back_loses_no_page(seconds, status, other):
     assert play(section_down_for(seconds, status, other)).failures == []
