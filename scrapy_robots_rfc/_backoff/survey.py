@@ -12,6 +12,7 @@ from enum import Enum, auto
 # The requests between two samples are fewer than one in this many of those that came before them.
 # So the samples grow with the logarithm of the backlog.
 SPREAD = 25
+_ROUNDS = 2  # a request is put back at most so often, and sinks by one priority each time
 
 
 class Fate(Enum):
@@ -29,6 +30,7 @@ class Survey:
         """That many pages have failed already."""
         self._seen = failed
         self._skipped = 0  # since the last sample
+        self._top_level: int | None = None
         self.put_back: set[int] = set()
         self._put_back_twice: set[int] = set()
         self._far_end: int | None = None  # the last page to be skipped, until it has come again
@@ -59,6 +61,21 @@ class Survey:
             return None
         self._put_back_twice.add(page)
         return Fate.PUT_BACK
+
+    def priority_for(self, fate: Fate, queued_at: int, unix_time: float) -> int | None:
+        """Return the priority at which to put a request back, or None if it can go no lower.
+
+        The priorities are below any that a spider gives. They fall with the date, since the backlog
+        may still lie where an earlier survey put it, as in a job that has been resumed.
+
+        A middleware may change a request's URL or body each time that it passes, as with a
+        signature. We then take it for a new page, so only its priority can end its rounds.
+        """
+        top = self._top_level = self._top_level or -int(unix_time)
+        for first in (top, top - _ROUNDS):
+            if first - _ROUNDS < queued_at <= first:
+                return queued_at - 1 if queued_at - 1 > first - _ROUNDS else None
+        return top - _ROUNDS if fate is Fate.PUT_LAST else top
 
     def sending(self, request: object, page: int) -> None:
         self.in_flight.add(request)

@@ -41,8 +41,6 @@ _LOOK_FOR_SAMPLES = 1.0
 # The order in a host's line. A page that has given up its turn to have its copy refreshed goes
 # first, or the fetches of the host's other origins could make that copy expire again and again.
 REFRESHED_PAGE, CANARY_FIRST, FILE, PAGE = range(4)
-# The priorities of the requests that a survey puts back, which are below any that a spider gives.
-_PUT_BACK_AT = {Fate.PUT_BACK: -(10**9), Fate.PUT_LAST: -(10**9) - 1}
 
 
 class Waiter(Sleeper):
@@ -197,11 +195,13 @@ class Host:
                 fate = self._fate_of(waiter, is_next=line[0] is place)
                 if fate is Fate.DROP:
                     raise GivenUp
-                if fate in _PUT_BACK_AT:
+                if fate in (Fate.PUT_BACK, Fate.PUT_LAST):
+                    if (priority := self._priority_for(fate, waiter)) is None:
+                        continue  # the survey now takes it to have come again
                     if waiter.can_go_back:
-                        raise PutBack(_PUT_BACK_AT[fate])
+                        raise PutBack(priority)
                     del line[0]  # a direct download goes to the end of the line, last in first out
-                    waiter.rank = PAGE, -_PUT_BACK_AT[fate], -waiter.rank[2]
+                    waiter.rank = PAGE, -priority, -waiter.rank[2]
                     insort(line, place := (waiter.rank, waiter))
                     self._wake()
                     continue
@@ -380,6 +380,11 @@ class Host:
         if self.is_given_up():
             return Fate.DROP
         return Fate.SEND if is_next else Fate.WAIT
+
+    def _priority_for(self, fate: Fate, waiter: Waiter) -> int | None:
+        survey = self.get_backoff().survey
+        assert survey
+        return survey.priority_for(fate, -waiter.rank[1], self._hosts.clock.utc())
 
     def _too_early_by(self, waiter: Waiter) -> float:
         return max(waiter.not_before - self._hosts.clock.utc(), 0.0)
