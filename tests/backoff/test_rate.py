@@ -1,0 +1,75 @@
+"""A limit is kept only while it helps, and a real one is met near its rate."""
+
+import random
+from functools import partial
+
+import pytest
+
+from scrapy_robots_rfc._backoff.throttle import Throttle
+from tests.harness.pairs import one_site, pair, play
+from tests.harness.troubles import broken, either, fixed_window, flaky, luck, outage, token_bucket
+from tests.harness.web import Reply
+
+
+def times_sent(requests, refuses):
+    """Send requests one at a time, up to 100 a second. Each failure is proven, as a 429 is."""
+    throttle = Throttle()
+    now = 0.0
+    times = []
+    for number in range(requests):
+        sent = now
+        times.append(sent)
+        now += 0.01
+        throttle.begin_response(now, sent, paused_until=0.0)
+        if refuses(number, sent):
+            throttle.failed(now, sent, is_late_retry=False, is_proven=True)
+        else:
+            throttle.succeeded(now, sent)
+        now = max(now, sent + throttle.gap)
+    return times
+
+
+@pytest.mark.parametrize("errors", [0.03, 0.1, 0.2])
+def test_failures_that_come_at_any_rate_do_not_keep_a_host_slow(errors):
+    def rate_afterwards(seed):
+        rng = random.Random(seed)
+        times = times_sent(2000, lambda n, now: rng.random() < (0.8 if 200 < n < 600 else errors))
+        return 999 / (times[-1] - times[1000])
+
+    assert min(map(rate_afterwards, range(20))) >= 0.6 * 100
+
+
+@pytest.mark.virtual
+def test_a_broken_section_with_random_errors_is_not_taken_for_a_limiter():
+    """The bound is for a usual crawl. One slow trial can add half a minute, as with seed 6."""
+    seed = 3
+
+    def section(page, now):
+        return 50 < int(page[1:]) < 150 and luck(seed, page) < 0.8
+
+    stock, ours = pair(one_site(lambda: either(flaky(0.2, seed), section), 250), seed)
+    assert set(ours.got) >= set(stock.got)
+    assert ours.seconds <= 5 * stock.seconds
+
+
+@pytest.mark.virtual
+def test_a_quota_is_met_near_its_rate_after_an_outage():
+    ours = play(one_site(lambda: either(outage(1, 100), fixed_window(50, 10)), 500), seed=1)
+    assert len(ours.got) == 500
+    assert 500 / (ours.seconds - 100) >= 0.75 * 5
+
+
+@pytest.mark.virtual
+def test_a_quota_with_a_long_window_is_met_near_its_rate():
+    ours = play(one_site(partial(fixed_window, 100, 60), 600, refusal=Reply("", 429)), seed=1)
+    assert len(ours.got) == 600
+    assert 600 / ours.seconds >= 0.95 * 100 / 60
+
+
+@pytest.mark.virtual
+def test_broken_pages_behind_a_limiter_cost_no_good_page_and_few_tries():
+    is_broken = broken(0.3, 1)
+    ours = play(one_site(lambda: either(token_bucket(5, 5), is_broken), 250), seed=1)
+    bad = sum(is_broken(f"/{page}", 0) for page in range(250))
+    assert len(ours.got) == 250 - bad
+    assert ours.seconds <= 2 * (250 + 2 * bad) / 5
