@@ -37,7 +37,8 @@ These are not checked at start, so only the tests notice if they change:
 - the meta key `_scheme_proxy`, to follow `https_proxy` and `no_proxy` in redirects (engine.py);
 - the meta key `cached_response`, to leave HTTPCACHE's revalidation whole (engine.py);
 - `getAllReceivers` in Scrapy's signal module, to spare a signal that nobody receives (engine.py);
-- `working` and `q` of the reactor's thread pool, to find a free thread for a look-up (names.py);
+- `working` and `q` of the reactor's thread pool, and whether asyncio has made its
+  `_default_executor`, to find a free thread for a look-up (names.py);
 - a SitemapSpider's callback `_parse_sitemap`, to let sitemaps pass an opt-out (sitemaps.py);
 - the folder names and queuelib classes of JOBDIR's queues, to resume any job (stored_queues.py).
 

@@ -1,5 +1,6 @@
 """Looking a host name up as a download handler will, and the threads in which handlers do it."""
 
+import asyncio
 import socket
 import sys
 from collections.abc import Callable
@@ -29,7 +30,7 @@ async def count_free_threads(
         await clock.in_thread(lambda: None)
         done()
 
-    if not only_in_reactor:
+    if not only_in_reactor and _may_loop_have_threads():
         await _until_done(sleeper, lambda done: clock.start(through_the_loops(done)))
     reactor: Any = sys.modules.get("twisted.internet.reactor")  # Scrapy can run without one
     if reactor is None:
@@ -44,6 +45,14 @@ async def count_free_threads(
             return int(max(crowd, crowd * concurrency // pool.max))
         share = max(pool.max - len(pool.working), 1)
     return share if only_in_reactor else min(share, _FEWEST_IN_THE_LOOP)
+
+
+def _may_loop_have_threads() -> bool:
+    """asyncio makes its threads on first use, and until then no look-up can wait for one."""
+    try:
+        return getattr(asyncio.get_running_loop(), "_default_executor", True) is not None
+    except RuntimeError:  # one of Twisted's own reactors
+        return False
 
 
 async def _until_done(sleeper: Sleeper, start: Callable[[Callable[[], None]], object]) -> None:
