@@ -272,12 +272,15 @@ class Downloads:
         try:
             while not server.take(download, self._engine.concurrency):
                 await download.sleep()
+            # A slow request may wait long for a socket, and must keep no place at the resolver
+            # meanwhile. A quick one must not yet have its socket, which would be cut off.
+            if is_slow := download.hop.fetch.is_slow:
+                await self._take_socket(download, is_slow)
             if self._needs_look_up(download):
                 number = await self._wait_for_resolver(download)
             await self._check_address(download)
-            is_slow = download.hop.fetch.is_slow
-            while seconds := self._sockets.take(download, self._clock.now(), is_slow):
-                await download.sleep(seconds)
+            if not is_slow:
+                await self._take_socket(download, is_slow)
             if not download.host.may_send(download):
                 raise Recalled
             download.host.sending(download, self._clock.now())
@@ -302,6 +305,10 @@ class Downloads:
             server.leave(download, self._engine.concurrency)
             if not server.occupants and self._servers.get(name) is server:
                 del self._servers[name]
+
+    async def _take_socket(self, download: _Download, is_slow: bool) -> None:
+        while seconds := self._sockets.take(download, self._clock.now(), is_slow):
+            await download.sleep(seconds)
 
     def _needs_look_up(self, download: _Download) -> bool:
         """Whether this process must look up a host name for a request."""
