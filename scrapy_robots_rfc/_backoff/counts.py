@@ -53,8 +53,12 @@ class Noise:
         return self.share <= _TOLERATED / 2
 
     def learn(self, seen: Count) -> None:
-        """Take in requests that were too slow for a limiter to reject."""
-        weight = _FADING if abs(seen.share - self.share) < _CHANGED else 0.0
+        """Take in requests that were too slow for a limiter to reject.
+
+        If they do not fit the noise so far, it has changed or was a limiter's work, and is dropped.
+        """
+        is_too_clean = not seen.failures and (1 - self.share) ** seen.successes < _TOLERATED
+        weight = 0.0 if is_too_clean or abs(seen.share - self.share) >= _CHANGED else _FADING
         self._seen.successes = self._seen.successes * weight + seen.successes
         self._seen.failures = self._seen.failures * weight + seen.failures
 
