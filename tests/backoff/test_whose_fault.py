@@ -96,6 +96,7 @@ def assert_each_page_came_once(side, pages):
         pytest.param(40, range(10, 15), error(502), True, id="5 in a row in a chain"),
     ],
 )
+@pytest.mark.slow_after(4)
 def test_broken_pages_meet_stocks_fate_in_about_its_time(pages, numbers, reply, chained):
     stock, ours = pair(site_of(broken(numbers, reply), pages, chained), seed=pages)
     assert ours.seconds <= 1.5 * stock.seconds + 5
@@ -272,6 +273,7 @@ def test_a_wait_that_ends_in_pages_wastes_nothing():
         pytest.param(error(523), 100, id="523"),
     ],
 )
+@pytest.mark.slow_after(3)
 def test_no_page_is_lost_to_an_outage(reply, seconds):
     stock, ours = pair(site_of(down(0.5, seconds, reply), 80, settings={"DOWNLOAD_TIMEOUT": 5}))
     assert len(stock.got) < 80

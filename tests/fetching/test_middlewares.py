@@ -173,6 +173,7 @@ def test_a_token_is_not_taken_for_the_rules_and_costs_no_page(web, tmp_path, way
     "settings", [{"ROBOTSTXT_RFC_MODE": "report"}, STOCK_QUEUE], ids=["report", "stock queue"]
 )
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow_after(4)
 def test_nothing_hangs_in_report_mode_or_with_another_queue(web, way, settings):
     site, middleware = with_token(web, way, "same site")
     began = time.monotonic()

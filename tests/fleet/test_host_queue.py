@@ -109,6 +109,7 @@ def pausing(hit):
     ],
     ids=["delay", "outage", "hang", "pause", "later_pause", "visiting_hours"],
 )
+@pytest.mark.slow_after(2)
 def test_a_waiting_hosts_backlog_stays_in_redis(web, server, robots, pages, settings):
     if settings:
         hours = (time.strftime("%H%M", time.gmtime(time.time() + s)) for s in (180, 7200))

@@ -46,6 +46,7 @@ SITEMAP = "http://a.test/sitemap.xml"
     ],
     ids=["DOWNLOAD_DELAY", "DOWNLOAD_SLOTS", "AutoThrottle"],
 )
+@pytest.mark.slow_after(4)
 def test_a_longer_delay_of_the_users_shows_at_the_server(settings, media, queue, tmp_path):
     def scene(side):
         site = side.site(robots=rules("Crawl-delay: 0.1"), host="a.test", latency=0.25)

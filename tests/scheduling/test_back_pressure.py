@@ -25,6 +25,7 @@ WAITS = {
 
 
 @pytest.mark.parametrize("wait", WAITS)
+@pytest.mark.slow_after(2)
 def test_an_endless_start_is_held_and_other_hosts_go_on(crowd, waits_on, wait):
     slow, fast = crowd.site(WAITS[wait]), crowd.chain(100)
     plan = {"prefix": slow.url("/"), "waits_on": waits_on, "last": fast.url("/100")}

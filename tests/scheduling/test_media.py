@@ -62,6 +62,7 @@ def test_a_stop_and_a_resume_lose_no_file(web, tmp_path, queue):
     [({}, 1, 5), ({}, 1, 700), (STOCK_QUEUE, 1, 5), ({}, 100, 5)],
     ids=["early", "late", "own_queue", "one_host_of_files_for_all"],
 )
+@pytest.mark.slow_after(2)
 def test_a_stop_takes_about_as_long_as_stocks_with_that_delay(web, tmp_path, queue, hosts, stop):
     stock = {"ADDONS": {}, "DOWNLOAD_DELAY": 10}
     seconds = []

@@ -108,6 +108,7 @@ def test_hanging_hosts_do_not_fill_the_pool_of_a_proxy(web, settings):
 
 @pytest.mark.parametrize("settings", WITHOUT)
 @pytest.mark.parametrize("concurrency", [8, 500])
+@pytest.mark.slow_after(2)
 def test_idle_connections_stay_within_the_open_file_limit(web, launch, settings, concurrency):
     sites = [web.site(rules("Disallow: /")) for _ in range(100)]
     settings = {**settings, **NO_HOLD, "CONCURRENT_REQUESTS": concurrency}

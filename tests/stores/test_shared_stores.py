@@ -49,6 +49,7 @@ def test_three_processes_keep_one_pace(web, launch, store):
     [(rules("Crawl-delay: 0.1"), refusal), ("", refusal), ("", dated_refusal)],
     ids=["delayed", "undelayed", "undelayed_date"],
 )
+@pytest.mark.slow_after(3)
 def test_no_worker_sends_inside_anothers_retry_after(web, launch, store, robots, form):
     workers, refused = [], []
 
