@@ -348,17 +348,16 @@ class Failures:
         if failure.status is None and self._waits.is_away:
             return Blame.HOST
         canary = nearest(host.good_pages or {}, failure.folder)
+        now = self._clock.now()
         blame = backoff.blame(failure, tries, left, canary.sent if canary else None)
         if blame is Blame.PAGE and failure.status is None and not left:
             # If our network has just gone, a page can use up its tries before other hosts fail.
-            is_early = (
-                self._clock.now() < failed_at + _LOOK_AGAIN and len(self._hosts) >= MANY_HOSTS
-            )
-            return Blame.UNKNOWN if is_early or self._waits.patience.may_be_our_fault else blame
+            is_early = now < failed_at + _LOOK_AGAIN and len(self._hosts) >= MANY_HOSTS
+            is_open = is_early or self._waits.patience.may_have_failed(failure.sent, now)
+            return Blame.UNKNOWN if is_open else blame
         if blame is not Blame.UNKNOWN:
             return blame
         # The host's other requests may settle the doubt, and then it needs no canary.
-        now = self._clock.now()
         doubts = self.doubts[host]
         has_others = host.users > len(doubts.trips)
         is_early = now < failed_at + _WAIT_FOR_OTHERS + 2 * _MANY_DOUBTS * host.usual_delay

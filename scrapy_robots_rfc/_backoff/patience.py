@@ -27,6 +27,7 @@ FORGET_AFTER = 60.0  # an outage that nobody has asked about for this long may h
 LEAST_FOR_AN_ERROR = 15.0  # a server that answers robots.txt with an error is there, and may mend
 
 MANY_HOSTS = 3  # if so many fail to respond, with no response between, we doubt our own network
+_TO_DOUBT_AGAIN = 5.0  # the time that they need for that, with the pauses between their attempts
 
 
 def holds_for(backlog: int) -> float:
@@ -81,6 +82,7 @@ class Patience:
         self._doubted_since = inf
         self._back_at = -inf  # when our network last came back
         self._cleared_at = -inf  # when a doubt about it was last settled in its favour
+        self._settled_by = -inf, -inf  # when the request that did so left, and when it came back
 
     def ends(self, wait: Wait, now: float) -> float:
         """Return when a wait is over, as things stand now."""
@@ -111,6 +113,15 @@ class Patience:
     def may_be_our_fault(self) -> bool:
         return self.uplink in (Uplink.IN_DOUBT, Uplink.AWAY)
 
+    def may_have_failed(self, sent: float, now: float) -> bool:
+        """Whether our network may be why a request that left at `sent` has got no response.
+
+        A slow response that settles a doubt says nothing of the requests that left meanwhile.
+        """
+        left, came_back = self._settled_by
+        is_open = left < sent <= came_back and now < came_back + _TO_DOUBT_AGAIN
+        return is_open or self.may_be_our_fault
+
     def no_response(self, host: str, now: float, since: float) -> None:
         """Note a failure with no response, from a host that has been failing `since` that time."""
         if self.uplink is Uplink.WORKING and since > self._cleared_at:
@@ -120,7 +131,7 @@ class Patience:
                 self.uplink = Uplink.IN_DOUBT
                 self._doubted_since = now
 
-    def response(self, now: float, is_canary: bool) -> None:
+    def response(self, now: float, sent: float, is_canary: bool) -> None:
         """Note a response of any status to a request that left after the failures began."""
         # When packets vanish, our network may come back before any canary has timed out. Only tests
         # that got no response show that. Before the doubt, we may have asked none but dead hosts.
@@ -128,6 +139,8 @@ class Patience:
         if have_tests_failed or self.uplink in (Uplink.AWAY, Uplink.LOST):
             self._back_at = now
             self.stalled = 0.0
+        if self.may_be_our_fault:
+            self._settled_by = sent, now
         self.has_had_a_response = True
         self.clear_doubt(now if is_canary else self._cleared_at)
 

@@ -101,7 +101,7 @@ class Waits:
         if sent < self.patience.silent_since < inf:
             return  # it was on its way before the failures
         was_away = self.patience.uplink in (Uplink.AWAY, Uplink.LOST)
-        self.patience.response(self._clock.now(), is_canary)
+        self.patience.response(self._clock.now(), sent, is_canary)
         self.wants_responses = False
         self._end_tests()
         if was_away:
