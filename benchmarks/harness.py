@@ -78,7 +78,6 @@ class Bench(scrapy.Spider):
     name = "bench"
     kind, hosts, pages, prefix = "plain", 0, 0, ""  # what to queue at the start
     chain = False  # also crawl a host link by link, and stop at its end
-    media = 0  # files on a delayed host for each page of the chain
     fed = False  # the requests come from start(), and not all at once from one page
     core = None
     done = dropped = 0
@@ -119,8 +118,6 @@ class Bench(scrapy.Spider):
             self.chain_seconds = time.monotonic() - self.began
             raise CloseSpider
         yield self.request("chain.test", page + 1, callback=self.link)
-        if self.media:
-            yield {"file_urls": [f"http://slow.test/{page}-{n}" for n in range(self.media)]}
 
 
 class ViaProxy:

@@ -8,29 +8,22 @@ from itertools import pairwise
 from harness import OURS, world
 
 
-def neighbours(folder):
-    files = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": folder}
-    return {
-        "20,000 URLs behind Crawl-delay: 5": ({}, {"kind": "slow", "hosts": 1, "pages": 20_000}),
-        "40 such hosts, 500 URLs each": ({}, {"kind": "slow", "hosts": 40, "pages": 500}),
-        "20 hosts whose robots.txt hangs": ({}, {"kind": "hung", "hosts": 20, "pages": 10}),
-        "300 dead hosts": ({}, {"kind": "dead", "hosts": 300, "pages": 1}),
-        "FilesPipeline on a delayed host": (files, {"media": 2}),
-    }
+NEIGHBOURS = {
+    "20,000 URLs behind Crawl-delay: 5": {"kind": "slow", "hosts": 1, "pages": 20_000},
+    "40 such hosts, 500 URLs each": {"kind": "slow", "hosts": 40, "pages": 500},
+    "20 hosts whose robots.txt hangs": {"kind": "hung", "hosts": 20, "pages": 10},
+    "300 dead hosts": {"kind": "dead", "hosts": 300, "pages": 1},
+}
 
 
 def starvation(sites, rounds):
-    with tempfile.TemporaryDirectory() as folder:
-        for title, (settings, spider) in neighbours(folder).items():
-            pairs = [
-                [
-                    sites.crawl({**OURS, **settings}, chain=True, **beside)["chain_seconds"]
-                    for beside in ({}, spider)
-                ]
-                for _ in range(rounds)
-            ]
-            ratio = statistics.median(beside / alone for alone, beside in pairs)
-            print(f"{title:36}{ratio:.2f}x of {pairs[0][0]:.1f} s alone", flush=True)
+    for title, spider in NEIGHBOURS.items():
+        pairs = [
+            [sites.crawl(OURS, chain=True, **beside)["chain_seconds"] for beside in ({}, spider)]
+            for _ in range(rounds)
+        ]
+        ratio = statistics.median(beside / alone for alone, beside in pairs)
+        print(f"{title:36}{ratio:.2f}x of {pairs[0][0]:.1f} s alone", flush=True)
 
 
 def gaps(sites, rounds):

@@ -55,7 +55,8 @@ def main():
     parser.add_argument("--pages", action="store_true")
     parser.add_argument("--state", action="store_true", help="use a new state file")
     args = parser.parse_args()
-    options = ["--pages"] * args.pages + ["-sROBOTSTXT_RFC_STATE_FILE=state"] * args.state
+    options = ["--pages" if args.pages else "--no-pages"]
+    options += ["-sROBOTSTXT_RFC_STATE_FILE=state"] * args.state
     # Real files ask for delays of minutes, which would only make the run wait.
     options += ["-sROBOTSTXT_RFC_MAX_CRAWL_DELAY=1", "-sROBOTSTXT_RFC_CLAMP_CRAWL_DELAY=1"]
     print(f"{'records':>9} {'hosts':>6} {'CPU, s':>7} {'µs each':>8} {'wall, s':>8} {'peak MB':>8}")
