@@ -7,7 +7,6 @@ from itertools import pairwise
 
 from harness import OURS, world
 
-
 NEIGHBOURS = {
     "20,000 URLs behind Crawl-delay: 5": {"kind": "slow", "hosts": 1, "pages": 20_000},
     "40 such hosts, 500 URLs each": {"kind": "slow", "hosts": 40, "pages": 500},
