@@ -9,7 +9,6 @@ from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from math import inf
 
-from scrapy.exceptions import DownloadFailedError
 from scrapy.http import Response
 
 from .._backoff.blame import Backoff, Blame, Failure, Health, Stake
@@ -168,8 +167,7 @@ class Failures:
         since = wait.since if wait else now
         self._waits.no_response(host.name, since)
         if trip.is_canary:
-            is_direct = not is_indirect(trip.request, trip.url)
-            self._waits.canary_failed(is_direct and isinstance(error, DownloadFailedError))
+            self._waits.canary_failed()
         # The body that followed a Retry-After may have been cut off.
         asked = host.pause_asked_of(trip, now)
         failure = self._failure(trip, None, asked, "Retry-After")._replace(

@@ -22,7 +22,7 @@ A success puts the host back to UP. Without a canary we cannot tell whose fault 
 or a failed connection then gets Scrapy's tries. For any other failure we take the host to be DOWN,
 and it may waste one hold in that way.
 
-If another section of the host works while one is down, that one gets half the wait. Then it is
+A section that is down gets the same wait. If another section has worked meanwhile, it is then
 *written off*: the host is UP, and that section's pages count as broken until one of them works.
 
 A host that fails good pages now and then has random errors or a rate limit. Its pages get as many
@@ -46,7 +46,6 @@ _CHANCE = 1e-4  # what is less likely than this is not taken for bad luck
 _MOST_BY_CHANCE = 16  # so many failures in a row are never bad luck, however flaky the host
 _MOST_FAILURES = 2 * _MOST_BY_CHANCE  # of one page, with those that short outages have explained
 _FIRST_PAUSE = 0.25
-_ATTEMPTS_FOR_WITNESS = 6  # an outage that outlasts these may be that of one section only
 _LONGEST_ASKING = 5.0  # a middleware may keep the canary until one of the host's pages has come
 _PAGES_REMEMBERED = 100_000
 
@@ -130,9 +129,7 @@ class _Downtime:
     by_chance: int  # so many attempts may fail although the host is up
     suspects: int  # pages that were failing before it began, and so are hardly at stake
     attempts: int = 0
-    has_asked_witness: bool = False
-    witness: Folder | None = None  # that of a canary in another section, while we wait for it
-    partial_since: float = inf  # when another section was first seen to work
+    is_partial: bool = False  # another section has worked since it began
     tried: set[str] = field(default_factory=set)  # the paths of the sections that have failed
 
     @property
@@ -267,15 +264,8 @@ class Backoff:
             self._asked_at = now
 
     def choose_canary(self, pages: dict[Folder, GoodPage], failed: Folder) -> GoodPage | None:
-        """Return the page to test the host with. In an outage, one test is of another section."""
-        outage = self._outage
-        witness = None
-        if self.state is Health.DEAD:
-            witness = elsewhere(pages, failed)
-        elif outage and not outage.has_asked_witness and outage.attempts >= _ATTEMPTS_FOR_WITNESS:
-            witness = elsewhere({f: pages[f] for f in pages if f.speaks_for_host(failed)}, failed)
-            outage.has_asked_witness = True
-            outage.witness = witness.folder if witness else None
+        """Return the page to test the host with. Once our wait is over, it is another section's."""
+        witness = elsewhere(pages, failed) if self.state is Health.DEAD else None
         return witness or nearest(pages, failed)
 
     def stop_asking(self) -> None:
@@ -320,18 +310,14 @@ class Backoff:
             self.throttle.count_success()
             return
         outage = self._outage
-        if outage and outage.section and folder.speaks_for_host(outage.section):
-            outage.partial_since = min(outage.partial_since, now)
-            if self.state is Health.DOWN and folder == outage.witness and not page:
-                outage.witness = None
-                self.pauses.wait(now, 0.0)  # the failing section is still tested page by page
-                return
         self._last_success = max(sent, self._last_success[0]), now
         if outage and (page or outage.section in (None, folder.section)):
             self._end_outage(now, outage, page, patience)
         elif outage and self.state is Health.DEAD:
             self._write_off(now, outage)
         else:
+            if outage:
+                outage.is_partial = True
             self._stray_failures += self._streak
             self.throttle.succeeded(now, sent)
         self._go_up(now)
@@ -467,7 +453,7 @@ class Backoff:
             self._outage = _Downtime(wait, section, by_chance, self._count_suspects())
         if section and section != self._outage.section:
             self._outage.section = section
-            self._outage.partial_since = inf
+            self._outage.is_partial = False
         was_down = self.state is Health.DOWN
         self.state = Health.DOWN
         self._attempt_failed(now, failure, stake, is_probe=not was_down)
@@ -488,15 +474,10 @@ class Backoff:
             wait.seconds = stake.hold - self._wasted
         else:
             wait.seconds = max(wait.seconds, stake.hold * holds)
-        # A rate limit may be for one section only, and is worth the whole wait.
-        is_partial = outage.partial_since < inf and not (failure.asked or failure.status == 429)
-        if is_partial:
-            ends = outage.partial_since + stake.hold * max(holds / 2, 1)
-            wait.seconds = min(wait.seconds, ends - wait.since)
         left = stake.patience.ends(wait, now) - now
         if stake.hold and not (outage.attempts or wait.is_speculative):
             left = max(left, _FIRST_PAUSE)  # the backlog can be counted only once the host pauses
-        if left <= 0 and is_partial:
+        if left <= 0 and outage.is_partial:
             self._write_off(now, outage)
             self._go_up(now)
             return False

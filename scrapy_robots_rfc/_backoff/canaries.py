@@ -24,14 +24,6 @@ class Folder(NamedTuple):
         """The top folder that holds this one."""
         return self._replace(path="/".join(self.path.split("/", 2)[:2]))
 
-    def speaks_for_host(self, failed: "Folder") -> bool:
-        """Whether a page that works here shows that only the section of `failed` is down.
-
-        Pages at the top, such as /about, are often files that outlast the application.
-        """
-        is_alike = self[:2] == failed[:2] and self.path not in ("", "/")
-        return is_alike and self.section != failed.section
-
 
 def folder_of(origin: str, callback: object, url: str) -> Folder:
     # A spider may make a lambda or a partial anew for each request, so we go by their code.

@@ -77,7 +77,6 @@ class Patience:
         self.uplink = Uplink.WORKING
         self.has_had_a_response = False
         self.silent_since = inf  # when the first host failed after the last response
-        self.can_connect = False  # the latest canary got as far as a connection, which was closed
         self._silent_hosts: set[str] = set()
         self._doubted_since = inf
         self._back_at = -inf  # when our network last came back
@@ -148,7 +147,6 @@ class Patience:
         """Take our network to work. Hosts that began to fail `up_to` that time are just dead."""
         self.uplink = Uplink.WORKING
         self.silent_since = inf
-        self.can_connect = False
         self._silent_hosts.clear()
         self._doubted_since = inf
         self._cleared_at = up_to
@@ -157,12 +155,12 @@ class Patience:
         self.uplink = Uplink.AWAY
 
     def waits_for_uplink(self, hold: float) -> float:
-        """Return for how long we wait for our network.
+        """Return for how long we wait for our network. The whole crawl is at stake.
 
-        Hosts that hang up have been reached, so they are more likely to blame than our network.
-        It still gets a hold, since a VPN or a container's gateway may accept every connection.
+        How the requests fail makes no difference, since a VPN or a container's gateway may accept
+        every connection and then hang up.
         """
-        return hold * (MOST_HOLDS if self.has_had_a_response and not self.can_connect else 1)
+        return hold * (MOST_HOLDS if self.has_had_a_response else 1)
 
     def give_up_on_uplink(self) -> None:
         self.uplink = Uplink.LOST

@@ -86,10 +86,9 @@ class Waits:
 
     # Our own network
 
-    def canary_failed(self, has_connected: bool) -> None:
+    def canary_failed(self) -> None:
         """Note that a request that has got no response was a canary."""
         self._failed_canaries += 1
-        self.patience.can_connect = has_connected
 
     def no_response(self, host: str, since: float) -> None:
         if self._hold:

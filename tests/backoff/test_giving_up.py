@@ -103,31 +103,29 @@ def test_a_request_that_was_put_back_has_its_own_priority_again():
 # A section that is down while another works
 
 
-def section_down_for(seconds, status=502, other="/news/", backlog=60):
+def down_for(seconds, backlog, where="/shop/", beside=0):
+    """`beside` is how many requests of the backlog are for a section that is not the shop."""
+
     def scene(side):
-        site = side.serve(
-            lambda hit: "/shop/" in hit.path and 2 < side.now < seconds and error(status)
-        )
+        site = side.serve(lambda hit: where in hit.path and 2 < side.now < seconds and error(502))
         shop = site.urls(5 + backlog, "/shop/")
-        side.crawl([*site.urls(2, other), *shop[:5], 3, *shop[5:]])
+        news = site.urls(2 + beside, "/news/")
+        later = sorted([*shop[5:], *news[2:]], key=lambda url: int(url.rpartition("/")[2]))
+        side.crawl([*news[:2], *shop[:5], 3, *later])
 
     return scene
 
 
-@pytest.mark.parametrize(("backlog", "holds"), [(15, 1), (100, 4)])
-def test_a_dead_section_costs_half_the_wait_if_another_works(backlog, holds):
-    stock, ours = pair(section_down_for(inf, backlog=backlog))
-    assert ours.ends == stock.ends == {502: backlog}
-    assert holds * HOLD <= ours.seconds <= stock.seconds + holds * HOLD + 2 * LONGEST_STEP
+@pytest.mark.parametrize("beside", [0, 40])
+def test_a_dead_section_costs_the_wait_for_a_host_and_no_more(beside):
+    ours = play(down_for(inf, 100, beside=beside))
+    assert ours.ends == {502: 100}
+    assert 8 * HOLD <= ours.seconds <= 8 * HOLD + 2 * LONGEST_STEP
 
 
-@pytest.mark.parametrize(
-    ("seconds", "status", "other"),
-    [(2 * HOLD, 502, "/news/"), (4 * HOLD, 429, "/news/"), (4 * HOLD, 502, "/about")],
-    ids=["for two holds", "a rate limit", "only pages at the top work"],
-)
-def test_a_section_that_comes_back_loses_no_page(seconds, status, other):
-    assert play(section_down_for(seconds, status, other)).failures == []
+@pytest.mark.parametrize(("where", "beside"), [("/", 0), ("/shop/", 0), ("/shop/", 40)])
+def test_a_section_outlasts_the_same_outage_as_its_whole_host(where, beside):
+    assert play(down_for(4 * HOLD, 50, where, beside)).failures == []
 
 
 def test_pages_that_failed_while_others_worked_do_not_lengthen_the_wait():
@@ -159,15 +157,12 @@ def three_hosts_fail(reply, until, backlog):
     return scene
 
 
-@pytest.mark.parametrize(("reply", "holds"), [(HANGS_UP, 1), (REFUSED, 8)], ids=["up", "refused"])
-def test_hosts_that_hang_up_are_not_waited_for_as_our_network_is(reply, holds):
-    stock, ours = pair(three_hosts_fail(reply, inf, backlog=2))
-    assert sorted(ours.failures) == sorted(stock.failures)
-    assert holds * HOLD <= ours.seconds <= holds * HOLD + LONGEST_STEP
-
-
-def test_hosts_that_hang_up_together_are_each_waited_for_by_their_backlog():
-    assert play(three_hosts_fail(HANGS_UP, 3 * HOLD, backlog=50)).failures == []
+@pytest.mark.parametrize("reply", [HANGS_UP, REFUSED], ids=["they hang up", "they refuse"])
+def test_our_network_gets_eight_holds_however_the_hosts_fail(reply):
+    assert play(three_hosts_fail(reply, 300, backlog=2)).failures == []
+    ours = play(three_hosts_fail(reply, inf, backlog=2))
+    assert len(ours.failures) == 6
+    assert 8 * HOLD <= ours.seconds <= 8 * HOLD + LONGEST_STEP
 
 
 def test_silent_hosts_one_after_another_share_one_hold():
