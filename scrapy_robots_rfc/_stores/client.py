@@ -1,21 +1,35 @@
 """A crawl's use of its store, which never blocks the event loop and is allowed to fail.
 
 Calls are queued, and run in batches on one thread. One batch is in flight at a time, so calls take
-effect in order and a slow store gets larger batches, not a longer queue. If a batch fails, the
-store counts as down until a probe succeeds. Meanwhile every call gets a reply at once as if no
-other worker existed, so the crawl goes on with its own copies and pace.
+effect in order and a slow store gets larger batches, not a longer queue. If a batch fails or
+hangs, the store counts as down until a probe succeeds. Meanwhile every call gets a reply at once as
+if no other worker existed, so the crawl goes on with its own copies and pace.
 """
 
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from math import inf
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from .._clock import Cancel, Clock, Sleeper
-from .protocol import LEASE, Found, Key, Pause, Reply, Store, StoredCopy, StoredOutage, StoreLocked
+from .protocol import (
+    LEASE,
+    Found,
+    Key,
+    Pause,
+    Reply,
+    Store,
+    StoredCopy,
+    StoredOutage,
+    StoreError,
+    StoreLocked,
+)
+
+T = TypeVar("T")
 
 POLL_EVERY = 0.025  # how often the store is polled for other workers' pauses
 _POLL_AFTER_USE = 1.0  # polling outlasts a request by this, so the next need not wait for a poll
@@ -25,6 +39,7 @@ _GRACE = 0.5  # how late a worker may ask again and still keep its place in a ho
 _LARGEST_BATCH = 500
 _PROBE_EVERY = 2.0
 _LONGEST_FLUSH = 1.0
+_LONGEST_HANG = 120  # seconds. To go on alone may break a delay, so a short stall is waited out.
 
 _Call = Callable[[], Reply[Any] | None]
 # Gets a call's result and the time at which its batch began, or None and -inf if the store is down.
@@ -237,7 +252,8 @@ class StoreClient:
         if self._thread_is_busy:
             self._thread.submit(self.store.close)
         else:
-            await self._clock.in_thread(self.store.close, self._thread)
+            with suppress(StoreError):
+                await self._in_thread(self.store.close)
         self._thread.shutdown(wait=False)
 
     def _send(self, call: _Call, on_reply: _OnReply | None = None, urgent: bool = False) -> None:
@@ -298,12 +314,36 @@ class StoreClient:
         while True:
             began = self._clock.now()
             try:
-                return await self._clock.in_thread(run, self._thread), began
+                return await self._in_thread(run), began
             except StoreLocked:
                 give_up_at = min(give_up_at, self._clock.now() + LEASE)
                 await Sleeper(self._clock).sleep(0.01)  # SQLite may fail a try without waiting
                 if not self.is_up or self._clock.now() >= give_up_at:
                     raise
+
+    async def _in_thread(self, run: Callable[[], T]) -> T:
+        """Wait for the thread, but not for ever, since a stalled disk raises no error.
+
+        We count the seconds one by one, so that a stall of our own process counts as only one.
+        """
+        outcome: list[T | Exception] = []
+        sleeper = Sleeper(self._clock)
+
+        async def work() -> None:
+            try:
+                outcome.append(await self._clock.in_thread(run, self._thread))
+            except Exception as error:
+                outcome.append(error)
+            sleeper.wake()
+
+        self._clock.start(work())
+        for _ in range(_LONGEST_HANG):
+            await sleeper.sleep(1)
+            if outcome:
+                if isinstance(result := outcome.pop(), Exception):
+                    raise result
+                return result
+        raise StoreError(f"no reply within {_LONGEST_HANG} s")
 
     async def _probe(self) -> None:
         try:

@@ -82,3 +82,15 @@ def test_a_kill_loses_few_requests_of_scrapy_redis_s_default_queue(web, server, 
     wait_until(lambda: len(site.fetched) > 2)
     worker.kill()
     assert 300 - len(queue) - len(site.fetched) <= 2 * 8
+
+
+@pytest.mark.virtual
+def test_a_state_file_on_a_stalled_disk_does_not_hang_the_crawl(web, tmp_path, virtual_clock):
+    site, began = web.site(SHUT), virtual_clock.now
+    virtual_clock.thread_latency = lambda: 3600
+    settings = {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db")}
+    result = crawl([*site.urls(3), site.url("/shut")], settings)
+    assert (len(result.ok), result.reasons) == (3, ["rule"])
+    assert 120 <= site.hits[0].time - began < 121
+    assert virtual_clock.now - began < 245
+    assert "no reply within 120 s" in result.logged("WARNING")[0]
