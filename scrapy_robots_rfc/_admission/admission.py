@@ -175,7 +175,7 @@ class Admission:
             self._queue_control.entered(trip)
         elif sender is Sender.DIRECT and CANARY in request.meta and self._canaries.claims(trip):
             trip.is_canary = True
-            trip.rank = CANARY_FIRST, *trip.rank[1:]
+            trip.line_up_as(CANARY_FIRST)
         elif sender is Sender.DIRECT:
             self._own_fetching.make_way_for(trip)
             if outer := requests.outer_of(trip, self._by_request.values()):
@@ -225,7 +225,7 @@ class Admission:
             await self._wait_until_clear(trip)
         except Exception as error:
             return self._turn_back(trip, error)
-        self._places.leave(trip, self._engine.concurrency)
+        self._places.leave(trip)
         trip.state = State.JUDGED
         self._own_fetching.took_turn(trip)
         return None
@@ -240,9 +240,7 @@ class Admission:
             return await to_slot(request)
         if trip.turn:
             self._own_fetching.not_fetched(trip)
-        # Only now has the request its route and its login, which may open a file to us.
-        basis = trip.ruling.provenance
-        if trip.ruling.said or (basis and (basis.is_denial or basis.is_made_up)):
+        if trip.ruling.is_tentative:  # only now has the request its route and its login
             self._verdicts.doubt(trip)
         slots = self._engine.slots
         while True:
@@ -250,7 +248,8 @@ class Admission:
                 self._identity.note_header(request)
                 trip.tokens = trip.tokens or self._identity.tokens(request)
                 await self._wait_until_clear(trip)
-                slots.leave_inherited(request, trip.origin.hostname)
+                if slots.raised:
+                    slots.leave_inherited(request, trip.origin.hostname)
             except Exception as error:
                 self._engine.uncount(request)
                 return self._turn_back(trip, error)
@@ -292,8 +291,7 @@ class Admission:
             if self._waiting.inside:
                 self._waiting.leave(trip)
             # As in Scrapy, a direct download counts against the limit but does not wait for it.
-            limit = 0 if trip.sender is Sender.DIRECT else self._engine.concurrency
-            while not self._places.take(trip, limit):
+            while not self._places.take(trip, waits=trip.sender is not Sender.DIRECT):
                 may_have_waited = True
                 trip.state = State.WAITING_FOR_PLACE
                 await trip.sleep()
@@ -338,10 +336,8 @@ class Admission:
                 raise
 
     def _give_up_turn_and_place(self, trip: Trip) -> None:
-        self._places.leave(trip, self._engine.concurrency)
-        if trip.turn:
-            trip.host.give_back(trip.turn)
-            trip.turn = None
+        self._places.leave(trip)
+        trip.give_back_turn()
 
     # 4. The network
 
@@ -389,7 +385,7 @@ class Admission:
         except Exception as error:
             raise self._report_fault(trip, error) from error
         finally:
-            self._places.leave(trip, self._engine.concurrency)
+            self._places.leave(trip)
             if is_orphaned:
                 self._end(trip)
 

@@ -7,6 +7,7 @@ no callback.
 
 from __future__ import annotations
 
+import pickle
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 
-from .._backoff.canaries import LARGEST, MOST_FOLDERS, Folder, GoodPage, folder_of
+from .._backoff.canaries import LARGEST, Folder, GoodPage, GoodPages, code_of, folder_of
 from .._clock import Cancel, Clock
 from .._core.errors import Closing
 from .._pacing.hosts import Host
@@ -46,6 +47,10 @@ class _Asked:
     has_landed: bool = False
 
 
+def good_pages_of(host: Host) -> dict[Folder, GoodPage]:
+    return host.good_pages.by_folder() if host.good_pages else {}
+
+
 class Canaries:
     """One crawler's good pages, and the canaries that are under way, at most one for each host."""
 
@@ -59,11 +64,11 @@ class Canaries:
 
     def __len__(self) -> int:
         """Count the hosts that we can ask, to test our own network."""
-        return sum(bool(host.good_pages) for host in self._latest_hosts)
+        return sum(bool(good_pages_of(host)) for host in self._latest_hosts)
 
     def folder_of(self, trip: Trip) -> Folder:
         callback = trip.request.callback or getattr(self._crawler.spider, "parse", None)
-        return folder_of(trip.origin.name, callback, trip.url)
+        return folder_of(trip.origin.name, code_of(callback), trip.url)
 
     def note_good_page(self, trip: Trip, response: Response) -> None:
         request: Request = trip.request
@@ -78,24 +83,21 @@ class Canaries:
         assert trip.sent is not None
         host = trip.host
         if host.good_pages is None:
-            host.good_pages = {}
+            host.good_pages = GoodPages()
             self._latest_hosts.append(host)
-        # The request itself would keep the arguments of its callback alive.
-        way = trip.url, request.url, request.headers, request.meta
-        callback = request.callback or getattr(self._crawler.spider, "parse", None)
-        folder = folder_of(trip.origin.name, callback, trip.url)
-        pages = host.good_pages
-        if pages.pop(folder, None) is None and len(pages) >= MOST_FOLDERS:
-            del pages[next(iter(pages))]
-        pages[folder] = GoodPage(folder, trip.sent, way)
+        # The request itself would keep the arguments of its callback alive. Its headers are half a
+        # dozen objects, which the garbage collector would visit for each host in each pass.
+        way = request.url, pickle.dumps(dict(request.headers)), request.meta
+        code = code_of(request.callback or getattr(self._crawler.spider, "parse", None))
+        host.good_pages.add(trip.origin.name, code, trip.url, trip.sent, *way)
 
     def ask_next(self) -> None:
         """Ask one of the hosts that have worked lately, each in its turn."""
         for _ in range(0 if self._engine.state.paused else len(self._latest_hosts)):
             self._latest_hosts.rotate()
             host = self._latest_hosts[0]
-            if host.good_pages and host.name not in self._asked:
-                self.ask(host, next(reversed(host.good_pages.values())))
+            if (pages := good_pages_of(host)) and host.name not in self._asked:
+                self.ask(host, next(reversed(pages.values())))
                 return
 
     def ask(self, host: Host, page: GoodPage) -> None:
@@ -119,9 +121,8 @@ class Canaries:
             return self.folder_of(trip)
         assert trip.sent is not None
         asked.has_landed = is_proof or has_failed
-        pages = asked.host.good_pages or {}
-        if is_proof and (latest := pages.get(asked.page.folder)):
-            pages[latest.folder] = latest._replace(sent=max(latest.sent, trip.sent))
+        if is_proof and asked.host.good_pages:
+            asked.host.good_pages.served_again(asked.page.folder, trip.sent)
         self._end(asked)
         return asked.page.folder
 
@@ -136,14 +137,14 @@ class Canaries:
 
     async def _download(self, asked: _Asked) -> None:
         assert self._crawler.engine
-        url, address, headers, given = asked.page.request
+        address, headers, given = asked.page.request
         meta: dict[str, Any] = {key: value for key, value in given.items() if key not in _LEFT_OUT}
         meta.update(_OWN_META)
-        meta[CANARY] = url
+        meta[CANARY] = asked.page.url
         try:
             with suppress(Exception):  # `landed` has been told how the download went
                 request = Request(
-                    address, NO_CALLBACK, headers=headers, meta=meta, dont_filter=True
+                    address, NO_CALLBACK, headers=pickle.loads(headers), meta=meta, dont_filter=True
                 )
                 # The meta may have an API send the site a POST.
                 if self._asked.get(asked.host.name) is asked and self._repeats.is_safe(request):
@@ -169,5 +170,5 @@ class Canaries:
         del self._asked[host.name]
         asked.cancel_timer()
         if not asked.has_landed and host.good_pages:  # it cannot show whether the host works
-            host.good_pages.pop(asked.page.folder, None)
+            host.good_pages.forget(asked.page.folder)
         host.canary_ended()

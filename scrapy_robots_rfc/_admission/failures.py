@@ -29,7 +29,7 @@ from .._pacing.hosts import Host, Hosts, page_of
 from .._pacing.waits import Waiting, Waits
 from .._stacks.proxies import TELLING_HEADERS, proxy_error_in
 from .._stacks.relays import is_indirect
-from .canaries import Canaries
+from .canaries import Canaries, good_pages_of
 from .events import Listener
 from .retries import TALLY, Retries, take_tally
 from .trips import Trip
@@ -129,7 +129,7 @@ class Failures:
                 folder = folder or self._canaries.folder_of(trip)
                 backoff.succeeded(now, trip.sent, page_of(trip), folder, self._waits.patience)
                 if backoff.throttle.wants_canary and not trip.is_canary:
-                    self._ask_alone(host, now, nearest(host.good_pages or {}, folder))
+                    self._ask_alone(host, now, nearest(good_pages_of(host), folder))
             elif not trip.is_canary:
                 backoff.served_by_cache(now, page_of(trip))
             if wait and not backoff.wait:
@@ -232,7 +232,7 @@ class Failures:
     def _has_failed_every_proxy(self, trip: Trip) -> bool:
         """Note that a request's proxy has failed, and return whether no other works either."""
         proxies = trip.host.proxies
-        if proxies is None or not proxies.are_several:
+        if proxies is None:
             return True
         proxies.note(trip.request.meta.get("proxy"), is_blocked=True)
         return proxies.are_all_blocked
@@ -243,7 +243,7 @@ class Failures:
         return self._has_failed_every_proxy(trip) or is_second_proxy
 
     def _test_host(self, host: Host, backoff: Backoff, now: float, failure: Failure) -> None:
-        canary = backoff.choose_canary(host.good_pages or {}, failure.folder)
+        canary = backoff.choose_canary(good_pages_of(host), failure.folder)
         self._ask_alone(host, now, canary)
         if not (canary or failure.is_often_for_good or failure.is_for_one_proxy):
             backoff.go_down_on_a_guess(now, failure, self._stake(host))
@@ -345,7 +345,7 @@ class Failures:
             return Blame.PAGE
         if failure.status is None and self._waits.is_away:
             return Blame.HOST
-        canary = nearest(host.good_pages or {}, failure.folder)
+        canary = nearest(good_pages_of(host), failure.folder)
         now = self._clock.now()
         blame = backoff.blame(failure, tries, left, canary.sent if canary else None)
         if blame is Blame.PAGE and failure.status is None and not left:

@@ -449,7 +449,7 @@ class QueueControl:
             started.popitem(last=False)
         # A request that would wait for the resolver or for our network stays in the queue.
         waiting = max(len(started), len(self._new_names.line))
-        if 0 < self._engine.concurrency <= waiting or self._waits.has_untried_request:
+        if 0 < self._engine.concurrency() <= waiting or self._waits.has_untried_request:
             self._tick_soon()
             return False
         return len(self._fetches) < MOST_FETCHES

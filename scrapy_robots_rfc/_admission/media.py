@@ -64,7 +64,7 @@ class MediaBacklog:
 
     @property
     def _limit(self) -> int:
-        return self._engine.concurrency or _LIMIT_IF_NONE
+        return self._engine.concurrency() or _LIMIT_IF_NONE
 
     def _count(self) -> tuple[int, Counter[str]]:
         """Return the longest line of files, and how many pages each host has in the scraper."""

@@ -69,7 +69,6 @@ class OwnFetching:
 
     def _end_turn(self, trip: Trip, is_used: bool) -> None:
         self.early_turns.pop(trip)()
-        if turn := trip.turn:
-            turn.is_used = is_used
-            trip.host.give_back(turn)
-            trip.turn = None
+        if trip.turn:
+            trip.turn.is_used = is_used
+        trip.give_back_turn()

@@ -87,7 +87,8 @@ class Retries:
 
     def may_hand_back(self, trip: Trip) -> bool:
         """Whether a scheduler may have the request back, and send it later."""
-        return trip.can_go_back and (trip.sent is None or self._repeats.is_safe(trip.request))
+        request = trip.request
+        return trip.is_from_a_scheduler and (trip.sent is None or self._repeats.is_safe(request))
 
     def tries_for(self, trip: Trip, status: int | None) -> tuple[int, int]:
         """Return how many tries Scrapy gives a page that fails so, and how many of those remain."""

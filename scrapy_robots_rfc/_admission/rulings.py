@@ -32,6 +32,8 @@ class Ruling(NamedTuple):
     # that is still the count, it may leave even though the copy has expired. Otherwise a site
     # whose Crawl-delay is longer than its robots.txt may be cached would never get a page.
     grace: int | None = None
+    # It rests on a file that may be another once the request has its route and its login.
+    is_tentative: bool = False
 
     is_handed_on: bool = False  # another request fetches the page, and is counted in its place
 

@@ -64,6 +64,5 @@ class Trip(Waiter):
     ruling = UNJUDGED  # `Verdicts`' to change
 
     @property
-    def can_go_back(self) -> bool:
-        """Whether a scheduler may have it back while it is unsent. `Retries` knows of the rest."""
+    def is_from_a_scheduler(self) -> bool:
         return self.sender in SCHEDULED

@@ -85,7 +85,7 @@ class Verdicts:
         pauses_before = None  # set if it waits for the copy
         if (copy := robots.cache.current(trip.origin, trip.agent, again)) is None:
             if again and trip.origin.name not in robots.fetches:
-                trip.rank = REFRESHED_PAGE, *trip.rank[1:]
+                trip.line_up_as(REFRESHED_PAGE)
             pauses_before = self._waiting.pause.waited_out
             copy = await self._waiting.for_copy(robots, trip, again)
         if copy.prepared_for != trip.tokens:
@@ -103,17 +103,19 @@ class Verdicts:
                 return
         # After a pause of the engine, or a wait for visiting hours, an expired copy will not do.
         has_grace = pauses_before == self._waiting.pause.waited_out and not trip.not_before
+        basis = copy.provenance
         ruling = Ruling(
             decision.outcome,
             decision.override,
             decision,
             copy.file,
-            copy.provenance,
+            basis,
             replace(copy.outage, error=None) if copy.outage and copy.file is None else None,
             said,
             -inf if copy.replayed else copy.until if host.options.enforces else inf,
             not_after,
             host.sent if has_grace and not copy.replayed else None,
+            bool(said or (basis and (basis.is_denial or basis.is_made_up))),
         )
         self._give(trip, ruling, copy)
 
@@ -142,11 +144,10 @@ class Verdicts:
             trip.ruling = ruling._replace(outcome=None, override=None)
 
     def doubt(self, trip: Trip) -> None:
-        """Let a verdict expire if the request's route or login may open a file to us."""
+        """Let a tentative verdict expire if the request's route or login may open a file to us."""
         basis = trip.ruling.provenance
         has_stub = self._drop_made_up and self._drop_made_up(trip, trip.ruling.said)
-        may_be_shut = basis and (basis.is_denial or basis.is_made_up)
-        if (basis and may_be_shut and self._robots.is_in_doubt(trip, basis)) or has_stub:
+        if (basis and self._robots.is_in_doubt(trip, basis)) or has_stub:
             trip.ruling = trip.ruling._replace(until=-inf, grace=None)
 
     def end_grace(self, trip: Trip) -> None:

@@ -62,7 +62,7 @@ class WaitingTrips:
         """
         if trip.sender is Sender.SCHEDULER:
             outlives_a_kill = self._scheduler.outlives_a_kill(trip.request)
-            most = min(most, room_for(self._engine.concurrency, outlives_a_kill))
+            most = min(most, room_for(self._engine.concurrency(), outlives_a_kill))
         self._room.enter(trip, most)
 
     def enter_with_response(self, trip: Trip) -> None:

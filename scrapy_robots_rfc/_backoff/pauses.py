@@ -87,19 +87,15 @@ class Pauses:
 
 
 class Proxies:
-    """The proxies through which a crawl reaches one host, and those that the host has blocked.
+    """The several proxies through which a crawl reaches one host, and those that it has blocked.
 
     A Retry-After may be meant for one address only, and the others should not wait for it.
     """
 
     _MOST = 1000
 
-    def __init__(self) -> None:
-        self._is_blocked: dict[int, bool] = {}  # by a hash, since a proxy's URL may hold a password
-
-    @property
-    def are_several(self) -> bool:
-        return len(self._is_blocked) > 1
+    def __init__(self, first: int) -> None:
+        self._is_blocked = {first: False}  # by a hash, since a proxy's URL may hold a password
 
     def used(self, proxy: object) -> None:
         if len(self._is_blocked) < self._MOST:

@@ -96,8 +96,8 @@ class Crawl:
         self._trips = parts.trips
         self._lookups = parts.lookups
         self._others = parts.opt_out_files
-        self._asking = Places()
-        self._working = Places()
+        self._asking = Places(self._engine.concurrency)
+        self._working = Places(lambda: 1)
 
     def sleeper(self) -> Sleeper:
         return Sleeper(self._clock)
@@ -108,10 +108,10 @@ class Crawl:
         If all went on together, a round could take so long that downloads would time out.
         """
         asker = self.sleeper()
-        while not self._working.take(asker, 1):
+        while not self._working.take(asker):
             await asker.sleep()
         await asker.sleep(0)
-        self._working.leave(asker, 1)
+        self._working.leave(asker)
 
     async def side_by_side(
         self, work: Callable[[T], Awaitable[None]], items: Iterable[T], tick: Callable[[], None]
@@ -158,15 +158,14 @@ class Crawl:
         """
         # CONCURRENT_REQUESTS origins are asked at once. One that hangs soon stops counting.
         asker = self.sleeper()
-        limit = self._engine.concurrency
-        while not self._asking.take(asker, limit):
+        while not self._asking.take(asker):
             await asker.sleep()
-        cancel = self._clock.call_later(PATIENCE, lambda: self._asking.leave(asker, limit))
+        cancel = self._clock.call_later(PATIENCE, lambda: self._asking.leave(asker))
         try:
             copy = await self._lookups.copy(cause, origin)
         finally:
             cancel()
-            self._asking.leave(asker, limit)
+            self._asking.leave(asker)
         problem = copy.outage.problem if copy.outage else None if copy.file else _GIVEN_UP
         options = self._options.of(origin.host)
         groups = [

@@ -153,7 +153,7 @@ def _build(crawler: Crawler) -> Parts:
         client = StoreClient(store, clock, events) if store else None
 
         # Pace, and the order of the queue
-        places = Places()
+        places = Places(engine.concurrency)
         hosts = Hosts(
             process.paces, options, clock, client, engine.slots, places, domain_of, events
         )

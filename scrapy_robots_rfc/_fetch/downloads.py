@@ -233,9 +233,7 @@ class Downloads:
                     response = await to_slot(request)
                     break
                 except Recalled:
-                    if download.turn:
-                        host.give_back(download.turn)
-                        download.turn = None
+                    download.give_back_turn()
             # The body is bounded before another middleware inflates or stores it.
             response = self._reporting_faults(hop, partial(bounded, response, hop))
         except Exception as error:
@@ -267,10 +265,11 @@ class Downloads:
         # It queues up at an API or a browser, or else at the servers of its registered domain.
         address = host_named(urlparse_cached(request).hostname or "")
         name = self.requests.queue_of(request) or domain_of(address)
-        server = self._servers.get(name) or self._servers.setdefault(name, Places())
+        if (server := self._servers.get(name)) is None:
+            server = self._servers[name] = Places(self._engine.concurrency)
         number = 0
         try:
-            while not server.take(download, self._engine.concurrency):
+            while not server.take(download):
                 await download.sleep()
             # A slow request may wait long for a socket, and must keep no place at the resolver
             # meanwhile. A quick one must not yet have its socket, which would be cut off.
@@ -302,7 +301,7 @@ class Downloads:
         finally:
             self._new_names.ended(number, self._clock.now())
             self._sockets.leave(download)
-            server.leave(download, self._engine.concurrency)
+            server.leave(download)
             if not server.occupants and self._servers.get(name) is server:
                 del self._servers[name]
 
@@ -321,7 +320,7 @@ class Downloads:
 
     def _wait_for_resolver(self, download: _Download) -> Awaitable[int]:
         in_reactor = self._engine.handlers.resolves_in_reactor(download.request)
-        most = self._engine.concurrency
+        most = self._engine.concurrency()
         count_free = partial(names.count_free_threads, self._clock, download, in_reactor, most)
         window = inf if in_reactor else most
         return self._new_names.take(download, count_free, window, self._clock.now)

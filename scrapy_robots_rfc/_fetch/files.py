@@ -482,24 +482,26 @@ class RobotsFiles(Files[RobotsTxt]):
             self.cache.recount(origin, copy)
         copy.prepared_for = tokens
 
-    def is_in_doubt(self, page: Waiter, denial: Provenance) -> bool:
-        """Whether a page that was judged by a denial, or a made-up answer, needs a new verdict.
+    def is_in_doubt(self, page: Waiter, basis: Provenance) -> bool:
+        """Whether a page needs a new verdict, as it may after a denial or a made-up answer.
 
         The site may have turned us away only because the fetch's cause had no login yet. So a page
         with a kind of login that the site has not seen from us ends that copy's life.
         """
-        if denial.is_made_up:
+        if basis.is_made_up:
             self.drop_made_up(page, page.origin)
             return True
+        if basis.status not in DENIALS:
+            return False
         logins = logins_in(page.request)
-        if denial.status != 401:  # a site that shows robots.txt to nobody may still set cookies
+        if basis.status != 401:  # a site that shows robots.txt to nobody may still set cookies
             logins -= {"cookie"}
         is_at_home = may_share_login(page.request, origin_of(page.url))
-        if not (logins and denial.status in DENIALS and is_at_home):
+        if not (logins and is_at_home):
             return False
         now = self._clock.now()
         copy = self.cache.peek(page.origin, page.agent)
-        if copy is None or copy.provenance is not denial:
+        if copy is None or copy.provenance is not basis:
             return True
         if not (logins <= copy.logins or copy.outage or copy.replayed):
             copy.logins |= logins

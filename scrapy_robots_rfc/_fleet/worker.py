@@ -310,7 +310,7 @@ class Worker:
         if not self._control.may_start_fetch():  # any request may be the first of its origin
             return 0
         busy = self._crawl.busy()
-        limit = self._engine.concurrency
+        limit = self._engine.concurrency()
         return min(max(limit - busy, 1), _MOST_AT_ONCE) if limit else _MOST_AT_ONCE
 
     def _exchange(self, wanted: int = 0) -> None:

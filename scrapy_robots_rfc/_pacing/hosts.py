@@ -20,7 +20,7 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from .._backoff.blame import Backoff, Health, Luck
-from .._backoff.canaries import Folder, GoodPage, folder_of
+from .._backoff.canaries import GoodPages, folder_of
 from .._backoff.patience import rest
 from .._backoff.pauses import Proxies
 from .._backoff.survey import Fate
@@ -65,9 +65,17 @@ class Waiter(Sleeper):
         self.host = host
 
     @property
-    def can_go_back(self) -> bool:
-        """Whether a scheduler may have the request back, and send it later."""
+    def is_from_a_scheduler(self) -> bool:
         return False
+
+    def line_up_as(self, kind: int) -> None:
+        """Give it another place in its host's line, from the next time that it joins that."""
+        self.rank = kind, *self.rank[1:]
+
+    def give_back_turn(self) -> None:
+        if self.turn:
+            self.host.give_back(self.turn)
+            self.turn = None
 
 
 def page_of(waiter: Waiter) -> int:
@@ -96,8 +104,9 @@ class Host:
     sent = 0  # how many requests have left
     users = 0  # requests in the downloader
     is_resolved = False  # a request has got past the look-up of its name
-    good_pages: dict[Folder, GoodPage] | None = None
-    proxies: Proxies | None = None
+    good_pages: GoodPages | None = None
+    proxies: Proxies | None = None  # made once it has been reached through a second one
+    _first_proxy: int | None = None  # a hash, as in `Proxies`
     _asked: AskedDelays | None = None
     _line: list[tuple[tuple[int, int, int], Waiter]] | None = None  # the first is served next
     _own_last_sent = -inf  # by this crawler, whose DOWNLOAD_DELAY is its own
@@ -198,7 +207,7 @@ class Host:
                 if fate in (Fate.PUT_BACK, Fate.PUT_LAST):
                     if (priority := self._priority_for(fate, waiter)) is None:
                         continue  # the survey now takes it to have come again
-                    if waiter.can_go_back:
+                    if waiter.is_from_a_scheduler:
                         raise PutBack(priority)
                     del line[0]  # a direct download goes to the end of the line, last in first out
                     waiter.rank = PAGE, -priority, -waiter.rank[2]
@@ -250,8 +259,11 @@ class Host:
         waiter.sent = self._own_last_sent = self.pace.last_sent = self.pace.delay_from = now
         self.sent += 1
         if proxy := waiter.request.meta.get("proxy"):
-            self.proxies = self.proxies or Proxies()
-            self.proxies.used(proxy)
+            if self._first_proxy is None:
+                self._first_proxy = hash(proxy)
+            elif self._first_proxy != hash(proxy):
+                self.proxies = self.proxies or Proxies(self._first_proxy)
+                self.proxies.used(proxy)
         if (turn := waiter.turn) is None:
             return
         turn.is_used = True
@@ -425,8 +437,7 @@ class Host:
             await waiter.sleep()
         if lease.retry_in:
             self._ask_store_at = self._hosts.clock.now() + lease.retry_in
-            self.give_back(turn)
-            waiter.turn = None
+            waiter.give_back_turn()
         return not lease.retry_in
 
 

@@ -28,13 +28,15 @@ def room_for(concurrency: int, outlives_a_kill: bool) -> int:
 class Places:
     """A limited number of places, which are given out in the order that they are asked for."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: Callable[[], int]) -> None:
+        """`limit` returns their number as it stands now, or 0 if there is no limit."""
+        self._limit = limit
         self.occupants: set[Sleeper] = set()
         self._line: OrderedDict[Sleeper, None] = OrderedDict()
 
-    def take(self, asker: Sleeper, limit: int) -> bool:
-        """Take a place, or join the line and be woken with one. A limit of 0 is no limit."""
-        if 0 < limit <= len(self.occupants) and asker not in self.occupants:
+    def take(self, asker: Sleeper, waits: bool = True) -> bool:
+        """Take a place, or join the line and be woken with one. Only one that `waits` joins."""
+        if waits and 0 < self._limit() <= len(self.occupants) and asker not in self.occupants:
             self._line[asker] = None
             return False
         if self._line:
@@ -42,12 +44,12 @@ class Places:
         self.occupants.add(asker)
         return True
 
-    def leave(self, asker: Sleeper, limit: int) -> None:
+    def leave(self, asker: Sleeper) -> None:
         """Give up a place, or the wait for one."""
         self.occupants.discard(asker)
         if self._line:
             self._line.pop(asker, None)
-            if self._line and not 0 < limit <= len(self.occupants):
+            if self._line and not 0 < self._limit() <= len(self.occupants):
                 successor = self._line.popitem(last=False)[0]
                 self.occupants.add(successor)
                 successor.wake()

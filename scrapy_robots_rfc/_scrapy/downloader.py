@@ -109,7 +109,7 @@ class Slots:
 
     def __init__(self) -> None:
         self.by_key: dict[str, Any] = {}  # the downloader's own, once that is built
-        self._raised: dict[str, _Raised] = {}
+        self.raised: dict[str, _Raised] = {}
 
     def load(self, key: str) -> int:
         slot = self.by_key.get(key)
@@ -128,20 +128,20 @@ class Slots:
         if slot is None or slot.queue:  # queued requests would each wait the raised delay
             return
         jitter = "jitter" if hasattr(slot, "jitter") else "randomize_delay"
-        if (raised := self._raised.pop(key, None)) and raised.slot is slot:
+        if (raised := self.raised.pop(key, None)) and raised.slot is slot:
             if slot.delay == raised.delay:  # or else AutoThrottle has chosen another since
                 slot.delay = raised.own_delay
             setattr(slot, jitter, raised.own_jitter)
         if delay and delay >= slot.delay:
-            self._raised[key] = _Raised(slot, delay, slot.delay, getattr(slot, jitter))
+            self.raised[key] = _Raised(slot, delay, slot.delay, getattr(slot, jitter))
             slot.delay = delay
             setattr(slot, jitter, 0)
-            if len(self._raised) > 2 * len(self.by_key):  # Scrapy has collected idle slots
-                self._raised = {k: r for k, r in self._raised.items() if k in self.by_key}
+            if len(self.raised) > 2 * len(self.by_key):  # Scrapy has collected idle slots
+                self.raised = {k: r for k, r in self.raised.items() if k in self.by_key}
 
     def leave_inherited(self, request: Request, host: str) -> None:
         """Take a redirect out of its source's slot, where it would wait out that host's delay."""
-        if self._raised and (key := request.meta.get(_SLOT)) != host and key in self._raised:
+        if (key := request.meta.get(_SLOT)) != host and key in self.raised:
             del request.meta[_SLOT]
 
     def take_out(self, request: Request, error: Exception) -> None:

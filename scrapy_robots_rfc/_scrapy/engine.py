@@ -98,9 +98,8 @@ class Engine:
         slot = self._crawler.engine.scraper.slot
         return slot.active if slot else ()
 
-    @property
     def concurrency(self) -> int:
-        """CONCURRENT_REQUESTS as it stands now, since user code may change it. 0 is no limit."""
+        """Return CONCURRENT_REQUESTS, which user code may change at any time. 0 is no limit."""
         limit: int = self.downloader.total_concurrency
         return limit
 

@@ -72,7 +72,8 @@ class Middlewares:
         """Call `to_middlewares`, with a chain that keeps `progress` up to date."""
         downloader = self._engine.downloader
         chain = downloader.middleware
-        watched = copy(chain)
+        watched = object.__new__(type(chain))  # `copy` takes as long as all the rest here
+        vars(watched).update(vars(chain))
         watched.methods = {
             _REQUEST: progress.outwards(chain.methods[_REQUEST]),
             _EXCEPTION: progress.after_error(chain.methods[_EXCEPTION]),

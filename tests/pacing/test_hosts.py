@@ -27,7 +27,7 @@ class World:
 
     def crawler(self):
         options = OptionsByHost(Options(), {})
-        return Hosts(self.paces, options, self, None, self, Places(), str, self)
+        return Hosts(self.paces, options, self, None, self, Places(lambda: 0), str, self)
 
     def delay(self, slot):
         return self.slot_delay

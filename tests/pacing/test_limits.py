@@ -13,17 +13,17 @@ class Asker:
 
 
 def test_places_go_out_in_the_order_of_asking():
-    places, (a, b, c) = Places(), (Asker() for _ in range(3))
-    assert [places.take(one, 1) for one in (a, b, c)] == [True, False, False]
-    places.leave(a, 1)
-    assert (b.woken, c.woken, places.take(c, 1), places.take(b, 1)) == (True, False, False, True)
+    places, (a, b, c) = Places(lambda: 1), (Asker() for _ in range(3))
+    assert [places.take(one) for one in (a, b, c)] == [True, False, False]
+    places.leave(a)
+    assert (b.woken, c.woken, places.take(c), places.take(b)) == (True, False, False, True)
 
 
 def test_one_that_leaves_the_line_frees_no_place():
-    places, (a, b, c) = Places(), (Asker() for _ in range(3))
+    places, (a, b, c) = Places(lambda: 1), (Asker() for _ in range(3))
     for one in (a, b, c):
-        places.take(one, 1)
-    places.leave(b, 1)
+        places.take(one)
+    places.leave(b)
     assert (places.occupants, c.woken) == ({a}, False)
 
 
