@@ -129,8 +129,8 @@ class PurposeCheck:
         opt_out_in = partial(first_opt_out, purposes=purposes, url=url)
         if decision.passes and not opt_out_in(said):
             wanted = files_for(trip.origin, decision.groups, purposes)
-            said += await self._files.read(wanted, trip, copy, self._wait_for, opt_out_in)
-            said += _NO_LINKS if policy and not opt_out_in(said) else ()
+            in_files = await self._files.read(wanted, trip, copy, self._wait_for, opt_out_in)
+            said += in_files + (_NO_LINKS if policy and not opt_out_in(in_files) else ())
         said += in_response
         return found._replace(decision=decision.with_purposes(options, said), said=said)
 

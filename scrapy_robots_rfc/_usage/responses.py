@@ -23,8 +23,7 @@ from .._rfc.names import ANYONE, Agent, tokens_of
 from .._stacks.known import header_lines
 
 _XHTML = "http://www.w3.org/1999/xhtml"
-_TARGETS = "//*[local-name()='a' or local-name()='area' or local-name()='link']/@href"
-_TYPED = "//*[@type][local-name()='link' or local-name()='script']"
+_LINKING = "{*}a", "{*}area", "{*}link"
 
 # A page's tree takes up to 40 times its size, so a larger page is searched for its tags instead.
 _LARGEST_PARSED = 256 * 1024
@@ -118,7 +117,7 @@ def _licenses_in_head(response: Response) -> tuple[list[str], list[str]]:
 def _license_tags(response: TextResponse) -> list[Any]:
     """Return the `link` and `script` elements of RSL's type that the author has put in `head`."""
     if not is_large_page(response):
-        tags = _of_rsl(_select(response, _TYPED) or ())
+        tags = _of_rsl(_select(response, "{*}link", "{*}script") or ())
         if all(any(rsl.name_of(one) == "head" for one in tag.iterancestors()) for tag in tags):
             return tags
     # A parser ends `head` at the first stray `div` or text, so here we go by the page as written.
@@ -164,12 +163,12 @@ def _agent_of(response: Response) -> Agent:
 def _meta_tags(response: Response, tokens: tuple[str, ...]) -> list[Any] | None:
     """Return the meta tags, or None if the response is no page in which we can look for them."""
     if isinstance(response, HtmlResponse):
-        query = "//meta"
+        name = "meta"
     elif isinstance(response, XmlResponse) and _XHTML.encode() in response.body:
-        query = "//xhtml:meta"
+        name = f"{{{_XHTML}}}meta"
     else:
         return None
-    return _search(response.body, tokens) if is_large_page(response) else _select(response, query)
+    return _search(response.body, tokens) if is_large_page(response) else _select(response, name)
 
 
 def _search(body: bytes, tokens: tuple[str, ...]) -> list[Any]:
@@ -205,8 +204,8 @@ def _tags_in(lowered: bytes, last: int) -> Iterator[tuple[bytes, int, int]]:
         yield tag[1], start, end if end >= 0 else len(lowered)
 
 
-def _select(response: TextResponse, query: str) -> list[Any] | None:
-    """Return what an XPath finds. The response keeps its tree, so a callback parses no more."""
+def _select(response: TextResponse, *names: str) -> list[Any] | None:
+    """Return the elements of these names. The response keeps its tree for the callback."""
     # parsel 1.8 to 1.10 try each body as JSON first, whatever the response's type.
     try:
         selector = response.selector
@@ -214,7 +213,9 @@ def _select(response: TextResponse, query: str) -> list[Any] | None:
         return None
     if selector.type == "json":
         return None
-    return list(selector.root.xpath(query, namespaces={"xhtml": _XHTML}, smart_strings=False))
+    # An XPath would take a third as long as the parse. What follows </html> may be beside the root.
+    roots = selector.root, *selector.root.itersiblings()
+    return [element for root in roots for element in root.iter(*names)]
 
 
 class Links:
@@ -226,7 +227,7 @@ class Links:
         if not isinstance(response, (HtmlResponse, XmlResponse)):
             return
         base = get_base_url(response)
-        for href in set(_select(response, _TARGETS) or ()):
+        for href in {tag.get("href") for tag in _select(response, *_LINKING) or ()} - {None}:
             # `follow` spells a query in the page's encoding, and a plain `Request` in UTF-8.
             for encoding in {"utf-8", "utf-8" if href.isascii() else response.encoding}:
                 with suppress(ValueError):
