@@ -66,3 +66,11 @@ class Trip(Waiter):
     @property
     def is_from_a_scheduler(self) -> bool:
         return self.sender in SCHEDULED
+
+    @property
+    def has_reached_our_middleware(self) -> bool:
+        return self.sender is not Sender.LOOKUP and self.state is not State.ENTERED
+
+    @property
+    def was_judged(self) -> bool:
+        return self.ruling.decision is not None

@@ -8,7 +8,9 @@ If a middleware replaces, keeps or rejects our request, it has *swallowed* it, a
    of the page, which is never sent. Our request takes the route that this copy is given. If the
    middleware lets no copy pass, we know of no route, and the file is unreachable.
    A page that it would ignore is left to it, and needs the file no longer.
-   The copy has no verdict, so only middlewares whose code cannot fetch it are shown it.
+   The copy has no verdict, so only middlewares whose code cannot fetch it are shown it. No test
+   of their behaviour could replace that reading: one that gives pages a proxy and one that
+   downloads them act alike until they get a page. Those before ours have had the page itself.
 
 A middleware may also answer by itself, with no rules. It may have fetched a missing file, or have
 made up a stub. So pages go on, until one passes that middleware and thereby shows it to be no
@@ -35,6 +37,7 @@ from .._pacing.hosts import Waiter
 from .._rfc.origins import origin_of
 from .._scrapy.engine import proxy_meta
 from .._scrapy.middlewares import Middlewares, Step
+from .._scrapy.trials import Trials
 from .._stacks.fetchers import may_fetch_pages
 from .._stacks.relays import carries, has_no_callback, is_request_for, relayed_url
 from .downloads import Downloads, Swallowed, may_be_made_up
@@ -62,7 +65,7 @@ class _Detours:
 
 
 class _Trial(NamedTuple):
-    """The steps that a page's copy is shown to, of which the last has swallowed our request."""
+    """The steps that a page's copy is shown to, up to the one that has swallowed our request."""
 
     steps: list[Step]
     is_whole: bool  # no earlier step is left out as one that may fetch the page
@@ -71,12 +74,15 @@ class _Trial(NamedTuple):
 class Asking:
     """Downloads one crawler's hops, in as many asks as its middlewares make necessary."""
 
-    def __init__(self, crawler: Crawler, clock: Clock, downloads: Downloads) -> None:
+    def __init__(
+        self, crawler: Crawler, clock: Clock, downloads: Downloads, trials: Trials
+    ) -> None:
         self._crawler = crawler
         self._clock = clock
         self._downloads = downloads
         self._middlewares: Middlewares = downloads.middlewares
-        self._trials: dict[Request, Cancel] = {}  # the copies that middlewares still keep
+        self._trials = trials
+        self._kept: dict[Request, Cancel] = {}  # the copies that middlewares still keep
         crawler.signals.connect(self._close, signals.spider_closed)
 
     async def download(self, hop: Hop) -> Response:
@@ -186,20 +192,25 @@ class Asking:
         without = replace(ask.again(hop.timeout), skipped=(*ask.skipped, step))
         if hop.cache_only or not swallowed.was_on_the_way_out:  # no route depends on that step
             return without
-        if may_fetch_pages(step):
-            return None
-        earlier = self._middlewares.steps_before(step)
-        harmless = [one for one in earlier if not may_fetch_pages(one)]
-        trial = _Trial([*harmless, step], is_whole=harmless == earlier)
-        for page in _pages_to_try(hop.fetch, swallowed, detours):
-            if model := await self._routed_copy(hop, page, trial, detours):
+        trials = {is_past: self._trial_for(step, is_past) for is_past in (False, True)}
+        for page, has_reached_ours in _pages_to_try(hop.fetch, swallowed, detours).items():
+            trial = trials[has_reached_ours]
+            if trial and (model := await self._routed_copy(hop, page, trial, detours)):
                 return replace(without, model=model)
         if detours.sent or not detours.ignored:
             return None
-        model = await self._sort_out_waiters(hop, trial, detours)
+        model = await self._sort_out_waiters(hop, trials, detours)
         return replace(without, model=model) if model else None
 
-    async def _sort_out_waiters(self, hop: Hop, trial: _Trial, detours: _Detours) -> Request | None:
+    def _trial_for(self, last: Step, has_reached_ours: bool) -> _Trial | None:
+        """Choose the steps for a copy, or return None if the swallowing step might download it."""
+        steps = self._trials.steps_up_to(last, has_reached_ours)
+        harmless = [one for one in steps if not may_fetch_pages(one)]
+        return _Trial(harmless, harmless == steps) if harmless[-1:] == steps[-1:] else None
+
+    async def _sort_out_waiters(
+        self, hop: Hop, trials: dict[bool, _Trial | None], detours: _Detours
+    ) -> Request | None:
         """End each waiting page that the last step ignores, until one passes. Return its copy.
 
         Otherwise a link that the project does not want would be held, and then reported as lost.
@@ -210,13 +221,16 @@ class Asking:
             tried.update(waiters)
             for waiter in waiters:
                 page = waiter.request
-                if not self._middlewares.is_in_downloader(page):  # a lookup sends nothing
+                trial = trials[waiter.has_reached_our_middleware]
+                if not (trial and self._middlewares.is_in_downloader(page)):  # a lookup sends none
                     continue
                 if model := await self._routed_copy(hop, page, trial, detours):
                     return model
                 if page not in detours.ignored:
                     return None
                 if not trial.is_whole:  # the page itself might be fetched before it gets that far
+                    continue
+                if waiter.was_judged:  # it may have passed that step, which now takes it for seen
                     continue
                 # This copy has no marks, since the step may put it aside as the page itself.
                 with suppress(Exception):
@@ -231,6 +245,8 @@ class Asking:
         self, hop: Hop, page: Request, trial: _Trial, detours: _Detours
     ) -> Request | None:
         """Return a copy of a page as it would be after the steps, if it would get that far."""
+        if relayed_url(page):  # it goes to an API, and we could not take that route
+            return None
         request = page.replace(errback=None)
         if (ours := detours.replaced) and not trial.is_whole:
             # A step that is left out may set the proxy, and has then given it to our request.
@@ -269,13 +285,13 @@ class Asking:
 
         async def run() -> None:
             try:
-                outcome.append(await self._middlewares.try_out(request, steps))
+                outcome.append(await self._trials.try_out(request, steps))
             except Exception as error:
                 outcome.append(error)
-            del self._trials[request]
+            del self._kept[request]
             fetch.wake()
 
-        self._trials[request] = self._clock.start(run())
+        self._kept[request] = self._clock.start(run())
         deadline = self._clock.now() + _SHORT_PATIENCE
         while not outcome:
             if (left := deadline - self._clock.now()) <= 0:
@@ -287,22 +303,28 @@ class Asking:
         return result
 
     def _close(self) -> None:
-        for cancel in list(self._trials.values()):
+        for cancel in list(self._kept.values()):
             cancel()
         self._downloads.close()
 
 
-def _pages_to_try(fetch: Fetch, swallowed: Swallowed, detours: _Detours) -> list[Request]:
-    """Return requests that need the file. A middleware may let only its own login pass."""
+def _pages_to_try(fetch: Fetch, swallowed: Swallowed, detours: _Detours) -> dict[Request, bool]:
+    """Return requests that need the file, and whether each has reached our middleware.
+
+    A middleware may let only its own login pass.
+    """
     if swallowed.awaited:
-        return [swallowed.awaited]
+        return {swallowed.awaited: False}
     own = [
         detour
         for detour in detours.sent.values()
         if origin_of(detour.url) == fetch.origin and not detour.meta.get("dont_obey_robotstxt")
     ]
-    newest = (waiter.request for waiter in islice(reversed(fetch.waiters), _OTHER_WAITERS_TRIED))
-    return list(dict.fromkeys([fetch.cause.request, *own, *newest]))
+    newest = islice(reversed(fetch.waiters), _OTHER_WAITERS_TRIED)
+    cause, *others = (
+        (one.request, one.has_reached_our_middleware) for one in (fetch.cause, *newest)
+    )
+    return dict([cause, *((detour, False) for detour in own), *others])
 
 
 def _keep_out_of_scheduler(request: Request, **_: object) -> None:

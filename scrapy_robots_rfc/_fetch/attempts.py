@@ -41,6 +41,7 @@ from .._pacing.limits import PATIENCE
 from .._rfc.origins import origin_of
 from .._rfc.robots import RobotsTxt
 from .._scrapy.engine import ROBOTS_PARSED, Engine
+from .._scrapy.trials import Trials
 from .._stacks.proxies import proxy_error_in
 from . import logins
 from .asking import Asking
@@ -82,7 +83,7 @@ class Attempts:
         self._crawler = crawler
         self._engine = engine
         self._clock = clock
-        self._asking = Asking(crawler, clock, downloads)
+        self._asking = Asking(crawler, clock, downloads, Trials(engine))
         self.holds = holds
         self._on_shortage = on_shortage
         self._has_httpcache = crawler.settings.getbool("HTTPCACHE_ENABLED")

@@ -68,6 +68,15 @@ class Waiter(Sleeper):
     def is_from_a_scheduler(self) -> bool:
         return False
 
+    @property
+    def has_reached_our_middleware(self) -> bool:
+        """Whether the downloader middlewares before ours have let the request pass."""
+        return False
+
+    @property
+    def was_judged(self) -> bool:
+        return False
+
     def line_up_as(self, kind: int) -> None:
         """Give it another place in its host's line, from the next time that it joins that."""
         self.rank = kind, *self.rank[1:]

@@ -5,8 +5,7 @@ We work on a copy of the chain for each request of ours, so pages pass the chain
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from copy import copy
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from scrapy import Request
@@ -99,19 +98,3 @@ class Middlewares:
 
     def is_in_downloader(self, request: Request) -> bool:
         return request in self._engine.downloader.active
-
-    def steps_before(self, last: Step) -> list[Step]:
-        steps = list(self._engine.downloader.middleware.methods[_REQUEST])
-        return steps[: steps.index(last)]
-
-    async def try_out(self, request: Request, steps: Sequence[Step]) -> Response | Request | None:
-        """Show a request to these steps, and send nothing. None means that it passed."""
-        trial = copy(self._engine.downloader.middleware)
-        trial.methods = {_REQUEST: steps, _EXCEPTION: (), _RESPONSE: ()}
-        passed = Response(request.url)
-
-        async def send_nothing(_: Request) -> Response:
-            return passed
-
-        result: Response | Request = await trial.download_async(send_nothing, request)
-        return None if result is passed else result

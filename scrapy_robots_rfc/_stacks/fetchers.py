@@ -81,6 +81,9 @@ class _Invocation:
             if isinstance(node, (ast.Assign, ast.AnnAssign, ast.NamedExpr))
             for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
         }
+        for node in ast.walk(code):
+            if isinstance(node, ast.For):  # its variable is each member in turn
+                sources[node.target] = ast.Starred(node.iter)
         self._assigned: dict[str, list[ast.AST | None]] = defaultdict(list)
         for node in ast.walk(code):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
@@ -176,6 +179,8 @@ class _Invocation:
                 return [value for choice in choices for value in self._values(choice)]
             case ast.List(elts=parts):  # such as a command line
                 return [_Sign.UNKNOWN, *(value for part in parts for value in self._values(part))]
+            case ast.Starred(value=owner):
+                return [member for one in self._values(owner) for member in _members(one)]
             case ast.Call(func=callee):
                 return [value for one in self._values(callee) for value in self._call(one, node)]
         return [_Sign.UNKNOWN]
@@ -267,6 +272,12 @@ def _attribute(owner: Any, name: str) -> Any:
     if not isinstance(found, (FunctionType, classmethod, staticmethod)):
         return found
     return found.__get__(None, owner) if isinstance(owner, type) else found.__get__(owner)
+
+
+def _members(collection: object) -> _Values:
+    """An empty collection may be filled before the loop over it."""
+    is_known = isinstance(collection, (list, tuple, set, frozenset)) and collection
+    return list(is_known) if is_known else [_Sign.UNKNOWN]
 
 
 def _is_stock_step(method: MethodType) -> bool:

@@ -238,7 +238,8 @@ def test_without_a_middleware_robots_txt_keeps_the_proxy_that_it_sets(web, error
     assert len(proxy.hits) == 4
 
 
-def test_where_the_pages_route_is_unknown_robots_txt_stays_at_home(web):
+@pytest.mark.parametrize("position", [50, 543])
+def test_where_the_pages_route_is_unknown_robots_txt_stays_at_home(web, position):
     api, site = web.site(), web.site()
 
     class RelaysOnlyPages:
@@ -249,7 +250,7 @@ def test_where_the_pages_route_is_unknown_robots_txt_stays_at_home(web):
                 None if api.host in request.url else request.replace(url=api.url(f"/{request.url}"))
             )
 
-    result = run(site, RelaysOnlyPages, {"ROBOTSTXT_RFC_HOLD": 0})
+    result = run(site, RelaysOnlyPages, {"ROBOTSTXT_RFC_HOLD": 0}, position=position)
     assert (result.reasons, site.hits, api.hits) == (["unreachable"] * 4, [], [])
 
 
@@ -313,6 +314,78 @@ def test_a_fetcher_before_the_rejecting_middleware_is_shown_no_page_and_its_prox
     assert (proxy.paths, site.hits) == ([site.url("/robots.txt")], [])
 
 
+class DropsSeen:
+    """It gives a proxy only to what it has not seen."""
+
+    proxy = None
+
+    def __init__(self):
+        self.seen = set()
+
+    def process_request(self, request):
+        if request.url in self.seen:
+            raise IgnoreRequest("seen")
+        self.seen.add(request.url)
+        request.meta["proxy"] = self.proxy
+        request.headers["X-Route"] = "ours"
+
+
+class DropsSeenAndFiles(DropsSeen):
+    def process_request(self, request):
+        if request.url.endswith(".txt"):
+            raise IgnoreRequest
+        return super().process_request(request)
+
+
+@pytest.mark.parametrize("position", [50, 543])
+@pytest.mark.parametrize("way", [DropsSeen, DropsSeenAndFiles])
+@pytest.mark.parametrize("is_beside_a_rejecter", [False, True])
+def test_a_middleware_that_drops_seen_urls_loses_no_page(web, way, position, is_beside_a_rejecter):
+    """robots.txt fails twice, so our request for it comes to be one of those URLs."""
+    proxy, site = web.site(in_turn(Reply("", 503), Reply("", 503), SHUT)), web.site()
+    middlewares = {type("Step", (way,), {"proxy": proxy.url()}): position}
+    middlewares |= {RejectsFiles: 600} if is_beside_a_rejecter else {}
+    urls = [Request(site.url(path), dont_filter=True) for path in (*PAGES, "/shut")]
+    result = crawl([*urls, urls[0].copy()], {"DOWNLOADER_MIDDLEWARES": middlewares})
+    pages = [hit for hit in proxy.hits if not hit.path.endswith(".txt")]
+    assert sorted(hit.path for hit in pages) == [site.url(path) for path in PAGES]
+    assert {hit.headers["X-Route"] for hit in pages} == {"ours"}
+    assert sorted(getattr(error, "reason", str(error)) for error in result.errors) == [
+        "rule",
+        "seen",
+    ]
+    assert site.hits == []
+
+
+@pytest.mark.parametrize("position", [50, 543])
+def test_a_middleware_that_drops_seen_urls_loses_no_page_to_a_refresh(web, position):
+    site = web.site(SHUT + "Crawl-delay: 10\n")
+    middlewares = {DropsSeen: position}
+    result = crawl(
+        site.urls(12),
+        {"DOWNLOADER_MIDDLEWARES": middlewares, "ROBOTSTXT_RFC_CACHE_TTL": 35, **STOCK_QUEUE},
+    )
+    assert (len(result.ok), result.errors) == (12, [])
+
+
+def test_a_rejecter_before_ours_is_not_read_and_is_shown_each_page_once(web):
+    proxy, site, shown = web.site(SHUT), web.site(), []
+
+    def route(request):
+        shown.append(request.url)
+        if request.url.endswith(".txt"):
+            raise IgnoreRequest
+        request.meta["proxy"] = proxy.url()
+
+    class Unreadable:
+        def process_request(self, request):
+            return functools.partial(route, request)()
+
+    result = run(site, Unreadable, position=50)
+    assert (len(result.ok), result.reasons, site.hits) == (3, ["rule"], [])
+    assert sum(not url.endswith(".txt") for url in shown) == 4
+
+
 def logged(step):
     @functools.wraps(step)
     def wrapper(*arguments, **named):
@@ -327,6 +400,9 @@ class Base(OffsiteMiddleware):
 
     def __init__(self):
         self.later = self.same
+        self.rules = [self.same, self.anew]
+        self.savers = [self.same, self.save]
+        self.unfilled = []
 
     def same(self, value):
         return value
@@ -370,6 +446,7 @@ HARMLESS = [
     "def inner():\n  return 1\ninner()",
     "request.headers['Referer'] = requests.utils.requote_uri(request.url)",
     "return await asyncio.sleep(1)",
+    "for rule in self.rules:\n  if result := rule(request):\n    return result",
     "return self.inline(request) or defer.succeed(None)",
     "wait = defer.Deferred()\nself.clock.callLater(1, wait.callback, None)\nreturn wait",
 ]
@@ -400,6 +477,9 @@ DOUBTFUL = [
     "wait = defer.Deferred()\nself.clock.callLater(1, wait.callback, None)\n"
     "wait.addCallback(self.client.render)\nreturn wait",
     "return defer.Deferred()",
+    "for rule in self.rules:\n  return rule(self.client.render(request))",
+    "for rule in self.unfilled:\n  return rule(request)",
+    "for rule in self.savers:\n  rule(request.url)",
 ]
 
 
