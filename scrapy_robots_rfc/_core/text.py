@@ -8,7 +8,7 @@ _ANY_USERINFO = re.compile(r"(?<![^\s/'\"])[^\s/'\"]+@")
 
 def public_url(url: str) -> str:
     """Return a URL without its user name and password."""
-    return _USERINFO.sub(r"\1", url)
+    return _USERINFO.sub(r"\1", url) if "@" in url else url
 
 
 def without_query(url: str) -> str:

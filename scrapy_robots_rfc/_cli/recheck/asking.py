@@ -64,8 +64,9 @@ class Asker:
                 except InternalError as error:  # such as a lack of sockets
                     files = SiteFiles(None, str(error))
             await crawl.let_downloads_go_on()
+            judge = self._judge_by(origin, files)
             for page in pages:
-                result = self._by_files(origin, files, page.url)
+                result = judge(page.url)
                 if files is None or result.status != ALLOWED or not self._with_pages:
                     self._sheet.settle(page, result)
                 elif earlier := self._saved and self._saved.recall(page.url):
@@ -82,26 +83,32 @@ class Asker:
     def _request_for(self, page: PageRow) -> Request:
         return Request(page.url, meta={AGENT: self._tokens})
 
-    def _by_files(self, origin: Origin, files: SiteFiles | None, url: str) -> Result:
-        """Judge by the site's files. An exempt host is not asked, and has no `files`."""
+    def _judge_by(self, origin: Origin, files: SiteFiles | None) -> Callable[[str], Result]:
+        """Return what judges a URL by its site's files. An exempt host is not asked for any."""
+        tokens = self._tokens
         if files is None:
-            return Result.of(Judgement.exempt(url, self._tokens))
+            return lambda url: Result.of(Judgement.exempt(url, tokens))
         options = self._project.options(origin.host)
         # During an outage a crawl goes by its last copy. We do not, since that copy may be as old
         # as the stored pages.
         robots = files.robots if options.allows_unreachable or not files.problem else None
-        decision = decide(options, robots, self._tokens, url)
-        too_slow = decision if decision.reason == "crawl_delay" else None
-        # A Crawl-delay above our maximum forbids no use of a stored page. But we then cannot fetch
-        # another file or the page, so the result is unknown if it depends on those.
-        if too_slow:
-            decision = replace(decision, outcome="allowed", reason=None)
-        said = files.said(origin, decision, options.purpose)
-        result = Result.of(Judgement(decision.with_purposes(options, said), files.problem))
-        needs_more = self._with_pages or files_for(origin, decision.groups, options.purpose)
-        if too_slow and needs_more and result.status != REFUSED:
-            return Result.of(Judgement(too_slow))
-        return result.unless_in_doubt(said, options, url)
+        for_any_url = decide(options, robots, tokens, origin.robots_url)
+        said = files.said(origin, for_any_url, options.purpose)
+        needs_more = self._with_pages or files_for(origin, for_any_url.groups, options.purpose)
+
+        def judge(url: str) -> Result:
+            decision = decide(options, robots, tokens, url)
+            too_slow = decision if decision.reason == "crawl_delay" else None
+            # A Crawl-delay above our maximum forbids no use of a stored page. But we then cannot
+            # fetch another file or the page, so the result is unknown if it depends on those.
+            if too_slow:
+                decision = replace(decision, outcome="allowed", reason=None)
+            result = Result.of(Judgement(decision.with_purposes(options, said), files.problem))
+            if too_slow and needs_more and result.status != REFUSED:
+                return Result.of(Judgement(too_slow))
+            return result.unless_in_doubt(said, options, url)
+
+        return judge
 
     def _visited(self, page: PageRow, by_files: Result, visit: Visit) -> None:
         result = self._by_visit(visit) or by_files
