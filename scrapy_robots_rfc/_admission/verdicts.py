@@ -7,7 +7,6 @@ another replaces it. Everything else counts only the last one, when the trip end
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -110,7 +109,7 @@ class Verdicts:
             decision,
             copy.file,
             basis,
-            replace(copy.outage, error=None) if copy.outage and copy.file is None else None,
+            copy.outage._replace(error=None) if copy.outage and copy.file is None else None,
             said,
             -inf if copy.replayed else copy.until if host.options.enforces else inf,
             not_after,

@@ -2,7 +2,7 @@
 
 import codecs
 import hashlib
-from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from w3lib.url import safe_url_string
@@ -24,8 +24,7 @@ _NOT_AN_ANSWER = {304, 407, 408, 429}
 DENIALS = (401, 402, 403)
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(NamedTuple):
     """The outcome of one attempt: rules, no rules, or a problem."""
 
     url: str  # after redirects

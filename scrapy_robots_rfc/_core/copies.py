@@ -5,7 +5,7 @@ The rules are those of RFC 9309 2.3.1.4 (an unreachable file) and 2.4 (caching).
 
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 from typing import Generic, NamedTuple, TypeVar
 
@@ -34,8 +34,7 @@ def lifetime(ttl: float, max_age: float | None) -> float:
     return ttl if max_age is None else min(ttl, max(max_age, SHORTEST_MAX_AGE))
 
 
-@dataclass(frozen=True, slots=True)
-class Outage:
+class Outage(NamedTuple):
     """A run of failed attempts."""
 
     since: float
@@ -137,7 +136,7 @@ class Copy(Generic[File]):
             return None
         doublings = min(self.outage.attempts, 10) if self.outage else 0
         again = min(FIRST_DENIAL_LASTS * 2**doublings, left)
-        return replace(answer, body=None, problem=problem, retry_after=again)
+        return answer._replace(body=None, problem=problem, retry_after=again)
 
     def after_denial(self, answer: Answer, now: float) -> Answer:
         """Return what a denial amounts to: no rules for a while, or an outage that we outlast."""
@@ -145,7 +144,7 @@ class Copy(Generic[File]):
         if outage := self.outlast(answer, problem, now):
             return outage
         last = self.until - self.fetched if self.is_denial else 0
-        return replace(answer, max_age=max(2 * last, FIRST_DENIAL_LASTS))
+        return answer._replace(max_age=max(2 * last, FIRST_DENIAL_LASTS))
 
 
 class Cache(Generic[File]):

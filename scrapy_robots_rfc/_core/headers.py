@@ -17,6 +17,23 @@ class Headers(Protocol):
     def __iter__(self) -> Iterator[bytes]: ...
 
 
+class Marks:
+    """The headers that mark one kind of response, each with a word that must be in it."""
+
+    def __init__(self, words: dict[str, str]) -> None:
+        self._words = words
+        self.names = frozenset(name.lower().encode() for name in words)
+
+    def first_in(self, headers: Headers) -> str | None:
+        # Nearly always none is there, and one look at all the names is much cheaper than `getlist`.
+        if self.names.isdisjoint(map(bytes.lower, headers)):
+            return None
+        for name, word in self._words.items():
+            if headers.getlist(name) and word in value_of(headers, name).lower():
+                return name
+        return None
+
+
 _NUMBER = r"\d+(?:\.\d+)?"
 _PART = re.compile(rf"({_NUMBER}) ?([a-z]*) ?", re.ASCII)
 _UNITS = {
@@ -38,13 +55,14 @@ _LONGEST_READ = 1000  # characters of Retry-After
 _MAX_AGE = re.compile(r'(?:^|,)\s*max-age\s*=\s*"?(\d{1,12})', re.IGNORECASE | re.ASCII)
 _AGE = re.compile(r"\s*(\d{1,12})", re.ASCII)
 
-# The headers that mark a bot challenge, each with a word that must be in it.
-CHALLENGES = {
-    "Cf-Mitigated": "challenge",
-    "X-Vercel-Mitigated": "challenge",
-    "Sg-Captcha": "challenge",
-    "X-Amzn-Waf-Action": "",  # "challenge" or "captcha"
-}
+CHALLENGES = Marks(
+    {
+        "Cf-Mitigated": "challenge",
+        "X-Vercel-Mitigated": "challenge",
+        "Sg-Captcha": "challenge",
+        "X-Amzn-Waf-Action": "",  # "challenge" or "captcha"
+    }
+)
 
 _RESETS = {f"{name}-Reset": f"{name}-Remaining" for name in ("RateLimit", "X-RateLimit")}
 # The drafts of the RateLimit header have `r=0;t=30` for each policy, or `remaining=0, reset=30`.
@@ -135,18 +153,7 @@ def may_be_from_a_proxy(status: int | None, asks_to_wait: bool, is_indirect: boo
 
 def is_challenge(headers: Headers) -> bool:
     """Whether a bot filter has marked the response as its challenge, in place of the file."""
-    return bool(first_marked(CHALLENGES, headers))
-
-
-def first_marked(marks: dict[str, str], headers: Headers) -> str | None:
-    """Name the first of these headers that is there, with its word in it."""
-    # Nearly always none is there, and one look at all the names is much cheaper than `getlist`.
-    names = b" ".join(headers).decode("latin-1").lower()
-    for name, word in marks.items():
-        is_there = name.lower() in names and headers.getlist(name)
-        if is_there and word in value_of(headers, name).lower():
-            return name
-    return None
+    return bool(CHALLENGES.first_in(headers))
 
 
 def _duration_of(value: str) -> float | None:

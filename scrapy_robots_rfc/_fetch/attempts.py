@@ -10,7 +10,6 @@ import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
@@ -118,7 +117,7 @@ class Attempts:
         fetch.is_slow = answer.status is None and self._clock.now() - began > PATIENCE
         fetch.wants_another_cause = answer.may_be_our_side
         if answer.is_denial:
-            return replace(answer, logins=first.logins | logins.logins_in(fetch.cause.request))
+            return answer._replace(logins=first.logins | logins.logins_in(fetch.cause.request))
         return answer
 
     async def _with_other_login(self, denied: Hop, may_follow: MayFollow | None) -> Answer | None:

@@ -40,6 +40,7 @@ from .._scrapy.middlewares import ChainPosition, Middlewares, Step
 from .._stacks.proxies import proxy_error_in, spare_proxy
 from .._stacks.relays import carries, is_request_for
 from .domains import domain_of, public_suffixes
+from .logins import logins_in
 from .private import check_target, leads_to_internal_host, send_to_checked
 from .records import ASK, HOP, Ask, FetchListener, Hop
 from .requests import FileRequests
@@ -246,6 +247,8 @@ class Downloads:
         download.response = response
         status = response.status
         headers = response.headers
+        if status != 200:  # the attempt may end in a denial
+            hop.logins = logins_in(request)
         # HTTPCACHE was bypassed on the way out, but should keep a good answer for replays.
         is_turned_away = status in answers.DENIALS or is_challenge(headers)
         proxy_error = proxy_error_in(status, headers, hop.is_indirect)

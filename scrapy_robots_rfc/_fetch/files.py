@@ -289,7 +289,7 @@ class Files(Generic[File]):
             self._holds.note(fetch, answer, copy, began)
             answer = await self._weigh(answer, copy)
             if answer.is_made_up and answer.body:  # it may be a token, and must reach no log
-                answer = replace(answer, body=b"")
+                answer = answer._replace(body=b"")
             if answer.problem:
                 copy = await self._after_failure(fetch, copy, answer, began)
             else:
@@ -304,8 +304,8 @@ class Files(Generic[File]):
             # take every turn and leave none for those pages.
             copy.until += fetch.cause.host.delay
         elif answer.max_age is not None and fetch.cause.host.delay and not answer.problem:
-            answer = replace(
-                answer, max_age=max(answer.max_age, LEAST_TURNS * fetch.cause.host.delay)
+            answer = answer._replace(
+                max_age=max(answer.max_age, LEAST_TURNS * fetch.cause.host.delay)
             )
             copy.until = copy.fetched + lifetime(self._ttl, answer.max_age)
         self._tell(fetch, answer, copy)

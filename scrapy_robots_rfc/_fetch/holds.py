@@ -111,17 +111,17 @@ class Holds:
             is_waiting = fetch.is_outage and now < ends  # any other failure gets only its tries
             is_over = not is_waiting and self._has_had_its_tries(fetch, outage, now)
             is_given_up = is_over or asked_until > max(ends, now) + _ROUNDING
-            outage = replace(outage, hold_ends=ends, is_given_up=is_given_up)
+            outage = outage._replace(hold_ends=ends, is_given_up=is_given_up)
             # The last attempt comes at the very end of the hold, so that all of the hold counts.
             until = now + self._rest(fetch, now - ends) if is_over else min(until, max(ends, now))
-        outage = replace(outage, asked_until=asked_until)
+        outage = outage._replace(asked_until=asked_until)
         return replace(copy, until=max(until, asked_until), outage=outage, has_new_login=False)
 
     def told_by_store(self, fetch: Fetch, answer: Answer, outage: Outage, due: float) -> Outage:
         """Return another worker's outage as we see it. Its next attempt is `due` at that time."""
         ends = self._hold_ends(fetch, answer, outage.since)
         is_given_up = due > max(ends, self._clock.now()) + _ROUNDING
-        return replace(outage, hold_ends=ends, is_given_up=is_given_up, asked_until=due)
+        return outage._replace(hold_ends=ends, is_given_up=is_given_up, asked_until=due)
 
     async def until_next_attempt(self, fetch: Fetch, copy: Copy[File]) -> None:
         """Sleep, but not past the moment at which the crawl will wait no longer."""

@@ -138,7 +138,6 @@ class FileRequests:
             headers["Cookie"] = hop.cookie
         if not (hop.stacks and any(stack.decodes_bodies for stack in hop.stacks)):
             headers["Accept-Encoding"] = "gzip"
-        hop.logins = logins.logins_in(request)
         hop.is_indirect = is_indirect(request, hop.url) or bool(self.queue_of(request))
 
     def _private_headers(self, request: Request, hop: Hop) -> list[str]:

@@ -34,7 +34,7 @@ def tokens_of(agent: Agent) -> tuple[str, ...]:
     """Return our product tokens, most preferred first, from any accepted form of agent."""
     if isinstance(agent, (str, bytes)):
         return _tokens_in(agent)
-    if isinstance(agent, Iterable):
+    if isinstance(agent, (tuple, Iterable)):
         items = tuple(agent)
         if all(map(isinstance, items, repeat((str, bytes)))):
             return _tokens_in_each(items)

@@ -2,26 +2,27 @@
 
 from scrapy import Request
 
-from .._core.headers import CHALLENGES, Headers, first_marked, quoted
+from .._core.headers import CHALLENGES, Headers, Marks, quoted
 
-# The headers that mark a proxy's error, each with a word that must be in it.
-_PROXY_ERRORS = {
-    "Zyte-Error-Type": "",
-    "X-Crawlera-Error": "",
-    "X-Luminati-Error": "",  # Bright Data's old name
-}
-# Bright Data may send these even with a 200.
-_ERRORS_OF_ANY_STATUS = {"X-Brd-Err-Code": "", "X-Brd-Error-Code": "", "X-Brd-Error": ""}
-# A site's own CDN or cache may send these too.
-_ERRORS_OF_ANY_PROXY = {
-    "Proxy-Status": "error=",  # RFC 9209
-    "X-Squid-Error": "",
-    "X-Error-Description": "",  # Oxylabs
-}
-# With a header of one of these names, in any letter case, even a 200 needs a closer look.
-TELLING_HEADERS = frozenset(
-    name.lower().encode() for name in ("Age", *_ERRORS_OF_ANY_STATUS, *CHALLENGES)
+_PROXY_ERRORS = Marks(
+    {
+        "Zyte-Error-Type": "",
+        "X-Crawlera-Error": "",
+        "X-Luminati-Error": "",  # Bright Data's old name
+    }
 )
+# Bright Data may send these even with a 200.
+_ERRORS_OF_ANY_STATUS = Marks({"X-Brd-Err-Code": "", "X-Brd-Error-Code": "", "X-Brd-Error": ""})
+# A site's own CDN or cache may send these too.
+_ERRORS_OF_ANY_PROXY = Marks(
+    {
+        "Proxy-Status": "error=",  # RFC 9209
+        "X-Squid-Error": "",
+        "X-Error-Description": "",  # Oxylabs
+    }
+)
+# With a header of one of these names, in any letter case, even a 200 needs a closer look.
+TELLING_HEADERS = _ERRORS_OF_ANY_STATUS.names | CHALLENGES.names | {b"age"}
 
 
 def proxy_error_in(status: int, headers: Headers, is_indirect: bool) -> str | None:
@@ -29,11 +30,11 @@ def proxy_error_in(status: int, headers: Headers, is_indirect: bool) -> str | No
 
     `is_indirect` says that the request went through a proxy or a relay of the user's.
     """
-    name = first_marked(_ERRORS_OF_ANY_STATUS, headers)
+    name = _ERRORS_OF_ANY_STATUS.first_in(headers)
     if status >= 400:
-        name = name or first_marked(_PROXY_ERRORS, headers)
+        name = name or _PROXY_ERRORS.first_in(headers)
         if is_indirect:
-            name = name or first_marked(_ERRORS_OF_ANY_PROXY, headers)
+            name = name or _ERRORS_OF_ANY_PROXY.first_in(headers)
     return quoted(headers, name) if name else None
 
 

@@ -152,14 +152,14 @@ class SourceFiles(Files[Document]):
         if answer.is_challenge:  # to ask again soon would only bring another
             problem = f"HTTP {answer.status}, a bot challenge"
             rest = max(FIRST_DENIAL_LASTS, fetch.hold + 1)
-            return replace(answer, body=None, problem=problem, retry_after=rest)
+            return answer._replace(body=None, problem=problem, retry_after=rest)
         # Only "not found" and "gone" say that there is no file. The site may show it the next time.
         is_error = (answer.status or 0) >= 400 and answer.status not in _MISSING
         if answer.is_denial or (is_error and not answer.problem):
-            return replace(answer, body=None, problem=f"HTTP {answer.status}")
+            return answer._replace(body=None, problem=f"HTTP {answer.status}")
         # We keep just enough to show that a file is too large, and keep it for the whole TTL.
         body = answer.body and answer.body[: self.source.size_limit + 1]
-        return replace(answer, body=body, max_age=None)
+        return answer._replace(body=body, max_age=None)
 
     async def _may_follow(self, hop: Hop) -> bool:
         return not await self._bar_to(hop)

@@ -1,7 +1,6 @@
 """What every store promises, as seen by workers that share one."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
@@ -106,7 +105,7 @@ def test_a_fresh_copy_comes_back_whole_and_needs_no_claim(new, saved):
     a, b = new(), new()
     a.save_copy(KEY, copy(b"an earlier one"))
     a.save_copy(KEY, saved)
-    answer = replace(saved.answer, source=b.store.kind)
+    answer = saved.answer._replace(source=b.store.kind)
     assert b.look_up(KEY, 100) == ((answer, about(saved.age)), None, False, None)
 
 
