@@ -10,6 +10,8 @@ We replace these methods, each on one instance and never on its class. Without t
 - the engine's `_slot.close`: a stop would last as long as the longest wait for a host.
 - the downloader's `middleware`, with a copy, while a request of ours enters it (middlewares.py): a
   middleware that swallows our request for robots.txt would cost every page of every site.
+- a middleware's `process_request` in the chain, once it has passed a page's copy (trials.py): one
+  that drops the URLs it has seen would cost each site its first page.
 - the `next_request` of a scheduler of the user's: we could not tell which waiting requests may go
   back to it, so a stop would lose them.
 - the signals' `send_catch_log`, once a handler has stopped a download of robots.txt: a handler that

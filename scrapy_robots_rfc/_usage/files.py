@@ -16,7 +16,7 @@ from .._core.decision import Decision, decide
 from .._core.errors import GivenUp, PrivateAddress
 from .._core.readings import read_from
 from .._fetch.attempts import Attempts
-from .._fetch.files import Files, RobotsFiles, Terms
+from .._fetch.files import LARGEST_ON_THE_LOOP, Files, RobotsFiles, Terms
 from .._fetch.records import Fetch, FetchListener, Hop, Likeness
 from .._optouts.sources import FILE_SOURCES, Document, FileSource, Reading, Said, Source
 from .._pacing.hosts import Hosts, Waiter
@@ -118,7 +118,8 @@ class SourceFiles(Files[Document]):
         return file, None if body is None else hashlib.sha256(body).hexdigest()
 
     def _has_terms(self, body: bytes) -> bool:
-        return self.source.parse(body[: self.source.size_limit + 1]).has_terms
+        """This runs on the reactor, and the start of a file is enough to tell."""
+        return self.source.parse(body[:LARGEST_ON_THE_LOOP]).has_terms
 
     def _is_waited_for(self, answer: Answer) -> bool:
         """Many sites answer every unknown path with 403 or 500, but a link is to a known path."""

@@ -5,8 +5,10 @@ import threading
 
 import pytest
 from scrapy import Request
+from scrapy.http import HtmlResponse
 
 from scrapy_robots_rfc import request_forbidden
+from scrapy_robots_rfc._optouts import rsl
 from scrapy_robots_rfc._optouts.hours import VisitingHours
 from scrapy_robots_rfc._rfc.purposes import Usage
 from scrapy_robots_rfc._usage import responses
@@ -23,6 +25,7 @@ from tests.opt_outs.crawling import (
     reserving,
     site_with,
 )
+from tests.opt_outs.helpers import content, document, permits, prohibits
 
 NO_NEWS = rules("Content-Usage: /news/ train-ai=n")
 NOAI = page(robots="noai")
@@ -212,6 +215,27 @@ def test_a_large_page_is_read_off_the_reactor(web, monkeypatch):
     assert sorted(ours.ok) == [site.url(path) for path in ("/all", "/from-all", "/nofollow")]
     assert threads
     assert threading.main_thread() not in threads
+
+
+def test_a_large_licence_that_a_middleware_fetches_is_read_off_the_reactor(web, monkeypatch):
+    def noting(body):
+        if threading.current_thread() is threading.main_thread():
+            on_the_reactor.append(len(body))
+        return root_in(body)
+
+    class Fetches:
+        def process_request(self, request):
+            asked.append(request.url)
+            return HtmlResponse(request.url, body=large) if ".xml" in request.url else None
+
+    others = (content(permits("all"), url=f"/other{n}") for n in range(2000))
+    large = document(*others, content(prohibits("ai-train"), url="/p1")).encode()
+    asked, on_the_reactor, root_in = [], [], rsl.root_in
+    monkeypatch.setattr(rsl, "root_in", noting)
+    site = site_with(web, "License: /l.xml")
+    result = crawl(site.urls(3), TRAIN | {"DOWNLOADER_MIDDLEWARES": {Fetches: 500}})
+    assert (sorted(result.ok), asked.count(site.url("/l.xml"))) == (site.urls(3)[::2], 1)
+    assert max(on_the_reactor) <= 64 * 1024 < len(large)
 
 
 def test_a_large_file_is_read_once_and_off_the_reactor(web, monkeypatch):
