@@ -359,7 +359,9 @@ class Failures:
         doubts = self.doubts[host]
         has_others = host.users > len(doubts.trips)
         is_early = now < failed_at + _WAIT_FOR_OTHERS + 2 * _MANY_DOUBTS * host.usual_delay
-        is_due = doubts.last_succeeded >= failed_at or len(doubts.trips) >= _MANY_DOUBTS
+        # Behind a limiter, each canary takes the place of a page.
+        many = _MANY_DOUBTS * (2 if backoff.throttle.is_limited else 1)
+        is_due = doubts.last_succeeded >= failed_at or len(doubts.trips) >= many
         if has_others and is_early and not (canary and is_due):
             return Blame.UNKNOWN
         if canary:

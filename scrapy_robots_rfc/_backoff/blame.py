@@ -45,6 +45,7 @@ PAGES_TO_GIVE_UP = 100
 _CHANCE = 1e-4  # what is less likely than this is not taken for bad luck
 _MOST_BY_CHANCE = 16  # so many failures in a row are never bad luck, however flaky the host
 _MOST_FAILURES = 2 * _MOST_BY_CHANCE  # of one page, with those that short outages have explained
+_MORE_THAN_NOISE = 0.36  # a share of good pages that fail
 _FIRST_PAUSE = 0.25
 _LONGEST_ASKING = 5.0  # a middleware may keep the canary until one of the host's pages has come
 _PAGES_REMEMBERED = 100_000
@@ -101,13 +102,30 @@ class Luck:
     successes: int = 0
     failures: int = 0
     hosts: int = 0  # that share this record
+    retried: int = 0  # the successes that came after a failure
+
+    def note_retried(self, failures: int) -> None:
+        """Note that a page has worked after so many failures."""
+        self.failures += failures
+        self.retried += failures > 0
+
+    @property
+    def share(self) -> float:
+        return self.failures / (self.failures + self.successes or 1)
 
     @property
     def tries(self) -> int:
         """How often a page must fail before that is no longer bad luck."""
-        return (
-            _beyond_chance(self.failures / (self.failures + self.successes)) if self.failures else 0
-        )
+        return _beyond_chance(self.share) if self.failures else 0
+
+    @property
+    def tries_behind_limiter(self) -> int:
+        """The same where first tries test a limit, and so fail more often than retries do."""
+        if not self.failures:
+            return 0
+        # The 10 makes retries count as failing like any other try, until we have seen some.
+        again = (self.failures - self.retried + 10 * self.share) / (self.failures + 10)
+        return 1 + ceil(log(_CHANCE / self.share) / log(again))
 
 
 @dataclass(slots=True)
@@ -297,7 +315,7 @@ class Backoff:
         if page:
             self._domain_luck.failures += page.failures
             if page.last >= self.throttle.left_full_speed_at:
-                self._luck.failures += page.failures - page.forgiven
+                self._luck.note_retried(page.failures - page.forgiven)
             if page.is_retried_at_once or page.failures > 1 or page.met_outage:
                 self.throttle.prove()
             if page.met_outage:
@@ -364,8 +382,10 @@ class Backoff:
         enough = tries
         if tries > 1 or self.throttle.gap:
             shared = self._domain_luck.tries if self._domain_luck.hosts > 1 else 0
-            # One try may have been spent on testing a limit.
-            enough = max(tries + self.throttle.is_limited, self._luck.tries, shared)
+            own = self._luck.tries
+            if self.throttle.is_limited:  # one try may have been spent on testing the limit
+                own = max(tries + 1, self._luck.tries_behind_limiter)
+            enough = max(tries, own, shared)
             # A retry that follows at once meets the same excess of requests, so it proves little.
             enough += page.was_hurried
             enough = min(enough, max(tries, _MOST_BY_CHANCE))
@@ -422,7 +442,9 @@ class Backoff:
                 page.forgiven = page.failures
 
     def _is_late_retry(self, page: _FailedPage) -> bool:
-        return page.failures > 0 and not page.is_retried_at_once
+        """Whether a failure is likely a broken page's. It is not if many good pages fail too."""
+        is_late = page.failures > 0 and not page.is_retried_at_once
+        return is_late and self._luck.share < _MORE_THAN_NOISE
 
     # Outages
 
@@ -449,7 +471,7 @@ class Backoff:
             since = min(self._streak_began, now)
             wait = Wait(since, stake.hold, 0.0, stalled_before=stake.patience.stalled)
             # Behind a limiter, it is the limiter that has failed good pages, and not chance.
-            by_chance = 1 if self.throttle.is_limited else max(self._luck.tries // 2, 1)
+            by_chance = 1 if self.throttle.is_sure else max(self._luck.tries - 1, 1)
             self._outage = _Downtime(wait, section, by_chance, self._count_suspects())
         if section and section != self._outage.section:
             self._outage.section = section
@@ -492,7 +514,9 @@ class Backoff:
             self._forgive(since=self._streak_began)
         elif not self.throttle.is_limited and outage.attempts == outage.by_chance + 1:
             self._forgive(since=-inf)
-        self.pauses.wait(now, min(step(_FIRST_PAUSE, outage.attempts), left))
+        # The pause grows only once chance no longer explains the failures.
+        steps = max(outage.attempts - outage.by_chance + 1, 1)
+        self.pauses.wait(now, min(step(_FIRST_PAUSE, steps), left))
         return True
 
     def _count_suspects(self) -> int:
@@ -533,5 +557,7 @@ class Backoff:
             patience.ended_in_pages(outage.wait)
         if outage.is_real and (outage.section or page):
             self.throttle.recovered(now, self._last_failure)
-        else:
-            self.throttle.succeeded(now, self._last_success[0])
+            return
+        if outage.section and not self.throttle.is_limited:  # its canary has had bad luck
+            self._luck.note_retried(outage.attempts)
+        self.throttle.succeeded(now, self._last_success[0])

@@ -9,9 +9,9 @@ cycle.
 
 Random errors and broken pages, the *noise*, come at any rate, so a limit is kept only while it is
 seen to help. A new limit, or one that has moved, is put to a *trial*: a few requests well below it.
-Their failures measure the noise. Unless the trial fails far less often than the cycle before it, we
-go back to the limit of the last trial, or to full speed if there was none. `Trust` says how far a
-limit has been tested.
+Their failures measure the noise. Unless the trial fails far less often than we did before we slowed
+down, we go back to the limit of the last trial, or to full speed if there was none. `Trust` says
+how far a limit has been tested.
 
 After an outage we guess a low limit, unless the outages show a quota (counts.py).
 benchmarks/backoff.py measures the constants.
@@ -28,6 +28,7 @@ _EXCESS_AT_FULL_SPEED = 4.0
 _EXCESS_OVER_A_SURE_LIMIT = 0.5
 _EXCESS_PER_NOISE = 20.0
 _PROOFS = 2  # more than this many recent failures must be those of good pages
+_MOST_PROOFS_BY_CHANCE = 0.3  # for each success, however much noise there is
 _PLAINLY_TOO_FAST = 0.6  # a share of failures
 _EVERY_SECOND = 0.45
 
@@ -38,11 +39,13 @@ _TRIAL_SECONDS = 100.0
 _FALLEN = 0.85  # outside these multiples of the last trial's limit, a limit has moved
 _RISEN = 2.0
 _MOST_FALL = 5.0  # at one slowing. A broken section would otherwise get a very slow trial.
+_MEMORY_PER_NOISE = 600.0  # earlier cycles weigh as so many requests beside the last one
 
 # The climb goes in stages. The rate begins `_DIP` under the limit, reaches it after one stage, and
 # is free after `_STAGES`. Each success is a step, which is longer the less we trust the limit.
 _DIP = 0.05
 _STAGES = 6.0
+_FAR_OVER = 3.0  # at this stage the rate is five times the limit
 _LONGEST_STAGE = 150.0
 _STEP = 0.012
 _STEP_PER_NOISE = 0.05
@@ -76,11 +79,14 @@ class Throttle:
         self._noise = Noise()
         self._quota = Quota(successes)
         self._cycle = Count()
+        self._last_cycle = Count()
         self._served = self._share_failed = 0.0  # in the last cycle
         self._excess = 0.0  # failures beyond the share that we tolerate
         self._latest = Count()  # the responses since the excess began
         self._rate_failed = inf  # our rate when it began
         self._proofs = 0.0  # recent failures of good pages. Each success takes a little off.
+        # A host that fails from the start is likely to have a limiter, so one proof is enough.
+        self._proofs_granted = max(_PROOFS - successes / FEW, 0.0)
         self._successes_in_a_row = 0
         self._last_response = inf  # before the first, no time counts as idle
 
@@ -93,6 +99,11 @@ class Throttle:
     def is_limited(self) -> bool:
         """Whether we have measured a limit."""
         return self._trust is not Trust.NONE
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the limit has stood its tests, and so is hardly the work of broken pages."""
+        return self._trust is Trust.SURE
 
     @property
     def wants_proof(self) -> bool:
@@ -134,6 +145,8 @@ class Throttle:
             return
         if sent < self._changed_at:
             return
+        if not (self._excess or self.gap):  # older proofs show only that there are random errors
+            self._proofs = self._proofs_granted
         if is_proven:
             self.prove(2)
         if is_proven and self.is_limited and not (self._stage or self._trial):
@@ -151,7 +164,9 @@ class Throttle:
     def count_success(self) -> None:
         for count in self._cycle, self._quota.window, self._latest:
             count.successes += 1
-        self._proofs = max(self._proofs - 1 / FEW, 0.0)
+        by_chance = 1 / FEW + min(self._noise.share, _MOST_PROOFS_BY_CHANCE)
+        self._proofs = max(self._proofs - by_chance, 0.0)
+        self._proofs_granted = max(self._proofs_granted - 1 / FEW, 0.0)
 
     def succeeded(self, now: float, sent: float) -> None:
         """Note a success. We slow down only then, so an outage does not pass for a low limit."""
@@ -199,13 +214,19 @@ class Throttle:
     def _expects_broken_pages(self) -> bool:
         return not self.gap or not (self._noise.is_slight or self._trust is Trust.ROUGH)
 
+    @property
+    def _has_outrun_limit(self) -> bool:
+        """Whether we are far over a new limit, and noise could not hide a limiter's failures."""
+        is_far_over = self._trust is Trust.TRIED and self._stage > _FAR_OVER
+        return is_far_over and self._noise.share < _EVERY_SECOND
+
     def _pass_over(self, now: float) -> None:
         """Count a retry as let through. Such pages have too few tries left to test a limit."""
         for count in self._cycle, self._quota.window:
             count.successes += 1 - self._noise.share
         if self._trial:  # which would measure only these pages
             self._set_limit(now, self._limit, self._trust)
-        if self.is_limited:
+        if self.is_limited and not self._has_outrun_limit:
             self._climb_to(0.0)
         elif self.gap:
             self._climb()
@@ -251,8 +272,14 @@ class Throttle:
             self._rate_failed = inf  # it was far over the limit, and so tells nothing of it
         if self._limit_tried < inf:
             served = max(served, self._limit_tried / _MOST_FALL)
+        if self._trust in (Trust.TRIED, Trust.SURE):  # a run of broken pages ends a cycle early
+            weight = seen.requests / (seen.requests + _MEMORY_PER_NOISE * self._noise.share)
+            served = served**weight * self._served ** (1 - weight)
         self._served = served
-        self._share_failed = seen.share
+        self._last_cycle = seen
+        # A rough limit has had no trial, so that must also beat the share which led to the limit.
+        earlier = self._share_failed if self._trust is Trust.ROUGH else 0.0
+        self._share_failed = max(seen.share, earlier)
         self._cycle = Count(now)
         self._proofs = 0.0
         if not self.gap:
@@ -300,6 +327,8 @@ class Throttle:
                 trust = Trust.SURE
         else:  # slowing down has not helped
             self._limit_tried = max(self._limit_tried, self._limit)
+            if self.is_sure:  # the limit fell because we had put the noise too low
+                self._noise.learn(self._last_cycle)
             self._cycle = Count(now)
         self._set_limit(now, self._limit_tried, trust)
 

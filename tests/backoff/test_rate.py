@@ -1,12 +1,14 @@
 """A limit is kept only while it helps, and a real one is met near its rate."""
 
 import random
+from collections import Counter
 from functools import partial
+from itertools import count
 
 import pytest
 
 from scrapy_robots_rfc._backoff.throttle import Throttle
-from tests.harness.pairs import one_site, pair, play
+from tests.harness.pairs import CONCURRENT_REQUESTS, in_batches, one_site, pair, play
 from tests.harness.troubles import broken, either, fixed_window, flaky, luck, outage, token_bucket
 from tests.harness.web import Reply
 
@@ -40,16 +42,22 @@ def test_failures_that_come_at_any_rate_do_not_keep_a_host_slow(errors):
 
 
 @pytest.mark.virtual
-def test_a_broken_section_with_random_errors_is_not_taken_for_a_limiter():
-    """The bound is for a usual crawl. One slow trial can add half a minute, as with seed 6."""
-    seed = 3
-
+@pytest.mark.parametrize("seed", [3, 4, 5, 6])
+def test_a_broken_section_with_random_errors_is_not_taken_for_a_limiter(seed):
     def section(page, now):
         return 50 < int(page[1:]) < 150 and luck(seed, page) < 0.8
 
     stock, ours = pair(one_site(lambda: either(flaky(0.2, seed), section), 250), seed)
     assert set(ours.got) >= set(stock.got)
     assert ours.seconds <= 5 * stock.seconds
+
+
+@pytest.mark.virtual
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_host_that_limits_us_from_the_start_is_slowed_after_one_round_of_requests(seed):
+    ours = play(one_site(partial(token_bucket, 5, 1), 60), seed=seed)
+    assert len(ours.got) == 60
+    assert len(ours.refused) < 2 * CONCURRENT_REQUESTS
 
 
 @pytest.mark.virtual
@@ -67,9 +75,37 @@ def test_a_quota_with_a_long_window_is_met_near_its_rate():
 
 
 @pytest.mark.virtual
-def test_broken_pages_behind_a_limiter_cost_no_good_page_and_few_tries():
-    is_broken = broken(0.3, 1)
-    ours = play(one_site(lambda: either(token_bucket(5, 5), is_broken), 250), seed=1)
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_broken_pages_behind_a_limiter_cost_no_good_page_and_few_tries(seed):
+    is_broken = broken(0.3, seed)
+    ours = play(one_site(lambda: either(token_bucket(5, 5), is_broken), 250), seed=seed)
     bad = sum(is_broken(f"/{page}", 0) for page in range(250))
     assert len(ours.got) == 250 - bad
     assert ours.seconds <= 2 * (250 + 2 * bad) / 5
+
+
+@pytest.mark.virtual
+def test_a_limiter_costs_no_page_of_a_slow_feed_whose_retries_come_at_once():
+    ours = play(in_batches(partial(token_bucket, 0.5, 5), 30, 1, 1, then=0), seed=45)
+    assert len(ours.got) == 30
+
+
+@pytest.mark.virtual
+def test_canaries_that_fail_by_chance_cost_only_short_pauses():
+    """One in five good pages fails at first, and later the canary fails four times in a row."""
+    tries = Counter()
+    canaries = count()
+
+    def refuses(page, now):
+        tries[page] += 1
+        number = int(page[1:])
+        if number >= 100:
+            return True
+        failures = int(number % 4 == 0)
+        is_canary = tries[page] > failures + 1
+        return tries[page] <= failures or (is_canary and tries["/100"] > 2 and next(canaries) < 4)
+
+    ours = play(one_site(lambda: refuses, 110), seed=1)
+    assert next(canaries) > 4
+    assert len(ours.got) == 100
+    assert ours.seconds <= 6
