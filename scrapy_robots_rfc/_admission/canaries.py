@@ -48,7 +48,9 @@ class _Asked:
 
 
 def good_pages_of(host: Host) -> dict[Folder, GoodPage]:
-    return host.good_pages.by_folder() if host.good_pages else {}
+    """Return the pages that may serve as a host's canaries."""
+    pages = host.good_pages.by_folder() if host.good_pages else {}
+    return host.backoff.not_written_off(pages) if host.backoff else pages
 
 
 class Canaries:

@@ -281,6 +281,12 @@ class Backoff:
             self.state = Health.ASKING
             self._asked_at = now
 
+    def not_written_off(self, pages: dict[Folder, GoodPage]) -> dict[Folder, GoodPage]:
+        """Leave out the pages of dead sections. As canaries they would fail, and settle nothing."""
+        if not self._written_off:
+            return pages
+        return {one: page for one, page in pages.items() if one.section not in self._written_off}
+
     def choose_canary(self, pages: dict[Folder, GoodPage], failed: Folder) -> GoodPage | None:
         """Return the page to test the host with. Once our wait is over, it is another section's."""
         witness = elsewhere(pages, failed) if self.state is Health.DEAD else None
@@ -375,6 +381,8 @@ class Backoff:
         """
         page = self._pages.get(failure.page)
         if page is None or page.failures >= _MOST_FAILURES or self.state is Health.DEAD:
+            return Blame.PAGE
+        if failure.folder.section in self._written_off:  # while this page waited
             return Blame.PAGE
         if self.state is Health.DOWN or page.is_excused:
             page.met_outage = True

@@ -128,6 +128,26 @@ def test_a_section_outlasts_the_same_outage_as_its_whole_host(where, beside):
     assert play(down_for(4 * HOLD, 50, where, beside)).failures == []
 
 
+@pytest.mark.parametrize("status", [500, 503])
+def test_a_dead_section_gives_no_canary_for_a_broken_page_elsewhere(status):
+    class WithNews(Walker):
+        def ask(self, target):
+            request = super().ask(target)
+            return request.replace(callback=self.news) if "/news/" in request.url else request
+
+        def news(self, response):
+            return self.parse(response)
+
+    def scene(side):
+        site = side.serve(lambda hit: side.now > 2 and "/news/" not in hit.path and error(status))
+        first = [site.url("/news/first"), site.url("/shop/first")]
+        later = [*site.urls(3, "/shop/"), HOLD + 20, site.url("/news/2"), 5, site.url("/blog/x")]
+        settings = {"CLOSESPIDER_TIMEOUT": 6 * HOLD}
+        side.crawl([*first, 3, *later], settings=settings, spider=WithNews)
+
+    assert play(scene).ends == {status: 4}
+
+
 def test_pages_that_failed_while_others_worked_do_not_lengthen_the_wait():
     """Each URL works once, so the canary fails too."""
 
