@@ -456,9 +456,13 @@ class Backoff:
 
     # Outages
 
+    def _longest_idle(self, delay: float) -> float:
+        """Return after how long a failure is forgotten. Our own slow pace is no idleness."""
+        return FORGET_AFTER + 2 * max(delay, self.throttle.gap)
+
     def _forget_old_outage(self, asked_again_at: float, delay: float) -> None:
-        idle = asked_again_at - max(self._last_failure, self.pauses.stopped_until) - 2 * delay
-        if idle > FORGET_AFTER and self._last_failure > -inf:
+        idle = asked_again_at - max(self._last_failure, self.pauses.stopped_until)
+        if idle > self._longest_idle(delay) and self._last_failure > -inf:
             self.state = Health.UP
             self._outage = None
             self.survey = None
@@ -550,10 +554,10 @@ class Backoff:
     def _is_written_off(self, now: float, failure: Failure, delay: float) -> bool:
         """Whether a failure only shows that a dead section is still dead. If so, note that."""
         section = failure.folder.section
-        idle = failure.sent - self._written_off.pop(section, -inf) - 2 * delay
-        if idle <= FORGET_AFTER:
+        idle = failure.sent - self._written_off.pop(section, -inf)
+        if is_recent := idle <= self._longest_idle(delay):
             self._written_off[section] = now
-        return idle <= FORGET_AFTER
+        return is_recent
 
     def _end_outage(
         self, now: float, outage: _Downtime, page: _FailedPage | None, patience: Patience

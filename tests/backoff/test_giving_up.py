@@ -162,6 +162,24 @@ def test_pages_that_failed_while_others_worked_do_not_lengthen_the_wait():
     assert ours.seconds <= stock.seconds + HOLD + 2 * LONGEST_STEP
 
 
+def test_a_host_that_dies_behind_a_very_slow_limiter_is_waited_for_only_once():
+    """We then leave over a minute between two requests, which must not pass for idleness."""
+
+    def scene(side):
+        served = []
+
+        def answer(hit):
+            if len(served) == 20 or (served and side.now < served[-1] + 60):
+                return error(503)
+            served.append(side.now)
+            return "ok"
+
+        site = side.serve(answer)
+        side.crawl(site.urls(30, "/"), settings={"CLOSESPIDER_TIMEOUT": 10_000})
+
+    assert play(scene).ends == {503: 10}
+
+
 # Hosts that fail together
 
 
