@@ -78,6 +78,7 @@ LIMITS = [
     ("sources.MOST_LINKS", "tenth", "links"),
     ("page.DIRECTIVES_LIMIT", "64 KiB", "directives"),
     # Stores and fleets
+    ("client._LONGEST_HANG", "120 s", "reply"),
     ("protocol.LEASE", "20 s", "lease"),
     ("protocol.KEEP_COPY", "7 days", ":copy:"),
     ("protocol.KEEP_OUTAGE", "2 minutes", ":outage:"),
