@@ -320,7 +320,9 @@ class Backoff:
         self._domain_luck.successes += 1
         if page:
             self._domain_luck.failures += page.failures
-            if page.last >= self.throttle.left_full_speed_at:
+            if self.throttle.has_slowed_in_vain and not page.met_outage:
+                self._luck.note_retried(page.failures)  # what we forgave then was bad luck too
+            elif page.last >= self.throttle.left_full_speed_at:
                 self._luck.note_retried(page.failures - page.forgiven)
             if page.is_retried_at_once or page.failures > 1 or page.met_outage:
                 self.throttle.prove()

@@ -106,6 +106,10 @@ class Throttle:
         return self._trust is Trust.SURE
 
     @property
+    def has_slowed_in_vain(self) -> bool:
+        return self.left_full_speed_at > -inf and not self.gap
+
+    @property
     def wants_proof(self) -> bool:
         """Whether we may soon slow down, provided that the pages which fail are good."""
         return self._excess > _EXCESS and not self.is_limited and self._proofs <= _PROOFS

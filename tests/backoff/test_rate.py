@@ -109,3 +109,10 @@ def test_canaries_that_fail_by_chance_cost_only_short_pauses():
     assert next(canaries) > 4
     assert len(ours.got) == 100
     assert ours.seconds <= 6
+
+
+@pytest.mark.virtual
+def test_a_trial_that_does_not_help_leaves_the_pages_all_their_tries():
+    """The second trial comes late, and then one page fails seven times."""
+    ours = play(one_site(partial(flaky, 0.3, 1), 1000), seed=1)
+    assert len(ours.got) == 1000
