@@ -22,8 +22,9 @@ A success puts the host back to UP. Without a canary we cannot tell whose fault 
 or a failed connection then gets Scrapy's tries. For any other failure we take the host to be DOWN,
 and it may waste one hold in that way.
 
-A section that is down gets the same wait. If another section has worked meanwhile, it is then
-*written off*: the host is UP, and that section's pages count as broken until one of them works.
+A section that is down gets the same wait, but only once, and sections that fail together share it.
+If another section has worked meanwhile, it is then *written off*: the host is UP, and that
+section's pages count as broken until one of them works.
 
 A host that fails good pages now and then has random errors or a rate limit. Its pages get as many
 tries as it takes to rule out chance, and throttle.py finds the rate.
@@ -147,8 +148,18 @@ class _Downtime:
     by_chance: int  # so many attempts may fail although the host is up
     suspects: int  # pages that were failing before it began, and so are hardly at stake
     attempts: int = 0
-    is_partial: bool = False  # another section has worked since it began
-    tried: set[str] = field(default_factory=set)  # the paths of the sections that have failed
+    waited: float = 0.0  # seconds, as of the last attempt
+    worked_at: float = -inf  # when another section last worked
+    # The sections that are failing, and since when. Until another works, that is from the start.
+    tried: dict[Folder, float] = field(default_factory=dict)
+
+    @property
+    def is_partial(self) -> bool:
+        return self.worked_at > self.wait.since
+
+    def note_failure(self, section: Folder, now: float) -> float:
+        """Return since when a section has been failing."""
+        return self.tried.setdefault(section, now if self.is_partial else self.wait.since)
 
     @property
     def is_real(self) -> bool:
@@ -181,7 +192,9 @@ class Backoff:
         self._asked_at = -inf
         self._outage: _Downtime | None = None
         self.survey: Survey | None = None  # while the host is past hope
-        self._written_off: dict[Folder, float] = {}  # sections, and when each failed last
+        # The seconds that we have waited for each section that has not worked since an outage.
+        self._waited: dict[Folder, float] = {}
+        self._written_off: set[Folder] = set()  # those for which that was long enough
         self._wasted = 0.0  # the seconds that we have waited without a canary, and to no use
 
     @property
@@ -223,7 +236,7 @@ class Backoff:
             return Fate.SEND
         assert self._outage
         # One section may be dead while the others work. The failure of many is enough.
-        tried = self._outage.tried
+        tried = [section.path for section in self._outage.tried]
         is_new_section = len(tried) <= MOST_FOLDERS and folder.section.path not in tried
         if fate := survey.fate(page, page in self._pages, is_new_section):
             return fate
@@ -241,7 +254,7 @@ class Backoff:
 
         `delay` is what the host's requests wait anyway, as for a Crawl-delay.
         """
-        if self._is_written_off(now, failure, delay):
+        if failure.folder.section in self._written_off:
             self.forget(failure.page)
             return False
         self._note_failure(now, failure, delay)
@@ -298,7 +311,7 @@ class Backoff:
 
     def canary_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> bool:
         """Note that a canary has failed, and return whether to ask for it again at once."""
-        if self._is_written_off(now, failure, delay):
+        if failure.folder.section in self._written_off:
             return False
         self._note_failure(now, failure, delay)
         self.throttle.failed(now, failure.sent, is_late_retry=False, is_proven=True)
@@ -328,22 +341,24 @@ class Backoff:
                 self.throttle.prove()
             if page.met_outage:
                 self._wasted = 0.0
-        if self._written_off:
-            self._written_off.pop(folder.section, None)
+        section = folder.section
+        self._waited.pop(section, None)
+        self._written_off.discard(section)
+        if outage := self._outage:
+            outage.tried.pop(section, None)
         if sent < self._doubted_since:
             # This request is older than the doubt, so it does not show that the host works now.
             self._last_success = self._last_success[0], now
             self.throttle.count_success()
             return
-        outage = self._outage
         self._last_success = max(sent, self._last_success[0]), now
-        if outage and (page or outage.section in (None, folder.section)):
+        if outage and (page or outage.section in (None, section)):
             self._end_outage(now, outage, page, patience)
-        elif outage and self.state is Health.DEAD:
-            self._write_off(now, outage)
+        elif outage and outage.section and self.state is Health.DEAD:
+            self._write_off(outage.section)
         else:
             if outage:
-                outage.is_partial = True
+                outage.worked_at = now
             self._stray_failures += self._streak
             self.throttle.succeeded(now, sent)
         self._go_up(now)
@@ -458,14 +473,13 @@ class Backoff:
 
     # Outages
 
-    def _longest_idle(self, delay: float) -> float:
-        """Return after how long a failure is forgotten. Our own slow pace is no idleness."""
-        return FORGET_AFTER + 2 * max(delay, self.throttle.gap)
-
     def _forget_old_outage(self, asked_again_at: float, delay: float) -> None:
         idle = asked_again_at - max(self._last_failure, self.pauses.stopped_until)
-        if idle > self._longest_idle(delay) and self._last_failure > -inf:
+        idle -= 2 * max(delay, self.throttle.gap)  # our own slow pace is no idleness
+        if idle > FORGET_AFTER and self._last_failure > -inf:
             self.state = Health.UP
+            if self._outage and self._outage.is_partial:
+                self._close_outage()
             self._outage = None
             self.survey = None
             self._streak = 0
@@ -476,7 +490,7 @@ class Backoff:
         self._last_failure = now
         self._streak_began = min(self._streak_began, failure.sent)
         if self._outage and len(self._outage.tried) <= MOST_FOLDERS:
-            self._outage.tried.add(failure.folder.section.path)
+            self._outage.note_failure(failure.folder.section, now)
         self.throttle.delay = delay
         self.throttle.begin_response(now, failure.sent, self.pauses.until)
 
@@ -487,9 +501,9 @@ class Backoff:
             # Behind a limiter, it is the limiter that has failed good pages, and not chance.
             by_chance = 1 if self.throttle.is_sure else max(self._luck.tries - 1, 1)
             self._outage = _Downtime(wait, section, by_chance, self._count_suspects())
-        if section and section != self._outage.section:
+        if section:
             self._outage.section = section
-            self._outage.is_partial = False
+            self._outage.wait.since = self._outage.note_failure(section, now)
         was_down = self.state is Health.DOWN
         self.state = Health.DOWN
         self._attempt_failed(now, failure, stake, is_probe=not was_down)
@@ -513,8 +527,11 @@ class Backoff:
         left = stake.patience.ends(wait, now) - now
         if stake.hold and not (outage.attempts or wait.is_speculative):
             left = max(left, _FIRST_PAUSE)  # the backlog can be counted only once the host pauses
-        if left <= 0 and outage.is_partial:
-            self._write_off(now, outage)
+        outage.waited = max(wait.seconds - left, 0.0)
+        section = outage.section or failure.folder.section
+        has_had_its_wait = left <= self._waited.get(section, 0.0)
+        if has_had_its_wait and (left > 0 or outage.is_partial) and not wait.is_speculative:
+            self._write_off(section)
             self._go_up(now)
             return False
         if left <= 0:
@@ -546,25 +563,25 @@ class Backoff:
                 self.pauses.drop(now, rest(now - stake.patience.ends(self._outage.wait, now)))
         return self._streak == PAGES_TO_GIVE_UP - 2 * _MOST_BY_CHANCE
 
-    def _write_off(self, now: float, outage: _Downtime) -> None:
-        """Stop waiting for a section that is dead while others work."""
-        assert outage.section
+    def _close_outage(self) -> None:
+        """Note that the host has worked. Sections that have not are credited with our wait."""
+        outage = self._outage
+        assert outage
+        for section, since in outage.tried.items():
+            seconds = max(outage.waited - (since - outage.wait.since), 0.0)
+            self._waited[section] = self._waited.get(section, 0.0) + seconds
         self._outage = None
-        self._written_off[outage.section] = now
-        self.throttle = Throttle(self._luck.successes)  # those failures said nothing of the rate
 
-    def _is_written_off(self, now: float, failure: Failure, delay: float) -> bool:
-        """Whether a failure only shows that a dead section is still dead. If so, note that."""
-        section = failure.folder.section
-        idle = failure.sent - self._written_off.pop(section, -inf)
-        if is_recent := idle <= self._longest_idle(delay):
-            self._written_off[section] = now
-        return is_recent
+    def _write_off(self, section: Folder) -> None:
+        """Stop waiting for a section that is dead while others work."""
+        self._close_outage()
+        self._written_off.add(section)
+        self.throttle = Throttle(self._luck.successes)  # those failures said nothing of the rate
 
     def _end_outage(
         self, now: float, outage: _Downtime, page: _FailedPage | None, patience: Patience
     ) -> None:
-        self._outage = None
+        self._close_outage()
         if outage.wait.is_speculative and not page:
             self._wasted += now - outage.wait.since
         else:

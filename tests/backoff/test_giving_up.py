@@ -1,5 +1,6 @@
 """Before we stop waiting: does any part of the host work, and is the fault our network's?"""
 
+from itertools import count
 from math import inf
 
 import pytest
@@ -126,6 +127,54 @@ def test_a_dead_section_costs_the_wait_for_a_host_and_no_more(beside):
 @pytest.mark.parametrize(("where", "beside"), [("/", 0), ("/shop/", 0), ("/shop/", 40)])
 def test_a_section_outlasts_the_same_outage_as_its_whole_host(where, beside):
     assert play(down_for(4 * HOLD, 50, where, beside)).failures == []
+
+
+def in_sections(is_down, *steps):
+    """Each section works at first. A step is a number of seconds, or names and a count of pages."""
+
+    def scene(side):
+        site = side.serve(
+            lambda hit: side.now > 2 and is_down(hit.path[1], side.now) and error(503)
+        )
+        numbers = count()
+        script = []
+        for step in [("abc", 2), 3, *steps]:
+            if isinstance(step, tuple):
+                names = step[0] * step[1]
+                script += [site.url(f"/{name}/{next(numbers)}") for name in names]
+            else:
+                script.append(step)
+        side.crawl(script)
+
+    return scene
+
+
+@pytest.mark.parametrize("names", ["ab", "abc"])
+def test_sections_that_die_together_share_one_wait(names):
+    ours = play(in_sections(lambda name, now: name != "c", (names, 60), ("c", 10)))
+    assert ours.ends == {503: 120}
+    assert 8 * HOLD <= ours.seconds <= 9 * HOLD
+
+
+def test_sections_that_are_down_together_lose_no_page():
+    def is_down(name, now):
+        return name != "c" and now < 6 * HOLD
+
+    assert play(in_sections(is_down, ("abc", 60))).failures == []
+
+
+def test_a_dead_section_is_not_waited_for_again_until_it_has_worked():
+    dead = play(in_sections(lambda name, now: name == "a", ("ac", 100), 10 * HOLD, ("a", 100)))
+    assert dead.ends == {503: 200}
+    assert dead.seconds <= 11 * HOLD
+
+
+def test_an_outage_of_the_host_gets_its_whole_wait_however_long_a_section_has_been_down():
+    def is_down(name, now):
+        return name == "a" or 7 * HOLD < now < 10 * HOLD
+
+    steps = ("ac", 100), 7 * HOLD - 100, ("c", 3), 101, ("c", 150)
+    assert play(in_sections(is_down, *steps)).ends == {503: 100}
 
 
 @pytest.mark.parametrize("status", [500, 503])
