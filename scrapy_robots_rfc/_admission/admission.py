@@ -238,6 +238,8 @@ class Admission:
         """
         if (trip := self._by_request.get(request)) is None:
             return await to_slot(request)
+        if trip.was_handed_back:
+            requests.filter_again(request)
         if trip.turn:
             self._own_fetching.not_fetched(trip)
         if trip.ruling.is_tentative:  # only now has the request its route and its login
@@ -424,6 +426,7 @@ class Admission:
             except Exception:
                 result = Failure()  # type: ignore[no-untyped-call]
         if trip.sent is None:
+            requests.filter_again(trip.request, result)
             self._own_fetching.left(trip, result)
         if isinstance(result, Request):
             if requests.mark_if_relayed(trip, result, self._identity):

@@ -14,15 +14,11 @@ from .._core.copies import Outage
 from .._core.decision import TEMPORARY_REASONS
 from .events import Listener
 from .lanes import QueueControl
-from .requests import mark_handed_back
+from .requests import KEPT, mark_handed_back
 from .trips import SCHEDULED, Trip
 
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
-
-# The meta key that marks a request as kept once. Its value is the request's URL, since redirects
-# and spiders copy meta to other requests.
-_KEPT = "_robotstxt_rfc_kept_v1"
 
 
 class NextRun:
@@ -40,7 +36,7 @@ class NextRun:
             return
         if trip.sender not in SCHEDULED or trip.sent is not None:
             return
-        if request.meta.get(_KEPT) == request.url:
+        if request.meta.get(KEPT) == request.url:
             return
         # Our queue writes it to disk at once. Any other queue would give the request out again in
         # this run, so it gets them only when the crawl closes.
@@ -48,7 +44,7 @@ class NextRun:
         keep = on_disk.keep_for_next_run if on_disk is not None else self._in_memory.append
         with suppress(ValueError):  # it cannot be serialized, so JOBDIR never had it
             request.to_dict(spider=self._crawler.spider)
-            keep(mark_handed_back(request.replace(meta={**request.meta, _KEPT: request.url})))
+            keep(mark_handed_back(request.replace(meta={**request.meta, KEPT: request.url})))
             self._events.kept(trip)
 
     def closing(self) -> None:

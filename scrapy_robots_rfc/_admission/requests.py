@@ -22,6 +22,9 @@ DONT_OBEY = "dont_obey_robotstxt"
 
 _HANDED_BACK = "_robotstxt_rfc_handed_back_v1"
 _PUT_BACK = "_robotstxt_rfc_put_back_v1"
+_UNFILTERED = "_robotstxt_rfc_unfiltered_v1"  # its `dont_filter` is still ours
+# It has been kept for a later run. The value is its URL, since redirects and spiders copy meta.
+KEPT = "_robotstxt_rfc_kept_v1"
 MARKS = frozenset({_HANDED_BACK, RELAYED})  # those that `read_marks` is needed for
 
 _START = "is_start_request"
@@ -81,8 +84,11 @@ def read_marks(trip: Trip) -> tuple[Outcome | None, str | None]:
     request: Request = trip.request
     meta = request.meta
     if _HANDED_BACK in meta:
-        # If `dont_filter` stayed on, its redirects would skip the duplicate and offsite checks.
         request.dont_filter, is_start = meta.pop(_HANDED_BACK)
+        # The middlewares have seen it, so it comes as a retry does, or one might drop it as a
+        # duplicate. A request that was kept comes afresh, since the project may have changed.
+        if not request.dont_filter and meta.get(KEPT) != request.url:
+            request.dont_filter = meta[_UNFILTERED] = True
         if is_start:
             meta[_START] = is_start
         request.priority = meta.pop(_PUT_BACK, request.priority)
@@ -96,8 +102,20 @@ def read_marks(trip: Trip) -> tuple[Outcome | None, str | None]:
     return outcome, override
 
 
+def filter_again(request: Request, result: object = None) -> None:
+    """Undo our `dont_filter`, or redirects would skip the duplicate and offsite checks.
+
+    `result` is what the middlewares gave, if one of them responded before it was sent.
+    """
+    if request.meta.pop(_UNFILTERED, False):
+        request.dont_filter = False
+    if isinstance(result, Request) and result.meta.pop(_UNFILTERED, False):
+        result.dont_filter &= not _is_redirect(request, result)
+
+
 def mark_handed_back(request: Request) -> Request:
     """Get a request past the duplicate filter, which has seen it, and to the front of the line."""
+    filter_again(request)
     # Start requests have a first-in queue of their own, in which this one would be last.
     request.meta[_HANDED_BACK] = [request.dont_filter, request.meta.pop(_START, False)]
     request.dont_filter = True
@@ -150,9 +168,13 @@ def _stands_for(trip: Trip, successor: Request) -> bool:
     is_at_endpoint = urlsplit(request.url).hostname == urlsplit(successor.url).hostname
     if is_at_endpoint and carries(request, trip.url):
         return True  # a retry, or the endpoint's own redirect
-    if len(successor.meta.get(_REDIRECTS, ())) > len(request.meta.get(_REDIRECTS, ())):
+    if _is_redirect(request, successor):
         return False
     if trip.sent is not None and trip.state not in (State.FAILED, State.BLAMED):
         return False
     # A login page that is told where to go next has a callback of its own.
     return successor.callback == request.callback
+
+
+def _is_redirect(request: Request, successor: Request) -> bool:
+    return len(successor.meta.get(_REDIRECTS, ())) > len(request.meta.get(_REDIRECTS, ()))

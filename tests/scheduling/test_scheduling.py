@@ -6,7 +6,8 @@ from collections import deque
 import pytest
 from scrapy import Request, signals
 from scrapy.core.scheduler import BaseScheduler
-from scrapy.exceptions import CloseSpider
+from scrapy.exceptions import CloseSpider, IgnoreRequest
+from scrapy.http import Response
 
 from scrapy_robots_rfc._pacing import limits
 from tests.harness.crawling import STOCK_QUEUE, crawl
@@ -224,17 +225,47 @@ def test_an_idle_wait_does_not_spin(web, scheduling):
     assert len(polls) < 40
 
 
-def test_priorities_that_keep_rising(web):
-    class Spider(Recorder):
-        def parse(self, response):
-            depth = response.request.priority
-            if "/next" in response.url and depth < 20:
-                yield response.follow(f"/side{depth}", priority=depth + 1)
-                yield response.follow(f"/next{depth + 2}", priority=depth + 2)
+class EverHigher(Recorder):
+    """On a delayed host, its requests for /side wait until they are handed back."""
 
+    def parse(self, response):
+        depth = response.request.priority
+        if "/next" in response.url and depth < 20:
+            yield response.follow(f"/side{depth}", priority=depth + 1)
+            yield response.follow(f"/next{depth + 2}", priority=depth + 2)
+
+
+class DropsSeenUrls:
+    def __init__(self):
+        self.seen = set()
+
+    def process_request(self, request):
+        if request.url in self.seen and not request.dont_filter:
+            raise IgnoreRequest
+        self.seen.add(request.url)
+
+
+@pytest.mark.parametrize("middlewares", [{}, {DropsSeenUrls: 40}, {DropsSeenUrls: 543}])
+def test_priorities_that_keep_rising(web, middlewares):
     site = web.site(rules("Crawl-delay: 0.4"))
-    result = crawl([site.url("/next0")], spider=Spider)
+    settings = {"DOWNLOADER_MIDDLEWARES": middlewares}
+    result = crawl([site.url("/next0")], settings, spider=EverHigher)
     down, up = range(0, 21, 2), range(18, -1, -2)
     assert site.fetched == [*(f"/next{n}" for n in down), *(f"/side{n}" for n in up)]
     assert result.stats["robotstxt/allowed"] == 21
     assert not any(response.request.dont_filter for response in result.responses)
+
+
+@pytest.mark.parametrize("by_a_middleware", [False, True])
+def test_the_redirect_of_a_request_that_was_handed_back_is_filtered(web, by_a_middleware):
+    class Caches(DropsSeenUrls):
+        def process_request(self, request):
+            if by_a_middleware and request.url in self.seen and "/side0" in request.url:
+                return Response(request.url, status=302, headers={"Location": "/next2"})
+            return super().process_request(request)
+
+    site = web.site(rules("Crawl-delay: 0.4"), {"/side0": redirect("/next2")})
+    settings = {"DOWNLOADER_MIDDLEWARES": {Caches: 900}}
+    result = crawl([site.url("/next0")], settings, spider=EverHigher)
+    assert (site.fetched.count("/side0"), site.fetched.count("/next2")) == (not by_a_middleware, 1)
+    assert result.stats["dupefilter/filtered"] == 1
