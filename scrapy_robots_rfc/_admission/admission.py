@@ -87,6 +87,7 @@ from .._pacing.limits import Places
 from .._pacing.waits import Waits
 from .._scrapy.downloader import Download, Enter
 from .._scrapy.engine import Engine
+from .._stacks.relays import carries
 from . import requests
 from .canaries import CANARY, Canaries
 from .events import Listener
@@ -196,8 +197,15 @@ class Admission:
 
     # 2. The verdict
 
-    async def judge(self, trip: Trip) -> Request | None:
-        """Give a request its verdict. Return it for the scheduler, or raise for its errback."""
+    async def judge(self, trip: Trip, tokens: tuple[str, ...] = ()) -> Request | None:
+        """Give a request its verdict. Return it for the scheduler, or raise for its errback.
+
+        Our middleware gives the `tokens`, since those before it may have changed the request.
+        """
+        if tokens:
+            trip.tokens = tokens
+            if trip.url != trip.request.url and not carries(trip.request, trip.url):
+                trip.url = trip.request.url
         trip.state = State.WAITING_FOR_VERDICT
         try:
             await self._verdicts.judge(trip, again=False)
@@ -207,6 +215,10 @@ class Admission:
         if trip in self._queue_control.watched:
             self._queue_control.judged(trip)
         return None
+
+    def identify(self, trip: Trip) -> None:
+        """Find the agent of a request that has not passed our middleware."""
+        trip.tokens = self._identity.tokens(trip.request)
 
     def _is_verdict_current(self, trip: Trip, now: float) -> bool:
         ruling = trip.ruling
@@ -248,7 +260,8 @@ class Admission:
         while True:
             try:
                 self._identity.note_header(request)
-                trip.tokens = trip.tokens or self._identity.tokens(request)
+                if not trip.tokens:
+                    self.identify(trip)
                 await self._wait_until_clear(trip)
                 if slots.raised:
                     slots.leave_inherited(request, trip.origin.hostname)

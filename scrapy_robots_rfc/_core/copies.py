@@ -129,6 +129,10 @@ class Copy(Generic[File]):
         """Whether requests wait: there is no file, and we have not given up on it."""
         return self.file is None and self.outage is not None and not self.outage.is_given_up
 
+    def make_due(self, now: float) -> None:
+        """Have the next attempt come now, or as soon as the site allows."""
+        self.until = min(self.until, max(now, self.outage.asked_until if self.outage else now))
+
     def outlast(self, answer: Answer, problem: str, now: float) -> Answer | None:
         """Return an answer as an outage, if a good copy is still to be used in spite of it."""
         left = self.fetched + GOOD_COPY_OUTLASTS_DENIAL - now

@@ -11,7 +11,6 @@ from .._admission.requests import origin_for
 from .._fetch.parser import RfcRobotParser
 from .._fetch.records import HOP
 from .._rfc.robots import RobotsTxt
-from .._stacks.relays import carries
 from .parts import parts_of
 
 if TYPE_CHECKING:
@@ -42,10 +41,7 @@ class RobotsTxtMiddleware:
     async def process_request(self, request: Request) -> Request | Response | None:
         if (trip := self._trips.by_request.get(request)) is None:
             return await self._judge_outside_downloader(request)
-        if trip.url != request.url and not carries(request, trip.url):
-            trip.url = request.url  # an earlier middleware has changed it in place
-        trip.tokens = self._identity.tokens(request)
-        handed_back = await self._admission.judge(trip)
+        handed_back = await self._admission.judge(trip, self._identity.tokens(request))
         if handed_back is not None:
             return handed_back
         if self._sitemap_start and (response := self._sitemap_start.response_for(trip, request)):

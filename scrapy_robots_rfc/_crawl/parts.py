@@ -244,7 +244,7 @@ def _build(crawler: Crawler) -> Parts:
 
         nofollow = Nofollow(clock, options, trips, identity, verdicts)
         page_check = PageCheck(
-            clock, trips, identity, verdicts, waiting, admission, opt_out_files, nofollow, events
+            clock, trips, verdicts, waiting, admission, opt_out_files, nofollow, events
         )
     loads = PageLoads(engine, clock, robots, trips, verdicts, admission, lookups, events)
 

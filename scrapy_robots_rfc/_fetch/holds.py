@@ -125,12 +125,10 @@ class Holds:
 
     async def until_next_attempt(self, fetch: Fetch, copy: Copy[File]) -> None:
         """Sleep, but not past the moment at which the crawl will wait no longer."""
-        assert copy.outage
         assert fetch.wait
-        asked_until = copy.outage.asked_until
 
         def cut_short() -> None:
-            copy.until = min(copy.until, max(self._clock.now(), asked_until))
+            copy.make_due(self._clock.now())
             fetch.wake()
 
         self._waits.begin(fetch.wait, Waiting(fetch.waiters.__len__, cut_short))

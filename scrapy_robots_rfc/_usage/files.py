@@ -110,7 +110,7 @@ class SourceFiles(Files[Document]):
         if self._in_report_mode.get(address) is not outage:
             return False
         now = self._clock.now()
-        copy.until = min(copy.until, max(now, outage.asked_until))
+        copy.make_due(now)
         return copy.until <= now
 
     def _parse(self, body: bytes | None) -> tuple[Document, str | None]:
@@ -139,7 +139,7 @@ class SourceFiles(Files[Document]):
             and not (self.source.is_linked or fetch.is_outage)
         ):
             # No page is lost meanwhile, and the site is unlikely to answer otherwise soon.
-            copy.until = max(copy.until, self._clock.now() + LONGEST_REST)
+            return replace(copy, until=max(copy.until, self._clock.now() + LONGEST_REST))
         return copy
 
     async def _ask(self, fetch: Fetch, timeout: float) -> Answer:

@@ -44,7 +44,6 @@ class PageCheck:
         self,
         clock: Clock,
         trips: Trips,
-        identity: Identity,
         verdicts: Verdicts,
         waiting: WaitingTrips,
         admission: Admission,
@@ -55,7 +54,6 @@ class PageCheck:
         """Only a crawl with a purpose has `files`."""
         self._clock = clock
         self._trips = trips.by_request
-        self._identity = identity
         self._verdicts = verdicts
         self._waiting = waiting
         self._admission = admission
@@ -74,8 +72,8 @@ class PageCheck:
             return None
         if lacks_headers := lacks_site_headers(request, response):
             self._events.came_without_headers(trip)
-        # An earlier middleware may have responded before the request was judged.
-        trip.tokens = trip.tokens or self._identity.tokens(request)
+        if not trip.tokens:  # an earlier middleware has responded
+            self._admission.identify(trip)
         read = partial(said_in, response, trip.url, trip.tokens, lacks_headers)
         if is_large_page(response):
             page, said, linked = await self._clock.in_thread(read, _THREAD)
