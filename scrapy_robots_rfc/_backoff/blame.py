@@ -37,6 +37,7 @@ from typing import NamedTuple
 
 from .._core.options import MOST_HOLDS
 from .canaries import MOST_FOLDERS, Folder, GoodPage, elsewhere, nearest
+from .counts import Count
 from .patience import FORGET_AFTER, Patience, Wait, holds_for, rest, step
 from .pauses import Pauses
 from .survey import Fate, Survey
@@ -50,6 +51,8 @@ _MORE_THAN_NOISE = 0.36  # a share of good pages that fail
 _FIRST_PAUSE = 0.25
 _LONGEST_ASKING = 5.0  # a middleware may keep the canary until one of the host's pages has come
 _PAGES_REMEMBERED = 100_000
+_SECTIONS_REMEMBERED = 1000
+_LONG_RUN = 100  # after so many failures in a row, a section's pages get no extra tries
 
 
 class Health(Enum):
@@ -195,6 +198,7 @@ class Backoff:
         # The seconds that we have waited for each section that has not worked since an outage.
         self._waited: dict[Folder, float] = {}
         self._written_off: set[Folder] = set()  # those for which that was long enough
+        self._runs: dict[Folder, Count] = {}  # the failures in each section since its last success
         self._wasted = 0.0  # the seconds that we have waited without a canary, and to no use
 
     @property
@@ -260,14 +264,17 @@ class Backoff:
         self._note_failure(now, failure, delay)
         is_new = failure.page not in self._pages
         page = self._remember(now, failure.page)
+        run = self._run_of(now, failure.folder.section)
         if page.last < self.throttle.left_full_speed_at:
             page.forgiven = page.failures
         if is_clean := page.failures == page.forgiven:
             page.first = now
         page.was_hurried |= page.is_retried_at_once and self.throttle.gap > 0
         if (is_new or self.state is not Health.DOWN) and not failure.is_for_one_proxy:
-            is_proven = is_new and failure.status == 429
-            self.throttle.failed(now, failure.sent, self._is_late_retry(page), is_proven)
+            is_hopeless = self._is_in_long_run(page, failure)
+            is_late = is_hopeless or self._is_late_retry(page)
+            is_proven = is_new and failure.status == 429 and not is_hopeless
+            self.throttle.failed(now, failure.sent, is_late, is_proven)
         page.last = now
         # Broken pages that order pauses are retried together, and would excuse each other for ever.
         page.is_excused = is_new and now < self.pauses.ordered_until
@@ -282,6 +289,7 @@ class Backoff:
         if page.is_excused:
             return False
         page.failures += 1
+        run.failures += 1
         # The 1 and the 10 make a host that we know little of count as failing one page in ten.
         share = (self._stray_failures + 1) / (self._stray_failures + self._luck.successes + 10)
         is_long = self._streak >= _beyond_chance(share)
@@ -344,6 +352,7 @@ class Backoff:
         section = folder.section
         self._waited.pop(section, None)
         self._written_off.discard(section)
+        self._runs.pop(section, None)
         if outage := self._outage:
             outage.tried.pop(section, None)
         if sent < self._doubted_since:
@@ -405,7 +414,9 @@ class Backoff:
             page.met_outage = True
             return Blame.HOST
         enough = tries
-        if tries > 1 or self.throttle.gap:
+        if self._is_in_long_run(page, failure):
+            enough -= page.forgiven
+        elif tries > 1 or self.throttle.gap:
             shared = self._domain_luck.tries if self._domain_luck.hosts > 1 else 0
             own = self._luck.tries
             if self.throttle.is_limited:  # one try may have been spent on testing the limit
@@ -465,6 +476,16 @@ class Backoff:
         for page in self._pages.values():
             if page.last >= since:
                 page.forgiven = page.failures
+
+    def _run_of(self, now: float, section: Folder) -> Count:
+        if section not in self._runs and len(self._runs) >= _SECTIONS_REMEMBERED:
+            del self._runs[next(iter(self._runs))]
+        return self._runs.setdefault(section, Count(now))
+
+    def _is_in_long_run(self, page: _FailedPage, failure: Failure) -> bool:
+        """Whether a page's section has done nothing but fail, too often for bad luck."""
+        run = self._runs.get(failure.folder.section)
+        return run is not None and run.since <= page.first and run.failures >= _LONG_RUN
 
     def _is_late_retry(self, page: _FailedPage) -> bool:
         """Whether a failure is likely a broken page's. It is not if many good pages fail too."""

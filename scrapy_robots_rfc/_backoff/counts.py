@@ -57,7 +57,8 @@ class Noise:
 
         If they do not fit the noise so far, it has changed or was a limiter's work, and is dropped.
         """
-        weight = 0.0 if abs(seen.share - self.share) >= _CHANGED else _FADING
+        is_too_clean = not seen.failures and (1 - self.share) ** seen.successes < _TOLERATED
+        weight = 0.0 if is_too_clean or abs(seen.share - self.share) >= _CHANGED else _FADING
         self._seen.successes = self._seen.successes * weight + seen.successes
         self._seen.failures = self._seen.failures * weight + seen.failures
 

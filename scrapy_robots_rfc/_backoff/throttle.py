@@ -52,6 +52,7 @@ _STEP_PER_NOISE = 0.05
 _STEP_IF_UNSURE = 0.06
 _STEP_IF_GUESSED = 0.1
 _FIRST_GUESS = 5.0  # in requests a second
+_LEAST_SERVED = 0.5  # of the rate that a delay allows, when we first slow down
 _LOWEST_RATE = 1 / 60
 
 
@@ -276,7 +277,7 @@ class Throttle:
             self._rate_failed = inf  # it was far over the limit, and so tells nothing of it
         if self._limit_tried < inf:
             served = max(served, self._limit_tried / _MOST_FALL)
-        if self._trust in (Trust.TRIED, Trust.SURE):  # a run of broken pages ends a cycle early
+        if self.is_sure:  # a run of broken pages ends a cycle early
             weight = seen.requests / (seen.requests + _MEMORY_PER_NOISE * self._noise.share)
             served = served**weight * self._served ** (1 - weight)
         self._served = served
@@ -299,8 +300,9 @@ class Throttle:
     def _leave_full_speed(self, now: float, is_too_fast: bool) -> None:
         self.left_full_speed_at = now
         # A crawl that has had little work for this host has asked more slowly than it can. The host
-        # would have served the same share of a faster one, unless it has a limit.
-        least = min(_FIRST_GUESS, (1 - self._share_failed) / (self.delay + 1e-3))
+        # would have served the same share of a faster one, unless it has a limit. A long run of
+        # failures may be a broken section, so it counts for no more than a short one.
+        least = min(_FIRST_GUESS, max(1 - self._share_failed, _LEAST_SERVED) / (self.delay + 1e-3))
         served = max(self._served, least)
         if is_too_fast:  # those few successes may be a burst, so a trial could be too fast as well
             self._set_limit(now, self._with_noise(served), Trust.ROUGH)

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from scrapy_robots_rfc._backoff.throttle import Throttle
-from tests.harness.pairs import CONCURRENT_REQUESTS, in_batches, one_site, pair, play
+from tests.harness.pairs import CONCURRENT_REQUESTS, TEMPLATE, in_batches, one_site, pair, play
 from tests.harness.troubles import broken, either, fixed_window, flaky, luck, outage, token_bucket
 from tests.harness.web import Reply
 
@@ -116,3 +116,43 @@ def test_a_trial_that_does_not_help_leaves_the_pages_all_their_tries():
     """The second trial comes late, and then one page fails seven times."""
     ours = play(one_site(partial(flaky, 0.3, 1), 1000), seed=1)
     assert len(ours.got) == 1000
+
+
+def in_sections(new_refuses, paths, settings=None, **options):
+    def scene(side):
+        site = side.site(new_refuses(), **options)
+        side.crawl([site.url(path) for path in paths], settings=settings)
+
+    return scene
+
+
+@pytest.mark.virtual
+def test_a_run_of_429s_before_one_success_is_no_measure_of_a_limit():
+    paths = [*(f"/bad/{n}" for n in range(30)), *(f"/good/{n}" for n in range(60))]
+
+    def refuses(path, now):
+        return path.startswith("/bad/")
+
+    stock, ours = pair(in_sections(lambda: refuses, paths, TEMPLATE, refusal=Reply("", 429)))
+    assert set(ours.got) == set(stock.got)
+    assert ours.seconds <= 4 * stock.seconds
+
+
+@pytest.mark.virtual
+def test_a_section_that_only_fails_gets_no_extra_tries_on_a_flaky_host():
+    paths = [f"/{section}/{n}" for section in ("good", "bad") for n in range(60)]
+
+    def new_refuses():
+        return either(flaky(0.3, 2), lambda path, now: path.startswith("/bad/"))
+
+    ours = play(in_sections(new_refuses, paths), seed=2)
+    assert len(ours.got) == 60
+    assert sum(hit.path.startswith("/bad/") for hit in ours.page_hits) <= 4 * 60
+
+
+@pytest.mark.virtual
+@pytest.mark.parametrize("settings", [{}, TEMPLATE], ids=["default", "template"])
+def test_a_limiter_that_rejects_one_section_by_turns_costs_it_no_page(settings):
+    paths = [f"/{section}/{n}" for n in range(110) for section in "ab"]
+    ours = play(in_sections(partial(token_bucket, 0.5, 1), paths, settings), seed=2)
+    assert len(ours.got) == 220
