@@ -27,8 +27,8 @@ If another section has worked meanwhile, it is then *written off*: the host is U
 section's pages count as broken until one of them works.
 
 A host that fails good pages now and then has random errors or a rate limit. Its pages get as many
-tries as it takes to rule out chance, and throttle.py finds the rate. A section that has done nothing
-but fail for long gets only Scrapy's tries.
+tries as it takes to rule out chance, and throttle.py finds the rate. A section that has done
+nothing but fail for long gets only Scrapy's tries.
 """
 
 from dataclasses import dataclass, field
