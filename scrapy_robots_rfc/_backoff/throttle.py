@@ -146,7 +146,7 @@ class Throttle:
         """A *late retry* is for a page that failed long ago. A *proven* page is a good one."""
         self._successes_in_a_row = 0
         if is_late_retry and self._expects_broken_pages:
-            self._pass_over(now)
+            self.pass_over(now, may_climb=self._has_outrun_limit)
             return
         if sent < self._changed_at:
             return
@@ -225,13 +225,13 @@ class Throttle:
         is_far_over = self._trust is Trust.TRIED and self._stage > _FAR_OVER
         return is_far_over and self._noise.share < _EVERY_SECOND
 
-    def _pass_over(self, now: float) -> None:
-        """Count a retry as let through. Such pages have too few tries left to test a limit."""
+    def pass_over(self, now: float, may_climb: bool) -> None:
+        """Count a failure as let through. A page that may be good must not have to test a limit."""
         for count in self._cycle, self._quota.window:
             count.successes += 1 - self._noise.share
         if self._trial:  # which would measure only these pages
             self._set_limit(now, self._limit, self._trust)
-        if self.is_limited and not self._has_outrun_limit:
+        if self.is_limited and not may_climb:
             self._climb_to(0.0)
         elif self.gap:
             self._climb()

@@ -156,3 +156,17 @@ def test_a_limiter_that_rejects_one_section_by_turns_costs_it_no_page(settings):
     paths = [f"/{section}/{n}" for n in range(110) for section in "ab"]
     ours = play(in_sections(partial(token_bucket, 0.5, 1), paths, settings), seed=2)
     assert len(ours.got) == 220
+
+
+@pytest.mark.virtual
+@pytest.mark.slow_after(2)
+@pytest.mark.parametrize("seed", [5, 1, 2, 3, 4, 6])
+def test_sections_that_only_fail_do_not_slow_a_flaky_host_ever_more(seed):
+    paths = [f"/{section}/{n}" for section in ("good", "bad", "worse") for n in range(40)]
+
+    def new_refuses():
+        return either(flaky(0.2, seed), lambda path, now: not path.startswith("/good/"))
+
+    stock, ours = pair(in_sections(new_refuses, paths, TEMPLATE), seed)
+    assert len(ours.got) == 40
+    assert ours.seconds <= 2 * stock.seconds
