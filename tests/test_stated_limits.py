@@ -64,6 +64,7 @@ LIMITS = [
     ("survey.SPREAD", "25", "samples"),
     ("blame._MOST_BY_CHANCE", "16", "tries"),
     ("blame._MOST_FAILURES", "32", "with those"),
+    ("blame._LONG_RUN", "100", "top folder does nothing but fail"),
     ("canaries.LARGEST", "1 MB", "canary"),
     # Scheduling and stopping
     ("limits.WAITING_ROOM", "2,000", "memory"),
