@@ -105,9 +105,10 @@ def read_marks(trip: Trip) -> tuple[Outcome | None, str | None]:
 def filter_again(request: Request, result: object = None) -> None:
     """Undo our `dont_filter`, or redirects would skip the duplicate and offsite checks.
 
-    `result` is what the middlewares gave, if one of them responded before it was sent.
+    `result` is what the middlewares gave, if they ended its way before it was sent. If that is the
+    request itself, it has to pass the duplicate filter once more.
     """
-    if request.meta.pop(_UNFILTERED, False):
+    if request.meta.pop(_UNFILTERED, False) and result is not request:
         request.dont_filter = False
     if isinstance(result, Request) and result.meta.pop(_UNFILTERED, False):
         result.dont_filter &= not _is_redirect(request, result)

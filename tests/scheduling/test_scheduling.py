@@ -256,6 +256,20 @@ def test_priorities_that_keep_rising(web, middlewares):
     assert not any(response.request.dont_filter for response in result.responses)
 
 
+def test_a_middleware_may_put_a_request_that_was_handed_back_in_the_queue_again(web):
+    class Postpones:
+        def process_request(self, request):
+            passes.append(request.url)
+            if "/side0" in request.url and passes.count(request.url) == 2:
+                request.dont_filter = True
+                return request
+
+    site, passes = web.site(rules("Crawl-delay: 0.4")), []
+    settings = {"DOWNLOADER_MIDDLEWARES": {Postpones: 543}}
+    assert len(crawl([site.url("/next0")], settings, spider=EverHigher).ok) == 21
+    assert passes.count(site.url("/side0")) == 3
+
+
 @pytest.mark.parametrize("by_a_middleware", [False, True])
 def test_the_redirect_of_a_request_that_was_handed_back_is_filtered(web, by_a_middleware):
     class Caches(DropsSeenUrls):
