@@ -229,6 +229,7 @@ class EverHigher(Recorder):
     """On a delayed host, its requests for /side wait until they are handed back."""
 
     def parse(self, response):
+        self.responses.append(response)
         depth = response.request.priority
         if "/next" in response.url and depth < 20:
             yield response.follow(f"/side{depth}", priority=depth + 1)
@@ -253,7 +254,7 @@ def test_priorities_that_keep_rising(web, middlewares):
     down, up = range(0, 21, 2), range(18, -1, -2)
     assert site.fetched == [*(f"/next{n}" for n in down), *(f"/side{n}" for n in up)]
     assert result.stats["robotstxt/allowed"] == 21
-    assert not any(response.request.dont_filter for response in result.responses)
+    assert [response.request.dont_filter for response in result.responses] == [False] * 21
 
 
 def test_a_middleware_may_put_a_request_that_was_handed_back_in_the_queue_again(web):
@@ -263,11 +264,12 @@ def test_a_middleware_may_put_a_request_that_was_handed_back_in_the_queue_again(
             if "/side0" in request.url and passes.count(request.url) == 2:
                 request.dont_filter = True
                 return request
+            return None
 
     site, passes = web.site(rules("Crawl-delay: 0.4")), []
     settings = {"DOWNLOADER_MIDDLEWARES": {Postpones: 543}}
-    assert len(crawl([site.url("/next0")], settings, spider=EverHigher).ok) == 21
-    assert passes.count(site.url("/side0")) == 3
+    crawl([site.url("/next0")], settings, spider=EverHigher)
+    assert (len(site.fetched), passes.count(site.url("/side0"))) == (21, 3)
 
 
 @pytest.mark.parametrize("by_a_middleware", [False, True])
