@@ -271,9 +271,13 @@ class Backoff:
         if is_clean := page.failures == page.forgiven:
             page.first = now
         page.was_hurried |= page.is_retried_at_once and self.throttle.gap > 0
-        if self.throttle.gap and self.state is Health.UP and run.failures >= _MOST_BY_CHANCE:
+        if (
+            self.throttle.is_in_doubt
+            and self.state is Health.UP
+            and run.failures >= _MOST_BY_CHANCE
+        ):
             # This section only fails although we have slowed down, so it says nothing of the rate.
-            self.throttle.pass_over(now, may_climb=True)
+            self.throttle.pass_over(now)
         elif (is_new or self.state is not Health.DOWN) and not failure.is_for_one_proxy:
             is_hopeless = self._is_in_long_run(page, failure)
             is_late = is_hopeless or self._is_late_retry(page)

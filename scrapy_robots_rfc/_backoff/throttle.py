@@ -107,6 +107,11 @@ class Throttle:
         return self._trust is Trust.SURE
 
     @property
+    def is_in_doubt(self) -> bool:
+        """Whether we have slowed down, to a rate that is not sure and that no trial is testing."""
+        return self.gap > 0 and not (self.is_sure or self._trial)
+
+    @property
     def has_slowed_in_vain(self) -> bool:
         return self.left_full_speed_at > -inf and not self.gap
 
@@ -146,7 +151,7 @@ class Throttle:
         """A *late retry* is for a page that failed long ago. A *proven* page is a good one."""
         self._successes_in_a_row = 0
         if is_late_retry and self._expects_broken_pages:
-            self.pass_over(now, may_climb=self._has_outrun_limit)
+            self.pass_over(now)
             return
         if sent < self._changed_at:
             return
@@ -225,13 +230,13 @@ class Throttle:
         is_far_over = self._trust is Trust.TRIED and self._stage > _FAR_OVER
         return is_far_over and self._noise.share < _EVERY_SECOND
 
-    def pass_over(self, now: float, may_climb: bool) -> None:
+    def pass_over(self, now: float) -> None:
         """Count a failure as let through. A page that may be good must not have to test a limit."""
         for count in self._cycle, self._quota.window:
             count.successes += 1 - self._noise.share
         if self._trial:  # which would measure only these pages
             self._set_limit(now, self._limit, self._trust)
-        if self.is_limited and not may_climb:
+        if self.is_limited and not self._has_outrun_limit:
             self._climb_to(0.0)
         elif self.gap:
             self._climb()

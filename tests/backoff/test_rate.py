@@ -170,3 +170,15 @@ def test_sections_that_only_fail_do_not_slow_a_flaky_host_ever_more(seed):
     stock, ours = pair(in_sections(new_refuses, paths, TEMPLATE), seed)
     assert len(ours.got) == 40
     assert ours.seconds <= 2 * stock.seconds
+
+
+@pytest.mark.virtual
+def test_a_section_that_only_fails_does_not_hide_a_limiter():
+    paths = [f"/{section}/{n}" for n in range(60) for section in ("bad", "a", "b")]
+
+    def new_refuses():
+        return either(token_bucket(2, 5), lambda path, now: path.startswith("/bad/"))
+
+    ours = play(in_sections(new_refuses, paths))
+    assert len(ours.got) == 120
+    assert len(ours.page_hits) <= 1.5 * 2 * ours.seconds
