@@ -153,6 +153,9 @@ class _Downtime:
     suspects: int  # pages that were failing before it began, and so are hardly at stake
     attempts: int = 0
     waited: float = 0.0  # seconds, as of the last attempt
+    # A section that has had its wait in earlier outages. Those may all have been the whole host's,
+    # so it is written off only once another section works.
+    overdue: Folder | None = None
     worked_at: float = -inf  # when another section last worked
     # The sections that are failing, and since when. Until another works, that is from the start.
     tried: dict[Folder, float] = field(default_factory=dict)
@@ -318,7 +321,11 @@ class Backoff:
 
     def choose_canary(self, pages: dict[Folder, GoodPage], failed: Folder) -> GoodPage | None:
         """Return the page to test the host with. Once our wait is over, it is another section's."""
+        outage = self._outage
         witness = elsewhere(pages, failed) if self.state is Health.DEAD else None
+        if outage and outage.overdue and not witness:
+            untried = {one: page for one, page in pages.items() if one.section not in outage.tried}
+            witness = elsewhere(untried, failed)
         return witness or nearest(pages, failed)
 
     def stop_asking(self) -> None:
@@ -369,7 +376,9 @@ class Backoff:
             self.throttle.count_success()
             return
         self._last_success = max(sent, self._last_success[0]), now
-        if outage and (page or outage.section in (None, section)):
+        if outage and outage.overdue and outage.overdue != section:
+            self._write_off(outage.overdue)
+        elif outage and (page or outage.section in (None, section)):
             self._end_outage(now, outage, page, patience)
         elif outage and outage.section and self.state is Health.DEAD:
             self._write_off(outage.section)
@@ -558,8 +567,9 @@ class Backoff:
             left = max(left, _FIRST_PAUSE)  # the backlog can be counted only once the host pauses
         outage.waited = max(wait.seconds - left, 0.0)
         section = outage.section or failure.folder.section
-        has_had_its_wait = left <= self._waited.get(section, 0.0)
-        if has_had_its_wait and (left > 0 or outage.is_partial) and not wait.is_speculative:
+        if 0 < left <= self._waited.get(section, 0.0) and not wait.is_speculative:
+            outage.overdue = section
+        if left <= 0 and outage.is_partial and not wait.is_speculative:
             self._write_off(section)
             self._go_up(now)
             return False

@@ -11,7 +11,7 @@ from tests.backoff.test_whose_fault import error, got_before, number
 from tests.fetching.test_unreachable import home_pages, hosts
 from tests.harness.crawling import STOCK_QUEUE
 from tests.harness.judge import LONGEST_STEP
-from tests.harness.pairs import HOLD, DirectWalker, Walker, chain, pair, play
+from tests.harness.pairs import HOLD, TEMPLATE, DirectWalker, Walker, chain, pair, play
 from tests.harness.virtual_web import REFUSED, TLS_ERROR
 
 pytestmark = pytest.mark.virtual
@@ -167,6 +167,16 @@ def test_a_dead_section_is_not_waited_for_again_until_it_has_worked():
     dead = play(in_sections(lambda name, now: name == "a", ("ac", 100), 10 * HOLD, ("a", 100)))
     assert dead.ends == {503: 200}
     assert dead.seconds <= 11 * HOLD
+
+
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_short_outages_of_the_host_do_not_use_up_the_wait_of_its_sections(seed):
+    def scene(side):
+        site = side.serve(lambda hit: side.now % 125 > 25 and error(503))
+        side.crawl([site.url(f"/s{n % 6}/{n}") for n in range(120)], settings=TEMPLATE)
+
+    assert play(scene, seed=seed).failures == []
 
 
 def test_an_outage_of_the_host_gets_its_whole_wait_however_long_a_section_has_been_down():
