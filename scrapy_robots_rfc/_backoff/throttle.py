@@ -205,7 +205,7 @@ class Throttle:
         if served := self._quota.end_window(now, last_failure):
             self._served = served
             limit = self._with_noise(served)
-            if self._trust is Trust.SURE:  # what a window leaves unused is lost, so its mean is low
+            if self.is_sure:  # what a window leaves unused is lost, so its mean is low
                 limit = _towards(limit, self._rate, 0.2)
             self._limit_tried = limit
             self._set_limit(now, limit, Trust.SURE if self._quota.size >= FEW else Trust.TRIED)
@@ -214,7 +214,7 @@ class Throttle:
         if had_quota or guess < self._limit:
             self._set_limit(now, guess, Trust.NONE)
         else:
-            trust = Trust.TRIED if self._trust is Trust.SURE else self._trust
+            trust = Trust.TRIED if self.is_sure else self._trust
             self._set_limit(now, self._limit, trust)
 
     # Late retries. Scrapy retries broken pages together at the end of a crawl, where they would
@@ -248,7 +248,7 @@ class Throttle:
     @property
     def _most_excess(self) -> float:
         most = _EXCESS if self.gap else _EXCESS_AT_FULL_SPEED
-        if self._trust is Trust.SURE and self._stage >= 1:
+        if self.is_sure and self._stage >= 1:
             most = _EXCESS_OVER_A_SURE_LIMIT
         most += _EXCESS_PER_NOISE * self._noise.share * (1 - self._noise.share)
         seen = self._cycle if self.gap else self._latest
@@ -355,7 +355,7 @@ class Throttle:
 
     def _climb(self) -> None:
         step = _STEP_IF_UNSURE if self.is_limited else _STEP_IF_GUESSED
-        if self._trust is Trust.SURE:
+        if self.is_sure:
             step = _STEP + _STEP_PER_NOISE * self._noise.share
         self._climb_to(self._stage + max(step, self.gap / _LONGEST_STAGE))
 
