@@ -14,11 +14,12 @@ from world import RULES
 
 @contextmanager
 def redis_server():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    reserved = socket.socket()  # keeps the port from other programs until Redis has it
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    port = reserved.getsockname()[1]
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+    with reserved, subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
             time.sleep(0.5)
             yield f"redis://127.0.0.1:{port}/0"

@@ -56,14 +56,15 @@ def wait_until(condition, seconds=60):
         time.sleep(0.01)
 
 
-def reserve_port(host="127.0.0.1"):
-    """Return a socket that keeps a port from other test workers, and refuses connections.
+def reserve_port():
+    """Return a socket that keeps a port from other test workers, on every address.
 
-    A server can still bind that port by its number, if it sets SO_REUSEADDR.
+    It never listens, so the port refuses connections wherever no server has bound it by its
+    number, which takes SO_REUSEADDR.
     """
     reserved = socket.socket()
     reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reserved.bind((host, 0))
+    reserved.bind(("", 0))
     return reserved
 
 
@@ -153,15 +154,20 @@ class Web:
         number = next(self._numbers)
         return f"127.0.{number // 250}.{number % 250 + 1}"
 
+    def new_port(self):
+        """Return a port that is this test's own on every address, until the test ends."""
+        self._reserved.append(reserve_port())
+        return self._reserved[-1].getsockname()[1]
+
     def site(self, robots="", pages=None, host=None, port=0):
-        site = Site(host or self.new_host(), port, {"/robots.txt": robots, **(pages or {})})
+        pages = {"/robots.txt": robots, **(pages or {})}
+        site = Site(host or self.new_host(), port or self.new_port(), pages)
         self._sites.append(site)
         return site
 
     def dead_url(self, path="/"):
         """Return a URL whose port refuses connections."""
-        self._reserved.append(reserve_port(self.new_host()))
-        return "http://{}:{}{}".format(*self._reserved[-1].getsockname(), path)
+        return f"http://{self.new_host()}:{self.new_port()}{path}"
 
     def close(self):
         for site in self._sites:

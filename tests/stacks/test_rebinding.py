@@ -54,17 +54,17 @@ def test_plain_http_goes_to_a_checked_address_that_works(web, answers, settings)
 @needs("h2")
 def test_curl_is_told_the_checked_address_for_https_too(web, answers, tmp_path):
     answers.append([host := web.new_host()])
-    with Http2Server([], tmp_path, (INNER, 0)) as inner:
-        port = inner.server_address[1]
-        with Http2Server([SHUT.encode()], tmp_path, (host, port)):
-            site = web.site(redirect(f"https://{NAME}:{port}/robots.txt"))
-            handlers = dict.fromkeys(
-                ("http", "https"), "scrapy_impersonate.ImpersonateDownloadHandler"
-            )
-            meta = {"impersonate": "chrome", "impersonate_args": {"verify": False}}
-            result = crawl(
-                [Request(site.url("/shut"), meta=meta)], {"DOWNLOAD_HANDLERS": handlers, **NO_HOLD}
-            )
+    port = web.new_port()
+    site = web.site(redirect(f"https://{NAME}:{port}/robots.txt"))
+    handlers = dict.fromkeys(("http", "https"), "scrapy_impersonate.ImpersonateDownloadHandler")
+    meta = {"impersonate": "chrome", "impersonate_args": {"verify": False}}
+    with (
+        Http2Server([], tmp_path, (INNER, port)) as inner,
+        Http2Server([SHUT.encode()], tmp_path, (host, port)),
+    ):
+        result = crawl(
+            [Request(site.url("/shut"), meta=meta)], {"DOWNLOAD_HANDLERS": handlers, **NO_HOLD}
+        )
     assert (result.reasons, inner.paths) == (["rule"], [])
 
 
