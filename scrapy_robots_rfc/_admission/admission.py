@@ -98,7 +98,7 @@ from .lanes import QueueControl
 from .media import MediaBacklog
 from .own_fetching import OwnFetching
 from .retries import Retries
-from .trips import Sender, State, Trip
+from .trips import BEFORE_SENDING, Sender, State, Trip
 from .under_way import StuckTrips, Trips
 from .verdicts import Verdicts
 from .waiting import WaitingTrips
@@ -171,7 +171,7 @@ class Admission:
             request = request.copy()
         trip = self._trips.begin(request, request.url, origin, sender)
         if not requests.MARKS.isdisjoint(request.meta):
-            self._verdicts.take_over(trip, *requests.read_marks(trip))
+            self._verdicts.take_over(trip, *requests.read_marks(trip, engine.is_offsite))
         if sender is Sender.OUR_QUEUE:
             self._queue_control.entered(trip)
         elif sender is Sender.DIRECT and CANARY in request.meta and self._canaries.claims(trip):
@@ -280,7 +280,7 @@ class Admission:
             except Recalled:
                 self._give_up_turn_and_place(trip)
             except (Closing, HandBack) as error:
-                if trip.sent is None:
+                if trip.state in BEFORE_SENDING:
                     self._engine.uncount(request)
                 return self._turn_back(trip, error)
             finally:
@@ -492,7 +492,7 @@ class Admission:
 
     def _turn_back(self, trip: Trip, error: Exception) -> Request:
         """Return a request that the scheduler is to have back, or raise what its errback gets."""
-        if trip.sent is None and trip.state is not State.CALLED_OFF:
+        if trip.state in BEFORE_SENDING:
             trip.state = State.JUDGED  # it waits for us no longer, but the middlewares may keep it
             self._queue_control.judged(trip)
         if isinstance(error, ApiError) and error.__cause__ and trip.sender is not Sender.LOOKUP:
@@ -501,21 +501,25 @@ class Admission:
             self._verdicts.forbid_for_backoff(trip)
         self._verdicts.withdraw(trip)
         if isinstance(error, (Closing, HandBack)):
-            if trip.outer:  # `_leave` hands the outer request back, when our error reaches it
-                call_off(trip.outer, error)
-                raise Abandoned from None
-            if not self._retries.may_hand_back(trip):
-                if not trip.is_canary:
-                    self._events.abandoned(trip)
-                raise Abandoned from None
-            if isinstance(error, Closing):
-                self._stuck.handed_back()
-            elif isinstance(error, PutBack):
-                requests.mark_put_back(trip.request, error.priority)
-            return requests.mark_handed_back(trip.request)
+            return self._hand_back(trip, error)
         if isinstance(error, (Interruption, IgnoreRequest, CancelledError)):
             raise error
         raise self._report_fault(trip, error) from error
+
+    def _hand_back(self, trip: Trip, error: Closing | HandBack) -> Request:
+        """Return a request for the scheduler, or raise `Abandoned` if that cannot take it."""
+        if trip.outer:  # `_leave` hands the outer request back, when our error reaches it
+            call_off(trip.outer, error)
+            raise Abandoned from None
+        if not self._retries.may_hand_back(trip):
+            if not trip.is_canary:
+                self._events.abandoned(trip)
+            raise Abandoned from None
+        if isinstance(error, Closing):
+            self._stuck.handed_back()
+        elif isinstance(error, PutBack):
+            requests.mark_put_back(trip.request, error.priority)
+        return requests.mark_handed_back(trip.request)
 
     def _report_fault(self, trip: Trip, error: Exception) -> InternalError:
         self._events.crashed(trip.url, error)

@@ -3,7 +3,8 @@
 JOBDIR and shared queues store those marks, so each key carries the version of its format.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 from urllib.parse import urlsplit
 
 from scrapy import Request
@@ -22,10 +23,14 @@ DONT_OBEY = "dont_obey_robotstxt"
 
 _HANDED_BACK = "_robotstxt_rfc_handed_back_v1"
 _PUT_BACK = "_robotstxt_rfc_put_back_v1"
-_UNFILTERED = "_robotstxt_rfc_unfiltered_v1"  # its `dont_filter` is still ours
+_UNFILTERED = "_robotstxt_rfc_unfiltered_v1"  # we have set its `dont_filter` to `_OUR_TRUE`
 # It has been kept for a later run. The value is its URL, since redirects and spiders copy meta.
 KEPT = "_robotstxt_rfc_kept_v1"
 MARKS = frozenset({_HANDED_BACK, RELAYED})  # those that `read_marks` is needed for
+
+# This equals True, but is another object. So we can tell a `dont_filter` that a middleware has set
+# from ours, which it has only copied.
+_OUR_TRUE: Any = 1
 
 _START = "is_start_request"
 _REDIRECTS = "redirect_urls"
@@ -76,7 +81,9 @@ def outer_of(trip: Trip, trips: Iterable[Trip]) -> Trip | None:
     return None
 
 
-def read_marks(trip: Trip) -> tuple[Outcome | None, str | None]:
+def read_marks(
+    trip: Trip, is_offsite: Callable[[Request], bool]
+) -> tuple[Outcome | None, str | None]:
     """Read the marks of `mark_handed_back` and `mark_if_relayed` into a request's new trip.
 
     Return the outcome and the override that were handed on to it.
@@ -86,9 +93,10 @@ def read_marks(trip: Trip) -> tuple[Outcome | None, str | None]:
     if _HANDED_BACK in meta:
         request.dont_filter, is_start = meta.pop(_HANDED_BACK)
         # The middlewares have seen it, so it comes as a retry does, or one might drop it as a
-        # duplicate. A request that was kept comes afresh, since the project may have changed.
-        if not request.dont_filter and meta.get(KEPT) != request.url:
-            request.dont_filter = meta[_UNFILTERED] = True
+        # duplicate. That must not take it past `allowed_domains`, which may have changed since.
+        if not (request.dont_filter or is_offsite(request)):
+            request.dont_filter = _OUR_TRUE
+            meta[_UNFILTERED] = True
         if is_start:
             meta[_START] = is_start
         request.priority = meta.pop(_PUT_BACK, request.priority)
@@ -103,15 +111,13 @@ def read_marks(trip: Trip) -> tuple[Outcome | None, str | None]:
 
 
 def filter_again(request: Request, result: object = None) -> None:
-    """Undo our `dont_filter`, or redirects would skip the duplicate and offsite checks.
+    """Undo our `dont_filter`, or redirects and rewrites would skip Scrapy's filters.
 
-    `result` is what the middlewares gave, if they ended its way before it was sent. If that is the
-    request itself, it has to pass the duplicate filter once more.
+    `result` is what the middlewares gave, if they ended its way before it was sent.
     """
-    if request.meta.pop(_UNFILTERED, False) and result is not request:
-        request.dont_filter = False
-    if isinstance(result, Request) and result.meta.pop(_UNFILTERED, False):
-        result.dont_filter &= not _is_redirect(request, result)
+    for one in (request, result) if isinstance(result, Request) else (request,):
+        if one.meta.pop(_UNFILTERED, False) and one.dont_filter is not True:
+            one.dont_filter = False
 
 
 def mark_handed_back(request: Request) -> Request:

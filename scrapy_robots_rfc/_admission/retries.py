@@ -17,6 +17,7 @@ from scrapy.utils.misc import load_object
 from .._backoff.blame import FailureCount
 from .._scrapy.engine import is_revalidating
 from .._stacks.relays import Repeats, checksum_of
+from .requests import mark_handed_back
 from .trips import Trip
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ class Retries:
         _restore(request, before)
         is_left_to_us = is_free and status not in self._statuses
         if is_left_to_us and isinstance(result, Response) and result.status == status:
-            result = request.replace(dont_filter=True)
+            result = mark_handed_back(request.copy())
         if not isinstance(result, Request):
             return result
         if _RETRIES in before and result.meta.get(_RETRIES) not in (counted, counted - 1):

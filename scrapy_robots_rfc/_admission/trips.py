@@ -33,6 +33,17 @@ class State(Enum):
     ENDED = auto()
 
 
+# The states in which a request has not left, and is not called off.
+BEFORE_SENDING = (
+    State.ENTERED,
+    State.WAITING_FOR_VERDICT,
+    State.JUDGED,
+    State.WAITING_FOR_TURN,
+    State.WAITING_FOR_PLACE,
+    State.IN_SLOT,
+)
+
+
 class Sender(Enum):
     """Where a request comes from, which decides who can take it back."""
 

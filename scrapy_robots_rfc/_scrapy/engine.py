@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from scrapy import Request, signals, version_info
 from scrapy.core.scheduler import Scheduler
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.resolver import dnscache
 from scrapy.utils import signal as dispatching
 from scrapy.utils.misc import load_object
@@ -108,6 +109,16 @@ class Engine:
         settings = self._crawler.settings
         has_own = any(map(settings.getpriority, ("DNS_RESOLVER", "TWISTED_DNS_RESOLVER")))
         return not has_own and is_resolved(name)
+
+    def is_offsite(self, request: Request) -> bool:
+        """Whether only `dont_filter` would get a request past OffsiteMiddleware."""
+        offsite = self._crawler.get_downloader_middleware(OffsiteMiddleware)
+        if offsite is None or request.meta.get("allow_offsite"):
+            return False
+        try:
+            return not offsite.should_follow(request, self._crawler.spider)
+        except Exception:  # a user's override, which will raise again for the request's errback
+            return True
 
     def wake(self) -> None:
         """Have the engine ask the scheduler now, not at its next 5 s heartbeat."""

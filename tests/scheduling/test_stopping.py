@@ -218,3 +218,44 @@ def test_jobdir_holds_hosts_whose_names_are_too_long_for_a_folder(web, tmp_path)
     first = crawl(urls, job | {"CLOSESPIDER_TIMEOUT": 1})
     assert 0 < len(first.ok) < 40
     assert sorted(first.ok + crawl([], job).ok) == sorted(urls)
+
+
+@pytest.mark.parametrize("queue", [{}, STOCK_QUEUE], ids=["ours", "stock queue"])
+@pytest.mark.parametrize("wait", [NEVER, HANG], ids=["for a turn", "for a verdict"])
+def test_a_resumed_job_keeps_to_its_new_allowed_domains(web, tmp_path, queue, wait):
+    kept, dropped = (web.site(in_turn(wait, "")) for _ in range(2))
+    settings = {"JOBDIR": str(tmp_path), **queue}
+    exempt = [
+        Request(dropped.url("/unfiltered"), dont_filter=True),
+        Request(dropped.url("/allowed"), meta={"allow_offsite": True}),
+    ]
+    crawl([*dropped.urls(2), *exempt, *kept.urls(2)], {"CLOSESPIDER_TIMEOUT": 1.5, **settings})
+    resumed = crawl([], settings, allowed_domains=[kept.host])
+    assert sorted(kept.fetched) == ["/p0", "/p1"]
+    assert sorted(dropped.fetched) == ["/allowed", "/unfiltered"]
+    assert (resumed.stats["offsite/filtered"], len(resumed.errors)) == (2, 2)
+
+
+@pytest.mark.parametrize("changes", [{}, {"dont_filter": True}], ids=["filtered", "unfiltered"])
+def test_the_rewrite_of_a_resumed_request_is_filtered_as_in_stock_scrapy(web, tmp_path, changes):
+    class Rewrites:
+        def process_request(self, request):
+            if "/p" in request.url:
+                return request.replace(url=request.url.partition("/p")[0] + "/same", **changes)
+            return None
+
+    stock, site = web.site(), web.site(in_turn(HANG, ""))
+    settings = {"DOWNLOADER_MIDDLEWARES": {Rewrites: 543}}
+    crawl(stock.urls(3), {"ADDONS": {}, **settings})
+    settings["JOBDIR"] = str(tmp_path)
+    crawl(site.urls(3), {"CLOSESPIDER_TIMEOUT": 1.5, **settings})
+    crawl([], settings)
+    assert site.fetched == stock.fetched == ["/same"] * (3 if changes else 1)
+
+
+def test_the_redirect_of_a_retry_that_only_we_make_is_filtered(web):
+    outside = web.site()
+    down = Reply("", 521, {"Retry-After": 5})  # Scrapy does not retry this status
+    site = web.site("", {"/": in_turn(down, redirect(outside.url("/")))})
+    crawl([site.url("/")], allowed_domains=[site.host])
+    assert (site.fetched, outside.paths) == (["/", "/"], [])
