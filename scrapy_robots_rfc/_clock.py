@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
 from math import inf
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import deferLater
@@ -77,6 +77,39 @@ class Sleeper:
         """Make this sleep, and every later one, raise `error`."""
         self.stopped = self.stopped or error
         self.wake()
+
+
+class Task(Generic[T]):
+    """Work that runs on its own, so that `sleeper` can stop waiting for it. It then runs on."""
+
+    def __init__(self, clock: Clock, sleeper: Sleeper, work: Callable[[], Awaitable[T]]) -> None:
+        self._clock = clock
+        self._sleeper = sleeper
+        self._outcome: list[T | Exception] = []
+        self.is_done = False
+        self.cancel = clock.start(self._run(work))
+
+    async def _run(self, work: Callable[[], Awaitable[T]]) -> None:
+        try:
+            self._outcome.append(await work())
+        except Exception as error:
+            self._outcome.append(error)
+        self.is_done = True
+        self._sleeper.wake()
+
+    async def ends_within(self, seconds: float, unless: Callable[[], bool] = lambda: False) -> bool:
+        """Wait for the work, or until the sleeper is woken with `unless` true."""
+        deadline = self._clock.now() + seconds
+        while not (self.is_done or unless()) and (left := deadline - self._clock.now()) > 0:
+            await self._sleeper.sleep(left)
+        return self.is_done
+
+    def result(self) -> T:
+        """Return or raise what the work did. Call this once."""
+        result = self._outcome.pop()
+        if isinstance(result, Exception):
+            raise result
+        return result
 
 
 class AsyncioClock:

@@ -24,14 +24,16 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+from weakref import WeakSet
 
 from scrapy import Request, signals
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
-from .._clock import Cancel, Clock
+from .._clock import Clock, Task
 from .._core.errors import Interruption
 from .._pacing.hosts import Waiter
 from .._rfc.origins import origin_of
@@ -82,7 +84,7 @@ class Asking:
         self._downloads = downloads
         self._middlewares: Middlewares = downloads.middlewares
         self._trials = trials
-        self._kept: dict[Request, Cancel] = {}  # the copies that middlewares still keep
+        self._kept: WeakSet[Task[Any]] = WeakSet()  # the trials whose copies middlewares still keep
         crawler.signals.connect(self._close, signals.spider_closed)
 
     async def download(self, hop: Hop) -> Response:
@@ -155,23 +157,16 @@ class Asking:
         if not (has_no_callback(detour) or carries(detour, hop.url)):
             engine.crawl(detour)
             return None
-        outcome: list[Response | None] = []
-
-        async def send() -> None:
-            response = None
-            with suppress(Exception):  # as when the middleware returns our old request at the end
-                response = await engine.download_async(detour)
-            outcome.append(response)
-            fetch.wake()
-
-        self._clock.start(send())
+        task = Task(self._clock, fetch, partial(engine.download_async, detour))
         deadline = self._clock.now() + hop.timeout
-        while not outcome and self._clock.now() < deadline:
+        while not task.is_done and self._clock.now() < deadline:
             if any(waiter.request is detour for waiter in fetch.waiters):
                 break  # it needs the very file that we are fetching
             await fetch.sleep(_POLL)
+        response = None
+        with suppress(Exception):  # as when the middleware returns our old request at the end
+            response = task.result() if task.is_done else None
         # An API may be given the file's URL in a form that we cannot read.
-        response = outcome[0] if outcome else None
         if response and (
             response.status in (404, 410) or fetch.likeness.shows_rules(response.body)
         ):
@@ -255,10 +250,11 @@ class Asking:
                 request.headers["Proxy-Authorization"] = login
         # These marks have the copy dropped, if a middleware puts it aside and sends it later.
         marks = {HOP: Hop(hop.fetch, page.url, 0), ASK: Ask(0, is_over=True), "dont_cache": True}
-        for _ in range(_MOST_REWRITES):
+        for rewrites in range(_MOST_REWRITES):
+            alike = page if trial.is_whole and not rewrites else None
             request.meta.update(marks)
             try:
-                result = await self._try_out(hop.fetch, request, trial.steps)
+                result = await self._try_out(hop.fetch, request, trial.steps, alike)
             except Interruption:
                 raise
             except Exception as error:
@@ -279,32 +275,17 @@ class Asking:
         return None
 
     async def _try_out(
-        self, fetch: Fetch, request: Request, steps: list[Step]
+        self, fetch: Fetch, request: Request, steps: list[Step], page: Request | None = None
     ) -> Response | Request | None:
-        outcome: list[Response | Request | Exception | None] = []
-
-        async def run() -> None:
-            try:
-                outcome.append(await self._trials.try_out(request, steps))
-            except Exception as error:
-                outcome.append(error)
-            del self._kept[request]
-            fetch.wake()
-
-        self._kept[request] = self._clock.start(run())
-        deadline = self._clock.now() + _SHORT_PATIENCE
-        while not outcome:
-            if (left := deadline - self._clock.now()) <= 0:
-                raise TimeoutError
-            await fetch.sleep(left)
-        result = outcome[0]
-        if isinstance(result, Exception):
-            raise result
-        return result
+        task = Task(self._clock, fetch, partial(self._trials.try_out, request, steps, page))
+        self._kept.add(task)
+        if not await task.ends_within(_SHORT_PATIENCE):
+            raise TimeoutError
+        return task.result()
 
     def _close(self) -> None:
-        for cancel in list(self._kept.values()):
-            cancel()
+        for task in list(self._kept):
+            task.cancel()
         self._downloads.close()
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from math import inf
+from operator import contains
 from typing import Any, TypeVar
 
 from scrapy import Request
@@ -24,7 +25,7 @@ from twisted.internet import error as twisted_error
 from twisted.internet.defer import Deferred, fail
 from twisted.python.failure import Failure
 
-from .._clock import Cancel
+from .._clock import Cancel, Task
 from .._core import answers, bodies
 from .._core.bodies import BadBody
 from .._core.errors import InternalError, Interruption, PrivateAddress, Recalled
@@ -359,33 +360,19 @@ class Downloads:
 
     async def _with_timeout(self, download: _Download, work: Callable[[], Awaitable[T]]) -> T:
         """Run work as a task of its own, so that any download handler can be cut off."""
-        outcome: list[T | Exception] = []
-
-        async def run() -> None:
-            try:
-                outcome.append(await work())
-            except Exception as error:
-                outcome.append(error)
-            download.wake()
-
         timeout = download.hop.timeout
-        deadline = self._clock.now() + timeout + _TIMEOUT_LAG
-        cancel = self._clock.start(run())
+        is_cut_off = partial(contains, self._sockets.cut_off, download)
+        task = Task(self._clock, download, work)
         try:
-            while not outcome:
-                if download in self._sockets.cut_off:
-                    download.hop.fetch.is_slow = True
-                    raise Recalled
-                if (left := deadline - self._clock.now()) <= 0:
-                    raise DownloadTimeoutError(f"no whole answer within {timeout:g} s")
-                await download.sleep(left)
+            if await task.ends_within(timeout + _TIMEOUT_LAG, unless=is_cut_off):
+                return task.result()
         finally:
-            if not outcome:
-                cancel()
-        result = outcome.pop()
-        if isinstance(result, Exception):
-            raise result
-        return result
+            if not task.is_done:
+                task.cancel()
+        if is_cut_off():
+            download.hop.fetch.is_slow = True
+            raise Recalled
+        raise DownloadTimeoutError(f"no whole answer within {timeout:g} s")
 
     def _leave(self, result: Any, download: _Download) -> Any:
         request = download.request

@@ -3,6 +3,10 @@
 A middleware that drops the URLs it has seen would take that copy for the page, and then drop the
 page. So a middleware that has let the copy pass keeps to that: if it then ignores the page, the
 page passes with what the copy was given. Only a middleware that has passed a copy is watched.
+
+A middleware with a quota would count both. So one that has left the copy as it was is shown no
+further copy of that page, and if it takes no responses, not the page either. Any other needs the
+page itself: to replay what it did could send a stale token, or leave out what it expects back.
 """
 
 from __future__ import annotations
@@ -11,6 +15,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
 from functools import update_wrapper
 from typing import Any, NamedTuple
+from weakref import ref
 
 from scrapy import Request
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
@@ -28,6 +33,8 @@ class _Given(NamedTuple):
 
     meta: dict[str, Any]
     headers: dict[Any, Any]
+    is_nothing: bool  # the step has changed no part of the copy, and so has only judged it
+    page: ref[Request] | None  # the page that need not pass the step again
 
 
 class _Watched:
@@ -47,19 +54,29 @@ class _Watched:
 
     def __call__(self, request: Request, **named: Any) -> Any:
         if given := self.passed.pop(_key_of(request), None):
+            if given.page and given.page() is request:
+                return None
             return self._show_again(request, given)
         return self.step(request=request, **named)
 
-    async def try_out(self, request: Request) -> _Result:
+    async def try_out(self, request: Request, page: Request | None) -> _Result:
         key = _key_of(request)
-        meta = dict(request.meta)
-        headers = request.headers.copy()
         if given := self.passed.get(key):  # an earlier attempt at the file has shown it this page
-            return await self._show_again(request, given)
+            return None if given.is_nothing else await self._show_again(request, given)
+        before = _parts_of(request)
         if (result := await self._show(self.step, request)) is None:
+            old = before["meta"]
+            meta = {k: new for k, new in request.meta.items() if k not in old or old[k] is not new}
+            is_nothing = not meta and all(getattr(request, k) == was for k, was in before.items())
             self.passed[key] = _Given(
-                {k: new for k, new in request.meta.items() if k not in meta or meta[k] is not new},
-                {k: new for k, new in request.headers.items() if new != headers.getlist(k)},
+                meta,
+                {
+                    k: new
+                    for k, new in request.headers.items()
+                    if new != before["headers"].getlist(k)
+                },
+                is_nothing,
+                ref(page) if page and is_nothing and not _takes_results(self.step) else None,
             )
         return result
 
@@ -88,10 +105,13 @@ class Trials:
         ours = (place for place, step in enumerate(steps) if _gives_verdicts(step))
         return steps[next(ours, 0) if has_reached_ours else 0 : steps.index(last) + 1]
 
-    async def try_out(self, request: Request, steps: Sequence[Step]) -> _Result:
+    async def try_out(
+        self, request: Request, steps: Sequence[Step], page: Request | None
+    ) -> _Result:
+        """`page` is the request that will reach each of the steps just as this copy does."""
         for step in steps:
             if _may_remember_pages(step):
-                result = await self._watch(step).try_out(request)
+                result = await self._watch(step).try_out(request, page)
             else:
                 result = await self._show(step, request)
             if result is not None:
@@ -122,8 +142,21 @@ def _key_of(request: Request) -> tuple[str, str, bytes]:
     return request.url, request.method, request.body
 
 
+def _parts_of(request: Request) -> dict[str, Any]:
+    """Return a request's attributes as they are now. A step may change some of them in place."""
+    parts = {name: getattr(request, name) for name in request.attributes}
+    return {
+        name: copy(one) if isinstance(one, (dict, list)) else one for name, one in parts.items()
+    }
+
+
 def _gives_verdicts(step: Step) -> bool:
     return hasattr(getattr(step, "__self__", None), "robot_parser")
+
+
+def _takes_results(step: Step) -> bool:
+    middleware = getattr(step, "__self__", None)
+    return hasattr(middleware, "process_response") or hasattr(middleware, "process_exception")
 
 
 def _may_remember_pages(step: Step) -> bool:

@@ -368,6 +368,81 @@ def test_a_middleware_that_drops_seen_urls_loses_no_page_to_a_refresh(web, posit
     assert (len(result.ok), result.errors) == (12, [])
 
 
+class FivePages:
+    """It rejects all but pages, and those after the fifth."""
+
+    count = 0
+
+    def process_request(self, request):
+        if request.url.endswith(".txt") or self.count == 5:
+            raise IgnoreRequest
+        self.count += 1
+
+
+@pytest.mark.parametrize("position", [50, 543])
+@pytest.mark.parametrize("failures", [0, 3])
+def test_a_quota_does_not_count_the_copy_of_a_page(web, position, failures):
+    stock, site = web.site(), web.site(in_turn(*[Reply("", 503)] * failures, SHUT))
+    settings = {"DOWNLOADER_MIDDLEWARES": {FivePages: position}}
+    crawl(stock.urls(8), {"ADDONS": {}, "ROBOTSTXT_OBEY": True, **settings})
+    crawl(site.urls(8), settings)
+    assert len(site.fetched) == len(stock.fetched) == 5
+
+
+def test_a_quota_that_also_takes_responses_counts_one_copy_however_long_the_outage(web):
+    class Timed(FivePages):
+        def process_request(self, request):
+            super().process_request(request)
+            begun.add(request)
+
+        def process_response(self, request, response):
+            if not request.url.endswith(".txt"):
+                begun.remove(request)
+            return response
+
+    site, begun = web.site(in_turn(*[Reply("", 503)] * 3, SHUT)), set()
+    result = crawl(site.urls(8), {"DOWNLOADER_MIDDLEWARES": {Timed: 543}})
+    assert len(result.ok) == 4
+
+
+@pytest.mark.parametrize("change", ["cookies", "a header", "no header", "a rewrite"])
+def test_a_middleware_that_has_changed_the_copy_gets_the_page_too(web, change):
+    class Changes:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                raise IgnoreRequest
+            if change == "cookies":
+                request.cookies = {"key": "1"}
+            elif change == "a header":
+                request.headers["Cookie"] = "key=1"
+                request.meta["dont_merge_cookies"] = True
+            elif change == "no header":
+                del request.headers["Accept"]
+            elif not request.cookies:
+                return request.replace(cookies={"key": "1"}, dont_filter=True)
+            return None
+
+    site = web.site(SHUT)
+    run(site, Changes)
+    sent = [hit.headers for hit in site.hits if hit.path in PAGES]
+    expected = (None, False) if change == "no header" else ("key=1", True)
+    assert [(headers.get("Cookie"), "Accept" in headers) for headers in sent] == [expected] * 3
+
+
+def test_each_attempt_at_the_file_gets_a_new_proxy_from_a_rejecter(web):
+    good = web.site(SHUT)
+    proxies = iter([web.site(Reply("", 503)).url()])
+
+    class Rotates:
+        def process_request(self, request):
+            if request.url.endswith(".txt"):
+                raise IgnoreRequest
+            request.meta["proxy"] = next(proxies, good.url())
+
+    result = crawl([web.site().url("/")], {"DOWNLOADER_MIDDLEWARES": {Rotates: 543}})
+    assert (len(result.ok), len(good.hits)) == (1, 2)
+
+
 def test_a_rejecter_before_ours_is_not_read_and_is_shown_each_page_once(web):
     proxy, site, shown = web.site(SHUT), web.site(), []
 
