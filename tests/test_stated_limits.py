@@ -80,6 +80,7 @@ LIMITS = [
     ("page.DIRECTIVES_LIMIT", "64 KiB", "directives"),
     # Stores and fleets
     ("client._LONGEST_HANG", "120 s", "reply"),
+    ("client._LONGEST_CLOSE", "5 s", "exit"),
     ("protocol.LEASE", "20 s", "lease"),
     ("protocol.KEEP_COPY", "7 days", ":copy:"),
     ("protocol.KEEP_OUTAGE", "2 minutes", ":outage:"),

@@ -8,14 +8,13 @@ if no other worker existed, so the crawl goes on with its own copies and pace.
 
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from math import inf
 from typing import Any, Protocol, TypeVar
 
-from .._clock import Cancel, Clock, Sleeper
+from .._clock import Cancel, Clock, Sleeper, Task
 from .protocol import (
     LEASE,
     Found,
@@ -28,6 +27,7 @@ from .protocol import (
     StoreError,
     StoreLocked,
 )
+from .thread import StoreThread
 
 T = TypeVar("T")
 
@@ -39,6 +39,7 @@ _GRACE = 0.5  # how late a worker may ask again and still keep its place in a ho
 _LARGEST_BATCH = 500
 _PROBE_EVERY = 2.0
 _LONGEST_FLUSH = 1.0
+_LONGEST_CLOSE = 5  # seconds, for the crawl's close and again for the exit of the process
 _LONGEST_HANG = 120  # seconds. To go on alone may break a delay, so a short stall is waited out.
 
 _Call = Callable[[], Reply[Any] | None]
@@ -83,7 +84,7 @@ class StoreClient:
         self._clock = clock
         self._listener = listener
         # Scrapy's own pool may be full of DNS look-ups or uploads, and a lease cannot wait.
-        self._thread = ThreadPoolExecutor(1, "robotstxt-store")
+        self._thread = StoreThread()
         self._thread_is_busy = False
         self._calls: deque[tuple[_Call, _OnReply | None]] = deque()
         self._timers: dict[Callable[[], object], Cancel] = {}
@@ -253,8 +254,8 @@ class StoreClient:
             self._thread.submit(self.store.close)
         else:
             with suppress(StoreError):
-                await self._in_thread(self.store.close)
-        self._thread.shutdown(wait=False)
+                await self._in_thread(self.store.close, _LONGEST_CLOSE)
+        self._thread.end(_LONGEST_CLOSE)
 
     def _send(self, call: _Call, on_reply: _OnReply | None = None, urgent: bool = False) -> None:
         """Queue a call. An `urgent` one goes first, so it must not depend on earlier calls."""
@@ -314,36 +315,24 @@ class StoreClient:
         while True:
             began = self._clock.now()
             try:
-                return await self._in_thread(run), began
+                return await self._in_thread(run, _LONGEST_HANG), began
             except StoreLocked:
                 give_up_at = min(give_up_at, self._clock.now() + LEASE)
                 await Sleeper(self._clock).sleep(0.01)  # SQLite may fail a try without waiting
                 if not self.is_up or self._clock.now() >= give_up_at:
                     raise
 
-    async def _in_thread(self, run: Callable[[], T]) -> T:
+    async def _in_thread(self, run: Callable[[], T], seconds: int) -> T:
         """Wait for the thread, but not for ever, since a stalled disk raises no error.
 
         We count the seconds one by one, so that a stall of our own process counts as only one.
         """
-        outcome: list[T | Exception] = []
-        sleeper = Sleeper(self._clock)
-
-        async def work() -> None:
-            try:
-                outcome.append(await self._clock.in_thread(run, self._thread))
-            except Exception as error:
-                outcome.append(error)
-            sleeper.wake()
-
-        self._clock.start(work())
-        for _ in range(_LONGEST_HANG):
-            await sleeper.sleep(1)
-            if outcome:
-                if isinstance(result := outcome.pop(), Exception):
-                    raise result
-                return result
-        raise StoreError(f"no reply within {_LONGEST_HANG} s")
+        clock = self._clock
+        task = Task(clock, Sleeper(clock), partial(clock.in_thread, run, self._thread))
+        for _ in range(seconds):
+            if await task.ends_within(1):
+                return task.result()
+        raise StoreError(f"no reply within {seconds} s")
 
     async def _probe(self) -> None:
         try:

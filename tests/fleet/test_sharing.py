@@ -8,6 +8,7 @@ from scrapy import Request
 from tests.harness.crawling import crawl
 from tests.harness.jobs import fill, scrapy_redis
 from tests.harness.spiders import Recorder
+from tests.harness.virtual_web import HANDLERS
 from tests.harness.web import Reply, gaps, rules, wait_until
 
 SHUT = rules("Disallow: /shut")
@@ -57,6 +58,20 @@ def test_a_failure_that_the_site_did_not_send_stays_in_its_job(web, store):
     assert len(crawl(site.urls(2), store).ok) == 2
 
 
+@pytest.mark.virtual
+def test_a_job_with_broken_dns_spares_the_next(web, tmp_path):
+    """The second job needs no robots.txt for `well`, which shows that the two share the file."""
+    site, well = web.site(), web.site(SHUT, scheme="https")
+    store = {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db")}
+    handlers = HANDLERS["DOWNLOAD_HANDLERS"] | {"http": "tests.released.world.NoSuchName"}
+    urls = [*site.urls(20), well.url("/")]
+    sick = crawl(urls, store | {"DOWNLOAD_HANDLERS": handlers})
+    assert (sick.ok, sick.reasons) == ([well.url("/")], ["unreachable"] * 20)
+    following = crawl(urls, store)
+    assert (len(following.ok), well.paths.count("/robots.txt")) == (21, 1)
+    assert [key for key in {*sick.stats, *following.stats} if "state_file/errors" in key] == []
+
+
 @pytest.mark.parametrize("what", ["file", "folder"])
 def test_jobs_find_each_other_after_the_state_file_is_deleted(web, launch, tmp_path, what):
     site, path = web.site(rules("Crawl-delay: 0.1")), tmp_path / "state" / "state.db"
@@ -92,5 +107,5 @@ def test_a_state_file_on_a_stalled_disk_does_not_hang_the_crawl(web, tmp_path, v
     result = crawl([*site.urls(3), site.url("/shut")], settings)
     assert (len(result.ok), result.reasons) == (3, ["rule"])
     assert 120 <= site.hits[0].time - began < 121
-    assert virtual_clock.now - began < 245
+    assert virtual_clock.now - began < 127
     assert "no reply within 120 s" in result.logged("WARNING")[0]

@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 
@@ -13,6 +14,7 @@ import pytest
 from twisted.internet.task import LoopingCall
 
 from scrapy_robots_rfc._stores import client
+from scrapy_robots_rfc._stores.sqlite.store import SqliteStore
 from tests.harness.crawling import crawl
 from tests.harness.spiders import Recorder
 from tests.harness.web import gaps, rules, wait_until
@@ -174,6 +176,28 @@ def test_a_lock_that_outlasts_a_lease_falls_back_to_memory_and_blocks_nothing(
     [warning] = result.logged("WARNING")
     assert str(path) in warning
     assert result.stats["robotstxt/state_file/errors"] >= 1
+
+
+class Stalls(Recorder):
+    """In its process, the store's method `stalled` never returns from a call into SQLite."""
+
+    def __init__(self, stalled, **arguments):
+        def stall(store, *_):
+            if store._connection:
+                store._connection.create_function("stall", 0, threading.Event().wait)
+                store._connection.execute("SELECT stall()")
+
+        super().__init__(**arguments)
+        setattr(SqliteStore, stalled, stall)
+        client._LONGEST_HANG = client._LONGEST_CLOSE = 1
+
+
+@pytest.mark.parametrize("stalled", ["look_up", "close"])
+def test_the_process_exits_though_the_file_has_stalled_for_good(web, launch, tmp_path, stalled):
+    site = web.site(rules("Disallow: /shut"))
+    urls = [site.url("/"), site.url("/shut")]
+    result = launch(urls, {SETTING: tmp_path / "state.db"}, Stalls, stalled=stalled).finish()
+    assert (result["ok"], result["failed"]) == ([site.url("/")], {site.url("/shut"): "rule"})
 
 
 class FillsTheDisk(Recorder):
