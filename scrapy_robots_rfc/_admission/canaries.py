@@ -15,7 +15,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.http import Headers, Response
 from scrapy.http.request import NO_CALLBACK
 
 from .._backoff.canaries import LARGEST, Folder, GoodPage, GoodPages, code_of, folder_of
@@ -89,7 +89,11 @@ class Canaries:
             self._latest_hosts.append(host)
         # The request itself would keep the arguments of its callback alive. Its headers are half a
         # dozen objects, which the garbage collector would visit for each host in each pass.
-        way = request.url, pickle.dumps(dict(request.headers)), request.meta
+        try:
+            headers: bytes | Headers = pickle.dumps(dict(request.headers))
+        except Exception:  # a value may be of any subclass of `bytes`
+            headers = request.headers.copy()
+        way = request.url, headers, request.meta
         code = code_of(request.callback or getattr(self._crawler.spider, "parse", None))
         host.good_pages.add(trip.origin.name, code, trip.url, trip.sent, *way)
 
@@ -145,8 +149,10 @@ class Canaries:
         meta[CANARY] = asked.page.url
         try:
             with suppress(Exception):  # `landed` has been told how the download went
+                if isinstance(headers, bytes):
+                    headers = pickle.loads(headers)
                 request = Request(
-                    address, NO_CALLBACK, headers=pickle.loads(headers), meta=meta, dont_filter=True
+                    address, NO_CALLBACK, headers=headers, meta=meta, dont_filter=True
                 )
                 # The meta may have an API send the site a POST.
                 if self._asked.get(asked.host.name) is asked and self._repeats.is_safe(request):

@@ -185,6 +185,21 @@ def test_a_canary_has_the_same_proxy_and_login():
     }
 
 
+def test_a_header_that_cannot_be_pickled_costs_no_page_and_no_canary():
+    class Secret(bytes):
+        pass
+
+    def scene(side):
+        site = side.serve(lambda hit: number(hit) == 3 and error(503))
+        login = {"Authorization": Secret(b"Bearer abc")}
+        pages = [scrapy.Request(site.url(f"/{n}"), headers=login) for n in range(4)]
+        side.crawl([*pages[:-1], 2, pages[-1]])
+
+    ours = play(scene)
+    assert_each_page_came_once(ours, 3)
+    assert {hit.headers["Authorization"] for hit in canaries(ours)} == {"Bearer abc"}
+
+
 class TwoCallbacks(Walker):
     def ask(self, target):
         request = super().ask(target)
