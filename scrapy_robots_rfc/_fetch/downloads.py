@@ -267,8 +267,8 @@ class Downloads:
         if (download := self.by_request.get(request)) is None:
             raise IgnoreRequest("Not sent: the download was cancelled")
         # It queues up at an API or a browser, or else at the servers of its registered domain.
-        address = host_named(urlparse_cached(request).hostname or "")
-        name = self.requests.queue_of(request) or domain_of(address)
+        hostname = urlparse_cached(request).hostname or ""
+        name = self.requests.queue_of(request) or domain_of(host_named(hostname))
         if (server := self._servers.get(name)) is None:
             server = self._servers[name] = Places(self._engine.concurrency)
         number = 0
@@ -279,7 +279,7 @@ class Downloads:
             # meanwhile. A quick one must not yet have its socket, which would be cut off.
             if is_slow := download.hop.fetch.is_slow:
                 await self._take_socket(download, is_slow)
-            if self._needs_look_up(download):
+            if self._needs_look_up(download, hostname):
                 number = await self._wait_for_resolver(download)
             await self._check_address(download)
             if not is_slow:
@@ -313,12 +313,11 @@ class Downloads:
         while seconds := self._sockets.take(download, self._clock.now(), is_slow):
             await download.sleep(seconds)
 
-    def _needs_look_up(self, download: _Download) -> bool:
+    def _needs_look_up(self, download: _Download, name: str) -> bool:
         """Whether this process must look up a host name for a request."""
         request = download.request
         if download.host.is_resolved or download.hop.is_indirect or self.requests.queue_of(request):
             return False
-        name = urlparse_cached(request).hostname or ""
         is_address = ":" in name or name.rpartition(".")[2].isdigit()
         return not (is_address or is_resolved(name))
 
