@@ -59,7 +59,7 @@ def test_a_failure_that_the_site_did_not_send_stays_in_its_job(web, store):
 
 
 @pytest.mark.virtual
-def test_a_job_with_broken_dns_spares_the_next(web, tmp_path):
+def test_a_job_with_broken_dns_spares_the_next(web, tmp_path, virtual_clock):
     """The second job needs no robots.txt for `well`, which shows that the two share the file."""
     site, well = web.site(), web.site(SHUT, scheme="https")
     store = {"ROBOTSTXT_RFC_STATE_FILE": str(tmp_path / "state.db")}
@@ -67,7 +67,9 @@ def test_a_job_with_broken_dns_spares_the_next(web, tmp_path):
     urls = [*site.urls(20), well.url("/")]
     sick = crawl(urls, store | {"DOWNLOAD_HANDLERS": handlers})
     assert (sick.ok, sick.reasons) == ([well.url("/")], ["unreachable"] * 20)
+    began = virtual_clock.now
     following = crawl(urls, store)
+    assert site.hits[0].time - began < 1  # it has waited for no outage
     assert (len(following.ok), well.paths.count("/robots.txt")) == (21, 1)
     assert [key for key in {*sick.stats, *following.stats} if "state_file/errors" in key] == []
 
