@@ -3,9 +3,9 @@
 import os
 import signal
 import socket
-import threading
 
 import pytest
+import redis
 from scrapy import Request, signals
 
 from tests.harness.crawling import crawl
@@ -46,15 +46,22 @@ class Links(Recorder):
 
 
 @pytest.mark.parametrize("method", ["GET", "POST"])
-def test_a_link_that_meets_a_stall_is_kept(web, server, method):
-    site = web.site()
+def test_a_link_that_meets_a_stall_is_kept(web, server, monkeypatch, method):
+    site, read = web.site(), redis.Connection.read_response
 
     def stall(request):
         if request.url.endswith("/link"):
             os.kill(server.process.pid, signal.SIGSTOP)
-            threading.Timer(0.75, os.kill, [server.process.pid, signal.SIGCONT]).start()
 
-    settings = host_queue(server, REDIS_PARAMS={"socket_timeout": 0.5})
+    def end_the_stall_at_a_time_out(*arguments, **options):
+        try:
+            return read(*arguments, **options)
+        except redis.TimeoutError:
+            os.kill(server.process.pid, signal.SIGCONT)
+            raise
+
+    monkeypatch.setattr(redis.Connection, "read_response", end_the_stall_at_a_time_out)
+    settings = host_queue(server, REDIS_PARAMS={"socket_timeout": 1})
     on_link = {signals.request_scheduled: stall}
     result = crawl([site.url("/first")], settings, Links, on_link, errors=True, method=method)
     if method == "GET":

@@ -211,7 +211,13 @@ class Fragile(Recorder):
 
 
 def test_a_page_that_crashes_its_workers_is_set_aside_alone(web, server, launch, state):
-    site = web.site("", {"/bomb": Reply(after=0.4), "*": Reply(after=0.8)})
+    def bomb(hit):
+        if (tries := site.fetched.count("/bomb")) < 3:  # the third is alone
+            wait_until(lambda: len(site.fetched) == 3 * tries)
+        return "ok"
+
+    bystanders = {path: in_turn(HANG, HANG, "ok") for path in ("/p0", "/p1")}
+    site = web.site("", {"/bomb": bomb, **bystanders})
     fill(server, [site.url("/p0"), site.url("/bomb"), site.url("/p1")])
     settings = host_queue(server, CONCURRENT_REQUESTS_PER_DOMAIN=8)
     for _ in range(3):

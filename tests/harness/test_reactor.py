@@ -20,12 +20,15 @@ from tests.harness.crawling import crawl
 from tests.harness.reactor import on_reactor
 from tests.harness.web import HANG
 
-@pytest.mark.timeout(0.5)
+def test_earlier(web):  # so that no time-out breaks off an import
+    assert crawl([web.site().url("/")]).ok
+
+@pytest.mark.timeout(0.5, func_only=True)
 def test_waits(web):
     on_reactor(lambda: deferToThread(int))  # Python waits at exit for the pool's threads
     crawl([web.site("", {"/": HANG}).url("/")])
 
-@pytest.mark.timeout(0.1)
+@pytest.mark.timeout(0.1, func_only=True)
 def test_blocks():
     on_reactor(lambda: time.sleep(1000))
 
@@ -59,5 +62,5 @@ def test_pytest_goes_on_and_exits_after_a_time_out(tmp_path):
     done = subprocess.run(
         command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=90
     )
-    assert "2 failed, 1 passed" in done.stdout
+    assert "2 failed, 2 passed" in done.stdout
     assert "Timeout (>0.5s)" in done.stdout

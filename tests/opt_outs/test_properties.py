@@ -5,6 +5,7 @@ import random
 import time
 from collections import Counter
 from functools import partial
+from timeit import timeit
 
 import pytest
 from scrapy.http import HtmlResponse, XmlResponse
@@ -143,9 +144,8 @@ def as_rules(text):
 def test_time_grows_in_line_with_size(read, start, unit):
     def seconds(size):
         text = start + "".join(unit.format(n) for n in range(size // len(unit))) + "!"
-        began = time.thread_time()
-        read(text)
-        return time.thread_time() - began
+        # It turns the collector off, whose pass over earlier tests' garbage could outweigh this.
+        return timeit(lambda: read(text), timer=time.thread_time, number=1)
 
     # 50 times the size takes 50 times as long, or 2,500 times if a reader is quadratic.
     small = min(seconds(1_000), seconds(1_000))

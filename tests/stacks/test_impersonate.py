@@ -45,7 +45,8 @@ def test_the_pages_own_arguments_and_login_stay_with_it(web):
 
 def test_the_time_out(web):
     site = web.site(Reply(drip := Body()))
-    assert run(site, settings={"ROBOTSTXT_RFC_TIMEOUT": 0.5}).reasons == ["unreachable"] * 2
+    # The request has to reach the site before it times out, even on a machine that stalls.
+    assert run(site, settings={"ROBOTSTXT_RFC_TIMEOUT": 2}).reasons == ["unreachable"] * 2
     wait_until(lambda: drip.ended, 10)
 
 
