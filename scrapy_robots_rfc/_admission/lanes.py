@@ -478,7 +478,7 @@ class QueueControl:
         hosts = self._to_look_at_again
         self._to_look_at_again = set()
         self._cancel_tick = None
-        for host in hosts & self._by_host.keys():
+        for host in sorted(hosts & self._by_host.keys()):  # the same order in every run
             if any(trip.state in (State.ENTERED, State.JUDGED) for trip in self._by_host[host]):
                 self.wake(host)
         self._engine.wake()

@@ -31,7 +31,7 @@ class Places:
     def __init__(self, limit: Callable[[], int]) -> None:
         """`limit` returns their number as it stands now, or 0 if there is no limit."""
         self._limit = limit
-        self.occupants: set[Sleeper] = set()
+        self.occupants: dict[Sleeper, None] = {}  # in the order in which they came
         self._line: OrderedDict[Sleeper, None] = OrderedDict()
 
     def take(self, asker: Sleeper, waits: bool = True) -> bool:
@@ -41,17 +41,17 @@ class Places:
             return False
         if self._line:
             self._line.pop(asker, None)
-        self.occupants.add(asker)
+        self.occupants[asker] = None
         return True
 
     def leave(self, asker: Sleeper) -> None:
         """Give up a place, or the wait for one."""
-        self.occupants.discard(asker)
+        self.occupants.pop(asker, None)
         if self._line:
             self._line.pop(asker, None)
             if self._line and not 0 < self._limit() <= len(self.occupants):
                 successor = self._line.popitem(last=False)[0]
-                self.occupants.add(successor)
+                self.occupants[successor] = None
                 successor.wake()
 
 
