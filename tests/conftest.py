@@ -1,6 +1,7 @@
 import fcntl
 import gc
 import os
+import random
 import shutil
 import sys
 from collections import Counter
@@ -28,8 +29,16 @@ for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
     del os.environ[name]
 
 # Hypothesis times each example by the wall clock, so a stall on a busy machine would fail a test.
-settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
-settings.load_profile("untimed")
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(autouse=True)
+def _same_jitter():
+    """Scrapy varies its delays with the `random` module's own generator."""
+    random.seed(0)
 
 
 @pytest.fixture(autouse=True)

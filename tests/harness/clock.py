@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 _real_monotonic, _real_time = time.monotonic, time.time
 _TURN = 1e-6  # each turn of the loop takes a little time, so that no poll spins for ever
+_START = 100_000.0
 
 current = None  # the `VirtualClock`, while there is one
 
@@ -37,8 +38,10 @@ class VirtualClock:
     """Work for a thread runs on the loop, with a wait of `thread_latency()` before and after."""
 
     def __init__(self):
-        self.now = _real_monotonic()
-        self.epoch = _real_time() - self.now
+        # The machine's uptime and the fraction of its second would decide how times are rounded,
+        # and so which of two close timers comes first.
+        self.now = _START
+        self.epoch = int(_real_time()) + 0.5 - self.now
         self.thread_latency = lambda: 0.0001
 
     def set_utc(self, unix_time):
