@@ -24,7 +24,7 @@ def test_one_that_leaves_the_line_frees_no_place():
     for one in (a, b, c):
         places.take(one)
     places.leave(b)
-    assert (places.occupants, c.woken) == ({a}, False)
+    assert (list(places.occupants), c.woken) == ([a], False)
 
 
 def test_the_waiting_room_takes_the_next_when_one_leaves():
