@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from functools import partial
 from inspect import signature
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -46,7 +47,10 @@ def virtual_clock(request):
     """The clock of a test that is marked `virtual` and not `real`, or else None."""
     marker = request.node.get_closest_marker
     if marker("virtual") and not marker("real"):
-        with clock.virtual_time() as virtual:
+        # That clock runs a store's calls on the loop. A real thread could close SQLite's
+        # connection in the middle of one, which crashes Python.
+        submit = "scrapy_robots_rfc._stores.thread.StoreThread.submit"
+        with clock.virtual_time() as virtual, patch(submit, lambda _, call: call()):
             yield virtual
     else:
         yield None

@@ -2,7 +2,6 @@
 
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from twisted.internet.task import deferLater
@@ -22,8 +21,6 @@ def runner(monkeypatch, tmp_path):
     script = job.SCRIPT.replace("call('TIME')", "cjson.decode(table.remove(ARGV))")
     monkeypatch.setattr(job, "SCRIPT", script)
     monkeypatch.setattr(job.Job, "_run", run_step_now)
-    # A real thread would race with the work that the virtual clock runs on the loop.
-    monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda _, work: work())
 
     def run_workers(number, targets, server=None, apart=0, **own):
         """Each worker is given all the targets. They start `apart` seconds after each other."""

@@ -6,7 +6,6 @@ import random
 import resource
 import sqlite3
 import traceback
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import partial
@@ -207,8 +206,6 @@ class Fleet:
         monkeypatch.setattr(random, "uniform", self._rng.uniform)  # for Scrapy's jitter
         monkeypatch.setattr(resource, "getrlimit", _open_file_limits)
         monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=self._failing()))
-        # A real thread would race with the work that the virtual clock runs on the loop.
-        monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda _, work: work())
 
     def worker(self, settings=None, process=None, store=False):
         settings = SETTINGS | (settings or {})
