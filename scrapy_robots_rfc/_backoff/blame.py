@@ -38,9 +38,9 @@ from typing import NamedTuple
 
 from .._core.options import MOST_HOLDS
 from .canaries import MOST_FOLDERS, Folder, GoodPage, elsewhere, nearest
-from .counts import Count
 from .patience import FORGET_AFTER, Patience, Wait, holds_for, rest, step
 from .pauses import Pauses
+from .sections import Sections
 from .survey import Fate, Survey
 from .throttle import Throttle
 
@@ -52,7 +52,6 @@ _MORE_THAN_NOISE = 0.36  # a share of good pages that fail
 _FIRST_PAUSE = 0.25
 _LONGEST_ASKING = 5.0  # a middleware may keep the canary until one of the host's pages has come
 _PAGES_REMEMBERED = 100_000
-_SECTIONS_REMEMBERED = 1000
 _LONG_RUN = 100  # after so many failures in a row, a section's pages get no extra tries
 
 
@@ -199,10 +198,7 @@ class Backoff:
         self._asked_at = -inf
         self._outage: _Downtime | None = None
         self.survey: Survey | None = None  # while the host is past hope
-        # The seconds that we have waited for each section that has not worked since an outage.
-        self._waited: dict[Folder, float] = {}
-        self._written_off: set[Folder] = set()  # those for which that was long enough
-        self._runs: dict[Folder, Count] = {}  # the failures in each section since its last success
+        self._sections = Sections()
         self._wasted = 0.0  # the seconds that we have waited without a canary, and to no use
 
     @property
@@ -262,13 +258,13 @@ class Backoff:
 
         `delay` is what the host's requests wait anyway, as for a Crawl-delay.
         """
-        if failure.folder.section in self._written_off:
+        if self._sections.is_written_off(failure.folder.section):
             self.forget(failure.page)
             return False
         self._note_failure(now, failure, delay)
         is_new = failure.page not in self._pages
         page = self._remember(now, failure.page)
-        run = self._run_of(now, failure.folder.section)
+        run = self._sections.failing(failure.folder.section, now)
         if page.last < self.throttle.left_full_speed_at:
             page.forgiven = page.failures
         if is_clean := page.failures == page.forgiven:
@@ -314,10 +310,7 @@ class Backoff:
             self._asked_at = now
 
     def not_written_off(self, pages: dict[Folder, GoodPage]) -> dict[Folder, GoodPage]:
-        """Leave out the pages of dead sections. As canaries they would fail, and settle nothing."""
-        if not self._written_off:
-            return pages
-        return {one: page for one, page in pages.items() if one.section not in self._written_off}
+        return self._sections.not_written_off(pages)
 
     def choose_canary(self, pages: dict[Folder, GoodPage], failed: Folder) -> GoodPage | None:
         """Return the page to test the host with. Once our wait is over, it is another section's."""
@@ -334,7 +327,7 @@ class Backoff:
 
     def canary_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> bool:
         """Note that a canary has failed, and return whether to ask for it again at once."""
-        if failure.folder.section in self._written_off:
+        if self._sections.is_written_off(failure.folder.section):
             return False
         self._note_failure(now, failure, delay)
         self.throttle.failed(now, failure.sent, is_late_retry=False, is_proven=True)
@@ -365,9 +358,7 @@ class Backoff:
             if page.met_outage:
                 self._wasted = 0.0
         section = folder.section
-        self._waited.pop(section, None)
-        self._written_off.discard(section)
-        self._runs.pop(section, None)
+        self._sections.worked(section)
         if outage := self._outage:
             outage.tried.pop(section, None)
         if sent < self._doubted_since:
@@ -377,11 +368,11 @@ class Backoff:
             return
         self._last_success = max(sent, self._last_success[0]), now
         if outage and outage.overdue and outage.overdue != section:
-            self._write_off(outage.overdue)
+            self._write_off(now, outage.overdue)
         elif outage and (page or outage.section in (None, section)):
             self._end_outage(now, outage, page, patience)
         elif outage and outage.section and self.state is Health.DEAD:
-            self._write_off(outage.section)
+            self._write_off(now, outage.section)
         else:
             if outage:
                 outage.worked_at = now
@@ -425,7 +416,7 @@ class Backoff:
         page = self._pages.get(failure.page)
         if page is None or page.failures >= _MOST_FAILURES or self.state is Health.DEAD:
             return Blame.PAGE
-        if failure.folder.section in self._written_off:  # while this page waited
+        if self._sections.is_written_off(failure.folder.section):  # while this page waited
             return Blame.PAGE
         if self.state is Health.DOWN or page.is_excused:
             page.met_outage = True
@@ -494,14 +485,9 @@ class Backoff:
             if page.last >= since:
                 page.forgiven = page.failures
 
-    def _run_of(self, now: float, section: Folder) -> Count:
-        if section not in self._runs and len(self._runs) >= _SECTIONS_REMEMBERED:
-            del self._runs[next(iter(self._runs))]
-        return self._runs.setdefault(section, Count(now))
-
     def _is_in_long_run(self, page: _FailedPage, failure: Failure) -> bool:
         """Whether a page's section has done nothing but fail, too often for bad luck."""
-        run = self._runs.get(failure.folder.section)
+        run = self._sections.get(failure.folder.section)
         return run is not None and run.since <= page.first and run.failures >= _LONG_RUN
 
     def _is_late_retry(self, page: _FailedPage) -> bool:
@@ -567,10 +553,10 @@ class Backoff:
             left = max(left, _FIRST_PAUSE)  # the backlog can be counted only once the host pauses
         outage.waited = max(wait.seconds - left, 0.0)
         section = outage.section or failure.folder.section
-        if 0 < left <= self._waited.get(section, 0.0) and not wait.is_speculative:
+        if 0 < left <= self._sections.failing(section, now).waited and not wait.is_speculative:
             outage.overdue = section
         if left <= 0 and outage.is_partial and not wait.is_speculative:
-            self._write_off(section)
+            self._write_off(now, section)
             self._go_up(now)
             return False
         if left <= 0:
@@ -608,13 +594,13 @@ class Backoff:
         assert outage
         for section, since in outage.tried.items():
             seconds = max(outage.waited - (since - outage.wait.since), 0.0)
-            self._waited[section] = self._waited.get(section, 0.0) + seconds
+            self._sections.failing(section, since).waited += seconds
         self._outage = None
 
-    def _write_off(self, section: Folder) -> None:
+    def _write_off(self, now: float, section: Folder) -> None:
         """Stop waiting for a section that is dead while others work."""
         self._close_outage()
-        self._written_off.add(section)
+        self._sections.failing(section, now).is_written_off = True
         self.throttle = Throttle(self._luck.successes)  # those failures said nothing of the rate
 
     def _end_outage(
