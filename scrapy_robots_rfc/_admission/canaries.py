@@ -50,7 +50,7 @@ class _Asked:
 def good_pages_of(host: Host) -> dict[Folder, GoodPage]:
     """Return the pages that may serve as a host's canaries."""
     pages = host.good_pages.by_folder() if host.good_pages else {}
-    return host.backoff.not_written_off(pages) if host.backoff else pages
+    return host.backoff.sections.not_written_off(pages) if host.backoff else pages
 
 
 class Canaries:

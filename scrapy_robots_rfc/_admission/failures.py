@@ -43,7 +43,7 @@ _MANY_DOUBTS = 4  # one canary settles the failures of all the pages that wait
 class _Doubts:
     """One host's failed pages that wait to learn whose fault that was."""
 
-    trips: set[Trip] = field(default_factory=set)
+    trips: dict[Trip, None] = field(default_factory=dict)  # in the order in which they failed
     last_succeeded: float = -inf  # when the latest request left that has succeeded meanwhile
 
 
@@ -128,7 +128,9 @@ class Failures:
             if is_proof:
                 folder = folder or self._canaries.folder_of(trip)
                 backoff.succeeded(now, trip.sent, page_of(trip), folder, self._waits.patience)
-                if backoff.throttle.wants_canary and not trip.is_canary:
+                if section := backoff.section_to_check:
+                    self._ask_alone(host, now, nearest(good_pages_of(host), section))
+                elif backoff.throttle.wants_canary and not trip.is_canary:
                     self._ask_alone(host, now, nearest(good_pages_of(host), folder))
             elif not trip.is_canary:
                 backoff.served_by_cache(now, page_of(trip))
@@ -214,6 +216,8 @@ class Failures:
             failure = failure._replace(folder=folder)
             if backoff.canary_failed(now, failure, host.usual_delay, self._stake(host)):
                 self._test_host(host, backoff, now, failure)
+            elif not backoff.is_down:
+                self._ask_alone(host, now, backoff.witness(good_pages_of(host), folder))
         else:
             self._unsettled[trip] = failure
             self._events.failed(trip, failure)
@@ -324,14 +328,14 @@ class Failures:
         host = trip.host
         failed_at = self._clock.now()
         doubts = self.doubts.setdefault(host, _Doubts())
-        doubts.trips.add(trip)
+        doubts.trips[trip] = None
         try:
             while (blame := self._blame(trip, failure, tries, left, failed_at)) is Blame.UNKNOWN:
                 before_waiting()
                 await trip.sleep(_LOOK_AGAIN)
             return blame
         finally:
-            doubts.trips.discard(trip)
+            del doubts.trips[trip]
             if not doubts.trips:
                 del self.doubts[host]
 

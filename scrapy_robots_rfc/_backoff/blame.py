@@ -22,34 +22,35 @@ A success puts the host back to UP. Without a canary we cannot tell whose fault 
 or a failed connection then gets Scrapy's tries. For any other failure we take the host to be DOWN,
 and it may waste one hold in that way.
 
-A section that is down gets the same wait, but only once, and sections that fail together share it.
-If another section has worked meanwhile, it is then *written off*: the host is UP, and that
+When another section ends a pause, the canary of the one that failed goes at once, to show whether
+the whole host is back. A section that is down alone gets the same wait as a host, but only once,
+and sections that fail together share it. It is then *written off*: the host is UP, and that
 section's pages count as broken until one of them works.
 
 A host that fails good pages now and then has random errors or a rate limit. Its pages get as many
-tries as it takes to rule out chance, and throttle.py finds the rate. A section that has done
-nothing but fail for long gets only Scrapy's tries.
+tries as it takes to rule out chance, and throttle.py finds the rate. A section that fails alone
+(sections.py) says nothing of that rate, and one that has long only failed gets only Scrapy's tries.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from math import ceil, inf, log
 from typing import NamedTuple
 
 from .._core.options import MOST_HOLDS
 from .canaries import MOST_FOLDERS, Folder, GoodPage, elsewhere, nearest
-from .patience import FORGET_AFTER, Patience, Wait, holds_for, rest, step
+from .counts import CHANCE
+from .downtime import FIRST_PAUSE, Downtime
+from .patience import FORGET_AFTER, Patience, Wait, holds_for, rest
 from .pauses import Pauses
 from .sections import Sections
 from .survey import Fate, Survey
 from .throttle import Throttle
 
 PAGES_TO_GIVE_UP = 100
-_CHANCE = 1e-4  # what is less likely than this is not taken for bad luck
 _MOST_BY_CHANCE = 16  # so many failures in a row are never bad luck, however flaky the host
 _MOST_FAILURES = 2 * _MOST_BY_CHANCE  # of one page, with those that short outages have explained
 _MORE_THAN_NOISE = 0.36  # a share of good pages that fail
-_FIRST_PAUSE = 0.25
 _LONGEST_ASKING = 5.0  # a middleware may keep the canary until one of the host's pages has come
 _PAGES_REMEMBERED = 100_000
 _LONG_RUN = 100  # after so many failures in a row, a section's pages get no extra tries
@@ -129,7 +130,7 @@ class Luck:
             return 0
         # The 10 makes retries count as failing like any other try, until we have seen some.
         again = (self.failures - self.retried + 10 * self.share) / (self.failures + 10)
-        return 1 + ceil(log(_CHANCE / self.share) / log(again))
+        return 1 + ceil(log(CHANCE / self.share) / log(again))
 
 
 @dataclass(slots=True)
@@ -144,37 +145,9 @@ class _FailedPage:
     was_hurried: bool = False  # it has failed such a retry behind a limiter
 
 
-@dataclass(slots=True)
-class _Downtime:
-    wait: Wait
-    section: Folder | None  # that of the canary which failed, or None if we had none to ask
-    by_chance: int  # so many attempts may fail although the host is up
-    suspects: int  # pages that were failing before it began, and so are hardly at stake
-    attempts: int = 0
-    waited: float = 0.0  # seconds, as of the last attempt
-    # A section that has had its wait in earlier outages. Those may all have been the whole host's,
-    # so it is written off only once another section works.
-    overdue: Folder | None = None
-    worked_at: float = -inf  # when another section last worked
-    # The sections that are failing, and since when. Until another works, that is from the start.
-    tried: dict[Folder, float] = field(default_factory=dict)
-
-    @property
-    def is_partial(self) -> bool:
-        return self.worked_at > self.wait.since
-
-    def note_failure(self, section: Folder, now: float) -> float:
-        """Return since when a section has been failing."""
-        return self.tried.setdefault(section, now if self.is_partial else self.wait.since)
-
-    @property
-    def is_real(self) -> bool:
-        return self.attempts > self.by_chance
-
-
 def _beyond_chance(share: float) -> int:
     """Return how many failures in a row are too many, if that share of requests fails anyway."""
-    return min(ceil(log(_CHANCE) / log(min(share, 0.9))), _MOST_BY_CHANCE)
+    return min(ceil(log(CHANCE) / log(min(share, 0.9))), _MOST_BY_CHANCE)
 
 
 class Backoff:
@@ -196,9 +169,10 @@ class Backoff:
         self._streak = 0  # new pages that have failed since the last success
         self._streak_began = inf
         self._asked_at = -inf
-        self._outage: _Downtime | None = None
+        self._came_back_at = -inf  # from the last outage that was not just bad luck
+        self._outage: Downtime | None = None
         self.survey: Survey | None = None  # while the host is past hope
-        self._sections = Sections()
+        self.sections = Sections()
         self._wasted = 0.0  # the seconds that we have waited without a canary, and to no use
 
     @property
@@ -258,19 +232,21 @@ class Backoff:
 
         `delay` is what the host's requests wait anyway, as for a Crawl-delay.
         """
-        if self._sections.is_written_off(failure.folder.section):
+        if self.sections.is_written_off(failure.folder.section):
             self.forget(failure.page)
             return False
         self._note_failure(now, failure, delay)
         is_new = failure.page not in self._pages
         page = self._remember(now, failure.page)
-        run = self._sections.failing(failure.folder.section, now)
+        run = self.sections.record_of(failure.folder.section, now)
         if page.last < self.throttle.left_full_speed_at:
             page.forgiven = page.failures
         if is_clean := page.failures == page.forgiven:
             page.first = now
         page.was_hurried |= page.is_retried_at_once and self.throttle.gap > 0
-        if (
+        if self.sections.fails_alone(failure.folder.section):
+            self.throttle.failed_anyway()
+        elif (
             self.throttle.is_in_doubt
             and self.state is Health.UP
             and run.failures >= _MOST_BY_CHANCE
@@ -309,17 +285,22 @@ class Backoff:
             self.state = Health.ASKING
             self._asked_at = now
 
-    def not_written_off(self, pages: dict[Folder, GoodPage]) -> dict[Folder, GoodPage]:
-        return self._sections.not_written_off(pages)
-
     def choose_canary(self, pages: dict[Folder, GoodPage], failed: Folder) -> GoodPage | None:
         """Return the page to test the host with. Once our wait is over, it is another section's."""
+        return self.witness(pages, failed) or nearest(pages, failed)
+
+    def witness(self, pages: dict[Folder, GoodPage], failed: Folder) -> GoodPage | None:
+        """Return a page whose success would write off a section that has had its wait."""
         outage = self._outage
-        witness = elsewhere(pages, failed) if self.state is Health.DEAD else None
-        if outage and outage.overdue and not witness:
-            untried = {one: page for one, page in pages.items() if one.section not in outage.tried}
-            witness = elsewhere(untried, failed)
-        return witness or nearest(pages, failed)
+        if not (outage and (outage.is_overdue or self.state is Health.DEAD)):
+            return None
+        untried = {one: page for one, page in pages.items() if one.section not in outage.tried}
+        return elsewhere(untried, failed) or elsewhere(pages, failed)
+
+    @property
+    def section_to_check(self) -> Folder | None:
+        """The section whose canary should go at once, since another has just ended its pause."""
+        return self._outage.section if self._outage and self._outage.is_checking else None
 
     def stop_asking(self) -> None:
         if self.state is Health.ASKING:
@@ -327,10 +308,14 @@ class Backoff:
 
     def canary_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> bool:
         """Note that a canary has failed, and return whether to ask for it again at once."""
-        if self._sections.is_written_off(failure.folder.section):
+        if self.sections.is_written_off(failure.folder.section):
             return False
         self._note_failure(now, failure, delay)
-        self.throttle.failed(now, failure.sent, is_late_retry=False, is_proven=True)
+        if self._outage and self._outage.is_checking:  # the host has just worked, so no pause
+            self._outage.is_checking = False
+            return False
+        if not self.sections.fails_alone(failure.folder.section):
+            self.throttle.failed(now, failure.sent, is_late_retry=False, is_proven=True)
         if self.state is not Health.DEAD:
             self._go_down(now, failure, failure.folder.section, stake)
         return self.state is Health.DOWN and not (self._outage and self._outage.is_real)
@@ -357,28 +342,28 @@ class Backoff:
                 self.throttle.prove()
             if page.met_outage:
                 self._wasted = 0.0
-        section = folder.section
-        self._sections.worked(section)
-        if outage := self._outage:
-            outage.tried.pop(section, None)
+        self.sections.worked(folder.section)
+        outage = self._outage
+        if outage:
+            outage.tried.pop(folder.section, None)
         if sent < self._doubted_since:
             # This request is older than the doubt, so it does not show that the host works now.
             self._last_success = self._last_success[0], now
             self.throttle.count_success()
             return
         self._last_success = max(sent, self._last_success[0]), now
-        if outage and outage.overdue and outage.overdue != section:
-            self._write_off(now, outage.overdue)
-        elif outage and (page or outage.section in (None, section)):
+        if outage is None:
+            self._pass_over_failures(now, sent)
+        elif outage.is_ended_by(folder.section, is_retry=page is not None):
             self._end_outage(now, outage, page, patience)
-        elif outage and outage.section and self.state is Health.DEAD:
-            self._write_off(now, outage.section)
         else:
-            if outage:
-                outage.worked_at = now
-            self._stray_failures += self._streak
-            self.throttle.succeeded(now, sent)
+            self._worked_elsewhere(now, sent, outage)
         self._go_up(now)
+
+    def _pass_over_failures(self, now: float, sent: float) -> None:
+        """Note a success which shows that the failures before it were no outage of the host."""
+        self._stray_failures += self._streak
+        self.throttle.succeeded(now, sent)
 
     def served_by_cache(self, now: float, page: int) -> None:
         """Note a page that a cache served. Even if the host is dead, others may be had so too."""
@@ -416,7 +401,7 @@ class Backoff:
         page = self._pages.get(failure.page)
         if page is None or page.failures >= _MOST_FAILURES or self.state is Health.DEAD:
             return Blame.PAGE
-        if self._sections.is_written_off(failure.folder.section):  # while this page waited
+        if self.sections.is_written_off(failure.folder.section):  # while this page waited
             return Blame.PAGE
         if self.state is Health.DOWN or page.is_excused:
             page.met_outage = True
@@ -487,7 +472,7 @@ class Backoff:
 
     def _is_in_long_run(self, page: _FailedPage, failure: Failure) -> bool:
         """Whether a page's section has done nothing but fail, too often for bad luck."""
-        run = self._sections.get(failure.folder.section)
+        run = self.sections.get(failure.folder.section)
         return run is not None and run.since <= page.first and run.failures >= _LONG_RUN
 
     def _is_late_retry(self, page: _FailedPage) -> bool:
@@ -512,6 +497,7 @@ class Backoff:
     def _note_failure(self, now: float, failure: Failure, delay: float) -> None:
         self._forget_old_outage(failure.sent, delay)
         self._last_failure = now
+        self.sections.failed(failure.folder.section, now)
         self._streak_began = min(self._streak_began, failure.sent)
         if self._outage and len(self._outage.tried) <= MOST_FOLDERS:
             self._outage.note_failure(failure.folder.section, now)
@@ -524,7 +510,7 @@ class Backoff:
             wait = Wait(since, stake.hold, 0.0, stalled_before=stake.patience.stalled)
             # Behind a limiter, it is the limiter that has failed good pages, and not chance.
             by_chance = 1 if self.throttle.is_sure else max(self._luck.tries - 1, 1)
-            self._outage = _Downtime(wait, section, by_chance, self._count_suspects())
+            self._outage = Downtime(wait, section, by_chance, self._count_suspects())
         if section:
             self._outage.section = section
             self._outage.wait.since = self._outage.note_failure(section, now)
@@ -550,11 +536,11 @@ class Backoff:
             wait.seconds = max(wait.seconds, stake.hold * holds)
         left = stake.patience.ends(wait, now) - now
         if stake.hold and not (outage.attempts or wait.is_speculative):
-            left = max(left, _FIRST_PAUSE)  # the backlog can be counted only once the host pauses
+            left = max(left, FIRST_PAUSE)  # the backlog can be counted only once the host pauses
         outage.waited = max(wait.seconds - left, 0.0)
         section = outage.section or failure.folder.section
-        if 0 < left <= self._sections.failing(section, now).waited and not wait.is_speculative:
-            outage.overdue = section
+        waited_before = self.sections.record_of(section, now).waited
+        outage.is_overdue = 0 < left <= waited_before and outage.section is not None
         if left <= 0 and outage.is_partial and not wait.is_speculative:
             self._write_off(now, section)
             self._go_up(now)
@@ -570,15 +556,16 @@ class Backoff:
             self._forgive(since=self._streak_began)
         elif not self.throttle.is_limited and outage.attempts == outage.by_chance + 1:
             self._forgive(since=-inf)
-        # The pause grows only once chance no longer explains the failures.
-        steps = max(outage.attempts - outage.by_chance + 1, 1)
-        self.pauses.wait(now, min(step(_FIRST_PAUSE, steps), left))
+        # A host that says that it limits us does not come back the sooner for our asking.
+        time_up = inf if failure.status == 429 else wait.since - self._came_back_at
+        self.pauses.wait(now, min(outage.next_pause(now, time_up), left))
         return True
 
     def _count_suspects(self) -> int:
         """Count the pages that were failing while the host still worked. They may be broken."""
         worked = self._last_success[0]
-        return sum(page.first <= worked and not page.forgiven for page in self._pages.values())
+        pages = self._pages.values()
+        return sum(one.first <= worked and one.failures > 0 and not one.forgiven for one in pages)
 
     def _fail_when_dead(self, now: float, failure: Failure, stake: Stake) -> bool:
         assert self._outage
@@ -589,22 +576,41 @@ class Backoff:
         return self._streak == PAGES_TO_GIVE_UP - 2 * _MOST_BY_CHANCE
 
     def _close_outage(self) -> None:
-        """Note that the host has worked. Sections that have not are credited with our wait."""
-        outage = self._outage
-        assert outage
-        for section, since in outage.tried.items():
-            seconds = max(outage.waited - (since - outage.wait.since), 0.0)
-            self._sections.failing(section, since).waited += seconds
+        assert self._outage
+        self._outage.credit(self.sections)
         self._outage = None
 
     def _write_off(self, now: float, section: Folder) -> None:
         """Stop waiting for a section that is dead while others work."""
         self._close_outage()
-        self._sections.failing(section, now).is_written_off = True
+        self.sections.record_of(section, now).is_written_off = True
         self.throttle = Throttle(self._luck.successes)  # those failures said nothing of the rate
 
+    def _worked_elsewhere(self, now: float, sent: float, outage: Downtime) -> None:
+        """Note the success of another section than the one whose canary has failed."""
+        assert outage.section
+        outage.is_checking = self.is_down
+        if not outage.is_checking:  # that canary has just failed again, between two successes
+            if outage.is_overdue:
+                self._write_off(now, outage.section)
+            else:
+                outage.worked_at = now
+                self._pass_over_failures(now, sent)
+            return
+        outage.is_overdue |= self.state is Health.DEAD
+        # We guess that the whole host is back, unless a check has said otherwise. Under a limit,
+        # the check goes too late to tell.
+        is_likely = self._came_back_at < outage.wait.since or self.throttle.is_limited
+        if outage.is_real and is_likely and not outage.is_partial:
+            self._note_return(now, outage.section)
+            outage.credit(self.sections)
+            outage.restart(now)
+        else:
+            self._stray_failures += self._streak
+            self.throttle.count_success()
+
     def _end_outage(
-        self, now: float, outage: _Downtime, page: _FailedPage | None, patience: Patience
+        self, now: float, outage: Downtime, page: _FailedPage | None, patience: Patience
     ) -> None:
         self._close_outage()
         if outage.wait.is_speculative and not page:
@@ -612,8 +618,17 @@ class Backoff:
         else:
             patience.ended_in_pages(outage.wait)
         if outage.is_real and (outage.section or page):
-            self.throttle.recovered(now, self._last_failure)
+            self._note_return(now, outage.section)
             return
         if outage.section and not self.throttle.is_limited:  # its canary has had bad luck
             self._luck.note_retried(outage.attempts)
         self.throttle.succeeded(now, self._last_success[0])
+
+    def _note_return(self, now: float, section: Folder | None) -> None:
+        """Note that the host is back after a real outage, in which that section's canary failed."""
+        has_been_told = self._came_back_at > self.pauses.began  # by another section's success
+        if has_been_told or self.sections.fails_alone(section):
+            self.throttle.count_success()
+            return
+        self._came_back_at = now
+        self.throttle.recovered(now, self._last_failure)

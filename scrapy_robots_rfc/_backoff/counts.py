@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import inf
 
+CHANCE = 1e-4  # what is less likely than this is not taken for bad luck
 FEW = 8  # fewer successes than this show no rate
 
 # The share of failures that we tolerate grows with the noise, so that chance seldom slows a host.
@@ -78,15 +79,20 @@ class Quota:
         self.window = Count(successes=successes)  # since the last outage ended
         self.size = 0.0  # the successes before the last outage
         self.first_rate = 0.0  # 0 unless we take the host to have a quota
+        self._alike = 0  # windows in a row that had the size of the one before
+        self._alike_needed = 1
 
     def end_window(self, now: float, last_failure: float) -> float:
         """Note the end of an outage. Return the quota's rate, or 0 if there is no sign of one."""
         successes = self.window.successes
         rate = self.window.rate((last_failure + now) / 2)
         # A limiter serves the same rate however slowly we ask. A host that comes and goes does not.
+        is_alike = abs(successes - self.size) <= 1 + self.size / FEW
+        self._alike = self._alike + 1 if is_alike else 0
         if rate < self.first_rate / 2:
             self.first_rate = 0.0
-        elif abs(successes - self.size) <= 1 + self.size / FEW:
+            self._alike_needed *= 4  # its windows are all alike too, and each mistake wastes some
+        elif self._alike >= self._alike_needed:
             self.first_rate = self.first_rate or rate
         self.window = Count(now)
         self.size = successes

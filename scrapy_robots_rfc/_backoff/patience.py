@@ -20,7 +20,7 @@ from math import inf
 from .._core.options import MOST_HOLDS
 
 _LARGE_BACKLOG = 100
-_LONGEST_STEP = 30.0  # between two attempts
+LONGEST_STEP = 30.0  # between two attempts
 _SHORTEST_REST = 5.0
 LONGEST_REST = 300.0
 FORGET_AFTER = 60.0  # an outage that nobody has asked about for this long may have ended meanwhile
@@ -37,7 +37,7 @@ def holds_for(backlog: int) -> float:
 
 def step(first: float, attempts: int) -> float:
     """Return the time from one attempt to the next. It doubles with each that fails."""
-    return min(first * 2.0 ** min(attempts - 1, 20), _LONGEST_STEP)
+    return min(first * 2.0 ** min(attempts - 1, 20), LONGEST_STEP)
 
 
 def rest(overdue: float) -> float:
@@ -134,7 +134,7 @@ class Patience:
         """Note a response of any status to a request that left after the failures began."""
         # When packets vanish, our network may come back before any canary has timed out. Only tests
         # that got no response show that. Before the doubt, we may have asked none but dead hosts.
-        have_tests_failed = now - self._doubted_since > _LONGEST_STEP
+        have_tests_failed = now - self._doubted_since > LONGEST_STEP
         if have_tests_failed or self.uplink in (Uplink.AWAY, Uplink.LOST):
             self._back_at = now
             self.stalled = 0.0

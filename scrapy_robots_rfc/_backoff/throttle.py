@@ -171,6 +171,19 @@ class Throttle:
         # A trial takes its failures from here at the next success, so an outage is never noise.
         self._excess += 1 if self._trial else 1 - self._noise.tolerated
 
+    def failed_anyway(self) -> None:
+        """Note the failure of a page that fails at any rate.
+
+        It has used up its part of a limit if it was let through. We take it to have fared as the
+        last request did that we could judge.
+        """
+        if not self._successes_in_a_row:
+            return
+        for count in self._cycle, self._quota.window, self._latest:
+            count.successes += 1
+        if self.gap and not self._trial:
+            self._climb()
+
     def count_success(self) -> None:
         for count in self._cycle, self._quota.window, self._latest:
             count.successes += 1

@@ -1,6 +1,6 @@
 """Before we stop waiting: does any part of the host work, and is the fault our network's?"""
 
-from itertools import count
+from itertools import count, pairwise
 from math import inf
 
 import pytest
@@ -169,14 +169,28 @@ def test_a_dead_section_is_not_waited_for_again_until_it_has_worked():
     assert dead.seconds <= 11 * HOLD
 
 
-@pytest.mark.slow_after(1)
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_short_outages_of_the_host_do_not_use_up_the_wait_of_its_sections(seed):
-    def scene(side):
-        site = side.serve(lambda hit: side.now % 125 > 25 and error(503))
-        side.crawl([site.url(f"/s{n % 6}/{n}") for n in range(120)], settings=TEMPLATE)
+def test_when_another_section_ends_a_pause_the_one_that_failed_is_asked_at_once():
+    def is_down(name, now):
+        return name == "a" and now < 100
 
-    assert play(scene, seed=seed).failures == []
+    ours = play(in_sections(is_down, ("a", 6), 20, ("c", 20)))
+    elsewhere = served_after(ours, 20)[0]
+    check, following = ours.page_hits[ours.page_hits.index(elsewhere) + 1 :][:2]
+    assert (elsewhere.path[1], check.path[1], got_before(ours, check)) == ("c", "a", True)
+    assert following.time - elsewhere.time < 2  # its failure does not pause the host
+    assert ours.failures == []
+
+
+def test_a_section_is_written_off_though_the_canaries_of_the_others_have_bad_luck():
+    elsewhere = count()
+
+    def is_down(name, now):
+        return name == "a" or next(elsewhere) in (1, 2)
+
+    steps = ("a", 100), 10 * HOLD, ("a", 100)
+    ours = play(in_sections(is_down, *steps))
+    assert ours.ends == {503: 200}
+    assert ours.seconds <= 11 * HOLD
 
 
 def test_an_outage_of_the_host_gets_its_whole_wait_however_long_a_section_has_been_down():
@@ -225,18 +239,102 @@ def test_a_host_that_dies_behind_a_very_slow_limiter_is_waited_for_only_once():
     """We then leave over a minute between two requests, which must not pass for idleness."""
 
     def scene(side):
-        served = []
+        served = {}
 
         def answer(hit):
-            if len(served) == 20 or (served and side.now < served[-1] + 60):
+            if len(served) == 20 or side.now < max(served.values(), default=-inf) + 60:
                 return error(503)
-            served.append(side.now)
+            served[hit.path] = side.now
             return "ok"
 
         site = side.serve(answer)
         side.crawl(site.urls(30, "/"), settings={"CLOSESPIDER_TIMEOUT": 10_000})
 
     assert play(scene).ends == {503: 10}
+
+
+# A host that comes and goes
+
+
+def comes_and_goes(up, period, sections):
+    def scene(side):
+        site = side.serve(lambda hit: side.now % period > up and error(503))
+        side.crawl([site.url(f"/s{n % sections}/{n}") for n in range(120)], settings=TEMPLATE)
+
+    return scene
+
+
+@pytest.mark.slow_after(2)
+@pytest.mark.parametrize(
+    ("up", "period", "sections", "seed"),
+    [
+        (15, 125, 6, 1),
+        (15, 120, 1, 1),
+        (15, 125, 6, 2),
+        (25, 125, 6, 3),
+        (25, 125, 1, 2),
+        (10, 70, 6, 1),
+    ],
+)
+def test_no_page_is_lost_to_one_short_outage_after_another(up, period, sections, seed):
+    assert play(comes_and_goes(up, period, sections), seed=seed).failures == []
+
+
+def test_a_host_that_comes_and_goes_is_not_taken_for_a_quota_time_after_time():
+    ours = play(comes_and_goes(10, 70, 1), seed=1)
+    assert ours.failures == []
+    time_up = ours.seconds * 10 / 70
+    assert time_up <= 2.5 * 120 * TEMPLATE["DOWNLOAD_DELAY"]
+
+
+def served_after(side, seconds):
+    return [
+        hit
+        for hit in side.page_hits
+        if hit.time > side.began + seconds and hit.reply and hit.reply.status == 200
+    ]
+
+
+def times_after_a_return(status):
+    """Return the times of the requests to a host that comes back for a moment, and then dies."""
+
+    def scene(side):
+        def answer(hit):
+            return (1 < side.now < 20 or served_after(side, 20)) and error(status)
+
+        urls = side.serve(answer).urls(105, "/")
+        side.crawl([*urls[:5], 2, *urls[5:]])
+
+    ours = play(scene)
+    back_at = served_after(ours, 20)[-1].time
+    return [hit.time - back_at for hit in ours.page_hits if hit.time > back_at + 10]
+
+
+def test_a_host_that_goes_down_again_soon_is_tested_more_often_for_one_hold():
+    times = times_after_a_return(503)
+    early = [b - a for a, b in pairwise(times) if a < HOLD - 5]
+    later = [b - a for a, b in pairwise(times) if HOLD + 5 < a < 7 * HOLD]
+    assert 4 <= min(early) <= max(early) <= 5
+    assert 20 <= min(later) < 22 < 28 < max(later) <= LONGEST_STEP + 1
+
+
+def test_a_host_that_says_that_it_limits_us_is_not_tested_more_often():
+    assert sum(time < HOLD for time in times_after_a_return(429)) <= 7
+
+
+def test_pages_that_have_met_one_outage_get_their_whole_wait_in_the_next():
+    settings = TEMPLATE | {"DOWNLOAD_DELAY": 0.1, "ROBOTSTXT_RFC_HOLD": 600}
+
+    def scene(side):
+        def answer(hit):
+            back = served_after(side, 1)[:2]
+            is_up = hit.time > back[1].time + 900 if len(back) == 2 else not 1 < side.now < 900
+            return not is_up and error(503)
+
+        urls = side.serve(answer).urls(16, "/")
+        side.crawl([*urls[:3], 2, *urls[3:]], settings=settings)
+
+    assert play(scene).failures == []
 
 
 # Hosts that fail together

@@ -182,3 +182,16 @@ def test_a_section_that_only_fails_does_not_hide_a_limiter():
     ours = play(in_sections(new_refuses, paths))
     assert len(ours.got) == 120
     assert len(ours.page_hits) <= 1.5 * 2 * ours.seconds
+
+
+@pytest.mark.virtual
+@pytest.mark.parametrize(("rate", "settings"), [(2, {}), (0.5, TEMPLATE)])
+def test_a_limiter_beside_one_dead_section_of_two_rejects_few_requests(rate, settings):
+    paths = [f"/{section}/{n}" for n in range(100) for section in ("good", "bad")]
+
+    def new_refuses():
+        return either(token_bucket(rate, 1), lambda path, now: path.startswith("/bad/"))
+
+    ours = play(in_sections(new_refuses, paths, settings))
+    assert len(ours.got) == 100
+    assert len(ours.page_hits) <= 1.2 * rate * ours.seconds
