@@ -584,7 +584,9 @@ class Backoff:
         """Stop waiting for a section that is dead while others work."""
         self._close_outage()
         self.sections.record_of(section, now).is_written_off = True
-        self.throttle = Throttle(self._luck.successes)  # those failures said nothing of the rate
+        # Its failures said nothing of the rate, but a limit found without them still stands.
+        if not (self.throttle.is_limited and self.sections.fails_alone(section)):
+            self.throttle = Throttle(self._luck.successes)
 
     def _worked_elsewhere(self, now: float, sent: float, outage: Downtime) -> None:
         """Note the success of another section than the one whose canary has failed."""

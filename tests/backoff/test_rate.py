@@ -195,3 +195,23 @@ def test_a_limiter_beside_one_dead_section_of_two_rejects_few_requests(rate, set
     ours = play(in_sections(new_refuses, paths, settings))
     assert len(ours.got) == 100
     assert len(ours.page_hits) <= 1.2 * rate * ours.seconds
+
+
+@pytest.mark.virtual
+@pytest.mark.parametrize("rate", [1, 2])
+def test_a_limit_outlasts_the_wait_for_a_section_that_has_died(rate):
+    paths = [f"/{section}/{n}" for n in range(100) for section in ("a", "bad", "c")]
+
+    def scene(side):
+        is_over_limit = token_bucket(rate, 10)
+
+        def answer(hit):
+            if is_over_limit(hit.path, hit.time):
+                return Reply("", 429)
+            has_died = hit.path.startswith("/bad/") and hit.time > side.began + 5
+            return Reply("", 500) if has_died else None
+
+        site = side.serve(answer)
+        side.crawl([site.url(path) for path in paths])
+
+    assert sum("/bad/" not in page for page in play(scene, seed=1).got) == 200
