@@ -75,6 +75,8 @@ def virtual_time():
     with (
         patch.object(loop._selector, "select", select),
         patch.object(loop, "run_in_executor", run_in_executor),
+        # New names would wait for the loop's threads, if an earlier test had made those.
+        patch.object(loop, "_default_executor", None),
         patch.object(reactor, "seconds", _time),
     ):
         current = clock
