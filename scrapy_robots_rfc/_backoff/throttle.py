@@ -339,11 +339,14 @@ class Throttle:
     def _go_on_with_trial(self, now: float, trial: Count) -> None:
         trial.successes += 1
         trial.failures += self._excess
+        has_met_broken_run = self._excess >= _TRIAL_FAILURES
         self._excess = 0.0
         is_enough = trial.requests >= _TRIAL_REQUESTS or trial.failures >= _TRIAL_FAILURES
         if not (is_enough or (trial.requests >= FEW and now > trial.since + _TRIAL_SECONDS)):
             return
-        self._noise.learn(trial)
+        # That run is over, and so much noise would hide any limiter from then on.
+        if not has_met_broken_run:
+            self._noise.learn(trial)
         trust = Trust.TRIED
         if trial.share < self._share_failed / 2:
             self._limit_tried = self._limit_found

@@ -215,3 +215,18 @@ def test_a_limit_outlasts_the_wait_for_a_section_that_has_died(rate):
         side.crawl([site.url(path) for path in paths])
 
     assert sum("/bad/" not in page for page in play(scene, seed=1).got) == 200
+
+
+def test_a_run_of_broken_pages_in_a_trial_does_not_hide_a_limiter_from_then_on():
+    def share_refused(run_begins):
+        is_over_limit = token_bucket(2, 5)
+        refused = []
+
+        def refuses(number, now):
+            refused.append(is_over_limit("/", now))
+            return refused[-1] or run_begins <= number < run_begins + 46
+
+        times_sent(1000, refuses)
+        return sum(refused[-500:]) / 500
+
+    assert max(map(share_refused, range(0, 200, 4))) <= 0.2
