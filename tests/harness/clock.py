@@ -11,6 +11,7 @@ _TURN = 1e-6  # each turn of the loop takes a little time, so that no poll spins
 _START = 100_000.0
 
 current = None  # the `VirtualClock`, while there is one
+_never_due = []  # timers are kept, or a later test would log that their tasks were destroyed
 
 
 def _monotonic():
@@ -56,6 +57,25 @@ class VirtualClock:
 
 
 @contextmanager
+def _own_timers(reactor, loop):
+    """Hide earlier tests' timers. The shape of a heap decides between two for the same moment."""
+    try:
+        with (
+            patch.multiple(loop, _scheduled=[], _timer_cancelled_count=0),
+            patch.multiple(reactor, _pendingTimedCalls=[], _newTimedCalls=[], _cancellations=0),
+            patch.multiple(reactor, _timerHandle=None, _scheduledAt=None),
+        ):
+            try:
+                yield
+            finally:
+                _never_due.extend(timer for timer in loop._scheduled if not timer.cancelled())
+                _never_due.extend(reactor.getDelayedCalls())
+    finally:  # the reactor's own timer may have been due as we began, and so be spent
+        reactor._scheduledAt = None
+        reactor._reschedule()
+
+
+@contextmanager
 def virtual_time():
     global current
     from twisted.internet import reactor
@@ -65,6 +85,7 @@ def virtual_time():
 
     def select(timeout=None):
         if events := real_select(0 if timeout is not None else None):
+            clock.now += _TURN if timeout == 0 else 0
             return events
         clock.now += timeout + _TURN
         return []
@@ -77,6 +98,7 @@ def virtual_time():
         patch.object(loop, "run_in_executor", run_in_executor),
         # New names would wait for the loop's threads, if an earlier test had made those.
         patch.object(loop, "_default_executor", None),
+        _own_timers(reactor, loop),
         patch.object(reactor, "seconds", _time),
     ):
         current = clock
