@@ -232,19 +232,20 @@ class Backoff:
 
         `delay` is what the host's requests wait anyway, as for a Crawl-delay.
         """
-        if self.sections.is_written_off(failure.folder.section):
+        section = failure.folder.section
+        if self.sections.is_written_off(section):
             self.forget(failure.page)
             return False
         self._note_failure(now, failure, delay)
         is_new = failure.page not in self._pages
         page = self._remember(now, failure.page)
-        run = self.sections.record_of(failure.folder.section, now)
+        run = self.sections.record_of(section, now)
         if page.last < self.throttle.left_full_speed_at:
             page.forgiven = page.failures
         if is_clean := page.failures == page.forgiven:
             page.first = now
         page.was_hurried |= page.is_retried_at_once and self.throttle.gap > 0
-        if self.sections.fails_alone(failure.folder.section):
+        if self.sections.fails_alone(section):
             self.throttle.failed_anyway()
         elif (
             self.throttle.is_in_doubt
@@ -308,16 +309,17 @@ class Backoff:
 
     def canary_failed(self, now: float, failure: Failure, delay: float, stake: Stake) -> bool:
         """Note that a canary has failed, and return whether to ask for it again at once."""
-        if self.sections.is_written_off(failure.folder.section):
+        section = failure.folder.section
+        if self.sections.is_written_off(section):
             return False
         self._note_failure(now, failure, delay)
         if self._outage and self._outage.is_checking:  # the host has just worked, so no pause
             self._outage.is_checking = False
             return False
-        if not self.sections.fails_alone(failure.folder.section):
+        if not self.sections.fails_alone(section):
             self.throttle.failed(now, failure.sent, is_late_retry=False, is_proven=True)
         if self.state is not Health.DEAD:
-            self._go_down(now, failure, failure.folder.section, stake)
+            self._go_down(now, failure, section, stake)
         return self.state is Health.DOWN and not (self._outage and self._outage.is_real)
 
     def go_down_on_a_guess(self, now: float, failure: Failure, stake: Stake) -> None:
@@ -342,10 +344,11 @@ class Backoff:
                 self.throttle.prove()
             if page.met_outage:
                 self._wasted = 0.0
-        self.sections.worked(folder.section)
+        section = folder.section
+        self.sections.worked(section)
         outage = self._outage
         if outage:
-            outage.tried.pop(folder.section, None)
+            outage.tried.pop(section, None)
         if sent < self._doubted_since:
             # This request is older than the doubt, so it does not show that the host works now.
             self._last_success = self._last_success[0], now
@@ -354,7 +357,7 @@ class Backoff:
         self._last_success = max(sent, self._last_success[0]), now
         if outage is None:
             self._pass_over_failures(now, sent)
-        elif outage.is_ended_by(folder.section, is_retry=page is not None):
+        elif outage.is_ended_by(section, is_retry=page is not None):
             self._end_outage(now, outage, page, patience)
         else:
             self._worked_elsewhere(now, sent, outage)

@@ -179,14 +179,16 @@ class Throttle:
         """
         if not self._successes_in_a_row:
             return
-        for count in self._cycle, self._quota.window, self._latest:
-            count.successes += 1
+        self._count_as_served()
         if self.gap and not self._trial:
             self._climb()
 
-    def count_success(self) -> None:
+    def _count_as_served(self) -> None:
         for count in self._cycle, self._quota.window, self._latest:
             count.successes += 1
+
+    def count_success(self) -> None:
+        self._count_as_served()
         by_chance = 1 / FEW + min(self._noise.share, _MOST_PROOFS_BY_CHANCE)
         self._proofs = max(self._proofs - by_chance, 0.0)
         self._proofs_granted = max(self._proofs_granted - 1 / FEW, 0.0)
